@@ -1,0 +1,75 @@
+//! `kubefault check`
+
+use std::path::{Path, PathBuf};
+
+use super::output::{indented, say};
+use super::{Exit, Stop, files};
+use crate::document::{Field, Invalid, Kind, Source, kind_of};
+use crate::lab::Component;
+use crate::plan::{Plan, Rule};
+use crate::scenario::{Action, Case, Scenario, read_scenarios};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Plans, scenarios, or folders of them
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+}
+
+pub fn run(arguments: &Arguments) -> Result<Exit, Stop> {
+    files::read_all(&arguments.files, |path| explain(path).map(|lines| say(&lines.join("\n"))))?;
+    Ok(Exit::Held)
+}
+
+fn explain(path: &Path) -> Result<Vec<String>, Invalid> {
+    let source = Source::read(path)?;
+    let kind = source.interpret(|problems| problems.keep(kind_of(&Field::root(source.documents().first()?))))?;
+    let heading = format!("{}: a valid {}", path.display(), kind.to_string().to_lowercase());
+    let body = match kind {
+        Kind::Plan => plan_lines(&Plan::from_source(&source, None)?),
+        Kind::Scenario => read_scenarios(&source, path)?.iter().flat_map(scenario_lines).collect(),
+    };
+    Ok([heading].into_iter().chain(body).collect())
+}
+
+fn plan_lines(plan: &Plan) -> Vec<String> {
+    let description = plan.description.iter().map(|text| indented("  ", text));
+    let seed = plan.seed.map(|seed| format!("  seed {seed}"));
+    description.chain(seed).chain(plan.rules.iter().flat_map(|rule| rule_lines(rule, "  "))).collect()
+}
+
+fn rule_lines(rule: &Rule, indent: &str) -> Vec<String> {
+    let heading = format!("{indent}rule {}{}", rule.name, if rule.optional { " (optional)" } else { "" });
+    let parts = [("on", rule.selection_in_words()), ("when", rule.when.to_string()), ("does", rule.effect_in_words())];
+    let parts = parts.into_iter().chain(rule.remarks().into_iter().map(|remark| ("note", remark)));
+    [heading].into_iter().chain(parts.map(|(label, text)| indented(&format!("{indent}  {label:<5} "), &text))).collect()
+}
+
+fn scenario_lines(scenario: &Scenario) -> Vec<String> {
+    let about = scenario.description.iter().chain(&scenario.source).map(|text| indented("  ", text));
+    about.chain(scenario.cases.iter().flat_map(case_lines)).collect()
+}
+
+fn case_lines(case: &Case) -> Vec<String> {
+    let has_symptom = case.steps.iter().any(|step| matches!(step.action, Action::Symptom(_)));
+    let symptom = if has_symptom { format!("; the symptom must be {}", case.symptom) } else { String::new() };
+    let mut lines =
+        vec![format!("  case {}: faults are {}{symptom}", case.name, if case.faults { "on" } else { "off" })];
+    lines.extend(case.lab.kubernetes.map(|version| format!("    Kubernetes {version}")));
+    let component = |component: &Component| {
+        let version = component.version.iter().map(ToString::to_string);
+        let env = component.env.iter().map(|(name, value)| format!("{name}={value}"));
+        [component.name.clone()]
+            .into_iter()
+            .chain(version)
+            .chain(env)
+            .chain(component.flags.clone())
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    lines.extend(case.lab.components().map(|each| indented("    runs ", &component(each))));
+    lines.extend(case.plan.rules.iter().filter(|_| case.faults).flat_map(|rule| rule_lines(rule, "    ")));
+    lines
+        .extend(case.steps.iter().map(|step| indented(&format!("    {:>2}. ", step.number), &step.action.to_string())));
+    lines
+}

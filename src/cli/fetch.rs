@@ -1,0 +1,50 @@
+//! `kubefault fetch`
+
+use std::path::PathBuf;
+
+use super::output::{fetch_reporter, say};
+use super::{Exit, Stop};
+use crate::document::suggest;
+use crate::lab::Version;
+use crate::lab::binaries::{Program, Store};
+use crate::model::Word;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Such as etcd, kubectl@1.34 or kube-apiserver@1.22.4
+    #[arg(required = true, value_name = "PROGRAM[@VERSION]", value_parser = wanted)]
+    programs: Vec<(Program, Option<Version>)>,
+    #[command(flatten)]
+    binaries: Binaries,
+}
+
+#[derive(clap::Args)]
+pub struct Binaries {
+    /// A folder to look in first for etcd and Kubernetes programs [env: KUBEFAULT_BIN_DIR, KUBEBUILDER_ASSETS]
+    #[arg(long, value_name = "DIR")]
+    bin_dir: Vec<PathBuf>,
+}
+
+impl Binaries {
+    pub fn store(self) -> Result<Store, Stop> {
+        match self.bin_dir.iter().find(|folder| !folder.is_dir()) {
+            Some(missing) => Err(Stop::bad_input(format!("--bin-dir {} is not a folder", missing.display()))),
+            None => Ok(Store::new(self.bin_dir, fetch_reporter())),
+        }
+    }
+}
+
+fn wanted(text: &str) -> Result<(Program, Option<Version>), String> {
+    let (name, version) = text.split_once('@').map_or((text, None), |(name, version)| (name, Some(version)));
+    let program = Program::parse(name)
+        .ok_or_else(|| format!("no program called `{name}`; {}", suggest(name, &Program::names())))?;
+    Ok((program, version.map(str::parse).transpose()?))
+}
+
+pub fn run(arguments: Arguments) -> Result<Exit, Stop> {
+    let store = arguments.binaries.store()?;
+    for (program, version) in arguments.programs {
+        say(&store.obtain(program, version).map_err(Stop::could_not_run)?.path.display().to_string());
+    }
+    Ok(Exit::Held)
+}

@@ -1,0 +1,52 @@
+//! Arguments that name files or folders.
+
+use std::path::{Path, PathBuf};
+
+use super::Stop;
+use crate::document::Invalid;
+
+/// Puts the YAML and JSON files of a folder, in name order, in the place of the folder.
+pub fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Stop> {
+    let mut files = Vec::new();
+    for path in paths {
+        if path.is_dir() { files.extend(documents_in(path)?) } else { files.push(path.clone()) }
+    }
+    Ok(files)
+}
+
+fn documents_in(folder: &Path) -> Result<Vec<PathBuf>, Stop> {
+    let entries = folder.read_dir().map_err(|error| Stop::bad_input(format!("{}: {error}", folder.display())))?;
+    let is_document = |path: &PathBuf| {
+        let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+        let has_ending = path
+            .extension()
+            .is_some_and(|found| ["yaml", "yml", "json"].iter().any(|known| found.eq_ignore_ascii_case(known)));
+        has_ending && !is_hidden && path.is_file()
+    };
+    let mut files: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).filter(is_document).collect();
+    files.sort();
+    if files.is_empty() {
+        Err(Stop::bad_input(format!("{}: holds no .yaml, .yml or .json file", folder.display())))
+    } else {
+        Ok(files)
+    }
+}
+
+/// Reads every file, so that one run shows the mistakes of all.
+pub fn read_all<T>(paths: &[PathBuf], mut read: impl FnMut(&Path) -> Result<T, Invalid>) -> Result<Vec<T>, Stop> {
+    let mut mistakes = Vec::new();
+    let values = expand(paths)?
+        .iter()
+        .filter_map(|path| read(path).map_err(|invalid| mistakes.push(invalid.to_string())).ok())
+        .collect();
+    if mistakes.is_empty() { Ok(values) } else { Err(Stop::bad_input(mistakes.join("\n"))) }
+}
+
+/// Things are named after their files, and told apart by those names.
+pub fn require_distinct<'a>(kind: &str, names: impl Iterator<Item = &'a String>) -> Result<(), Stop> {
+    let mut seen = std::collections::HashSet::new();
+    match names.into_iter().find(|name| !seen.insert(*name)) {
+        Some(name) => Err(Stop::bad_input(format!("two {kind}s are called `{name}`, after their files; rename one"))),
+        None => Ok(()),
+    }
+}

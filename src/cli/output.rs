@@ -1,0 +1,76 @@
+//! Writing to the terminal. Results go to stdout and all else to stderr; a closed pipe is no error.
+
+use std::io::{IsTerminal, Write};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::lab::binaries::{Progress, Reporter};
+use crate::report::terminal::printable;
+
+static ACTIVITY: Mutex<Option<ProgressBar>> = Mutex::new(None);
+
+pub fn say(text: &str) {
+    end_activity();
+    writeln!(std::io::stdout(), "{text}").ok();
+}
+
+pub fn tell(text: &str) {
+    end_activity();
+    writeln!(std::io::stderr(), "{text}").ok();
+}
+
+/// Text from files and programs, made safe and indented. The first line gets `lead` in place of the indent.
+pub fn indented(lead: &str, text: &str) -> String {
+    let indent = " ".repeat(lead.chars().count());
+    let lines = text.lines().filter(|line| !line.trim().is_empty()).enumerate();
+    lines
+        .map(|(index, line)| format!("{}{}", if index == 0 { lead } else { &indent }, printable(line)))
+        .collect::<Vec<_>>()
+        .join("\n")
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_spinner())
+}
+
+fn replace_activity(new: Option<ProgressBar>) {
+    let old = std::mem::replace(&mut *ACTIVITY.lock().unwrap_or_else(PoisonError::into_inner), new);
+    old.inspect(|bar| bar.finish_and_clear());
+}
+
+/// At a terminal, shows what is being waited for until the next output.
+pub fn begin_activity(text: &str) {
+    end_activity();
+    if std::io::stderr().is_terminal() {
+        let first_line = printable(text.lines().next().unwrap_or_default());
+        let bar = ProgressBar::new_spinner()
+            .with_style(style("  {spinner} {elapsed:>4} {wide_msg}"))
+            .with_message(first_line);
+        bar.enable_steady_tick(Duration::from_millis(100));
+        replace_activity(Some(bar));
+    }
+}
+
+fn end_activity() {
+    replace_activity(None);
+}
+
+pub fn fetch_reporter() -> Reporter {
+    Box::new(|progress| match progress {
+        Progress::Started(what) => {
+            tell(&format!("  {what}"));
+            begin_activity("this is needed only once");
+        }
+        Progress::Downloaded { bytes, total } => {
+            if let Some(bar) = &*ACTIVITY.lock().unwrap_or_else(PoisonError::into_inner) {
+                if let Some(total) = total.filter(|_| bar.length().is_none()) {
+                    bar.set_length(total);
+                    bar.set_style(style("  {bar:40} {bytes}/{total_bytes} at {bytes_per_sec}"));
+                }
+                bar.set_position(bytes);
+            }
+        }
+    })
+}

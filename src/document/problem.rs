@@ -1,0 +1,105 @@
+//! Mistakes in a file, and how they are shown.
+
+use std::fmt;
+
+/// Line and column, both from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    pub line: usize,
+    pub column: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    pub position: Option<Position>,
+    /// The keys that lead to the value, such as `rules[0].fault`.
+    pub path: String,
+    pub message: String,
+}
+
+pub type Parsed<T> = Result<T, Problem>;
+
+impl Problem {
+    pub fn of_file(message: impl Into<String>) -> Self {
+        Self { position: None, path: String::new(), message: message.into() }
+    }
+
+    pub fn at(position: Position, message: impl Into<String>) -> Self {
+        Self { position: Some(position), ..Self::of_file(message) }
+    }
+}
+
+/// Collects problems, so that one reading reports the mistakes of every rule and step.
+#[derive(Debug, Default)]
+pub struct Problems(pub(super) Vec<Problem>);
+
+impl Problems {
+    pub fn keep<T>(&mut self, result: Parsed<T>) -> Option<T> {
+        result.map_err(|problem| self.add(problem)).ok()
+    }
+
+    pub fn add(&mut self, problem: Problem) {
+        // A scenario is read once for each of its cases.
+        if !self.0.contains(&problem) {
+            self.0.push(problem);
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+/// A refused file, with its problems rendered for a terminal.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(String);
+
+const MOST_SHOWN: usize = 20;
+const WIDEST_QUOTE: usize = 160;
+const LONGEST_MESSAGE: usize = 600;
+
+impl Invalid {
+    pub(super) fn new(name: &str, text: &str, mut problems: Vec<Problem>) -> Self {
+        problems.sort_by_key(|problem| problem.position);
+        let mut shown: Vec<String> =
+            problems.iter().take(MOST_SHOWN).map(|problem| Shown { name, text, problem }.to_string()).collect();
+        if problems.len() > MOST_SHOWN {
+            shown.push(format!("{name}: and {} more", problems.len() - MOST_SHOWN));
+        }
+        Self(shown.join("\n"))
+    }
+}
+
+struct Shown<'a> {
+    name: &'a str,
+    text: &'a str,
+    problem: &'a Problem,
+}
+
+/// Control characters would reach the terminal as commands.
+fn printable(text: &str, longest: usize) -> String {
+    let shown = text.chars().take(longest).map(|c| if c.is_control() { ' ' } else { c });
+    shown.chain(text.chars().nth(longest).map(|_| '…')).collect()
+}
+
+impl fmt::Display for Shown<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Problem { position, path, message } = self.problem;
+        write!(f, "{}", self.name)?;
+        if let Some(Position { line, column }) = position {
+            write!(f, ":{line}:{column}")?;
+        }
+        if !path.is_empty() {
+            write!(f, ": {}", printable(path, WIDEST_QUOTE))?;
+        }
+        write!(f, ": {}", printable(message, LONGEST_MESSAGE))?;
+        if let Some(Position { line, column }) = *position
+            && let Some(quote) = self.text.lines().nth(line.saturating_sub(1))
+            && column <= WIDEST_QUOTE
+        {
+            write!(f, "\n{line:>5} | {}\n      | {:>column$}", printable(quote, WIDEST_QUOTE), "^")?;
+        }
+        Ok(())
+    }
+}

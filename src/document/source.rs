@@ -1,0 +1,72 @@
+//! A file's text, in whichever encoding an editor or shell saved it.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+
+use super::problem::{Invalid, Position, Problem, Problems};
+use super::tree::{self, Node};
+
+pub const MAX_BYTES: usize = 1 << 20;
+
+#[derive(Debug)]
+pub struct Source {
+    name: String,
+    text: String,
+    documents: Vec<Node>,
+}
+
+impl Source {
+    pub fn read(path: &Path) -> Result<Self, Invalid> {
+        let name = path.display().to_string();
+        let mut bytes = Vec::new();
+        match File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)) {
+            Ok(_) => Self::from_bytes(name, &bytes),
+            Err(error) => Err(Invalid::new(&name, "", vec![Problem::of_file(format!("cannot be read: {error}"))])),
+        }
+    }
+
+    pub fn from_bytes(name: impl Into<String>, bytes: &[u8]) -> Result<Self, Invalid> {
+        let name = name.into();
+        let text = decode(bytes).map_err(|problem| Invalid::new(&name, "", vec![problem]))?;
+        let documents = tree::parse(&text).map_err(|problem| Invalid::new(&name, &text, vec![problem]))?;
+        Ok(Self { name, text, documents })
+    }
+
+    /// There is at least one.
+    pub fn documents(&self) -> &[Node] {
+        &self.documents
+    }
+
+    /// Runs a reader, and gives its result only if it met no problem.
+    pub fn interpret<T>(&self, read: impl FnOnce(&mut Problems) -> Option<T>) -> Result<T, Invalid> {
+        let mut problems = Problems::default();
+        match read(&mut problems) {
+            Some(value) if problems.is_empty() => Ok(value),
+            _ => Err(Invalid::new(&self.name, &self.text, problems.0)),
+        }
+    }
+}
+
+fn decode(bytes: &[u8]) -> Result<String, Problem> {
+    if bytes.len() > MAX_BYTES {
+        return Err(Problem::of_file("is larger than the limit of 1 MiB"));
+    }
+    let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or(match bytes {
+        [0, 1..=127, ..] => (UTF_16BE, 0),
+        [1..=127, 0, ..] => (UTF_16LE, 0),
+        _ => (UTF_8, 0),
+    });
+    let (text, malformed) = encoding.decode_without_bom_handling(&bytes[mark..]);
+    // Joining files that each begin with a byte order mark leaves one at the start of a line.
+    let text = text.replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n");
+    // The parser would take a NUL for the end of the file, and silently lose the rest.
+    let flaw = text.find(|c| c == '\0' || (malformed && c == char::REPLACEMENT_CHARACTER));
+    let Some(offset) = flaw else { return Ok(text.trim_start_matches('\u{feff}').into()) };
+    let before = &text[..offset];
+    let column = before.chars().rev().take_while(|c| *c != '\n').count() + 1;
+    let position = Position { line: before.matches('\n').count() + 1, column };
+    Err(Problem::at(position, format!("this is not {} text; save the file as UTF-8", encoding.name())))
+}

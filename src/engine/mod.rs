@@ -1,0 +1,266 @@
+//! Pure decisions: described traffic and a time go in, the rules to carry out come out.
+//!
+//! Times are offsets from the proxy's start. Nothing here reads a clock or does I/O.
+
+mod draw;
+mod offer;
+mod rule;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+
+pub use offer::{Choice, Offer, Seen};
+use rule::RuleState;
+pub use rule::{LoadedRule, RuleId, RuleStatus, WindowId};
+
+use crate::model::{Subject, words};
+use crate::plan::{Plan, Rule, Trigger};
+
+/// Lifted plans stay readable until their room is needed.
+const MAX_PLANS: usize = 256;
+
+words! {
+    pub enum PlanState { Active = "active", Deleted = "deleted", Expired = "expired", Replaced = "replaced" }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct PlanStatus {
+    pub name: String,
+    pub state: PlanState,
+    pub seed: u64,
+    pub rules: Vec<RuleStatus>,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum EngineError {
+    #[error("no plan called `{0}`")]
+    NoSuchPlan(String),
+    #[error("plan `{0}` has no rule called `{1}`")]
+    NoSuchRule(String, String),
+    #[error("plan `{0}` has been lifted; load it again")]
+    Lifted(String),
+    #[error("{MAX_PLANS} plans are active, which is the limit")]
+    TooManyPlans,
+}
+
+/// What the shell has to act on, in the order in which it happened.
+#[derive(Debug)]
+pub enum Change {
+    Plan {
+        name: Arc<str>,
+        state: PlanState,
+        seed: u64,
+    },
+    /// The rule's clock was set, so the next deadline may have moved.
+    Scheduled,
+    Opened {
+        rule: Arc<LoadedRule>,
+        window: WindowId,
+        at: Duration,
+    },
+    Closed {
+        rule: Arc<LoadedRule>,
+        window: WindowId,
+    },
+    /// The rule was switched off, as opposed to its window ending.
+    Lifted(RuleId),
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LoadOptions {
+    /// Beats the plan's own seed.
+    pub seed: Option<u64>,
+    pub fallback_seed: u64,
+    pub ttl: Option<Duration>,
+}
+
+struct LoadedPlan {
+    plan: Plan,
+    state: PlanState,
+    seed: u64,
+    loaded_at: Duration,
+    expires_at: Option<Duration>,
+    rules: Vec<RuleState>,
+}
+
+/// Changes not yet taken, and the source of fresh ids.
+#[derive(Default)]
+struct Ledger {
+    changes: Vec<Change>,
+    last_id: u64,
+}
+
+impl Ledger {
+    fn fresh_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
+    }
+}
+
+#[derive(Default)]
+pub struct Engine {
+    plans: BTreeMap<Arc<str>, LoadedPlan>,
+    ledger: Ledger,
+    deadline: Option<Duration>,
+}
+
+impl Engine {
+    /// Loads or replaces a plan. The same plan again, while it is active, only gets the new ttl.
+    pub fn load(&mut self, name: &str, plan: Plan, options: LoadOptions, now: Duration) -> Result<(), EngineError> {
+        self.advance(now);
+        let expires_at = options.ttl.map(|ttl| now + ttl);
+        match self.plans.get_mut(name) {
+            Some(old) if old.state == PlanState::Active && old.plan == plan => {
+                old.expires_at = expires_at;
+                self.ledger.changes.push(Change::Scheduled);
+                self.reschedule(now);
+                return Ok(());
+            }
+            Some(old) => old.lift(name.into(), PlanState::Replaced, &mut self.ledger),
+            None => self.make_room()?,
+        }
+        let name: Arc<str> = name.into();
+        let seed = options.seed.or(plan.seed).unwrap_or(options.fallback_seed);
+        let load = |rule: &Rule| RuleState::new(RuleId(self.ledger.fresh_id()), &name, rule, seed, now);
+        let rules = plan.rules.iter().map(load).collect();
+        self.ledger.changes.push(Change::Plan { name: name.clone(), state: PlanState::Active, seed });
+        self.plans.insert(name, LoadedPlan { plan, state: PlanState::Active, seed, loaded_at: now, expires_at, rules });
+        self.reschedule(now);
+        Ok(())
+    }
+
+    fn make_room(&mut self) -> Result<(), EngineError> {
+        if self.plans.len() >= MAX_PLANS {
+            let lifted = self.plans.iter().filter(|(_, plan)| plan.state != PlanState::Active);
+            let (oldest, _) = lifted.min_by_key(|(_, plan)| plan.loaded_at).ok_or(EngineError::TooManyPlans)?;
+            self.plans.remove(&oldest.clone());
+        }
+        Ok(())
+    }
+
+    pub fn delete(&mut self, name: &str, now: Duration) -> Result<(), EngineError> {
+        self.advance(now);
+        let plan = self.plans.get_mut(name).ok_or_else(|| EngineError::NoSuchPlan(name.into()))?;
+        plan.lift(name.into(), PlanState::Deleted, &mut self.ledger);
+        self.reschedule(now);
+        Ok(())
+    }
+
+    pub fn delete_all(&mut self, now: Duration) {
+        self.advance(now);
+        for (name, plan) in &mut self.plans {
+            plan.lift(name.clone(), PlanState::Deleted, &mut self.ledger);
+        }
+        self.reschedule(now);
+    }
+
+    pub fn switch(&mut self, plan: &str, rule: &str, on: bool, now: Duration) -> Result<(), EngineError> {
+        self.advance(now);
+        let loaded = self.plans.get_mut(plan).ok_or_else(|| EngineError::NoSuchPlan(plan.into()))?;
+        let state = loaded.rules.iter_mut().find(|state| state.loaded.rule.name == rule);
+        let state = state.ok_or_else(|| EngineError::NoSuchRule(plan.into(), rule.into()))?;
+        match on {
+            true if loaded.state != PlanState::Active => return Err(EngineError::Lifted(plan.into())),
+            true => state.enable(now, &mut self.ledger),
+            false => state.disable(&mut self.ledger),
+        }
+        self.reschedule(now);
+        Ok(())
+    }
+
+    /// Opens and closes the windows that are due, and expires plans.
+    pub fn advance(&mut self, now: Duration) {
+        if self.deadline.is_some_and(|deadline| deadline <= now) {
+            self.reschedule(now);
+        }
+    }
+
+    fn reschedule(&mut self, now: Duration) {
+        let mut deadlines = Vec::new();
+        for (name, plan) in self.plans.iter_mut().filter(|(_, plan)| plan.state == PlanState::Active) {
+            if plan.expires_at.is_some_and(|expiry| expiry <= now) {
+                plan.lift(name.clone(), PlanState::Expired, &mut self.ledger);
+                continue;
+            }
+            deadlines.extend(plan.expires_at);
+            deadlines.extend(plan.rules.iter_mut().filter_map(|rule| rule.move_to(now, &mut self.ledger)));
+        }
+        self.deadline = deadlines.into_iter().min();
+    }
+
+    /// When [`Self::advance`] next has something to do.
+    pub fn next_deadline(&self) -> Option<Duration> {
+        self.deadline
+    }
+
+    pub fn take_changes(&mut self) -> Vec<Change> {
+        std::mem::take(&mut self.ledger.changes)
+    }
+
+    /// Shows a call or event to the triggers. It comes before [`Self::decide`], which puts it inside the window.
+    pub fn observe(&mut self, subject: &Subject, now: Duration) {
+        let is_event = subject.call.is_some_and(|call| call.event.is_some());
+        self.pull_triggers(now, |_, trigger| match trigger {
+            Trigger::Call(matcher) => matcher.asks_about_events() == is_event && matcher.matches(subject),
+            Trigger::Rule(_) => false,
+        });
+    }
+
+    fn pull_triggers(&mut self, now: Duration, pulled: impl Fn(&LoadedRule, &Trigger) -> bool) {
+        let mut any = false;
+        for state in self.plans.values_mut().flat_map(|plan| &mut plan.rules) {
+            if state.awaited_trigger().is_some_and(|trigger| pulled(&state.loaded, trigger)) {
+                state.start_clock(now, &mut self.ledger);
+                any = true;
+            }
+        }
+        if any {
+            self.reschedule(now);
+        }
+    }
+
+    /// Reports what became of a choice. One that was skipped gives its share of `count` back.
+    pub fn settle(&mut self, rule: &LoadedRule, fired: bool, now: Duration) {
+        let rules = self.plans.get_mut(&rule.plan).map(|plan| &mut plan.rules);
+        let Some(state) = rules.into_iter().flatten().find(|state| state.loaded.id == rule.id) else { return };
+        state.settle(fired);
+        if fired {
+            self.pull_triggers(now, |waiting, trigger| {
+                waiting.plan == rule.plan && matches!(trigger, Trigger::Rule(name) if *name == rule.rule.name)
+            });
+        }
+    }
+
+    /// The rules of active plans, whether or not their windows are open.
+    pub fn active_rules(&self) -> impl Iterator<Item = &Rule> {
+        self.plans.values().filter(|plan| plan.state == PlanState::Active).flat_map(|plan| &plan.plan.rules)
+    }
+
+    pub fn status(&self, name: &str) -> Result<PlanStatus, EngineError> {
+        self.plans.get(name).map(|plan| plan.status(name)).ok_or_else(|| EngineError::NoSuchPlan(name.into()))
+    }
+
+    pub fn statuses(&self) -> Vec<PlanStatus> {
+        self.plans.iter().map(|(name, plan)| plan.status(name)).collect()
+    }
+}
+
+impl LoadedPlan {
+    fn lift(&mut self, name: Arc<str>, state: PlanState, ledger: &mut Ledger) {
+        if self.state == PlanState::Active {
+            self.state = state;
+            self.rules.iter_mut().for_each(|rule| rule.disable(ledger));
+            ledger.changes.push(Change::Plan { name, state, seed: self.seed });
+        }
+    }
+
+    fn status(&self, name: &str) -> PlanStatus {
+        let rules = self.rules.iter().map(RuleState::status).collect();
+        PlanStatus { name: name.into(), state: self.state, seed: self.seed, rules }
+    }
+}

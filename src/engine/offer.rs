@@ -1,0 +1,131 @@
+//! Offers one unit of traffic to the rules.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::rule::{OpenWindow, WindowId};
+use super::{Engine, LoadedRule};
+use crate::model::{Stage, Subject, Verb};
+use crate::plan::{Connections, Fault, Rule, Unit};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Offer {
+    Call,
+    /// The subject is the watch itself, or one of its events.
+    Watch,
+    Event,
+    Connection {
+        stage: Stage,
+        opened_at: Duration,
+    },
+    Listener,
+}
+
+/// A rule to carry out. Each choice must be reported back with [`Engine::settle`].
+#[derive(Debug)]
+pub struct Choice {
+    pub rule: Arc<LoadedRule>,
+    pub window: WindowId,
+    /// The unit's number among the rule's matches, from 1.
+    pub number: u64,
+    /// The drawn length of a `delay`.
+    pub delay: Duration,
+}
+
+/// What a watch, connection or listener remembers, so that it counts once in a window however often it is offered.
+#[derive(Debug, Default)]
+pub struct Seen(Vec<(WindowId, Standing)>);
+
+#[derive(Clone, Copy, Debug)]
+enum Standing {
+    Done,
+    /// Another rule won; this one gets its turn when that window closes.
+    Behind {
+        winner: WindowId,
+        number: u64,
+    },
+}
+
+impl Seen {
+    /// The unit carries on what an earlier one began in this window, and is not a new match.
+    pub fn inherit(&mut self, window: WindowId) {
+        self.set(window, Standing::Done);
+    }
+
+    fn get(&self, window: WindowId) -> Option<Standing> {
+        self.0.iter().find(|(id, _)| *id == window).map(|(_, standing)| *standing)
+    }
+
+    fn set(&mut self, window: WindowId, standing: Standing) {
+        self.0.retain(|(id, _)| *id != window);
+        self.0.push((window, standing));
+    }
+}
+
+impl Engine {
+    /// Every `delay` that fires, and the first other fault that does. Calls and events have no `seen`.
+    pub fn decide(
+        &mut self,
+        offer: Offer,
+        subject: &Subject,
+        mut seen: Option<&mut Seen>,
+        now: Duration,
+    ) -> Vec<Choice> {
+        self.advance(now);
+        if let Some(seen) = seen.as_deref_mut().filter(|seen| !seen.0.is_empty()) {
+            let rules = self.plans.values().flat_map(|plan| &plan.rules);
+            let open: Vec<WindowId> = rules.filter_map(|state| Some(state.window?.id)).collect();
+            seen.0.retain(|(window, _)| open.contains(window));
+        }
+        let (mut choices, mut winner) = (Vec::new(), None);
+        for state in self.plans.values_mut().flat_map(|plan| &mut plan.rules) {
+            let Some(window) = state.window else { continue };
+            let is_open = |window| seen.as_ref().is_some_and(|seen| seen.get(window).is_some());
+            let number = match seen.as_ref().and_then(|seen| seen.get(window.id)) {
+                None if fits(&state.loaded.rule, window, offer, subject) => state.count_match(),
+                Some(Standing::Behind { winner, number }) if !is_open(winner) => number,
+                _ => continue,
+            };
+            let adds_up = matches!(state.loaded.rule.fault, Fault::Delay(_));
+            let mut standing = Standing::Done;
+            match winner {
+                _ if !state.wants(number) => {}
+                Some(winner) if !adds_up => standing = Standing::Behind { winner, number },
+                _ => {
+                    winner = if adds_up { winner } else { Some(window.id) };
+                    choices.push(state.choose(window.id, number));
+                }
+            }
+            if let Some(seen) = seen.as_deref_mut() {
+                seen.set(window.id, standing);
+            }
+        }
+        choices
+    }
+}
+
+fn fits(rule: &Rule, window: OpenWindow, offer: Offer, subject: &Subject) -> bool {
+    let right_unit = match (rule.unit(), offer, subject.call) {
+        (Unit::Call, Offer::Call, Some(call)) => match rule.fault {
+            Fault::Stale(_) => call.nature.reads_latest,
+            Fault::Rewind(_) => call.nature.reads_latest || call.nature.conditional,
+            Fault::Conflict => matches!(call.verb, Some(Verb::Update | Verb::Patch | Verb::Delete)),
+            _ => true,
+        },
+        (Unit::Watch, Offer::Watch, Some(call)) => call.event.is_some() || !rule.matcher.asks_about_events(),
+        (Unit::Connection, Offer::Connection { stage, opened_at }, _) => {
+            let right_age = match rule.fault {
+                Fault::Partition(partition) if partition.connections != Connections::All => {
+                    (opened_at < window.since) == (partition.connections == Connections::Existing)
+                }
+                _ => true,
+            };
+            // Only a connection that speaks HTTP/2 can be sent a GOAWAY.
+            let earliest = if matches!(rule.fault, Fault::GoAway(_)) { Stage::Handshaken } else { Stage::Accepted };
+            right_age && stage >= rule.matcher.stage().max(earliest)
+        }
+        (Unit::Event, Offer::Event, _) | (Unit::Listener, Offer::Listener, _) => true,
+        _ => false,
+    };
+    right_unit && rule.matcher.matches(subject)
+}

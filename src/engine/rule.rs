@@ -1,0 +1,195 @@
+//! One rule's clock, window and counters.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::draw::Dice;
+use super::{Change, Choice, Ledger};
+use crate::plan::{Fault, Rule, Trigger, When};
+
+/// Unique to one loading of a rule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RuleId(pub(super) u64);
+
+/// Unique to one opening of a window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct WindowId(u64);
+
+#[derive(Debug)]
+pub struct LoadedRule {
+    pub id: RuleId,
+    pub plan: Arc<str>,
+    pub rule: Rule,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct RuleStatus {
+    pub name: String,
+    pub open: bool,
+    pub matched: u64,
+    pub fired: u64,
+    pub skipped: u64,
+    /// It was switched on at some point, and is not optional.
+    #[serde(skip)]
+    pub expected: bool,
+}
+
+impl RuleStatus {
+    pub fn never_fired(&self) -> bool {
+        self.expected && self.fired == 0
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Clock {
+    Off,
+    AwaitingTrigger,
+    RunningSince(Duration),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct OpenWindow {
+    pub id: WindowId,
+    pub since: Duration,
+}
+
+pub(super) struct RuleState {
+    pub loaded: Arc<LoadedRule>,
+    pub window: Option<OpenWindow>,
+    clock: Clock,
+    dice: Dice,
+    switched_on: bool,
+    matched: u64,
+    /// Fired, or being carried out. `count` limits this.
+    spent: u64,
+    fired: u64,
+    skipped: u64,
+}
+
+impl RuleState {
+    pub fn new(id: RuleId, plan: &Arc<str>, rule: &Rule, seed: u64, now: Duration) -> Self {
+        let clock = match &rule.when {
+            When { manual: true, .. } => Clock::Off,
+            When { trigger: Some(_), .. } => Clock::AwaitingTrigger,
+            _ => Clock::RunningSince(now),
+        };
+        Self {
+            loaded: Arc::new(LoadedRule { id, plan: plan.clone(), rule: rule.clone() }),
+            window: None,
+            clock,
+            dice: Dice::new(seed, &rule.name),
+            switched_on: !rule.when.manual,
+            matched: 0,
+            spent: 0,
+            fired: 0,
+            skipped: 0,
+        }
+    }
+
+    fn when(&self) -> &When {
+        &self.loaded.rule.when
+    }
+
+    pub fn awaited_trigger(&self) -> Option<&Trigger> {
+        matches!(self.clock, Clock::AwaitingTrigger).then(|| self.when().trigger.as_ref()).flatten()
+    }
+
+    pub fn start_clock(&mut self, now: Duration, ledger: &mut Ledger) {
+        self.clock = Clock::RunningSince(now);
+        ledger.changes.push(Change::Scheduled);
+    }
+
+    /// A rule that is off first waits for its trigger. A clock that still has a window to run is left alone.
+    pub fn enable(&mut self, now: Duration, ledger: &mut Ledger) {
+        self.switched_on = true;
+        match self.clock {
+            Clock::Off if self.when().trigger.is_some() => self.clock = Clock::AwaitingTrigger,
+            Clock::RunningSince(start) if schedule(self.when(), start, now) != (None, None) => {}
+            _ => self.start_clock(now, ledger),
+        }
+    }
+
+    pub fn disable(&mut self, ledger: &mut Ledger) {
+        self.clock = Clock::Off;
+        ledger.changes.push(Change::Lifted(self.loaded.id));
+        self.close(ledger);
+    }
+
+    fn close(&mut self, ledger: &mut Ledger) {
+        if let Some(window) = self.window.take() {
+            ledger.changes.push(Change::Closed { rule: self.loaded.clone(), window: window.id });
+        }
+    }
+
+    /// Brings the window up to date, and returns when it next changes.
+    pub fn move_to(&mut self, now: Duration, ledger: &mut Ledger) -> Option<Duration> {
+        let Clock::RunningSince(start) = self.clock else { return None };
+        let (open_since, next_change) = schedule(self.when(), start, now);
+        if open_since != self.window.map(|window| window.since) {
+            self.close(ledger);
+            if let Some(since) = open_since {
+                let id = WindowId(ledger.fresh_id());
+                self.window = Some(OpenWindow { id, since });
+                ledger.changes.push(Change::Opened { rule: self.loaded.clone(), window: id, at: since });
+            }
+        }
+        next_change
+    }
+
+    /// Counts a matching unit, and returns its number.
+    pub fn count_match(&mut self) -> u64 {
+        self.matched += 1;
+        self.matched
+    }
+
+    pub fn wants(&self, number: u64) -> bool {
+        let when = self.when();
+        (when.nth.is_empty() || when.nth.binary_search(&number).is_ok())
+            && number > when.skip
+            && when.probability.is_none_or(|probability| self.dice.chance(number, probability))
+            && when.count.is_none_or(|count| self.spent < count)
+    }
+
+    pub fn choose(&mut self, window: WindowId, number: u64) -> Choice {
+        self.spent += 1;
+        let delay = match self.loaded.rule.fault {
+            Fault::Delay(delay) => self.dice.length(number, delay.length),
+            _ => Duration::ZERO,
+        };
+        Choice { rule: self.loaded.clone(), window, number, delay }
+    }
+
+    pub fn settle(&mut self, fired: bool) {
+        if fired {
+            self.fired += 1;
+        } else {
+            self.skipped += 1;
+            self.spent = self.spent.saturating_sub(1);
+        }
+    }
+
+    pub fn status(&self) -> RuleStatus {
+        RuleStatus {
+            name: self.loaded.rule.name.clone(),
+            open: self.window.is_some(),
+            matched: self.matched,
+            fired: self.fired,
+            skipped: self.skipped,
+            expected: self.switched_on && !self.loaded.rule.optional,
+        }
+    }
+}
+
+/// Since when the window is open at `now`, if it is, and when that next changes.
+fn schedule(when: &When, start: Duration, now: Duration) -> (Option<Duration>, Option<Duration>) {
+    let first = start + when.after;
+    let Some(elapsed) = now.checked_sub(first) else { return (None, Some(first)) };
+    let into_period = |period: Duration| Duration::from_nanos((elapsed.as_nanos() % period.as_nanos()) as u64);
+    let latest = when.every.map_or(first, |period| now - into_period(period));
+    match when.lasts.map(|lasts| latest + lasts) {
+        Some(end) if end <= now => (None, when.every.map(|period| latest + period)),
+        end => (Some(latest), end),
+    }
+}

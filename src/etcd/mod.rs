@@ -1,0 +1,159 @@
+//! The etcd link: what a gRPC call means, and how each fault is carried out on it.
+
+mod client;
+mod conflict;
+mod describe;
+mod grpc;
+mod keys;
+mod messages;
+mod past;
+mod rewind;
+mod stale;
+mod watch;
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+pub use client::{Client, Revision};
+use describe::{Described, Operation};
+pub use grpc::is_grpc;
+use http::{Request, Response};
+use keys::Layout;
+
+use crate::engine::Offer;
+use crate::exchange::faults::{self, Attempt, Protocol};
+use crate::exchange::watch::{Target, WatchId};
+use crate::exchange::{Body, Observed, Reply, Scope, Upstream};
+use crate::model::{Call, GrpcCode, Preset, Subject};
+use crate::plan::{Failure, Past};
+use crate::protobuf;
+use crate::switchboard::Firing;
+
+/// etcd's own limit on a request: 5 s, plus two election timeouts.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(7);
+
+#[derive(Clone)]
+pub struct Service {
+    layout: Arc<Layout>,
+}
+
+impl Service {
+    /// `prefix` is the apiserver's `--etcd-prefix`.
+    pub fn new(prefix: &str) -> Self {
+        Self { layout: Arc::new(Layout::new(prefix)) }
+    }
+
+    pub async fn serve<U: Upstream>(&self, scope: &Rc<Scope>, upstream: &U, request: Request<Body>) -> Reply {
+        if !is_grpc(request.headers()) {
+            return upstream.send(request).await;
+        }
+        let path = request.uri().path();
+        let is_watch = path == messages::WATCH;
+        let observed = Observed::new(scope.clone(), grpc::Outcome::new(path));
+        if is_watch || scope.is_curious() {
+            // Boxed, so that the calls which need none of this keep a small future.
+            Box::pin(self.serve_with_rules(scope, upstream, request, observed)).await
+        } else {
+            observed.follow(upstream.send(request).await)
+        }
+    }
+
+    async fn serve_with_rules<U: Upstream>(
+        &self,
+        scope: &Rc<Scope>,
+        upstream: &U,
+        mut request: Request<Body>,
+        mut observed: Observed<grpc::Outcome>,
+    ) -> Reply {
+        let scope = scope.for_request(request.headers());
+        let Described { call, operation, message } = describe::request(&self.layout, &scope, &mut request).await;
+        let call = Rc::new(call);
+        if let Operation::Range(range) = &operation
+            && scope.watches.awaits_lists()
+        {
+            scope.watches.listed(&WatchId::new(
+                &scope.peer,
+                request.headers(),
+                Target::new(&range.key, &range.range_end),
+            ));
+        }
+        let firings: Rc<[Firing]> =
+            scope.board.decide(Offer::Call, &Subject::call(&scope.peer, &call, request.headers()), None).into();
+        observed.describe(call.clone(), firings.clone());
+        let watches =
+            (request.uri().path() == messages::WATCH).then(|| watch::follow(&self.layout, &scope, &mut request));
+        let reply = if firings.is_empty() {
+            drop((operation, message));
+            upstream.send(request).await
+        } else {
+            let client = Client::in_place_of(upstream, &request);
+            faults::carry_out(&Exchange { scope: &scope, client, call: &call, operation, message }, &firings, request)
+                .await
+        };
+        observed.follow(match watches {
+            Some(watches) => reply.map(|response| watches.filter(response)),
+            None => reply,
+        })
+    }
+}
+
+/// One call that a fault was chosen for.
+struct Exchange<'a, U> {
+    scope: &'a Scope,
+    client: Client<'a, U>,
+    call: &'a Call,
+    operation: Operation,
+    /// The request's message as it came.
+    message: Bytes,
+}
+
+fn status_of(failure: &Failure) -> grpc::Status {
+    let preset = failure.preset.and_then(Preset::on_etcd).map(|(_, text)| text);
+    grpc::Status { code: failure.code, message: failure.message.as_deref().or(preset).unwrap_or_default().into() }
+}
+
+fn preset_status(preset: Preset) -> grpc::Status {
+    status_of(&Failure::of(preset, preset.on_etcd().map_or(GrpcCode::Unknown, |(code, _)| code).number()))
+}
+
+impl<U: Upstream> Protocol for Exchange<'_, U> {
+    type Upstream = U;
+
+    fn upstream(&self) -> &U {
+        self.client.upstream
+    }
+
+    fn call(&self) -> &Call {
+        self.call
+    }
+
+    fn error(&self, failure: &Failure) -> Response<Body> {
+        status_of(failure).into_response(self.upstream().is_secure())
+    }
+
+    fn timeout(&self, after: Option<Duration>) -> (Duration, Response<Body>) {
+        let after = after.unwrap_or(REQUEST_TIMEOUT).min(self.client.deadline().unwrap_or(Duration::MAX));
+        (after, preset_status(Preset::RequestTimedOut).into_response(self.upstream().is_secure()))
+    }
+
+    async fn was_applied(&self, response: &mut Response<Body>) -> bool {
+        let Ok(start) = grpc::first_bytes(response).await else { return false };
+        let Operation::Txn(txn) = &self.operation else { return true };
+        let succeeded = protobuf::find(&start, &[messages::TXN_SUCCEEDED]).is_some_and(|field| field.integer != 0);
+        messages::writes(if succeeded { &txn.success } else { &txn.failure })
+    }
+
+    async fn serve_past(&self, firing: &Firing, past: Past) -> Attempt {
+        match &self.operation {
+            Operation::Range(range) => stale::serve(self, firing, past, range).await,
+            Operation::Txn(txn) => rewind::serve(self, firing, past, txn).await,
+            Operation::Other => Err("this method cannot be answered from history".into()),
+        }
+    }
+
+    async fn lose_race(&self) -> Result<Option<Response<Body>>, String> {
+        conflict::rewrite_key(self).await.map(|()| None)
+    }
+}

@@ -1,0 +1,140 @@
+//! Finds the revision of etcd's own history that a `stale` or `rewind` rule asks for.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::Exchange;
+use super::client::Client;
+use super::grpc::Status;
+use super::messages::{self, Op, Range, RangeResponse, Txn, TxnResponse};
+use crate::exchange::{Upstream, fingerprint};
+use crate::plan::Past;
+use crate::switchboard::Firing;
+
+/// A revision seen longer than this before a moment says too little about that moment.
+const LONGEST_GAP: Duration = Duration::from_secs(1);
+/// A deleted key leaves no trace of when it went, so this many revisions are searched for it.
+const SEARCH_DEPTH: i64 = 1024;
+/// Below etcd's limit of 128 operations in a transaction.
+const SEARCH_BATCH: i64 = 64;
+
+pub fn reason(status: Status) -> String {
+    if status.is_out_of_range() {
+        "that history is compacted".into()
+    } else {
+        format!("the history could not be read: {status}")
+    }
+}
+
+/// The revision to show for these keys, or why there is none.
+pub async fn resolve<U: Upstream>(
+    exchange: &Exchange<'_, U>,
+    firing: &Firing,
+    past: Past,
+    keys: &Range,
+) -> Result<i64, String> {
+    let Exchange { client, scope, .. } = exchange;
+    let arrived = Instant::now();
+    let probe = Range { key: keys.key.clone(), serializable: keys.serializable, count_only: true, ..Range::default() };
+    let current = client.range(&probe).await.map_err(reason)?.header;
+    scope.history.observe(current.revision, Instant::now());
+    let revision_at = |moment: Option<Instant>| {
+        let known =
+            moment.and_then(|moment| scope.history.at(moment).filter(|sighting| sighting.last + LONGEST_GAP >= moment));
+        known.map(|sighting| sighting.revision).ok_or("the revision of that moment is not known")
+    };
+    // Pins go by cluster, so that all its members tell the same story.
+    let cluster = current.cluster_id.to_be_bytes();
+    let pin = match past {
+        Past::Versions(_) => fingerprint([&cluster[..], &keys.key, &keys.range_end]),
+        _ => fingerprint([&cluster[..]]),
+    };
+    let revision = match (past, firing.window.pinned(&pin)) {
+        (Past::Age(age), _) => revision_at(arrived.checked_sub(age))?,
+        (_, Some(pinned)) => pinned,
+        (Past::Frozen, None) => firing.window.pin(pin, revision_at(Some(firing.window.opened_at))?)?,
+        (Past::Versions(count), None) => {
+            let search = Search { client, keys };
+            let mut revision = current.revision;
+            for _ in 0..count {
+                let write = search.last_write(revision).await.map_err(reason)?;
+                revision =
+                    write.ok_or_else(|| format!("fewer than {count} writes of this key are known"))?.saturating_sub(1);
+            }
+            firing.window.pin(pin, revision)?
+        }
+    };
+    if (1..current.revision).contains(&revision) { Ok(revision) } else { Err("nothing has been written since".into()) }
+}
+
+struct Search<'a, U> {
+    client: &'a Client<'a, U>,
+    keys: &'a Range,
+}
+
+impl<U: Upstream> Search<'_, U> {
+    fn counting(&self, revision: i64) -> Range {
+        let Range { key, range_end, serializable, .. } = self.keys.clone();
+        Range { key, range_end, serializable, revision, count_only: true, ..Range::default() }
+    }
+
+    /// The newest revision, up to `revision`, that changed any of the keys.
+    async fn last_write(&self, revision: i64) -> Result<Option<i64>, Status> {
+        let newest = Range {
+            count_only: false,
+            keys_only: true,
+            limit: 1,
+            sort_order: Range::DESCENDING,
+            sort_target: Range::BY_MOD_REVISION,
+            ..self.counting(revision)
+        };
+        let RangeResponse { kvs, count, .. } = self.client.range(&newest).await?;
+        match kvs.first() {
+            Some(kv) if self.keys.range_end.is_empty() => Ok(Some(kv.mod_revision)),
+            Some(kv) => self.first_with_count(count, kv.mod_revision, revision).await.map(Some),
+            None => self.last_deletion(revision).await,
+        }
+    }
+
+    /// After the last put only deletes can follow, and each lowers the count.
+    async fn first_with_count(&self, count: i64, mut low: i64, mut high: i64) -> Result<i64, Status> {
+        while low < high {
+            let middle = low + (high - low) / 2;
+            match self.client.range(&self.counting(middle)).await {
+                Ok(answer) if answer.count == count => high = middle,
+                Err(status) if !status.is_out_of_range() => return Err(status),
+                _ => low = middle + 1,
+            }
+        }
+        Ok(low)
+    }
+
+    async fn last_deletion(&self, absent_at: i64) -> Result<Option<i64>, Status> {
+        let oldest = absent_at.saturating_sub(SEARCH_DEPTH).max(1);
+        let (mut newest, mut batch) = (absent_at.saturating_sub(1), SEARCH_BATCH);
+        while newest >= oldest {
+            let revisions = (oldest.max(newest - batch + 1)..=newest).rev();
+            let reads = revisions.clone().map(|revision| Op { range: Some(self.counting(revision)), ..Op::default() });
+            match self
+                .client
+                .call::<TxnResponse>(messages::TXN, &Txn { success: reads.collect(), ..Txn::default() })
+                .await
+            {
+                Ok(answer) => {
+                    let mut answers = revisions.zip(answer.responses);
+                    if let Some((revision, _)) =
+                        answers.find(|(_, op)| op.range.as_ref().is_some_and(|range| range.count > 0))
+                    {
+                        return Ok(Some(revision + 1));
+                    }
+                    newest -= batch;
+                }
+                // One compacted revision fails the whole batch.
+                Err(status) if status.is_out_of_range() && batch > 1 => batch /= 2,
+                Err(status) => return Err(status),
+            }
+        }
+        Ok(None)
+    }
+}

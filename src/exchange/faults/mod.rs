@@ -1,0 +1,113 @@
+//! Carries out the faults of one call. What differs between protocols is behind [`Protocol`].
+
+mod bandwidth;
+mod commit;
+
+use std::time::Duration;
+
+use commit::Withheld;
+use http::{Request, Response};
+
+use super::{Abort, Body, Reply, Upstream};
+use crate::model::Call;
+use crate::model::units::show_duration;
+use crate::plan::{Failure, Fault, Past, Phase};
+use crate::switchboard::Firing;
+
+/// An answer, or the reason why the fault has to be skipped.
+pub type Attempt = Result<Reply, String>;
+
+/// One call, as its protocol sees it.
+pub trait Protocol {
+    type Upstream: Upstream;
+
+    fn upstream(&self) -> &Self::Upstream;
+
+    fn call(&self) -> &Call;
+
+    /// The answer that the real server gives for this failure.
+    fn error(&self, failure: &Failure) -> Response<Body>;
+
+    /// When the real server would give up, and what it would say.
+    fn timeout(&self, after: Option<Duration>) -> (Duration, Response<Body>);
+
+    /// Whether the upstream's answer says that the write took effect.
+    fn was_applied(&self, response: &mut Response<Body>) -> impl Future<Output = bool>;
+
+    /// Answers from the past. It reports the firing as fired itself, since it knows the revision.
+    fn serve_past(&self, firing: &Firing, past: Past) -> impl Future<Output = Attempt>;
+
+    /// Makes the write lose a race. With `None`, sending it on is now enough for that.
+    fn lose_race(&self) -> impl Future<Output = Result<Option<Response<Body>>, String>>;
+}
+
+pub async fn carry_out<P: Protocol>(protocol: &P, firings: &[Firing], request: Request<Body>) -> Reply {
+    hold(firings, Phase::Request).await;
+    let reply = match firings.iter().find(|firing| !matches!(firing.fault(), Fault::Delay(_))) {
+        Some(firing) if firing.window.is_open() => inject(protocol, firing, request).await,
+        Some(firing) => pass(protocol, firing, "the window closed while the call was delayed", request).await,
+        None => protocol.upstream().send(request).await,
+    };
+    if !matches!(reply, Err(Abort::Disconnected)) {
+        hold(firings, Phase::Response).await;
+    }
+    reply
+}
+
+async fn hold(firings: &[Firing], phase: Phase) {
+    for firing in firings.iter().filter(|firing| matches!(firing.fault(), Fault::Delay(delay) if delay.phase == phase))
+    {
+        if firing.window.is_open() {
+            firing.fired_with(&format!("holds the {phase} for {}", show_duration(firing.delay())));
+            firing.window.wait(firing.delay()).await;
+        } else {
+            firing.skipped("the window closed first");
+        }
+    }
+}
+
+async fn pass<P: Protocol>(protocol: &P, firing: &Firing, reason: &str, request: Request<Body>) -> Reply {
+    firing.skipped(reason);
+    protocol.upstream().send(request).await
+}
+
+async fn inject<P: Protocol>(protocol: &P, firing: &Firing, request: Request<Body>) -> Reply {
+    match firing.fault() {
+        Fault::Stale(past) | Fault::Rewind(past) => match protocol.serve_past(firing, *past).await {
+            Ok(reply) => reply,
+            Err(reason) => pass(protocol, firing, &reason, request).await,
+        },
+        Fault::Conflict => match protocol.lose_race().await.inspect(|_| firing.fired()) {
+            Ok(Some(refusal)) => Ok(refusal),
+            Ok(None) => protocol.upstream().send(request).await,
+            Err(reason) => pass(protocol, firing, &reason, request).await,
+        },
+        Fault::Bandwidth(rate) => {
+            let response = protocol.upstream().send(request).await?;
+            Ok(response.map(|body| bandwidth::throttle(body, *rate, firing)))
+        }
+        _ => withhold(protocol, firing, request).await,
+    }
+}
+
+/// The faults that keep the real answer from the caller.
+async fn withhold<P: Protocol>(protocol: &P, firing: &Firing, request: Request<Body>) -> Reply {
+    let started = tokio::time::Instant::now();
+    let withheld = match Withheld::begin(protocol, firing, request).await {
+        Ok(withheld) => withheld,
+        Err(real) => return *real,
+    };
+    firing.fired();
+    match firing.fault() {
+        Fault::Error { failure, .. } => return Ok(protocol.error(failure)),
+        Fault::Reset { code, .. } => return Err(Abort::Reset(code.number())),
+        Fault::Timeout { after, .. } => {
+            let (after, answer) = protocol.timeout(*after);
+            if firing.window.wait(after.saturating_sub(started.elapsed())).await {
+                return Ok(answer);
+            }
+        }
+        _ => firing.window.closed().await,
+    }
+    withheld.release(protocol.upstream()).await
+}

@@ -1,0 +1,87 @@
+//! What the etcd and kube links share: bodies, the way to the server, and the faults that are alike on both.
+//!
+//! Everything here belongs to one connection and stays on its thread.
+
+mod body;
+pub mod faults;
+mod history;
+mod observed;
+pub mod watch;
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+pub use body::{Body, Frame, Source};
+pub use history::History;
+use http::{HeaderMap, Request, Response};
+pub use observed::{Observed, Reading};
+use watch::WatchMemory;
+
+use crate::model::{Call, Peer};
+use crate::switchboard::Switchboard;
+
+/// How a call ends without a complete answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Abort {
+    /// RST_STREAM with this code.
+    Reset(u32),
+    /// The other connection is gone, so this one must go too.
+    Disconnected,
+}
+
+pub type Reply = Result<Response<Body>, Abort>;
+
+/// The server, reached as the caller: over the caller's own upstream connection, which a clone keeps open.
+pub trait Upstream: Clone + 'static {
+    /// Dropping the future or the response's body cancels the call.
+    fn send(&self, request: Request<Body>) -> impl Future<Output = Reply>;
+
+    /// Whether the client is spoken to over TLS.
+    fn is_secure(&self) -> bool;
+}
+
+/// The surroundings of a connection's calls.
+#[derive(Clone)]
+pub struct Scope {
+    pub board: Arc<Switchboard>,
+    pub watches: Arc<WatchMemory>,
+    /// Of the listener's cluster.
+    pub history: Arc<History>,
+    pub peer: Peer,
+}
+
+impl Scope {
+    /// Whether anything would look at a description of a call.
+    pub fn is_curious(&self) -> bool {
+        self.board.is_armed() || self.board.journal.wants_traffic() || self.watches.awaits_lists()
+    }
+
+    /// Clients in one process can share a connection and still differ in their user agent.
+    pub fn for_request(self: &Rc<Self>, headers: &HeaderMap) -> Rc<Self> {
+        let named = headers.get(http::header::USER_AGENT).map(|value| value.as_bytes());
+        if named == self.peer.user_agent.as_deref().map(str::as_bytes) {
+            return self.clone();
+        }
+        Rc::new(Self { peer: Peer { user_agent: named.map(user_agent), ..self.peer.clone() }, ..Self::clone(self) })
+    }
+
+    pub fn note(&self, call: Option<&Call>, message: &str) {
+        self.board.note(&self.peer, call, message);
+    }
+}
+
+pub fn user_agent(header: &[u8]) -> Arc<str> {
+    String::from_utf8_lossy(header).into()
+}
+
+/// A key of fixed size for something of any size. The lengths keep `ab`,`c` apart from `a`,`bc`.
+pub fn fingerprint<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> [u8; 32] {
+    let mut hash = ring::digest::Context::new(&ring::digest::SHA256);
+    for part in parts {
+        hash.update(&(part.len() as u64).to_be_bytes());
+        hash.update(part);
+    }
+    let mut key = [0; 32];
+    key.copy_from_slice(hash.finish().as_ref());
+    key
+}

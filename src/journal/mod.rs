@@ -1,0 +1,90 @@
+//! The one typed event stream: calls, faults, steps and verdicts. Writing to it never waits.
+
+mod record;
+mod spool;
+
+use std::io::Write;
+
+use jiff::Timestamp;
+pub use record::{Entry, FaultOutcome, Record, RuleRef, Verdict};
+use spool::Spool;
+
+/// Appends an entry's line to a buffer, or leaves the buffer alone.
+pub type Render = Box<dyn Fn(&Entry, &mut Vec<u8>) + Send + Sync>;
+
+struct Sink {
+    render: Render,
+    wants_traffic: bool,
+    spool: Spool,
+}
+
+pub struct Journal {
+    proxy: String,
+    sinks: Vec<Sink>,
+}
+
+impl Journal {
+    pub fn new(proxy: impl Into<String>) -> Self {
+        Self { proxy: proxy.into(), sinks: Vec::new() }
+    }
+
+    /// Adds an output in JSON Lines. Without `traffic` it leaves out calls and connections that no fault touched.
+    pub fn with_json(self, output: impl Write + Send + 'static, traffic: bool) -> Self {
+        let render = |entry: &Entry, line: &mut Vec<u8>| {
+            if serde_json::to_writer(&mut *line, entry).is_ok() {
+                line.push(b'\n');
+            }
+        };
+        self.with_sink(output, Box::new(render), traffic)
+    }
+
+    pub fn with_sink(mut self, output: impl Write + Send + 'static, render: Render, wants_traffic: bool) -> Self {
+        self.sinks.push(Sink { render, wants_traffic, spool: Spool::start(output) });
+        self
+    }
+
+    pub fn wants_traffic(&self) -> bool {
+        self.sinks.iter().any(|sink| sink.wants_traffic)
+    }
+
+    pub fn write(&self, record: Record) {
+        let is_traffic = record.is_plain_traffic();
+        let mut sinks = self.sinks.iter().filter(|sink| sink.wants_traffic || !is_traffic).peekable();
+        if sinks.peek().is_some() {
+            let entry = self.entry(record);
+            for sink in sinks {
+                self.report_losses(sink);
+                sink.push(&entry);
+            }
+        }
+    }
+
+    fn entry<'a>(&'a self, record: Record<'a>) -> Entry<'a> {
+        Entry { v: 1, time: Timestamp::now(), proxy: &self.proxy, record }
+    }
+
+    fn report_losses(&self, sink: &Sink) {
+        if let Some(records) = sink.spool.take_losses() {
+            sink.push(&self.entry(Record::Dropped { records }));
+        }
+    }
+
+    /// Waits briefly for the outputs to catch up, and returns how many records were lost in all.
+    pub fn flush(&self) -> u64 {
+        let flush = |sink: &Sink| {
+            sink.spool.wait_until_written();
+            self.report_losses(sink);
+            sink.spool.wait_until_written();
+            sink.spool.total_lost()
+        };
+        self.sinks.iter().map(flush).sum()
+    }
+}
+
+impl Sink {
+    fn push(&self, entry: &Entry) {
+        let mut line = Vec::with_capacity(512);
+        (self.render)(entry, &mut line);
+        self.spool.push(&line);
+    }
+}

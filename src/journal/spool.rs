@@ -1,0 +1,134 @@
+//! A bounded buffer of lines, written out by a thread of its own.
+
+use std::io::Write;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+const CAPACITY: usize = 8 << 20;
+/// The writer rests this long between batches, so that a busy proxy does not wake it for each line.
+const REST: Duration = Duration::from_millis(10);
+const FLUSH_LIMIT: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+struct State {
+    waiting: Vec<u8>,
+    writer_busy: bool,
+    failing: bool,
+    closed: bool,
+    lost: u64,
+    reported: u64,
+}
+
+#[derive(Default)]
+struct Shared {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+pub struct Spool(Arc<Shared>);
+
+impl Spool {
+    pub fn start(output: impl Write + Send + 'static) -> Self {
+        let shared = Arc::new(Shared::default());
+        let writer = shared.clone();
+        std::thread::spawn(move || writer.write_until_closed(output));
+        Self(shared)
+    }
+
+    pub fn push(&self, line: &[u8]) {
+        let mut state = self.0.lock();
+        if state.waiting.len() + line.len() > CAPACITY {
+            state.lost += 1;
+        } else if !line.is_empty() {
+            state.waiting.extend_from_slice(line);
+            if !std::mem::replace(&mut state.writer_busy, true) {
+                self.0.changed.notify_all();
+            }
+        }
+    }
+
+    /// Losses not yet reported, once there is a chance that the report gets through.
+    pub fn take_losses(&self) -> Option<u64> {
+        let mut state = self.0.lock();
+        let unreported = state.lost - state.reported;
+        (unreported > 0 && !state.failing && state.waiting.len() < CAPACITY / 2).then(|| {
+            state.reported = state.lost;
+            unreported
+        })
+    }
+
+    pub fn total_lost(&self) -> u64 {
+        self.0.lock().lost
+    }
+
+    pub fn wait_until_written(&self) {
+        drop(self.0.changed.wait_timeout_while(self.0.lock(), FLUSH_LIMIT, |state| state.writer_busy));
+    }
+}
+
+impl Drop for Spool {
+    fn drop(&mut self) {
+        self.0.lock().closed = true;
+        self.0.changed.notify_all();
+    }
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn write_until_closed(&self, mut output: impl Write) {
+        let mut torn = false;
+        while let Some(batch) = self.next_batch() {
+            // A failed write may have left half a line, which must not swallow the next one.
+            let separator: &[u8] = if torn { b"\n" } else { b"" };
+            torn = output
+                .write_all(separator)
+                .and_then(|()| output.write_all(&batch))
+                .and_then(|()| output.flush())
+                .is_err();
+            let mut state = self.lock();
+            state.failing = torn;
+            state.lost += if torn { memchr::memchr_iter(b'\n', &batch).count() as u64 } else { 0 };
+            drop(state);
+            std::thread::sleep(REST);
+        }
+    }
+
+    fn next_batch(&self) -> Option<Vec<u8>> {
+        let mut state = self.lock();
+        while state.waiting.is_empty() {
+            state.writer_busy = false;
+            self.changed.notify_all();
+            if state.closed {
+                return None;
+            }
+            state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
+        }
+        Some(std::mem::take(&mut state.waiting))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use super::*;
+
+    #[test]
+    fn a_stalled_output_costs_lines_and_never_blocks() {
+        let (mut reader, writer) = std::io::pipe().unwrap();
+        let spool = Spool::start(writer);
+        let line = [&[b'x'; 1023][..], b"\n"].concat();
+        let total = 3 * CAPACITY / line.len();
+        (0..total).for_each(|_| spool.push(&line));
+        let lost = spool.total_lost() as usize;
+        assert!(lost >= total / 3 - 1, "lost only {lost}");
+
+        drop(spool);
+        let mut written = Vec::new();
+        reader.read_to_end(&mut written).unwrap();
+        assert_eq!(written.len(), (total - lost) * line.len());
+    }
+}

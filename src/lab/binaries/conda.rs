@@ -1,0 +1,54 @@
+//! Fetches from conda-forge, with whichever of its clients is installed.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use super::{Program, Progress, Reporter};
+use crate::lab::{Process, Version, log_tail};
+
+const CLIENTS: [&str; 3] = ["micromamba", "mamba", "conda"];
+const INSTALL_LIMIT: Duration = Duration::from_secs(30 * 60);
+
+fn package(program: Program, version: Version) -> &'static str {
+    match program {
+        Program::Etcd | Program::Etcdctl => "etcd",
+        _ if version.series() < (1, 17) => "kubernetes",
+        Program::Kubectl => "kubernetes-client",
+        _ => "kubernetes-server",
+    }
+}
+
+pub fn fetch(program: Program, version: Version, staging: &Path, report: &Reporter) -> Result<PathBuf, String> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let on_path = |name: &str| std::env::split_paths(&path).map(|folder| folder.join(name)).find(|file| file.is_file());
+    let client =
+        CLIENTS.into_iter().find_map(on_path).ok_or_else(|| format!("none of {} is on PATH", CLIENTS.join(", ")))?;
+    report(Progress::Started(&format!("fetching {program} {version} from conda-forge")));
+    let (environment, log) = (staging.join("env"), staging.join("log"));
+    let mut command = Command::new(&client);
+    command.args([
+        "create",
+        "--yes",
+        "--quiet",
+        "--no-deps",
+        "--override-channels",
+        "--channel",
+        "conda-forge",
+        "--prefix",
+    ]);
+    command.arg(&environment).arg(format!("{}={version}", package(program, version)));
+    command.envs([("CONDA_REGISTER_ENVS", "false"), ("MAMBA_REGISTER_ENVS", "false")]);
+    let mut process =
+        File::create(&log).and_then(|log| Process::spawn(command, log)).map_err(|error| error.to_string())?;
+    match process.wait_up_to(INSTALL_LIMIT) {
+        Some(status) if status.success() => Ok(environment.join("bin")),
+        Some(_) => Err(format!(
+            "{} failed: {}",
+            client.display(),
+            log_tail(&log, 3).split_whitespace().collect::<Vec<_>>().join(" ")
+        )),
+        None => Err(format!("{} did not finish within 30m", client.display())),
+    }
+}

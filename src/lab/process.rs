@@ -1,0 +1,122 @@
+//! Child processes and temporary folders that end with kubefault, even after `kill -9`.
+//!
+//! Each has a watchdog: a shell that reads from a pipe which only kubefault holds open. However kubefault
+//! ends, the pipe closes and the watchdog cleans up.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process_group};
+
+const POLL_PERIOD: Duration = Duration::from_millis(10);
+
+/// It leads a process group of its own, so that Ctrl-C at the terminal does not reach it.
+fn watchdog(cleanup: &str, argument: &Path) -> io::Result<Child> {
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", &format!("trap '' HUP INT TERM; read -r line; {cleanup}"), "kubefault-watchdog"]).arg(argument);
+    command.env("PATH", format!("/usr/bin:/bin:{}", std::env::var("PATH").unwrap_or_default()));
+    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn()
+}
+
+/// Dropping it kills the process and whatever that started in its group.
+pub struct Process {
+    child: Child,
+    watchdog: Child,
+}
+
+impl Process {
+    /// Both output streams go to `log`.
+    pub fn spawn(mut command: Command, log: File) -> io::Result<Self> {
+        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        let mut watchdog = watchdog("kill -s KILL 0", Path::new(""))?;
+        match command.process_group(watchdog.id() as i32).spawn() {
+            Ok(child) => Ok(Self { child, watchdog }),
+            Err(error) => {
+                watchdog.wait()?;
+                Err(io::Error::new(error.kind(), format!("cannot run {}: {error}", command.get_program().display())))
+            }
+        }
+    }
+
+    pub fn exit_status(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().ok().flatten()
+    }
+
+    pub async fn exited(&mut self) -> ExitStatus {
+        loop {
+            match self.exit_status() {
+                Some(status) => return status,
+                None => tokio::time::sleep(POLL_PERIOD).await,
+            }
+        }
+    }
+
+    /// Blocks. `None` if the process still runs after `limit`.
+    pub fn wait_up_to(&mut self, limit: Duration) -> Option<ExitStatus> {
+        let deadline = Instant::now() + limit;
+        while self.exit_status().is_none() && Instant::now() < deadline {
+            std::thread::sleep(POLL_PERIOD);
+        }
+        self.exit_status()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // The watchdog is not yet reaped, so its id cannot have gone to another group.
+        kill_process_group(Pid::from_child(&self.watchdog), Signal::KILL).ok();
+        self.child.kill().ok();
+        self.child.wait().ok();
+        self.watchdog.wait().ok();
+    }
+}
+
+/// A folder that only its owner can read.
+pub struct Scratch {
+    folder: Option<tempfile::TempDir>,
+    watchdog: Child,
+}
+
+impl Scratch {
+    pub fn new(parent: &Path, prefix: &str) -> io::Result<Self> {
+        let permissions = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+        let folder = tempfile::Builder::new().prefix(prefix).permissions(permissions).tempdir_in(parent)?;
+        // The second try is for files that a dying process still wrote.
+        let cleanup = r#"[ -d "$1" ] && { chmod -R u+rwx "$1"; rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }; }"#;
+        Ok(Self { watchdog: watchdog(cleanup, folder.path())?, folder: Some(folder) })
+    }
+
+    pub fn path(&self) -> &Path {
+        self.folder.as_ref().map_or(Path::new(""), |folder| folder.path())
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        drop(self.folder.take());
+        self.watchdog.wait().ok();
+    }
+}
+
+/// The last lines of a log.
+pub fn log_tail(log: &Path, lines: usize) -> String {
+    const MOST_BYTES: u64 = 64 << 10;
+    let mut bytes = Vec::new();
+    let read = File::open(log).and_then(|mut file| {
+        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(MOST_BYTES)))?;
+        file.take(MOST_BYTES).read_to_end(&mut bytes)
+    });
+    if let Err(error) = read {
+        return format!("(cannot read {}: {error})", log.display());
+    }
+    let text = String::from_utf8_lossy(&bytes);
+    let all: Vec<&str> = text.lines().filter(|line| !line.trim().is_empty()).collect();
+    // A program that dislikes a flag says so first, and then prints all of its usage.
+    let complaint =
+        all.iter().position(|line| line.contains("flag provided but not defined") || line.contains("unknown flag"));
+    complaint.map_or(&all[all.len().saturating_sub(lines)..], |index| &all[index..=index]).join("\n")
+}

@@ -1,0 +1,150 @@
+//! What is known about a piece of traffic, in the words that rules match on.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::HeaderMap;
+use serde::{Serialize, Serializer};
+
+use super::words;
+
+words! {
+    /// The protocol of a listener.
+    pub enum Link { Etcd = "etcd", Kube = "kube", Tcp = "tcp" }
+}
+
+words! {
+    pub enum Verb {
+        Get = "get",
+        List = "list",
+        Watch = "watch",
+        Create = "create",
+        Update = "update",
+        Patch = "patch",
+        Delete = "delete",
+        DeleteCollection = "deletecollection",
+    }
+}
+
+impl Verb {
+    pub const READS: &[Verb] = &[Verb::Get, Verb::List];
+    pub const WRITES: &[Verb] = &[Verb::Create, Verb::Update, Verb::Patch, Verb::Delete, Verb::DeleteCollection];
+}
+
+words! {
+    pub enum EventType { Added = "ADDED", Modified = "MODIFIED", Deleted = "DELETED" }
+}
+
+/// How much of a connection has been seen. A rule waits for the stage that shows what it asks about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    Accepted,
+    Handshaken,
+    Requested,
+}
+
+/// One client connection.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Peer {
+    pub link: Link,
+    pub listener: Arc<str>,
+    pub connection: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<SocketAddr>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub upstream: Option<Arc<str>>,
+    /// The common name of a verified client certificate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client: Option<Arc<str>>,
+    /// Of the connection's first request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user_agent: Option<Arc<str>>,
+}
+
+impl Peer {
+    /// A listener by itself, before any client is known.
+    pub fn listener(link: Link, listener: Arc<str>) -> Self {
+        Self { link, listener, connection: 0, source: None, upstream: None, client: None, user_agent: None }
+    }
+}
+
+/// The Kubernetes object or collection that a call is about.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+pub struct Object {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resource: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subresource: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+}
+
+/// What a call does to the store, which decides the faults that can apply to it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Nature {
+    /// It may change something, so `commit` has a meaning.
+    pub writes: bool,
+    /// It only reads, and names no snapshot.
+    pub reads_latest: bool,
+    /// It compares or reads stored state before it writes.
+    pub conditional: bool,
+}
+
+/// A call, a watch, or one event of a watch. It holds no stored value, so the journal may keep it.
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Call {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verb: Option<Verb>,
+    #[serde(flatten)]
+    pub object: Object,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub event: Option<EventType>,
+    /// The gRPC method on the etcd link.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub method: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "keys_as_text")]
+    pub keys: Vec<Bytes>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub serializable: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+    /// Left out of the journal: `exec` carries its command line here.
+    #[serde(skip)]
+    pub query: Vec<(String, String)>,
+    /// A watch that starts with the current state, and so also counts as a list.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub streaming_list: bool,
+    #[serde(skip)]
+    pub health_probe: bool,
+    #[serde(skip)]
+    pub nature: Nature,
+}
+
+fn keys_as_text<S: Serializer>(keys: &[Bytes], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(keys.iter().map(|key| String::from_utf8_lossy(key)))
+}
+
+/// What a match is tried on. A connection has no call.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    pub peer: &'a Peer,
+    pub call: Option<&'a Call>,
+    pub headers: Option<&'a HeaderMap>,
+}
+
+impl<'a> Subject<'a> {
+    pub fn connection(peer: &'a Peer) -> Self {
+        Self { peer, call: None, headers: None }
+    }
+
+    pub fn call(peer: &'a Peer, call: &'a Call, headers: &'a HeaderMap) -> Self {
+        Self { peer, call: Some(call), headers: Some(headers) }
+    }
+}

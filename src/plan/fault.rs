@@ -1,0 +1,258 @@
+//! The faults that a rule can inject, grouped by the unit that they act on.
+
+use std::time::Duration;
+
+use super::Rule;
+use crate::model::{GrpcCode, Http2Code, Link, Preset, words};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fault {
+    Delay(Delay),
+    Error {
+        failure: Failure,
+        commit: Commit,
+    },
+    Timeout {
+        after: Option<Duration>,
+        commit: Commit,
+    },
+    Hang {
+        commit: Commit,
+    },
+    Reset {
+        code: Http2Code,
+        commit: Commit,
+    },
+    Stale(Past),
+    Rewind(Past),
+    Conflict,
+    /// In bytes a second.
+    Bandwidth(u64),
+    Watch(WatchFault),
+    Event {
+        edit: EventEdit,
+        heal: Option<EventHeal>,
+    },
+    Partition(Partition),
+    /// `None` is graceful.
+    GoAway(Option<Http2Code>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Delay {
+    pub length: Length,
+    pub phase: Phase,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Length {
+    /// Uniform within `jitter` on either side of `duration`.
+    Around {
+        duration: Duration,
+        jitter: Duration,
+    },
+    LogNormal {
+        p50: Duration,
+        p99: Duration,
+    },
+}
+
+words! {
+    #[derive(Default)]
+    pub enum Phase { #[default] Request = "request", Response = "response" }
+}
+
+/// Whether the upstream gets a write although the caller is told otherwise.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Commit {
+    #[default]
+    No,
+    Now,
+    After(Duration),
+}
+
+/// An error answer. What is `None` comes from the preset.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Failure {
+    pub preset: Option<Preset>,
+    /// A gRPC code on the etcd link, an HTTP status on the kube link.
+    pub code: u16,
+    pub message: Option<String>,
+    pub reason: Option<String>,
+    pub retry_after: RetryAfter,
+}
+
+impl Failure {
+    pub fn of(preset: Preset, code: u16) -> Self {
+        Self { preset: Some(preset), code, message: None, reason: None, retry_after: RetryAfter::Usual }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum RetryAfter {
+    #[default]
+    Usual,
+    Absent,
+    Seconds(u32),
+}
+
+/// Which moment of history a read is taken from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Past {
+    Frozen,
+    Age(Duration),
+    Versions(u64),
+}
+
+impl Past {
+    /// How far back the proxy remembers which revision was current.
+    pub const OLDEST: Duration = Duration::from_secs(3600);
+    pub const MOST_VERSIONS: u64 = 100;
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum WatchFault {
+    Hold,
+    Lag(Duration),
+    Close,
+    Expire,
+    Error(Failure),
+}
+
+words! {
+    pub enum EventEdit { Drop = "drop", Duplicate = "duplicate", StripPrevKv = "stripPrevKv" }
+}
+
+impl EventEdit {
+    /// Whether an edited watch is expired when the fault stops. By default, only if it lost an event.
+    pub fn expires_watch(self, heal: Option<EventHeal>) -> bool {
+        heal.map_or(self == Self::Drop, |heal| heal == EventHeal::Expire)
+    }
+}
+
+words! {
+    pub enum EventHeal { Expire = "expire", None = "none" }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Partition {
+    pub mode: PartitionMode,
+    pub direction: Direction,
+    pub connections: Connections,
+    pub heal: PartitionHeal,
+}
+
+words! {
+    #[derive(Default)]
+    pub enum PartitionMode { #[default] Blackhole = "blackhole", Reset = "reset", Refuse = "refuse" }
+}
+
+words! {
+    #[derive(Default)]
+    pub enum Direction { #[default] Both = "both", Request = "request", Response = "response" }
+}
+
+words! {
+    #[derive(Default)]
+    pub enum Connections { #[default] All = "all", Existing = "existing", New = "new" }
+}
+
+words! {
+    #[derive(Default)]
+    pub enum PartitionHeal { #[default] Resume = "resume", Reset = "reset" }
+}
+
+/// What a rule counts and acts on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    Call,
+    Watch,
+    Event,
+    Connection,
+    Listener,
+}
+
+impl Fault {
+    /// The key under which a plan names it.
+    pub fn key(&self) -> &'static str {
+        match self {
+            Self::Delay(_) => "delay",
+            Self::Error { .. } => "error",
+            Self::Timeout { .. } => "timeout",
+            Self::Hang { .. } => "hang",
+            Self::Reset { .. } => "reset",
+            Self::Stale(_) => "stale",
+            Self::Rewind(_) => "rewind",
+            Self::Conflict => "conflict",
+            Self::Bandwidth(_) => "bandwidth",
+            Self::Watch(_) | Self::Event { .. } => "watch",
+            Self::Partition(_) => "partition",
+            Self::GoAway(_) => "goaway",
+        }
+    }
+
+    pub fn unit(&self, link: Link) -> Unit {
+        match self {
+            Self::Partition(Partition { mode: PartitionMode::Refuse, .. }) => Unit::Listener,
+            Self::Partition(_) | Self::GoAway(_) => Unit::Connection,
+            Self::Watch(_) => Unit::Watch,
+            Self::Event { .. } => Unit::Event,
+            _ if link == Link::Tcp => Unit::Connection,
+            _ => Unit::Call,
+        }
+    }
+
+    pub fn commit(&self) -> Commit {
+        match self {
+            Self::Error { commit, .. }
+            | Self::Timeout { commit, .. }
+            | Self::Hang { commit }
+            | Self::Reset { commit, .. } => *commit,
+            _ => Commit::No,
+        }
+    }
+}
+
+impl Rule {
+    pub fn unit(&self) -> Unit {
+        self.fault.unit(self.matcher.link)
+    }
+
+    /// The change that outlasts the rule, if it leaves one.
+    pub fn lasting_change(&self) -> Option<&'static str> {
+        match &self.fault {
+            Fault::Rewind(_) => Some("`rewind` lets a write replace newer data"),
+            Fault::Conflict if self.matcher.link == Link::Etcd => Some("`conflict` on etcd rewrites the key"),
+            Fault::Event { heal: Some(EventHeal::None), .. } => Some("`heal: none` leaves a watcher's cache wrong"),
+            _ => None,
+        }
+    }
+
+    /// The guarantee that the fault breaks, or `None` if a correct server could cause it.
+    pub fn broken_guarantee(&self) -> Option<&'static str> {
+        let call = &self.matcher.call;
+        let accepts_old_data =
+            call.serializable == [true] || call.query.iter().any(|(name, _)| name == "resourceVersion");
+        let commits = self.fault.commit() != Commit::No;
+        match &self.fault {
+            Fault::Stale(_) if !accepts_old_data => Some("a consistent read sees every finished write"),
+            Fault::Rewind(_) => Some("a finished write is never lost"),
+            Fault::Event { edit: EventEdit::Drop, .. } => Some("a watch delivers every event"),
+            Fault::Event { edit: EventEdit::Duplicate, .. } => Some("a watch delivers no event twice"),
+            Fault::Error { failure, .. } if commits && !leaves_outcome_open(failure) => Some(REFUSED_WRITE),
+            Fault::Reset { code: Http2Code::RefusedStream, .. } if commits => Some(REFUSED_WRITE),
+            _ => None,
+        }
+    }
+}
+
+const REFUSED_WRITE: &str = "a write that was refused is not applied";
+
+fn leaves_outcome_open(failure: &Failure) -> bool {
+    use GrpcCode::{Canceled, DeadlineExceeded, Internal, Unavailable, Unknown};
+    match (failure.preset, GrpcCode::from_number(failure.code)) {
+        (Some(preset), _) => preset.leaves_outcome_open(),
+        (None, Some(code)) => matches!(code, Canceled | DeadlineExceeded | Internal | Unavailable | Unknown),
+        (None, None) => failure.code >= 500,
+    }
+}

@@ -1,0 +1,174 @@
+//! Sends requests over an upstream HTTP/2 connection.
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use h2::client::SendRequest;
+use h2::{Reason, SendStream};
+use http::Request;
+use tokio::sync::oneshot;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::stream::{Incoming, Pump, Pumped, abort_for};
+use crate::etcd::is_grpc;
+use crate::exchange::{Abort, Body, Frame, Reply, Source, Upstream};
+use crate::model::Link;
+use crate::proxy::config::Endpoint;
+use crate::proxy::connection::Route;
+use crate::proxy::http1;
+
+#[derive(Clone)]
+pub struct Sender(Rc<Inner>);
+
+struct Inner {
+    requests: SendRequest<Bytes>,
+    endpoint: Endpoint,
+    route: Option<Rc<Route>>,
+    open_streams: Cell<usize>,
+    /// The code with which a call that is dropped now is reset.
+    cancel_code: Cell<Reason>,
+    _until_released: Option<oneshot::Sender<()>>,
+}
+
+impl Sender {
+    /// The receiver ends when the last clone is gone.
+    pub(super) fn for_client(requests: SendRequest<Bytes>, route: Rc<Route>) -> (Self, oneshot::Receiver<()>) {
+        let (held, released) = oneshot::channel();
+        let inner = Inner::new(requests, route.endpoint.clone());
+        (Self(Rc::new(Inner { route: Some(route), _until_released: Some(held), ..inner })), released)
+    }
+
+    pub fn standalone(requests: SendRequest<Bytes>, endpoint: Endpoint) -> Self {
+        Self(Rc::new(Inner::new(requests, endpoint)))
+    }
+
+    /// The calls that were sent on, and whose answers are not yet read to the end.
+    pub(super) fn open_streams(&self) -> usize {
+        self.0.open_streams.get()
+    }
+
+    /// Passes on the code with which the client reset the call that `drop_call` drops.
+    pub(super) fn cancel_with(&self, code: Reason, drop_call: impl FnOnce()) {
+        self.0.cancel_code.set(code);
+        drop_call();
+        self.0.cancel_code.set(Reason::CANCEL);
+    }
+}
+
+impl Inner {
+    fn new(requests: SendRequest<Bytes>, endpoint: Endpoint) -> Self {
+        Self {
+            requests,
+            endpoint,
+            route: None,
+            open_streams: Cell::new(0),
+            cancel_code: Cell::new(Reason::CANCEL),
+            _until_released: None,
+        }
+    }
+}
+
+/// Before any answer, a GOAWAY from the upstream means that it never took the call, and the client may send it again.
+fn unanswered(error: h2::Error) -> Abort {
+    match error.reason() {
+        Some(_) if error.is_go_away() && error.is_remote() => Abort::Reset(Reason::REFUSED_STREAM.into()),
+        None if !error.is_io() => Abort::Reset(Reason::INTERNAL_ERROR.into()),
+        _ => abort_for(&error),
+    }
+}
+
+impl Upstream for Sender {
+    async fn send(&self, mut request: Request<Body>) -> Reply {
+        let Inner { requests, endpoint, route, open_streams, .. } = &*self.0;
+        if request.uri().authority().is_none() {
+            *request.uri_mut() = endpoint.complete(std::mem::take(request.uri_mut()));
+        }
+        // etcd in plain text takes every HTTP/2 connection for gRPC.
+        if !endpoint.secure
+            && !is_grpc(request.headers())
+            && route.as_ref().is_some_and(|route| route.listener.link == Link::Etcd)
+        {
+            return Box::pin(http1::send_once(endpoint, request)).await;
+        }
+        let (head, body) = request.into_parts();
+        let is_empty = body.is_over();
+        let (response, stream) =
+            requests.clone().send_request(Request::from_parts(head, ()), is_empty).map_err(unanswered)?;
+        open_streams.set(open_streams.get() + 1);
+        let mut call =
+            OpenCall { sender: self.clone(), stream: Rc::new(RefCell::new(stream)), upload: None, is_answered: false };
+        if !is_empty {
+            call.upload(body).await;
+        }
+        let response = response.await.map_err(unanswered)?;
+        Ok(response.map(|body| {
+            call.is_answered = body.is_end_stream();
+            if call.is_answered { Body::default() } else { Body::streaming(Answer { call, body: Incoming(body) }) }
+        }))
+    }
+
+    fn is_secure(&self) -> bool {
+        self.0.route.as_ref().is_some_and(|route| route.client_is_secure)
+    }
+}
+
+/// Resets its stream if it is dropped before the answer is complete.
+struct OpenCall {
+    sender: Sender,
+    stream: Rc<RefCell<SendStream<Bytes>>>,
+    upload: Option<AbortOnDropHandle<()>>,
+    is_answered: bool,
+}
+
+impl OpenCall {
+    /// Most bodies are here whole. The others get a task, so that they flow whether or not the answer is being read.
+    async fn upload(&mut self, body: Body) {
+        let (mut pump, stream) = (Pump::new(body), self.stream.clone());
+        let mut step = move |cx: &mut Context<'_>| {
+            let stream = &mut *stream.borrow_mut();
+            if let Pumped::Aborted(abort) = ready!(pump.poll(cx, stream)) {
+                stream.send_reset(if let Abort::Reset(code) = abort { code.into() } else { Reason::CANCEL });
+            }
+            Poll::Ready(())
+        };
+        if poll_fn(|cx| Poll::Ready(step(cx))).await.is_pending() {
+            self.upload = Some(AbortOnDropHandle::new(tokio::task::spawn_local(poll_fn(step))));
+        }
+    }
+}
+
+impl Drop for OpenCall {
+    fn drop(&mut self) {
+        let Inner { open_streams, cancel_code, .. } = &*self.sender.0;
+        open_streams.set(open_streams.get() - 1);
+        if !self.is_answered {
+            self.stream.borrow_mut().send_reset(cancel_code.get());
+        }
+    }
+}
+
+struct Answer {
+    call: OpenCall,
+    body: Incoming,
+}
+
+impl Source for Answer {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Frame> {
+        let frame = ready!(self.body.poll_frame(cx));
+        self.call.is_answered = !matches!(frame, Frame::Data(_));
+        Poll::Ready(frame)
+    }
+
+    fn is_over(&self) -> bool {
+        self.body.is_over()
+    }
+}
+
+impl Drop for Answer {
+    fn drop(&mut self) {
+        self.call.is_answered |= self.body.is_over();
+    }
+}

@@ -1,0 +1,105 @@
+//! The proxy: listeners, TLS, the relays and their threads.
+//!
+//! Connections live on worker threads, each on one. Listeners and timers have a thread of their own, so
+//! that a busy data path cannot keep a fault from being lifted.
+
+mod conditions;
+mod config;
+mod connection;
+mod control;
+mod historian;
+mod http1;
+mod http2;
+mod listener;
+mod tls;
+mod transport;
+mod workers;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use config::{CertifiedKeyFiles, Endpoint, ListenerConfig, ProxyConfig, ServerTls, UpstreamConfig, UpstreamTls};
+pub use control::Control;
+use listener::Listener;
+pub use tls::{TlsError, provider as crypto_provider};
+use workers::{Thread, Workers};
+
+use crate::exchange::watch::WatchMemory;
+use crate::journal::Journal;
+use crate::model::Link;
+use crate::switchboard::Switchboard;
+
+const SWEEP_PERIOD: Duration = Duration::from_secs(1);
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+    #[error("listener {name}: {problem}")]
+    Config { name: String, problem: String },
+    #[error("cannot listen on {address}: {source}")]
+    Listen { address: String, source: io::Error },
+    #[error("cannot start the proxy's threads: {0}")]
+    Threads(#[from] io::Error),
+}
+
+/// Dropping it closes every listener and connection.
+pub struct Proxy {
+    control: Control,
+    addresses: Vec<(Arc<str>, SocketAddr)>,
+    _listeners: Thread,
+    _workers: Arc<Workers>,
+}
+
+impl Proxy {
+    /// Clients can connect once this returns, and are served after [`Control::open`].
+    pub fn start(config: &ProxyConfig, journal: Arc<Journal>) -> Result<Self, StartError> {
+        raise_descriptor_limit();
+        let board = Switchboard::new(journal);
+        let watches = Arc::new(WatchMemory::default());
+        let prepare = |config| Listener::new(config, board.clone(), watches.clone()).map(Arc::new);
+        let listeners = config.listeners.iter().map(prepare).collect::<Result<Vec<_>, _>>()?;
+        let sockets = config.listeners.iter().map(listener::bind).collect::<Result<Vec<_>, _>>()?;
+        let addresses =
+            listeners.iter().zip(&sockets).map(|(listener, socket)| (listener.name.clone(), socket.address)).collect();
+        let workers = Arc::new(Workers::start()?);
+        let control = Control::new(board.clone(), config, listeners.clone());
+        let (pool, opened) = (workers.clone(), control.opened());
+        let thread = Thread::spawn("listeners", move || async move {
+            for (listener, socket) in listeners.into_iter().zip(sockets) {
+                if listener.link == Link::Etcd {
+                    tokio::task::spawn_local(historian::follow(listener.clone()));
+                }
+                tokio::task::spawn_local(listener.accept(socket, pool.clone(), opened.clone()));
+            }
+            tokio::task::spawn_local(board.keep_time());
+            loop {
+                tokio::time::sleep(SWEEP_PERIOD).await;
+                watches.sweep();
+            }
+        })?;
+        Ok(Self { control, addresses, _listeners: thread, _workers: workers })
+    }
+
+    pub fn control(&self) -> &Control {
+        &self.control
+    }
+
+    /// Each listener's name and address, in the order of the config.
+    pub fn addresses(&self) -> &[(Arc<str>, SocketAddr)] {
+        &self.addresses
+    }
+}
+
+/// Each client costs two descriptors, and the usual soft limit is 1024.
+fn raise_descriptor_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let limit = getrlimit(Resource::Nofile);
+    let wanted = limit.maximum.map_or(1 << 16, |maximum| maximum.min(1 << 16));
+    if limit.current.is_some_and(|current| current < wanted) {
+        // Failing that, the proxy works up to the old limit.
+        setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit }).ok();
+    }
+}

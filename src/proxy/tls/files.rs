@@ -1,0 +1,103 @@
+//! Reads certificates and keys, and says what is wrong with those that cannot be used.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
+use x509_parser::prelude::{FromDer, X509Certificate};
+use x509_parser::time::ASN1Time;
+
+use crate::proxy::config::CertifiedKeyFiles;
+
+const LARGEST_FILE: u64 = 4 << 20;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {cause}", file.display())]
+pub struct TlsError {
+    file: PathBuf,
+    cause: String,
+}
+
+impl TlsError {
+    pub(super) fn new(file: &Path, cause: impl Display) -> Self {
+        Self { file: file.into(), cause: cause.to_string() }
+    }
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, TlsError> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut bytes));
+    read.map_err(|error| TlsError::new(path, format!("cannot be read: {error}")))?;
+    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).into())
+}
+
+fn mentions(bytes: &[u8], text: &str) -> bool {
+    memchr::memmem::find(bytes, text.as_bytes()).is_some()
+}
+
+pub fn parse<'a>(der: &'a [u8]) -> Option<X509Certificate<'a>> {
+    X509Certificate::from_der(der).ok().map(|(_, certificate)| certificate)
+}
+
+/// As Go reads it: of several, the last counts.
+pub fn common_name(der: &[u8]) -> Option<Arc<str>> {
+    Some(parse(der)?.subject().iter_common_name().last()?.as_str().ok()?.into())
+}
+
+/// At least one, and all of them well formed.
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+    let bytes = read(path)?;
+    let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&bytes).collect();
+    let cause = match all {
+        Ok(all) if !all.is_empty() && all.iter().all(|der| parse(der).is_some()) => return Ok(all),
+        Ok(all) if !all.is_empty() => "holds a certificate that is not valid X.509".into(),
+        Ok(_) if mentions(&bytes, "PRIVATE KEY") => "holds a private key, where a certificate is needed".into(),
+        Ok(_) => "holds no certificate in PEM form (-----BEGIN CERTIFICATE-----)".into(),
+        Err(error) => format!("is not valid PEM: {error}"),
+    };
+    Err(TlsError::new(path, cause))
+}
+
+pub fn authorities(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+    let all = certificates(path)?;
+    let can_sign = |certificate: X509Certificate| certificate.is_ca() || certificate.subject() == certificate.issuer();
+    match all.iter().filter_map(|der| parse(der)).any(can_sign) {
+        true => Ok(all),
+        false => Err(TlsError::new(path, "holds no CA certificate; give the file of the CA that signed this one")),
+    }
+}
+
+fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, TlsError> {
+    let bytes = read(path)?;
+    let cause = match PrivateKeyDer::from_pem_slice(&bytes) {
+        _ if mentions(&bytes, "ENCRYPTED") => "is encrypted; give the key without a passphrase",
+        Ok(key) => return Ok(key),
+        Err(_) if mentions(&bytes, "BEGIN CERTIFICATE") => "holds a certificate, where a private key is needed",
+        Err(_) => "holds no private key in PEM form (PKCS#1, SEC1 or PKCS#8)",
+    };
+    Err(TlsError::new(path, cause))
+}
+
+/// rustls's own check of a pair would refuse an X.509 v1 certificate.
+pub fn certified_key(files: &CertifiedKeyFiles) -> Result<CertifiedKey, TlsError> {
+    let chain = certificates(&files.cert)?;
+    let supported = "is not a usable key; supported are RSA from 2048 to 4096 bits, ECDSA P-256 and P-384, and Ed25519";
+    let key = super::provider().key_provider.load_private_key(private_key(&files.key)?);
+    let key = key.map_err(|_| TlsError::new(&files.key, supported))?;
+    let leaf = parse(&chain[0]).ok_or_else(|| TlsError::new(&files.cert, "is not valid X.509"))?;
+    if key.public_key().is_some_and(|public| public.as_ref() != leaf.public_key().raw) {
+        return Err(TlsError::new(
+            &files.key,
+            format!("is not the key of the first certificate in {}", files.cert.display()),
+        ));
+    }
+    if leaf.validity().not_after < ASN1Time::now() {
+        return Err(TlsError::new(&files.cert, format!("expired on {}", leaf.validity().not_after)));
+    }
+    Ok(CertifiedKey::new(chain, key))
+}

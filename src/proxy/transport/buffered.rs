@@ -1,0 +1,73 @@
+//! A transport with large reads, whose next bytes can be looked at before they are taken.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use super::Transport;
+use super::pool::Buffer;
+
+pub struct Buffered {
+    pub transport: Transport,
+    pub input: Buffer,
+}
+
+impl Buffered {
+    pub fn new(transport: Transport) -> Self {
+        Self { transport, input: Buffer::default() }
+    }
+
+    /// Reads once, and returns how many bytes that gave. 0 is the end, or a full buffer.
+    pub fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        self.input.fill(|room| {
+            let mut room = ReadBuf::new(room);
+            let read = Pin::new(&mut self.transport).poll_read(cx, &mut room);
+            (room.filled().len(), read.map_ok(|()| room.filled().len()))
+        })
+    }
+
+    /// Whether more bytes came.
+    pub async fn fill(&mut self) -> bool {
+        self.input.room() > 0 && matches!(poll_fn(|cx| self.poll_fill(cx)).await, Ok(1..))
+    }
+
+    /// Ready when the peer has left. What it sends meanwhile is kept, as far as there is room.
+    pub fn poll_closed(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        while self.input.room() > 0 {
+            if !matches!(ready!(self.poll_fill(cx)), Ok(1..)) {
+                return Poll::Ready(());
+            }
+        }
+        Poll::Pending
+    }
+}
+
+impl AsyncRead for Buffered {
+    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let this = self.get_mut();
+        if this.input.is_empty() {
+            ready!(this.poll_fill(cx))?;
+        }
+        let length = this.input.bytes().len().min(buf.remaining());
+        buf.put_slice(&this.input.bytes()[..length]);
+        this.input.consume(length);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Buffered {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.transport).poll_write(cx, buf)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.transport).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.transport).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,68 @@
+//! Large buffers, lent to a connection only while it has bytes in them.
+
+use std::cell::RefCell;
+
+pub const BUFFER_SIZE: usize = 128 << 10;
+const MOST_IDLE: usize = 8;
+
+thread_local! {
+    static IDLE: RefCell<Vec<Box<[u8]>>> = const { RefCell::new(Vec::new()) };
+}
+
+/// A queue of bytes that holds no memory while it is empty.
+#[derive(Default)]
+pub struct Buffer {
+    storage: Box<[u8]>,
+    start: usize,
+    end: usize,
+}
+
+impl Buffer {
+    pub fn bytes(&self) -> &[u8] {
+        &self.storage[self.start..self.end]
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.start == self.end
+    }
+
+    pub fn room(&self) -> usize {
+        BUFFER_SIZE - (self.end - self.start)
+    }
+
+    /// Lets `fill` write to all the room that there is, and keeps as many bytes as it says.
+    pub fn fill<T>(&mut self, fill: impl FnOnce(&mut [u8]) -> (usize, T)) -> T {
+        self.make_room(self.room());
+        let (length, result) = fill(&mut self.storage[self.end..]);
+        self.end += length;
+        self.consume(0);
+        result
+    }
+
+    /// The caller has checked that there is room.
+    pub fn push(&mut self, bytes: &[u8]) {
+        if bytes.is_empty() {
+            return;
+        }
+        self.make_room(bytes.len());
+        self.storage[self.end..self.end + bytes.len()].copy_from_slice(bytes);
+        self.end += bytes.len();
+    }
+
+    fn make_room(&mut self, length: usize) {
+        if self.storage.is_empty() {
+            self.storage = IDLE.with_borrow_mut(Vec::pop).unwrap_or_else(|| vec![0; BUFFER_SIZE].into());
+        } else if self.end + length > BUFFER_SIZE {
+            self.storage.copy_within(self.start..self.end, 0);
+            (self.start, self.end) = (0, self.end - self.start);
+        }
+    }
+
+    pub fn consume(&mut self, length: usize) {
+        self.start += length;
+        if self.is_empty() && !self.storage.is_empty() {
+            let storage = std::mem::take(self).storage;
+            IDLE.with_borrow_mut(|idle| idle.extend((idle.len() < MOST_IDLE).then_some(storage)));
+        }
+    }
+}

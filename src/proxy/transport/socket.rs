@@ -1,0 +1,97 @@
+//! A TCP socket whose bytes a partition can stop. It lies below TLS, so handshakes and pings stop too.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+
+use crate::proxy::conditions::{Conditions, Flow};
+use crate::proxy::config::Endpoint;
+
+/// As Go's listeners and dialers have it, so that a host which vanished is noticed about as soon.
+const KEEPALIVE: Duration = Duration::from_secs(30);
+
+pub struct Socket {
+    stream: TcpStream,
+    conditions: Option<Rc<Conditions>>,
+    reads: Flow,
+    writes: Flow,
+}
+
+impl Socket {
+    pub fn accepted(stream: std::net::TcpStream, conditions: Rc<Conditions>) -> io::Result<Self> {
+        Ok(Self::new(TcpStream::from_std(stream)?, Some(conditions), Flow::Request, Flow::Response))
+    }
+
+    pub async fn connect(endpoint: &Endpoint, conditions: Option<Rc<Conditions>>) -> io::Result<Self> {
+        Ok(Self::new(
+            TcpStream::connect((endpoint.host(), endpoint.port())).await?,
+            conditions,
+            Flow::Response,
+            Flow::Request,
+        ))
+    }
+
+    fn new(stream: TcpStream, conditions: Option<Rc<Conditions>>, reads: Flow, writes: Flow) -> Self {
+        // These fail only if the peer has gone already, which the first read then shows.
+        stream.set_nodelay(true).ok();
+        SockRef::from(&stream)
+            .set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE / 2))
+            .ok();
+        Self { stream, conditions, reads, writes }
+    }
+
+    fn passable(&mut self, flow: Flow) -> Poll<Pin<&mut TcpStream>> {
+        let is_cut = self.conditions.as_ref().is_some_and(|conditions| conditions.is_cut(flow));
+        if is_cut { Poll::Pending } else { Poll::Ready(Pin::new(&mut self.stream)) }
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        if self.conditions.as_ref().is_some_and(|conditions| conditions.is_severed()) {
+            SockRef::from(&self.stream).set_linger(Some(Duration::ZERO)).ok();
+        }
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let this = self.get_mut();
+        ready!(this.passable(this.reads)).poll_read(cx, buf)
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        let this = self.get_mut();
+        ready!(this.passable(this.writes)).poll_write(cx, buf)
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let this = self.get_mut();
+        ready!(this.passable(this.writes)).poll_write_vectored(cx, bufs)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let this = self.get_mut();
+        ready!(this.passable(this.writes)).poll_shutdown(cx)
+    }
+}

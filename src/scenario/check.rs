@@ -1,0 +1,104 @@
+//! Evaluates the check of an `expect` or `symptom` step.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::session::{Halt, Session};
+use super::{Check, Probe};
+
+const PAUSE: Duration = Duration::from_millis(100);
+const SHOWN_LINES: usize = 10;
+
+pub struct Observation {
+    pub held: bool,
+    /// The line that made it hold, or else what was there in its place.
+    pub seen: String,
+}
+
+impl Check {
+    pub(super) fn looks_for_text(&self) -> bool {
+        self.contains.is_some() || self.matches.is_some()
+    }
+
+    pub(super) fn bounds(&self) -> RangeInclusive<u64> {
+        self.at_least.unwrap_or(self.at_most.is_none().into())..=self.at_most.unwrap_or(u64::MAX)
+    }
+
+    /// How often the text has what is sought, and the first line in which it does.
+    pub(super) fn search<'t>(&self, text: &'t str) -> (u64, Option<&'t str>) {
+        let tally = |mut starts: Box<dyn Iterator<Item = usize> + '_>| {
+            starts.next().map_or((0, None), |first| (1 + starts.count() as u64, Some(first)))
+        };
+        let contained = self
+            .contains
+            .iter()
+            .map(|sought| tally(Box::new(text.match_indices(sought.as_str()).map(|(start, _)| start))));
+        let matched =
+            self.matches.iter().map(|regex| tally(Box::new(regex.find_iter(text).map(|found| found.start()))));
+        let (count, first) = contained.chain(matched).min().unwrap_or_default();
+        let line_at = |offset: usize| text[text[..offset].rfind('\n').map_or(0, |end| end + 1)..].lines().next();
+        (count, first.and_then(line_at))
+    }
+}
+
+pub fn last_lines(text: &str) -> String {
+    let mut lines: Vec<&str> = text.lines().rev().take(SHOWN_LINES).collect();
+    lines.reverse();
+    lines.join("\n")
+}
+
+/// Waits up to `within` for the check to hold, and then sees that it keeps holding for `throughout`.
+pub async fn evaluate(session: &mut Session<'_>, step: usize, check: &Check) -> Result<Observation, Halt> {
+    let deadline = Instant::now() + check.within;
+    let mut observation = observe(session, step, check).await?;
+    while !observation.held && Instant::now() < deadline {
+        tokio::time::sleep_until(deadline.min(Instant::now() + PAUSE)).await;
+        observation = observe(session, step, check).await?;
+    }
+    let deadline = Instant::now() + check.throughout;
+    while observation.held && Instant::now() < deadline {
+        tokio::time::sleep_until(deadline.min(Instant::now() + PAUSE)).await;
+        observation = observe(session, step, check).await?;
+    }
+    Ok(observation)
+}
+
+async fn observe(session: &mut Session<'_>, step: usize, check: &Check) -> Result<Observation, Halt> {
+    let counted = |count: u64| Observation { held: check.bounds().contains(&count), seen: format!("{count} so far") };
+    Ok(match &check.probe {
+        Probe::Run(shell) => {
+            let (code, output) = session.run(step, shell, check.exit).await?;
+            let (count, line) = check.search(&output);
+            let held = match check.looks_for_text() {
+                true => check.bounds().contains(&count) && check.exit.is_none_or(|wanted| wanted == code),
+                false => code == check.exit.unwrap_or(0),
+            };
+            let all =
+                || if code == 0 { last_lines(&output) } else { format!("{}\n(exit code {code})", last_lines(&output)) };
+            Observation { held, seen: line.filter(|_| held).map_or_else(all, String::from).trim().into() }
+        }
+        Probe::Log(name) => {
+            let (count, line) = session.search_log(name, check)?;
+            let held = check.bounds().contains(&count);
+            Observation {
+                held,
+                seen: line
+                    .filter(|_| held || count > *check.bounds().end())
+                    .unwrap_or_else(|| format!("{count} such lines in the log of {name}")),
+            }
+        }
+        Probe::Exited(name) => match session.exit_code(name) {
+            Some(code) => Observation {
+                held: check.exit.is_none_or(|wanted| wanted == code),
+                seen: format!("it exited with code {code}"),
+            },
+            None => Observation { held: false, seen: "it still runs".into() },
+        },
+        Probe::Fired(rule) => {
+            counted(session.rules().iter().find(|status| status.name == *rule).map_or(0, |status| status.fired))
+        }
+        Probe::Calls(_) => counted(session.calls(step)),
+    })
+}

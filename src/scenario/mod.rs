@@ -1,0 +1,105 @@
+//! Scenarios: a lab, rules, steps and cases in one file.
+
+mod check;
+mod describe;
+mod read;
+mod run;
+mod schema;
+mod session;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use read::read_scenarios;
+use regex::Regex;
+pub use run::{Options, run_case};
+pub use schema::schema;
+pub use session::Event;
+
+use crate::lab::LabSpec;
+use crate::model::words;
+use crate::plan::{Match, Plan};
+
+#[derive(Debug)]
+pub struct Scenario {
+    pub name: String,
+    pub description: Option<String>,
+    /// The bug report that it reproduces.
+    pub source: Option<String>,
+    /// What commands see as `$SCENARIO_DIR`.
+    pub folder: PathBuf,
+    pub cases: Vec<Case>,
+}
+
+/// One way to run a scenario, with its variables filled in and all that belongs to other cases left out.
+#[derive(Debug)]
+pub struct Case {
+    pub name: String,
+    pub faults: bool,
+    pub symptom: Presence,
+    pub lab: LabSpec,
+    pub plan: Plan,
+    pub steps: Vec<Step>,
+}
+
+words! {
+    pub enum Presence { Present = "present", Absent = "absent" }
+}
+
+#[derive(Debug)]
+pub struct Step {
+    /// Its place in the file, from 1, whichever steps the case leaves out.
+    pub number: usize,
+    pub action: Action,
+}
+
+#[derive(Debug)]
+pub enum Action {
+    Run(Shell),
+    Sleep(Duration),
+    Enable(Vec<String>),
+    Disable(Vec<String>),
+    Expect(Check),
+    Symptom(Check),
+}
+
+#[derive(Debug)]
+pub struct Shell {
+    pub script: String,
+    pub timeout: Duration,
+}
+
+#[derive(Debug)]
+pub struct Check {
+    pub probe: Probe,
+    pub contains: Option<String>,
+    pub matches: Option<Regex>,
+    pub exit: Option<i32>,
+    pub at_least: Option<u64>,
+    pub at_most: Option<u64>,
+    pub within: Duration,
+    pub throughout: Duration,
+}
+
+/// What a check looks at.
+#[derive(Debug)]
+pub enum Probe {
+    Run(Shell),
+    Log(String),
+    Exited(String),
+    Fired(String),
+    Calls(Box<Match>),
+}
+
+impl Action {
+    pub fn key(&self) -> &'static str {
+        match self {
+            Self::Run(_) => "run",
+            Self::Sleep(_) => "sleep",
+            Self::Enable(_) => "enable",
+            Self::Disable(_) => "disable",
+            Self::Expect(_) => "expect",
+            Self::Symptom(_) => "symptom",
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! From a document to a scenario. The file is read once for each case, so every case is checked before any runs.
+
+mod lab;
+mod steps;
+mod variables;
+
+use std::path::Path;
+
+pub use lab::{COMPONENT_KEYS, LAB_KEYS};
+pub use steps::{CHECK_KEYS, STEP_KEYS};
+use variables::Variables;
+
+use super::{Action, Case, Presence, Scenario};
+use crate::document::{Field, Fields, Invalid, Kind, Node, Parsed, Problems, Source, top_level};
+use crate::plan::{NAME_FORM, Plan, RULE_KEYS, is_name, name_after, read_rules};
+
+pub const SCENARIO_KEYS: &[&str] = &["description", "source", "seed", "vars", "lab", "rules", "steps", "cases"];
+pub const CASE_KEYS: &[&str] = &["description", "vars", "faults", "symptom"];
+const MOST_CASES: usize = 64;
+
+/// Each document of the file is a scenario. The first is named after the file, and the others also by their number.
+pub fn read_scenarios(source: &Source, path: &Path) -> Result<Vec<Scenario>, Invalid> {
+    source.interpret(|problems| {
+        let read = source.documents().iter().enumerate().map(|(index, document)| {
+            let name = if index == 0 { name_after(path) } else { format!("{}-{}", name_after(path), index + 1) };
+            read_scenario(document, name, path, problems)
+        });
+        read.collect::<Vec<_>>().into_iter().collect()
+    })
+}
+
+/// A case's own settings.
+struct Outline {
+    name: String,
+    variables: Variables,
+    faults: bool,
+    symptom: Option<Presence>,
+}
+
+/// Tells which items of a list belong to the case that is being read.
+struct Selector<'a> {
+    case: &'a str,
+    all: Vec<&'a str>,
+}
+
+impl Selector<'_> {
+    /// The items with their places in the list.
+    fn select<'f>(&self, list: &Field<'f>) -> Parsed<Vec<(usize, Field<'f>)>> {
+        let mut selected = Vec::new();
+        for (index, item) in list.items()?.into_iter().enumerate() {
+            let known = |name: &Field| {
+                name.text()
+                    .ok()
+                    .filter(|text| self.all.contains(text))
+                    .map(String::from)
+                    .ok_or_else(|| name.not_among(&self.all))
+            };
+            let only_in = item.peek("cases").map(|cases| cases.one_or_more(known)).transpose()?;
+            if only_in.is_none_or(|cases| cases.iter().any(|name| name == self.case)) {
+                selected.push((index, item));
+            }
+        }
+        Ok(selected)
+    }
+}
+
+fn read_scenario(document: &Node, name: String, path: &Path, problems: &mut Problems) -> Option<Scenario> {
+    let fields = problems.keep(top_level(&Field::root(document), Kind::Scenario, SCENARIO_KEYS))?;
+    let outlines = problems.keep(read_outlines(&fields))?;
+    let read_one = |outline: &Outline| {
+        let filled = problems.keep(outline.variables.fill_in(document, &outline.name))?;
+        let fields = problems.keep(top_level(&Field::root(&filled), Kind::Scenario, SCENARIO_KEYS))?;
+        let selector = Selector { case: &outline.name, all: outlines.iter().map(|other| &*other.name).collect() };
+        read_case(&fields, outline, &selector, problems)
+    };
+    let cases: Vec<_> = outlines.iter().map(read_one).collect();
+    Some(Scenario {
+        name,
+        description: problems.keep(fields.optional("description", Field::string))?,
+        source: problems.keep(fields.optional("source", Field::string))?,
+        folder: std::path::absolute(path).ok().and_then(|path| Some(path.parent()?.to_owned())).unwrap_or_default(),
+        cases: cases.into_iter().collect::<Option<_>>()?,
+    })
+}
+
+fn read_outlines(fields: &Fields) -> Parsed<Vec<Outline>> {
+    let defaults = Variables::default().with(fields.get("vars"))?;
+    let plain = |name: &str| Outline { name: name.into(), variables: defaults.clone(), faults: true, symptom: None };
+    let Some(cases) = fields.get("cases") else { return Ok(vec![plain("default")]) };
+    let entries = cases.entries()?;
+    cases.require((1..=MOST_CASES).contains(&entries.len()), format!("there must be from 1 to {MOST_CASES} cases"))?;
+    let outline = |(name, case): &(&str, Field)| {
+        case.require(is_name(name), format!("`{name}` cannot be a name; use {NAME_FORM}"))?;
+        if case.is_null() {
+            return Ok(plain(name));
+        }
+        let fields = case.fields(CASE_KEYS)?;
+        Ok(Outline {
+            name: name.to_string(),
+            variables: defaults.with(fields.get("vars"))?,
+            faults: fields.optional("faults", Field::boolean)?.unwrap_or(true),
+            symptom: fields.optional("symptom", Field::word)?,
+        })
+    };
+    entries.iter().map(outline).collect()
+}
+
+fn read_case(fields: &Fields, outline: &Outline, selector: &Selector, problems: &mut Problems) -> Option<Case> {
+    let lab = problems.keep(lab::read_lab(fields.get("lab").filter(|lab| !lab.is_null()), selector))?;
+    let listed = problems.keep(fields.or_default("rules", |rules| selector.select(rules)))?;
+    let listed: Vec<Field> = listed.into_iter().map(|(_, rule)| rule).collect();
+    let rules = read_rules(&listed, &[RULE_KEYS, &["cases"]].concat(), Some(&crate::lab::deployment(&lab)), problems)?;
+    let plan = Plan { description: None, seed: problems.keep(fields.optional("seed", Field::whole_number))?, rules };
+    let step_list = problems.keep(fields.required("steps"))?;
+    let steps = problems.keep(selector.select(step_list))?;
+    problems.keep(step_list.require(!steps.is_empty(), format!("case {} has no step", outline.name)))?;
+    let names = steps::Names { lab: &lab, plan: &plan, case: &outline.name };
+    let steps: Vec<_> =
+        steps.iter().map(|(index, step)| problems.keep(steps::read_step(step, index + 1, &names))).collect();
+    let steps: Vec<_> = steps.into_iter().collect::<Option<_>>()?;
+    let has_symptom = steps.iter().any(|step| matches!(step.action, Action::Symptom(_)));
+    let unfounded = format!("case {} sets `symptom`, and has no `symptom` step to judge that by", outline.name);
+    problems.keep(step_list.require(has_symptom || outline.symptom.is_none(), unfounded));
+    for (rule, field) in plan.rules.iter().zip(&listed).filter(|(rule, _)| rule.when.manual && outline.faults) {
+        let is_enabled =
+            |step: &super::Step| matches!(&step.action, Action::Enable(names) if names.contains(&rule.name));
+        let enabled_elsewhere = || {
+            step_list.items().into_iter().flatten().any(|step| step.peek("cases").and(step.peek("enable")).is_some())
+        };
+        let idle = format!("`{}` is manual, and no step enables it", rule.name);
+        problems.keep(field.require(rule.optional || steps.iter().any(is_enabled) || enabled_elsewhere(), idle));
+    }
+    let symptom = outline.symptom.unwrap_or(if outline.faults { Presence::Present } else { Presence::Absent });
+    Some(Case { name: outline.name.clone(), faults: outline.faults, symptom, lab, plan, steps })
+}

@@ -1,0 +1,129 @@
+//! Reads steps and their checks.
+
+use std::time::Duration;
+
+use regex::{Regex, RegexBuilder};
+
+use crate::document::{Field, Fields, Parsed, suggest};
+use crate::lab::LabSpec;
+use crate::plan::{Plan, read_match};
+use crate::scenario::{Action, Check, Probe, Shell, Step};
+
+const ACTIONS: &[&str] = &["run", "sleep", "enable", "disable", "expect", "symptom"];
+pub const STEP_KEYS: &[&str] = &["run", "sleep", "enable", "disable", "expect", "symptom", "timeout", "cases"];
+const PROBES: &[&str] = &["run", "log", "exited", "fired", "calls"];
+pub const CHECK_KEYS: &[&str] = &[
+    "run",
+    "log",
+    "exited",
+    "fired",
+    "calls",
+    "contains",
+    "matches",
+    "exit",
+    "atLeast",
+    "atMost",
+    "within",
+    "throughout",
+    "timeout",
+];
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// What a step can refer to.
+pub struct Names<'a> {
+    pub lab: &'a LabSpec,
+    pub plan: &'a Plan,
+    pub case: &'a str,
+}
+
+impl Names<'_> {
+    fn among<'n>(&self, field: &Field, kind: &str, known: impl Iterator<Item = &'n String>) -> Parsed<String> {
+        let (name, known): (_, Vec<&str>) = (field.text()?, known.map(String::as_str).collect());
+        field.require(
+            known.contains(&name),
+            format!("case {} has no {kind} called `{name}`; {}", self.case, suggest(name, &known)),
+        )?;
+        Ok(name.into())
+    }
+
+    fn rule(&self, field: &Field) -> Parsed<String> {
+        self.among(field, "rule", self.plan.rules.iter().map(|rule| &rule.name))
+    }
+
+    fn component(&self, field: &Field) -> Parsed<String> {
+        self.among(field, "component", self.lab.components().map(|component| &component.name))
+    }
+}
+
+pub fn read_step(field: &Field, number: usize, names: &Names) -> Parsed<Step> {
+    let fields = field.fields(STEP_KEYS)?;
+    let key = fields.exactly_one(ACTIONS)?;
+    let value = fields.required(key)?;
+    if key != "run" {
+        fields.forbid(&["timeout"], "goes beside `run`")?;
+    }
+    let action = match key {
+        "run" => Action::Run(shell(&fields)?),
+        "sleep" => Action::Sleep(value.duration()?),
+        "enable" => Action::Enable(value.one_or_more(|rule| names.rule(rule))?),
+        "disable" => Action::Disable(value.one_or_more(|rule| names.rule(rule))?),
+        "expect" => Action::Expect(check(value, names)?),
+        _ => Action::Symptom(check(value, names)?),
+    };
+    Ok(Step { number, action })
+}
+
+fn shell(fields: &Fields) -> Parsed<Shell> {
+    let script = fields.required("run")?;
+    script.require(!script.text()?.trim().is_empty(), "the command is empty")?;
+    Ok(Shell {
+        script: script.string()?,
+        timeout: fields.optional("timeout", Field::positive_duration)?.unwrap_or(DEFAULT_TIMEOUT),
+    })
+}
+
+fn check(field: &Field, names: &Names) -> Parsed<Check> {
+    let fields = field.fields(CHECK_KEYS)?;
+    let key = fields.exactly_one(PROBES)?;
+    let value = fields.required(key)?;
+    let (probe, meaningless): (_, &[&str]) = match key {
+        "run" => (Probe::Run(shell(&fields)?), &[]),
+        "log" => (Probe::Log(names.component(value)?), &["exit", "timeout"]),
+        "exited" => (Probe::Exited(names.component(value)?), &["contains", "matches", "atLeast", "atMost", "timeout"]),
+        "fired" => (Probe::Fired(names.rule(value)?), &["contains", "matches", "exit", "timeout"]),
+        _ => (Probe::Calls(Box::new(read_match(value, None)?)), &["contains", "matches", "exit", "timeout"]),
+    };
+    fields.forbid(meaningless, &format!("has no meaning for `{key}`"))?;
+    let check = Check {
+        probe,
+        contains: fields.optional("contains", |text| {
+            text.require(!text.text()?.is_empty(), "everything contains the empty text").and(text.string())
+        })?,
+        matches: fields.optional("matches", regex)?,
+        exit: fields.optional("exit", |code| {
+            code.text()?.parse::<u8>().map(i32::from).map_err(|_| code.problem("expected an exit code from 0 to 255"))
+        })?,
+        at_least: fields.optional("atLeast", Field::whole_number)?,
+        at_most: fields.optional("atMost", Field::whole_number)?,
+        within: fields.or_default("within", Field::duration)?,
+        throughout: fields.or_default("throughout", Field::duration)?,
+    };
+    if !check.looks_for_text() {
+        field.require(key != "log", "`log` needs `contains` or `matches`")?;
+        if key == "run" {
+            fields
+                .forbid(&["atLeast", "atMost"], "counts what `contains` or `matches` finds, so it needs one of them")?;
+        }
+    }
+    let bounds = check.bounds();
+    field.require(!bounds.is_empty(), "`atLeast` is above `atMost`, so the check can never hold")?;
+    field.require(bounds != (0..=u64::MAX), "`atLeast: 0` always holds; for none, write `atMost: 0`")?;
+    Ok(check)
+}
+
+fn regex(field: &Field) -> Parsed<Regex> {
+    let built = RegexBuilder::new(field.text()?).multi_line(true).crlf(true).size_limit(1 << 20).build();
+    built.map_err(|error| {
+        field.problem(format!("not a regular expression: {}", error.to_string().lines().last().unwrap_or_default()))
+    })
+}

@@ -1,0 +1,172 @@
+//! What the steps of a running case act on: its lab, rules, commands and logs.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::check::last_lines;
+use super::{Action, Case, Check, Probe, Scenario, Shell, Step};
+use crate::engine::{EngineError, RuleStatus};
+use crate::journal::Verdict;
+use crate::lab::{Lab, Process};
+use crate::model::units::show_duration;
+
+/// Of a command's output, a check sees this much. The log has all of it.
+const MOST_OUTPUT: u64 = 16 << 20;
+const LONGEST_LOG_LINE: u64 = 1 << 20;
+/// What a shell answers for a command that it cannot find, or cannot run.
+const NOT_RUNNABLE: [i32; 2] = [126, 127];
+
+/// What a running case has to tell.
+pub enum Event<'a> {
+    StartingLab,
+    LabReady { summary: &'a str, seed: Option<u64> },
+    StepBegan(&'a Step),
+    StepEnded { step: &'a Step, ok: bool, seen: &'a str },
+}
+
+/// Why a case stops early.
+pub struct Halt {
+    pub verdict: Verdict,
+    pub reason: String,
+}
+
+impl Halt {
+    pub fn failed(reason: String) -> Self {
+        Self { verdict: Verdict::Failed, reason }
+    }
+
+    pub fn could_not_run(reason: impl ToString) -> Self {
+        Self { verdict: Verdict::CouldNotRun, reason: reason.to_string() }
+    }
+}
+
+impl From<io::Error> for Halt {
+    fn from(error: io::Error) -> Self {
+        Self::could_not_run(error)
+    }
+}
+
+impl From<EngineError> for Halt {
+    fn from(error: EngineError) -> Self {
+        Self::could_not_run(error)
+    }
+}
+
+pub struct Session<'a> {
+    /// Kept until the case ends, since a command may leave something running for later steps.
+    commands: Vec<Process>,
+    pub lab: Lab,
+    scenario: &'a Scenario,
+    case: &'a Case,
+    has_faults: bool,
+    /// Where each log ended at the last `enable`.
+    log_marks: HashMap<&'a str, u64>,
+    /// By step.
+    tallies: HashMap<usize, Arc<AtomicU64>>,
+}
+
+fn code_of(status: ExitStatus) -> i32 {
+    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(-1)
+}
+
+impl<'a> Session<'a> {
+    pub fn new(lab: Lab, scenario: &'a Scenario, case: &'a Case, faults: bool) -> Self {
+        let tally = |step: &Step| match &step.action {
+            Action::Expect(check) | Action::Symptom(check) if let Probe::Calls(matcher) = &check.probe => {
+                Some((step.number, lab.control().board.tally((**matcher).clone())))
+            }
+            _ => None,
+        };
+        let tallies = case.steps.iter().filter_map(tally).collect();
+        let has_faults = faults && !case.plan.rules.is_empty();
+        Self { commands: Vec::new(), lab, scenario, case, has_faults, log_marks: HashMap::new(), tallies }
+    }
+
+    /// Starts the rules' clocks, and returns their seed.
+    pub async fn load_rules(&self, seed: Option<u64>) -> Result<Option<u64>, Halt> {
+        if !self.has_faults {
+            return Ok(None);
+        }
+        let plan = crate::plan::Plan { seed: seed.or(self.case.plan.seed), ..self.case.plan.clone() };
+        Ok(Some(self.lab.control().load(&self.scenario.name, plan, None).await?.seed))
+    }
+
+    pub fn rules(&self) -> Vec<RuleStatus> {
+        self.lab.control().status(&self.scenario.name).map(|status| status.rules).unwrap_or_default()
+    }
+
+    /// Returns whether there was anything to switch.
+    pub async fn switch(&mut self, rules: &[String], on: bool) -> Result<bool, Halt> {
+        if on {
+            for component in self.case.lab.components() {
+                self.log_marks.insert(&component.name, self.lab.log(&component.name).metadata()?.len());
+            }
+            self.tallies.values().for_each(|tally| tally.store(0, Ordering::Relaxed));
+        }
+        for rule in rules.iter().filter(|_| self.has_faults) {
+            self.lab.control().switch(&self.scenario.name, rule, on).await?;
+        }
+        Ok(self.has_faults)
+    }
+
+    pub fn calls(&self, step: usize) -> u64 {
+        self.tallies.get(&step).map_or(0, |tally| tally.load(Ordering::Relaxed))
+    }
+
+    pub fn exit_code(&mut self, component: &str) -> Option<i32> {
+        self.lab.exit_status(component).map(code_of)
+    }
+
+    /// Runs a command to its end, and returns its exit code and output. A step's tries share one log.
+    ///
+    /// A command that could not run at all stops the case, or its silence would pass for an absent symptom.
+    pub async fn run(&mut self, step: usize, shell: &Shell, expected_code: Option<i32>) -> Result<(i32, String), Halt> {
+        let path = self.lab.log(&format!("step-{step}"));
+        let log = File::options().create(true).append(true).open(&path)?;
+        let start = log.metadata()?.len();
+        let mut command = self.lab.shell(&shell.script);
+        command.env("SCENARIO_DIR", &self.scenario.folder);
+        let mut process = Process::spawn(command, log)?;
+        let status = tokio::time::timeout(shell.timeout, process.exited()).await;
+        let (mut file, mut output) = (File::open(path)?, Vec::new());
+        file.seek(SeekFrom::Start(start))?;
+        file.take(MOST_OUTPUT).read_to_end(&mut output)?;
+        let output = String::from_utf8_lossy(&output).into_owned();
+        match status.map(code_of) {
+            Err(_) => Err(Halt::failed(format!(
+                "the command did not end within {}\n{}",
+                show_duration(shell.timeout),
+                last_lines(&output)
+            ))),
+            Ok(code) if NOT_RUNNABLE.contains(&code) && expected_code != Some(code) => {
+                Err(Halt::could_not_run(format!("the command could not be run\n{}", last_lines(&output))))
+            }
+            Ok(code) => {
+                let is_run_step =
+                    self.case.steps.iter().any(|it| it.number == step && matches!(it.action, Action::Run(_)));
+                self.commands.extend(is_run_step.then_some(process));
+                Ok((code, output))
+            }
+        }
+    }
+
+    /// How many lines since the last `enable` have what the check seeks, and the first of them.
+    pub fn search_log(&self, component: &str, check: &Check) -> io::Result<(u64, Option<String>)> {
+        let mut log = BufReader::new(File::open(self.lab.log(component))?);
+        log.seek(SeekFrom::Start(self.log_marks.get(component).copied().unwrap_or(0)))?;
+        let (mut count, mut first, mut line) = (0, None, Vec::new());
+        while log.by_ref().take(LONGEST_LOG_LINE).read_until(b'\n', &mut line)? > 0 {
+            if let (1.., Some(found)) = check.search(&String::from_utf8_lossy(&line)) {
+                count += 1;
+                first.get_or_insert_with(|| found.to_owned());
+            }
+            line.clear();
+        }
+        Ok((count, first))
+    }
+}

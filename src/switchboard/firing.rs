@@ -1,0 +1,143 @@
+//! A rule that was chosen for one unit, and the window that it belongs to.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::Switchboard;
+use crate::engine::{Choice, WindowId};
+use crate::journal::{FaultOutcome, Record, RuleRef};
+use crate::model::{Call, Peer, Subject};
+use crate::plan::Fault;
+
+const MAX_PINS: usize = 100_000;
+
+pub struct Window {
+    pub id: WindowId,
+    pub opened_at: Instant,
+    closed: CancellationToken,
+    lifted: CancellationToken,
+    /// Revisions that were resolved once for this window, by the hash of what they were resolved for.
+    pins: Mutex<HashMap<[u8; 32], i64>>,
+}
+
+impl Window {
+    pub(super) fn new(id: WindowId, opened_at: Instant, lifted: CancellationToken) -> Self {
+        Self { id, opened_at, closed: CancellationToken::new(), lifted, pins: Mutex::default() }
+    }
+
+    pub(super) fn close(&self) {
+        self.closed.cancel();
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.closed.is_cancelled()
+    }
+
+    /// The window has ended, for whatever reason.
+    pub async fn closed(&self) {
+        self.closed.cancelled().await;
+    }
+
+    /// The rule was disabled, replaced, deleted or expired. A window's own end is not that.
+    pub async fn lifted(&self) {
+        self.lifted.cancelled().await;
+    }
+
+    /// Waits for `duration`, or less if the window closes. Returns whether the full time passed.
+    pub async fn wait(&self, duration: Duration) -> bool {
+        tokio::time::timeout(duration, self.closed()).await.is_err()
+    }
+
+    pub fn pinned(&self, subject: &[u8; 32]) -> Option<i64> {
+        self.pins.lock().unwrap_or_else(PoisonError::into_inner).get(subject).copied()
+    }
+
+    /// Pins a revision unless another call was quicker, and returns the one that holds.
+    pub fn pin(&self, subject: [u8; 32], revision: i64) -> Result<i64, String> {
+        let mut pins = self.pins.lock().unwrap_or_else(PoisonError::into_inner);
+        if pins.len() >= MAX_PINS && !pins.contains_key(&subject) {
+            return Err(format!("this window has pinned {MAX_PINS} keys, which is the limit"));
+        }
+        Ok(*pins.entry(subject).or_insert(revision))
+    }
+}
+
+/// Ends as fired or skipped; the first report counts. Dropping it without one counts as skipped.
+pub struct Firing {
+    pub window: Arc<Window>,
+    board: Arc<Switchboard>,
+    choice: Choice,
+    peer: Peer,
+    call: Option<Call>,
+    outcome: OnceLock<FaultOutcome>,
+}
+
+impl Firing {
+    pub(super) fn new(board: Arc<Switchboard>, choice: Choice, window: Arc<Window>, subject: &Subject) -> Self {
+        Self {
+            window,
+            board,
+            choice,
+            peer: subject.peer.clone(),
+            call: subject.call.cloned(),
+            outcome: OnceLock::new(),
+        }
+    }
+
+    pub fn fault(&self) -> &Fault {
+        &self.choice.rule.rule.fault
+    }
+
+    /// The drawn length of a `delay`.
+    pub fn delay(&self) -> Duration {
+        self.choice.delay
+    }
+
+    pub fn rule(&self) -> RuleRef<'_> {
+        (&*self.choice.rule).into()
+    }
+
+    pub fn has_fired(&self) -> bool {
+        self.outcome.get() == Some(&FaultOutcome::Fired)
+    }
+
+    /// Fired just as the rule describes it.
+    pub fn fired(&self) {
+        if self.outcome.get().is_none() {
+            self.fired_with(&self.choice.rule.rule.effect_in_words());
+        }
+    }
+
+    pub fn fired_with(&self, detail: &str) {
+        self.settle(FaultOutcome::Fired, detail);
+    }
+
+    pub fn skipped(&self, reason: &str) {
+        self.settle(FaultOutcome::Skipped, reason);
+    }
+
+    fn settle(&self, outcome: FaultOutcome, detail: &str) {
+        if self.outcome.set(outcome).is_ok() {
+            let (peer, call) = (&self.peer, self.call.as_ref());
+            self.board.journal.write(Record::Fault {
+                rule: self.rule(),
+                nth: self.choice.number,
+                outcome,
+                detail,
+                peer,
+                call,
+            });
+            self.board.with_engine(|engine, now| engine.settle(&self.choice.rule, outcome == FaultOutcome::Fired, now));
+        }
+    }
+}
+
+impl Drop for Firing {
+    fn drop(&mut self) {
+        self.skipped("it ended before the fault could act");
+    }
+}
