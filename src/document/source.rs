@@ -1,10 +1,12 @@
 //! A file's text, in whichever encoding an editor or shell saved it.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use regex::{Captures, Regex};
 
 use super::problem::{Invalid, Position, Problem, Problems};
 use super::tree::{self, Node};
@@ -31,7 +33,8 @@ impl Source {
     pub fn from_bytes(name: impl Into<String>, bytes: &[u8]) -> Result<Self, Invalid> {
         let name = name.into();
         let text = decode(bytes).map_err(|problem| Invalid::new(&name, "", vec![problem]))?;
-        let documents = tree::parse(&text).map_err(|problem| Invalid::new(&name, &text, vec![problem]))?;
+        let documents =
+            tree::parse(&without_surrogates(&text)).map_err(|problem| Invalid::new(&name, &text, vec![problem]))?;
         Ok(Self { name, text, documents })
     }
 
@@ -69,4 +72,16 @@ fn decode(bytes: &[u8]) -> Result<String, Problem> {
     let column = before.chars().rev().take_while(|c| *c != '\n').count() + 1;
     let position = Position { line: before.matches('\n').count() + 1, column };
     Err(Problem::at(position, format!("this is not {} text; save the file as UTF-8", encoding.name())))
+}
+
+/// JSON escapes a character beyond U+FFFF as two halves. That is the one part of JSON that the YAML parser refuses.
+fn without_surrogates(text: &str) -> Cow<'_, str> {
+    let is_json = || serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
+    match Regex::new(r"\\\\|\\u[dD][89abAB]..\\u[dD]...") {
+        Ok(escapes) if is_json() => escapes.replace_all(text, |found: &Captures| {
+            let whole = serde_json::from_str::<char>(&format!("\"{}\"", &found[0])).ok().filter(|c| *c != '\\');
+            whole.map_or_else(|| found[0].to_owned(), String::from)
+        }),
+        _ => text.into(),
+    }
 }

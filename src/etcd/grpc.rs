@@ -5,7 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, TRAILER};
+use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode, utf8_percent_encode};
 
@@ -21,6 +21,15 @@ pub const LARGEST_MESSAGE: usize = 16 << 20;
 /// Enough of a response for its header and the field after it.
 const START: usize = 256;
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+/// What etcd 3.4 and later add with their default settings.
+const HEADERS_UNDER_TLS: &[(&str, &str)] = &[
+    ("access-control-allow-headers", "accept, content-type, authorization"),
+    ("access-control-allow-methods", "POST, GET, OPTIONS, PUT, DELETE"),
+    ("access-control-allow-origin", "*"),
+    ("trailer", "Grpc-Status"),
+    ("trailer", "Grpc-Message"),
+    ("trailer", "Grpc-Status-Details-Bin"),
+];
 
 pub fn is_grpc(headers: &HeaderMap) -> bool {
     headers.get(CONTENT_TYPE).is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
@@ -123,8 +132,8 @@ impl Status {
         let mut response = Response::new(Body::default());
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
         if secure {
-            for declared in ["Grpc-Status", "Grpc-Message", "Grpc-Status-Details-Bin"] {
-                response.headers_mut().append(TRAILER, HeaderValue::from_static(declared));
+            for (name, value) in HEADERS_UNDER_TLS {
+                response.headers_mut().append(*name, HeaderValue::from_static(value));
             }
             *response.body_mut() = Body::with_trailers(Bytes::new(), self.into_trailers());
         } else {

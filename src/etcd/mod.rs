@@ -18,6 +18,8 @@ use std::time::Duration;
 use bytes::Bytes;
 pub use client::{Client, Revision};
 use describe::{Described, Operation};
+use futures_util::FutureExt;
+use futures_util::future::Either;
 pub use grpc::is_grpc;
 use http::{Request, Response};
 use keys::Layout;
@@ -45,18 +47,20 @@ impl Service {
         Self { layout: Arc::new(Layout::new(prefix)) }
     }
 
-    pub async fn serve<U: Upstream>(&self, scope: &Rc<Scope>, upstream: &U, request: Request<Body>) -> Reply {
-        if !is_grpc(request.headers()) {
-            return upstream.send(request).await;
-        }
+    pub fn serve<U: Upstream>(
+        &self,
+        scope: &Rc<Scope>,
+        upstream: &U,
+        request: Request<Body>,
+    ) -> impl Future<Output = Reply> {
         let path = request.uri().path();
-        let is_watch = path == messages::WATCH;
-        let observed = Observed::new(scope.clone(), grpc::Outcome::new(path));
-        if is_watch || scope.is_curious() {
+        let is_grpc = is_grpc(request.headers());
+        let observed = Observed::new(scope.clone(), grpc::Outcome::new(if is_grpc { path } else { "" }));
+        if is_grpc && (path == messages::WATCH || scope.is_curious()) {
             // Boxed, so that the calls which need none of this keep a small future.
-            Box::pin(self.serve_with_rules(scope, upstream, request, observed)).await
+            Either::Left(Box::pin(self.serve_with_rules(scope, upstream, request, observed)))
         } else {
-            observed.follow(upstream.send(request).await)
+            Either::Right(upstream.send(request).map(|reply| observed.follow(reply)))
         }
     }
 

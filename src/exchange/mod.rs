@@ -33,7 +33,7 @@ pub type Reply = Result<Response<Body>, Abort>;
 
 /// The server, reached as the caller: over the caller's own upstream connection, which a clone keeps open.
 pub trait Upstream: Clone + 'static {
-    /// Dropping the future or the response's body cancels the call.
+    /// The call may start before the future is polled. Dropping the future or the response's body cancels the call.
     fn send(&self, request: Request<Body>) -> impl Future<Output = Reply>;
 
     /// Whether the client is spoken to over TLS.

@@ -65,6 +65,8 @@ pub struct Lab {
     /// What runs, such as "etcd 3.4.16, Kubernetes 1.34.3".
     pub summary: String,
     environment: Vec<(&'static str, OsString)>,
+    /// What takes its place for a command that goes through the proxy.
+    proxied_environment: Vec<(&'static str, OsString)>,
     logs: PathBuf,
     _ports: Vec<ports::Port>,
     scratch: Scratch,
@@ -85,13 +87,16 @@ impl Lab {
     }
 
     /// `sh -c script` in the scratch folder, with `kubectl` and `etcdctl` set up for this lab.
-    pub fn shell(&self, script: &str) -> Command {
+    pub fn shell(&self, script: &str, through_proxy: bool) -> Command {
         let mut command = Command::new("sh");
         command.args(["-c", script]).current_dir(self.scratch.path().join(start::WORK));
         for (inherited, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("ETCDCTL_")) {
             command.env_remove(inherited);
         }
         command.envs(self.environment.iter().cloned());
+        if through_proxy {
+            command.envs(self.proxied_environment.iter().cloned());
+        }
         command
     }
 }

@@ -119,7 +119,17 @@ impl Lab {
         builder.start_apiservers(&etcd_urls.join(",")).await?;
         let Builder { mut processes, binaries, logs, environment, ports, .. } = builder;
         processes.reverse();
-        Ok(Self { processes, proxy, summary: binaries.summary(), environment, logs, _ports: ports, scratch })
+        let proxied_environment = vec![("ETCDCTL_ENDPOINTS", etcd_urls.join(",").into())];
+        Ok(Self {
+            processes,
+            proxy,
+            summary: binaries.summary(),
+            environment,
+            proxied_environment,
+            logs,
+            _ports: ports,
+            scratch,
+        })
     }
 }
 

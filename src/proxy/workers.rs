@@ -2,13 +2,15 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::JoinHandle;
 
+use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
 const MOST_WORKERS: usize = 8;
+/// Connections go to the workers in blocks: one thread serves a few of them with fewer wake-ups than several would.
+const BLOCK: usize = 16;
 /// Further clients wait in the kernel's backlog.
 const MOST_CONNECTIONS: usize = 30_000;
 
@@ -45,31 +47,38 @@ impl Drop for Thread {
 
 type Job = Box<dyn FnOnce() -> LocalBoxFuture<'static, ()> + Send>;
 
+struct Worker {
+    queue: mpsc::Sender<(Job, Arc<()>)>,
+    /// Each of its connections holds a clone.
+    load: Arc<()>,
+    _thread: Thread,
+}
+
 pub struct Workers {
-    queues: Vec<(mpsc::Sender<Job>, Thread)>,
-    next: AtomicUsize,
+    workers: Vec<Worker>,
     pub room: Arc<Semaphore>,
 }
 
 impl Workers {
     pub fn start() -> io::Result<Self> {
         let worker = |_| {
-            let (queue, mut jobs) = mpsc::channel::<Job>(MOST_CONNECTIONS);
+            let (queue, mut jobs) = mpsc::channel::<(Job, Arc<()>)>(MOST_CONNECTIONS);
             let thread = Thread::spawn("worker", || async move {
-                while let Some(job) = jobs.recv().await {
-                    tokio::task::spawn_local(job());
+                while let Some((job, load)) = jobs.recv().await {
+                    tokio::task::spawn_local(job().map(|()| drop(load)));
                 }
             })?;
-            Ok((queue, thread))
+            Ok(Worker { queue, load: Arc::default(), _thread: thread })
         };
         let count = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_WORKERS);
-        let queues = (0..count).map(worker).collect::<io::Result<_>>()?;
-        Ok(Self { queues, next: AtomicUsize::new(0), room: Arc::new(Semaphore::new(MOST_CONNECTIONS)) })
+        let workers = (0..count).map(worker).collect::<io::Result<_>>()?;
+        Ok(Self { workers, room: Arc::new(Semaphore::new(MOST_CONNECTIONS)) })
     }
 
     /// The job holds a permit of [`Self::room`], so no queue can be full.
     pub fn run(&self, job: Job) {
-        let (queue, _) = &self.queues[self.next.fetch_add(1, Ordering::Relaxed) % self.queues.len()];
-        queue.try_send(job).ok();
+        if let Some(worker) = self.workers.iter().min_by_key(|worker| (Arc::strong_count(&worker.load) - 1) / BLOCK) {
+            worker.queue.try_send((job, worker.load.clone())).ok();
+        }
     }
 }

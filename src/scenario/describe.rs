@@ -2,14 +2,14 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Action, Check, Probe};
+use super::{Action, Check, Probe, Shell};
 use crate::model::units::show_duration;
 
 impl Display for Action {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{:<8}", self.key())?;
         match self {
-            Self::Run(shell) => write!(f, "{}", shell.script.trim()),
+            Self::Run(shell) => write!(f, "{}{}", shell.script.trim(), shell.route()),
             Self::Sleep(duration) => write!(f, "{}", show_duration(*duration)),
             Self::Enable(rules) | Self::Disable(rules) => write!(f, "{}", rules.join(", ")),
             Self::Expect(check) | Self::Symptom(check) => write!(f, "{check}"),
@@ -17,27 +17,44 @@ impl Display for Action {
     }
 }
 
+impl Shell {
+    fn route(&self) -> &'static str {
+        if self.proxy { " (through the proxy)" } else { "" }
+    }
+}
+
+impl Display for Shell {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}`{}", self.script.trim(), self.route())
+    }
+}
+
+fn times(count: u64) -> String {
+    if count == 1 { "once".into() } else { format!("{count} times") }
+}
+
 impl Display for Check {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let contains = self.contains.iter().map(|text| format!("{text:?}"));
+        let contains =
+            self.contains.iter().map(|text| if text.contains('"') { format!("'{text}'") } else { format!("{text:?}") });
         let sought =
             contains.chain(self.matches.iter().map(|regex| format!("/{regex}/"))).collect::<Vec<_>>().join(" and ");
         let times = match (*self.bounds().start(), *self.bounds().end()) {
             (1, u64::MAX) => String::new(),
             (least, u64::MAX) => format!(" at least {least} times"),
-            (least, most) if least == most => format!(" exactly {most} times"),
-            (0, most) => format!(" at most {most} times"),
+            (least, most) if least == most => format!(" exactly {}", times(most)),
+            (0, most) => format!(" at most {}", times(most)),
             (least, most) => format!(" from {least} to {most} times"),
         };
         let with_code = self.exit.map(|code| format!(" with code {code}")).unwrap_or_default();
         match &self.probe {
             Probe::Run(shell) if sought.is_empty() => {
-                write!(f, "`{}` exits with code {}", shell.script.trim(), self.exit.unwrap_or(0))
+                write!(f, "{shell} exits with code {}", self.exit.unwrap_or(0))
             }
             Probe::Run(shell) if self.exit.is_some() => {
-                write!(f, "`{}` prints {sought}{times} and exits{with_code}", shell.script.trim())
+                write!(f, "{shell} prints {sought}{times} and exits{with_code}")
             }
-            Probe::Run(shell) => write!(f, "`{}` prints {sought}{times}", shell.script.trim()),
+            Probe::Run(shell) => write!(f, "{shell} prints {sought}{times}"),
             Probe::Log(name) => write!(f, "{name} logs {sought}{times}"),
             Probe::Exited(name) => write!(f, "{name} has exited{with_code}"),
             Probe::Fired(rule) => write!(f, "rule {rule} has fired{times}"),

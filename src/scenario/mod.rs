@@ -67,6 +67,8 @@ pub enum Action {
 pub struct Shell {
     pub script: String,
     pub timeout: Duration,
+    /// Its clients go through the proxy, and not around it.
+    pub proxy: bool,
 }
 
 #[derive(Debug)]

@@ -55,7 +55,7 @@ fn setting(key: &str) -> Value {
         "seed" | "exit" | "atLeast" | "atMost" => {
             json!({"anyOf": [{"type": "integer", "minimum": 0}, holds_a_variable()]})
         }
-        "faults" => json!({"type": "boolean"}),
+        "faults" | "proxy" => json!({"type": "boolean"}),
         _ => scalar,
     }
 }

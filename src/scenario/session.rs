@@ -129,7 +129,7 @@ impl<'a> Session<'a> {
         let path = self.lab.log(&format!("step-{step}"));
         let log = File::options().create(true).append(true).open(&path)?;
         let start = log.metadata()?.len();
-        let mut command = self.lab.shell(&shell.script);
+        let mut command = self.lab.shell(&shell.script, shell.proxy);
         command.env("SCENARIO_DIR", &self.scenario.folder);
         let mut process = Process::spawn(command, log)?;
         let status = tokio::time::timeout(shell.timeout, process.exited()).await;

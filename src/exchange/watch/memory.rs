@@ -66,6 +66,8 @@ pub(super) enum MarkKind {
     /// The event at this revision was lost or changed.
     Damaged {
         revision: i64,
+        /// It was expired once, but that news may have gone down with its connection.
+        was_expired: bool,
     },
 }
 
@@ -153,6 +155,19 @@ impl WatchMemory {
 
     pub(super) fn forget_damage(&self, id: &WatchId) {
         self.update(id, |marks| marks.retain(|mark| mark.target != id.target || !mark.is_damage()));
+    }
+
+    /// The first expiry leaves the mark for one more. The second is final, so that no client is refused for good.
+    pub(super) fn expired(&self, id: &WatchId) {
+        self.update(id, |marks| {
+            marks.retain_mut(|mark| match &mut mark.kind {
+                MarkKind::Damaged { was_expired, .. } if mark.target == id.target => {
+                    !std::mem::replace(was_expired, true)
+                }
+                _ => true,
+            })
+        });
+        self.await_resumption(id);
     }
 
     /// A damaged watch has ended. Lists made while it was open were for something else.

@@ -102,7 +102,7 @@ impl Watcher {
                     self.expire_because("the watch resumes without a new list, so it is expired again");
                 }
             }
-            MarkKind::Damaged { revision } if resumes_at.is_some_and(|from| from > revision) => {
+            MarkKind::Damaged { revision, .. } if resumes_at.is_some_and(|from| from > revision) => {
                 self.heals.push(mark.window)
             }
             MarkKind::Damaged { .. } => self.scope.watches.forget_damage(&self.id),
@@ -184,7 +184,7 @@ impl Watcher {
         firing.fired();
         let Fault::Event { edit, heal } = *firing.fault() else { return };
         if edit.expires_watch(heal) && !self.heals.iter().any(|window| window.id == firing.window.id) {
-            self.scope.watches.mark(&self.id, &firing.window, MarkKind::Damaged { revision });
+            self.scope.watches.mark(&self.id, &firing.window, MarkKind::Damaged { revision, was_expired: false });
             self.heals.push(firing.window.clone());
         }
     }
@@ -243,7 +243,7 @@ impl Watcher {
         let ending = self.ending.take()?;
         if matches!(ending, Ending::Expire) {
             self.heals.clear();
-            self.scope.watches.forget_damage(&self.id);
+            self.scope.watches.expired(&self.id);
         }
         Some(ending)
     }

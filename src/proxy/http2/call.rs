@@ -8,7 +8,7 @@ use std::task::Poll;
 
 use bytes::Bytes;
 use h2::server::SendResponse;
-use h2::{Reason, RecvStream};
+use h2::{Reason, RecvStream, SendStream};
 use http::{Request, Response};
 
 use super::sender::Sender;
@@ -41,39 +41,52 @@ impl Calls {
     }
 }
 
-pub async fn serve(calls: Rc<Calls>, request: Request<RecvStream>, mut respond: SendResponse<Bytes>) {
-    let reply = {
-        let request = request.map(|body| Body::streaming(Incoming(body)));
-        let mut serving = pin!(Some(calls.route.listener.service.serve(&calls.scope, &calls.sender, request)));
-        poll_fn(|cx| match respond.poll_reset(cx) {
-            Poll::Ready(reason) => {
-                calls.sender.cancel_with(reason.unwrap_or(Reason::CANCEL), || serving.set(None));
-                Poll::Ready(None)
-            }
-            Poll::Pending => {
-                serving.as_mut().as_pin_mut().map_or(Poll::Ready(None), |serving| serving.poll(cx).map(Some))
-            }
-        })
-        .await
-    };
-    match reply {
-        Some(Ok(response)) => answer(&calls, response, respond).await,
-        Some(Err(Abort::Reset(code))) => respond.send_reset(code.into()),
-        Some(Err(Abort::Disconnected)) => calls.disconnect().await,
-        None => {}
+#[allow(clippy::manual_async_fn, reason = "an async fn keeps its arguments twice")]
+pub fn serve(
+    calls: Rc<Calls>,
+    request: Request<RecvStream>,
+    mut respond: SendResponse<Bytes>,
+) -> impl Future<Output = ()> {
+    async move {
+        // A call that came together with its cancellation is not sent on.
+        if poll_fn(|cx| Poll::Ready(respond.poll_reset(cx))).await.is_ready() {
+            return;
+        }
+        let begun = {
+            let request = request.map(|body| Body::streaming(Incoming(body)));
+            let mut serving = pin!(Some(calls.route.listener.service.serve(&calls.scope, &calls.sender, request)));
+            let mut is_first_poll = true;
+            poll_fn(|cx| {
+                if !std::mem::take(&mut is_first_poll)
+                    && let Poll::Ready(reason) = respond.poll_reset(cx)
+                {
+                    calls.sender.cancel_with(reason.unwrap_or(Reason::CANCEL), || serving.set(None));
+                }
+                let Some(serving) = serving.as_mut().as_pin_mut() else { return Poll::Ready(Ok(None)) };
+                serving.poll(cx).map_ok(|response| send_head(response, &mut respond))
+            })
+            .await
+        };
+        match begun {
+            Ok(Some((body, stream))) => send_body(&calls, body, stream).await,
+            Ok(None) => {}
+            Err(Abort::Reset(code)) => respond.send_reset(code.into()),
+            Err(Abort::Disconnected) => calls.disconnect().await,
+        }
     }
 }
 
-async fn answer(calls: &Calls, response: Response<Body>, mut respond: SendResponse<Bytes>) {
+/// Gives what is still to be sent, if anything is.
+fn send_head(response: Response<Body>, respond: &mut SendResponse<Bytes>) -> Option<(Body, SendStream<Bytes>)> {
     let (head, body) = response.into_parts();
     let is_empty = body.is_over();
-    let mut stream = match respond.send_response(Response::from_parts(head, ()), is_empty) {
-        Ok(stream) if !is_empty => stream,
-        Ok(_) => return,
-        // Dropping the stream would say CANCEL, which invites a retry.
-        Err(_) => return respond.send_reset(Reason::INTERNAL_ERROR),
-    };
-    drop(respond);
+    let sent = respond.send_response(Response::from_parts(head, ()), is_empty);
+    // Dropping the stream would say CANCEL, which invites a retry.
+    let stream = sent.inspect_err(|_| respond.send_reset(Reason::INTERNAL_ERROR)).ok()?;
+    (!is_empty).then_some((body, stream))
+}
+
+async fn send_body(calls: &Calls, body: Body, mut stream: SendStream<Bytes>) {
     let mut pump = Pump::new(body);
     let pumped = poll_fn(|cx| match pump.poll(cx, &mut stream) {
         Poll::Pending => stream.poll_reset(cx).map(|_| Pumped::Refused),

@@ -3,10 +3,11 @@
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::rc::Rc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use bytes::Bytes;
-use h2::client::SendRequest;
+use futures_util::future::Either;
+use h2::client::{ResponseFuture, SendRequest};
 use h2::{Reason, SendStream};
 use http::Request;
 use tokio::sync::oneshot;
@@ -45,6 +46,20 @@ impl Sender {
         Self(Rc::new(Inner::new(requests, endpoint)))
     }
 
+    fn start(&self, request: Request<Body>) -> Result<(ResponseFuture, OpenCall), h2::Error> {
+        let Inner { requests, open_streams, .. } = &*self.0;
+        let (head, body) = request.into_parts();
+        let is_empty = body.is_over();
+        let (response, stream) = requests.clone().send_request(Request::from_parts(head, ()), is_empty)?;
+        open_streams.set(open_streams.get() + 1);
+        let mut call =
+            OpenCall { sender: self.clone(), stream: Rc::new(RefCell::new(stream)), upload: None, is_answered: false };
+        if !is_empty {
+            call.upload(body);
+        }
+        Ok((response, call))
+    }
+
     /// The calls that were sent on, and whose answers are not yet read to the end.
     pub(super) fn open_streams(&self) -> usize {
         self.0.open_streams.get()
@@ -81,33 +96,25 @@ fn unanswered(error: h2::Error) -> Abort {
 }
 
 impl Upstream for Sender {
-    async fn send(&self, mut request: Request<Body>) -> Reply {
-        let Inner { requests, endpoint, route, open_streams, .. } = &*self.0;
+    // Not `async`: that would keep a copy of the request in every call's future, and cache misses are the main cost.
+    fn send(&self, mut request: Request<Body>) -> impl Future<Output = Reply> {
+        let Inner { endpoint, route, .. } = &*self.0;
         if request.uri().authority().is_none() {
             *request.uri_mut() = endpoint.complete(std::mem::take(request.uri_mut()));
         }
         // etcd in plain text takes every HTTP/2 connection for gRPC.
-        if !endpoint.secure
-            && !is_grpc(request.headers())
-            && route.as_ref().is_some_and(|route| route.listener.link == Link::Etcd)
-        {
-            return Box::pin(http1::send_once(endpoint, request)).await;
+        let is_on_etcd = route.as_ref().is_some_and(|route| route.listener.link == Link::Etcd);
+        if is_on_etcd && !endpoint.secure && !is_grpc(request.headers()) {
+            return Either::Left(Box::pin(http1::send_once(endpoint, request)));
         }
-        let (head, body) = request.into_parts();
-        let is_empty = body.is_over();
-        let (response, stream) =
-            requests.clone().send_request(Request::from_parts(head, ()), is_empty).map_err(unanswered)?;
-        open_streams.set(open_streams.get() + 1);
-        let mut call =
-            OpenCall { sender: self.clone(), stream: Rc::new(RefCell::new(stream)), upload: None, is_answered: false };
-        if !is_empty {
-            call.upload(body).await;
-        }
-        let response = response.await.map_err(unanswered)?;
-        Ok(response.map(|body| {
-            call.is_answered = body.is_end_stream();
-            if call.is_answered { Body::default() } else { Body::streaming(Answer { call, body: Incoming(body) }) }
-        }))
+        let started = self.start(request).map_err(unanswered);
+        Either::Right(async {
+            let (response, mut call) = started?;
+            Ok(response.await.map_err(unanswered)?.map(|body| {
+                call.is_answered = body.is_end_stream();
+                if call.is_answered { Body::default() } else { Body::streaming(Answer { call, body: Incoming(body) }) }
+            }))
+        })
     }
 
     fn is_secure(&self) -> bool {
@@ -125,7 +132,7 @@ struct OpenCall {
 
 impl OpenCall {
     /// Most bodies are here whole. The others get a task, so that they flow whether or not the answer is being read.
-    async fn upload(&mut self, body: Body) {
+    fn upload(&mut self, body: Body) {
         let (mut pump, stream) = (Pump::new(body), self.stream.clone());
         let mut step = move |cx: &mut Context<'_>| {
             let stream = &mut *stream.borrow_mut();
@@ -134,7 +141,7 @@ impl OpenCall {
             }
             Poll::Ready(())
         };
-        if poll_fn(|cx| Poll::Ready(step(cx))).await.is_pending() {
+        if step(&mut Context::from_waker(Waker::noop())).is_pending() {
             self.upload = Some(AbortOnDropHandle::new(tokio::task::spawn_local(poll_fn(step))));
         }
     }

@@ -10,7 +10,7 @@ use crate::plan::{Plan, read_match};
 use crate::scenario::{Action, Check, Probe, Shell, Step};
 
 const ACTIONS: &[&str] = &["run", "sleep", "enable", "disable", "expect", "symptom"];
-pub const STEP_KEYS: &[&str] = &["run", "sleep", "enable", "disable", "expect", "symptom", "timeout", "cases"];
+pub const STEP_KEYS: &[&str] = &["run", "sleep", "enable", "disable", "expect", "symptom", "timeout", "proxy", "cases"];
 const PROBES: &[&str] = &["run", "log", "exited", "fired", "calls"];
 pub const CHECK_KEYS: &[&str] = &[
     "run",
@@ -26,6 +26,7 @@ pub const CHECK_KEYS: &[&str] = &[
     "within",
     "throughout",
     "timeout",
+    "proxy",
 ];
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -59,9 +60,7 @@ pub fn read_step(field: &Field, number: usize, names: &Names) -> Parsed<Step> {
     let fields = field.fields(STEP_KEYS)?;
     let key = fields.exactly_one(ACTIONS)?;
     let value = fields.required(key)?;
-    if key != "run" {
-        fields.forbid(&["timeout"], "goes beside `run`")?;
-    }
+    only_beside_run(&fields)?;
     let action = match key {
         "run" => Action::Run(shell(&fields)?),
         "sleep" => Action::Sleep(value.duration()?),
@@ -73,12 +72,17 @@ pub fn read_step(field: &Field, number: usize, names: &Names) -> Parsed<Step> {
     Ok(Step { number, action })
 }
 
+fn only_beside_run(fields: &Fields) -> Parsed<()> {
+    if fields.get("run").is_some() { Ok(()) } else { fields.forbid(&["timeout", "proxy"], "goes beside `run`") }
+}
+
 fn shell(fields: &Fields) -> Parsed<Shell> {
     let script = fields.required("run")?;
     script.require(!script.text()?.trim().is_empty(), "the command is empty")?;
     Ok(Shell {
         script: script.string()?,
         timeout: fields.optional("timeout", Field::positive_duration)?.unwrap_or(DEFAULT_TIMEOUT),
+        proxy: fields.or_default("proxy", Field::boolean)?,
     })
 }
 
@@ -88,11 +92,12 @@ fn check(field: &Field, names: &Names) -> Parsed<Check> {
     let value = fields.required(key)?;
     let (probe, meaningless): (_, &[&str]) = match key {
         "run" => (Probe::Run(shell(&fields)?), &[]),
-        "log" => (Probe::Log(names.component(value)?), &["exit", "timeout"]),
-        "exited" => (Probe::Exited(names.component(value)?), &["contains", "matches", "atLeast", "atMost", "timeout"]),
-        "fired" => (Probe::Fired(names.rule(value)?), &["contains", "matches", "exit", "timeout"]),
-        _ => (Probe::Calls(Box::new(read_match(value, None)?)), &["contains", "matches", "exit", "timeout"]),
+        "log" => (Probe::Log(names.component(value)?), &["exit"]),
+        "exited" => (Probe::Exited(names.component(value)?), &["contains", "matches", "atLeast", "atMost"]),
+        "fired" => (Probe::Fired(names.rule(value)?), &["contains", "matches", "exit"]),
+        _ => (Probe::Calls(Box::new(read_match(value, None)?)), &["contains", "matches", "exit"]),
     };
+    only_beside_run(&fields)?;
     fields.forbid(meaningless, &format!("has no meaning for `{key}`"))?;
     let check = Check {
         probe,

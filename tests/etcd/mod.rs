@@ -1,0 +1,14 @@
+//! The etcd link against a real etcd. The slow suite runs all of this again on other versions.
+
+mod calls;
+mod connections;
+mod history;
+mod transparency;
+mod watches;
+
+use super::ETCD_VERSION;
+use crate::support::rig::Rig;
+
+fn rig() -> Rig {
+    Rig::start(ETCD_VERSION)
+}

@@ -1,0 +1,95 @@
+//! Files of every released format keep opening, and the schemas and docs agree with the reader.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::support::process::{Folder, kubefault, run};
+
+fn files(folder: &str, ending: &str) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    for path in
+        Path::new(env!("CARGO_MANIFEST_DIR")).join(folder).read_dir().unwrap().map(|entry| entry.unwrap().path())
+    {
+        if path.is_dir() {
+            found.extend(files(path.to_str().unwrap(), ending));
+        } else if path.extension().is_some_and(|found| found == ending) {
+            found.push(path);
+        }
+    }
+    assert!(!found.is_empty(), "no .{ending} file in {folder}");
+    found
+}
+
+fn schema_problem(yaml: &str) -> Option<String> {
+    let document: Value = serde_yaml::from_str(yaml).unwrap();
+    let kind = document["kind"].as_str().unwrap().to_lowercase();
+    let schema = serde_json::from_str(&run(kubefault().args(["schema", &kind])).succeeded().stdout).unwrap();
+    let (mut compiler, mut schemas) = (boon::Compiler::new(), boon::Schemas::new());
+    compiler.add_resource("urn:schema", schema).unwrap();
+    let index = compiler.compile("urn:schema", &mut schemas).unwrap();
+    schemas.validate(&document, index).err().map(|error| format!("{error:#}"))
+}
+
+#[test]
+fn every_shipped_file_is_valid_for_check_and_for_its_schema() {
+    for path in ["examples", "faults", "tests/samples"].into_iter().flat_map(|folder| files(folder, "yaml")) {
+        run(kubefault().arg("check").arg(&path)).succeeded();
+        assert_eq!(schema_problem(&fs::read_to_string(&path).unwrap()), None, "{}", path.display());
+    }
+}
+
+#[test]
+fn the_schema_refuses_misspelt_and_mistyped_settings() {
+    let sample = include_str!("../samples/plan-v1.yaml");
+    for (right, wrong) in [("probability:", "probabilty:"), ("after: 10s", "after: 10"), ("watch: hold", "watch: held")]
+    {
+        assert!(schema_problem(&sample.replacen(right, wrong, 1)).is_some(), "{wrong}");
+    }
+}
+
+/// Each sample's `.txt` is its meaning at the release that saved it. Only the wording may change.
+#[test]
+fn saved_samples_keep_their_meaning() {
+    for path in files("tests/samples", "yaml") {
+        let said = run(kubefault().current_dir(path.parent().unwrap()).arg("check").arg(path.file_name().unwrap()));
+        assert_eq!(said.succeeded().stdout, fs::read_to_string(path.with_extension("txt")).unwrap());
+    }
+}
+
+#[test]
+fn a_new_journal_has_every_field_of_the_saved_one() {
+    let shape = |journal: &str| -> BTreeSet<String> {
+        let records = journal.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        let fields = records.flat_map(|record| {
+            let named = |(key, value): (&String, &Value)| {
+                format!("{}.{key} {:?}", record["type"], std::mem::discriminant(value))
+            };
+            record.as_object().unwrap().iter().map(named).collect::<Vec<_>>()
+        });
+        fields.collect()
+    };
+    let out = Folder::new();
+    let scenario = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples/scenario-v1.yaml");
+    run(kubefault().args(["run", scenario, "--case=faulty", "--out"]).arg(out.path())).succeeded();
+    let (saved, new) =
+        (shape(include_str!("../samples/journal-v1.jsonl")), shape(&out.read("scenario-v1/faulty/journal.jsonl")));
+    assert!(saved.len() > 50);
+    assert_eq!(saved.difference(&new).collect::<Vec<_>>(), [""; 0]);
+}
+
+#[test]
+fn every_whole_file_in_the_docs_is_valid() {
+    let (folder, mut checked) = (Folder::new(), 0);
+    for page in files("docs", "md").into_iter().chain([Path::new(env!("CARGO_MANIFEST_DIR")).join("README.md")]) {
+        let text = fs::read_to_string(&page).unwrap();
+        let blocks = text.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+        for block in blocks.filter(|block| block.contains("apiVersion: kubefault")) {
+            run(kubefault().args(["check", &folder.write("block.yaml", block)])).succeeded();
+            checked += 1;
+        }
+    }
+    assert!(checked > 2);
+}

@@ -1,0 +1,108 @@
+//! `kubefault run`.
+
+use std::fs;
+use std::process::{Command, Stdio};
+
+use rustix::process::Signal;
+
+use crate::support::process::{Finished, Folder, Running, kubefault, program, run};
+use crate::support::{assert_contains, wait_until};
+
+const HEADER: &str = "apiVersion: kubefault/v1\nkind: Scenario\n";
+const ONLY_ETCD: &str = "lab: {apiservers: []}\n";
+const QUICKSTART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/quickstart.yaml");
+
+/// Its lab lives below the folder's `tmp`.
+fn command(folder: &Folder, scenario: &str) -> Command {
+    fs::create_dir_all(folder.join("tmp")).unwrap();
+    let mut command = kubefault();
+    command.env("TMPDIR", folder.join("tmp")).args(["run", &folder.write("it.yaml", format!("{HEADER}{scenario}"))]);
+    command
+}
+
+fn run_on_etcd(body: &str) -> Finished {
+    run(&mut command(&Folder::new(), &format!("{ONLY_ETCD}{body}")))
+}
+
+/// The processes whose working folder is below this one, and what is left in its `tmp`.
+fn leftovers(folder: &Folder) -> Vec<String> {
+    let processes = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
+    let inside = processes.filter(|path| path.join("cwd").read_link().is_ok_and(|cwd| cwd.starts_with(folder.path())));
+    let files = fs::read_dir(folder.join("tmp")).unwrap().flatten().map(|entry| entry.path());
+    inside.chain(files).map(|path| path.display().to_string()).collect()
+}
+
+#[test]
+fn the_quickstart_shows_a_timed_out_write_that_was_applied() {
+    let out = Folder::new();
+    let ran = run(kubefault().args(["run", QUICKSTART, "--junit", &out.join("junit.xml"), "--out"]).arg(out.path()));
+    assert_contains(&ran.succeeded().stdout, "2 of 2 cases passed");
+    assert_contains(&out.read("quickstart/fault/step-2.log"), "etcdserver: request timed out");
+    assert_contains(&out.read("quickstart/control/step-2.log"), "configmap/demo created");
+    assert_contains(&out.read("quickstart/fault/apiserver-1.log"), "etcdserver: request timed out");
+    assert_contains(&out.read("quickstart/fault/journal.jsonl"), r#""verdict":"passed""#);
+    assert_contains(&out.read("junit.xml"), r#"tests="2""#);
+}
+
+const FULL: &str = "rules: [{name: full, match: {link: etcd, verb: write}, fault: {error: no-space}}]\n";
+
+#[test]
+fn without_its_faults_a_scenario_fails() {
+    let (folder, scenario) = (
+        Folder::new(),
+        format!("{ONLY_ETCD}{FULL}steps: [symptom: {{run: etcdctl put k v, proxy: true, contains: space}}]"),
+    );
+    run(&mut command(&folder, &scenario)).succeeded();
+    let failed = run(command(&folder, &scenario).arg("--no-faults")).exited(1);
+    assert_contains(&failed.stderr, "the symptom did not appear");
+    assert_contains(&failed.stderr, "seen: OK");
+    assert_eq!(leftovers(&folder), [""; 0]);
+}
+
+#[test]
+fn each_way_to_go_wrong_has_its_exit_code_and_reason() {
+    for (body, code, reason) in [
+        (format!("{FULL}steps: [run: etcdctl put k v]"), 3, "never fired: full"),
+        ("steps: [run: echo oops; exit 7]".into(), 1, "exited with code 7"),
+        ("steps: [{run: sleep 600, timeout: 50ms}]".into(), 1, "did not end within 50ms"),
+        ("steps: [expect: {run: echo a, contains: b, within: 200ms}]".into(), 1, "seen: a"),
+        ("steps: [expect: {run: mkdir once, throughout: 200ms}]".into(), 1, "File exists"),
+        ("steps: [symptom: {run: 'true'}]\ncases: {a: {symptom: absent}}".into(), 1, "the symptom appeared"),
+        ("steps: [symptom: {run: no-such-tool}]\ncases: {a: {symptom: absent}}".into(), 4, "could not be run"),
+        ("steps: [enable: absent]".into(), 2, "has no rule called `absent`"),
+        ("steps: [run: 'echo ${{ absent }}']".into(), 2, "has no variable `absent`"),
+    ] {
+        assert_contains(&run_on_etcd(&body).exited(code).stderr, reason);
+    }
+}
+
+#[test]
+fn a_component_that_does_not_start_shows_its_log() {
+    let scenario = "lab: {apiservers: [], etcd: {flags: [--no-such-flag]}}\nsteps: [run: 'true']";
+    let stopped = run(&mut command(&Folder::new(), scenario)).exited(4);
+    assert_contains(&stopped.stderr, "etcd-1 ended while starting");
+    assert_contains(&stopped.stderr, "no-such-flag");
+}
+
+#[test]
+fn markup_and_control_characters_stay_text_in_junit() {
+    let folder = Folder::new();
+    let scenario = format!("{ONLY_ETCD}steps:\n- run: printf '<b>]]>&\\033[31m\\377'; exit 1");
+    run(command(&folder, &scenario).args(["--junit", &folder.join("junit.xml")])).exited(1);
+    assert_contains(&folder.read("junit.xml"), "&lt;b&gt;]]&gt;&amp;\\u{1b}[31m\u{fffd}");
+}
+
+#[test]
+fn nothing_outlives_a_run_however_it_ends() {
+    program("etcd");
+    for (signal, code) in [(Signal::INT, Some(130)), (Signal::TERM, Some(143)), (Signal::KILL, None)] {
+        let folder = Folder::new();
+        let steps = "steps:\n- run: sleep 600 &\n- run: touch $SCENARIO_DIR/started; sleep 600";
+        let mut running = Running::start(command(&folder, &format!("{ONLY_ETCD}{steps}")).stdout(Stdio::null()));
+        wait_until("the last step runs", || fs::exists(folder.join("started")).unwrap());
+        assert!(leftovers(&folder).len() >= 4, "{:?}", leftovers(&folder));
+
+        assert_eq!(running.end_with(signal), code);
+        wait_until("all is gone", || leftovers(&folder).is_empty());
+    }
+}

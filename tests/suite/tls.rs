@@ -1,0 +1,132 @@
+//! TLS on either leg of the etcd link, and who gets through.
+
+use crate::support::etcd::Etcd;
+use crate::support::messages::{Put, put};
+use crate::support::pki::{Authority, Identity};
+use crate::support::process::{Folder, kubefault, run};
+use crate::support::proxy::Proxy;
+use crate::support::wire::{Frame, Wire};
+use crate::support::{DEFAULT_ETCD, assert_contains};
+
+fn serving(own: &Identity) -> [&str; 4] {
+    ["--tls-cert", &own.cert, "--tls-key", &own.key]
+}
+
+fn mutual(authority: &Authority, url: &str) -> Proxy {
+    let (own, ca) = (authority.issue("proxy"), &authority.files.cert);
+    let upstream = ["--client-ca", ca, "--upstream-ca", ca, "--upstream-cert", &own.cert, "--upstream-key", &own.key];
+    Proxy::in_front_of(url, &[&serving(&own)[..], &upstream].concat())
+}
+
+fn connect(proxy: &Proxy, authority: &Authority, identity: Option<&Identity>) -> Wire {
+    Wire::connect_tls(proxy.address, authority.client_config(identity, "h2"))
+}
+
+fn writes(mut wire: Wire) -> bool {
+    wire.call("KV/Put", &put("k", "v")).field("grpc-status") == "0"
+}
+
+#[test]
+fn a_rule_tells_callers_apart_by_their_certificates() {
+    let authority = Authority::new("ca");
+    let etcd = Etcd::secure(DEFAULT_ETCD, &authority, &[]);
+    let proxy = mutual(&authority, &etcd.url);
+    proxy.inject("match: {link: etcd, client: apiserver-1}, fault: {error: no-space}");
+    assert!(!writes(connect(&proxy, &authority, Some(&authority.issue("apiserver-1")))));
+    assert!(writes(connect(&proxy, &authority, Some(&authority.issue("apiserver-2")))));
+
+    proxy.inject("match: {link: etcd, client: apiserver-2}, fault: {partition: reset}");
+    assert!(writes(connect(&proxy, &authority, Some(&authority.issue("apiserver-1")))));
+    assert_eq!(connect(&proxy, &authority, Some(&authority.issue("apiserver-2"))).next(), Frame::Closed);
+}
+
+#[test]
+fn an_injected_error_has_the_frames_of_an_etcd_that_serves_tls() {
+    let authority = Authority::new("ca");
+    let (etcd, caller) = (Etcd::secure(DEFAULT_ETCD, &authority, &[]), authority.issue("caller"));
+    let proxy = mutual(&authority, &etcd.url);
+    let mut direct = Wire::connect_tls(etcd.address, authority.client_config(Some(&caller), "h2"));
+    let real = direct.call("KV/Put", &Put { lease: 99, ..put("k", "v") });
+    proxy.inject("match: {link: etcd}, fault: {error: lease-not-found}");
+    assert_eq!(connect(&proxy, &authority, Some(&caller)).call("KV/Put", &put("k", "v")), real);
+}
+
+#[tokio::test]
+async fn nobody_borrows_the_proxys_certificate_without_one_of_their_own() {
+    let authority = Authority::new("ca");
+    let etcd = Etcd::secure(DEFAULT_ETCD, &authority, &[]);
+    let proxy = mutual(&authority, &etcd.url);
+    let impostor = Authority::new("ca");
+    for (identity, cause) in [
+        (None, "it presented no certificate"),
+        (Some(impostor.issue("caller")), "was not signed by a CA in"),
+        (Some(authority.issue_expired("caller")), "expired"),
+    ] {
+        assert_eq!(connect(&proxy, &authority, identity.as_ref()).next(), Frame::Closed);
+        proxy.has_noted(cause).await;
+    }
+    assert_eq!(Wire::connect(proxy.address).until(|frame| *frame == Frame::Closed), Frame::Closed);
+    proxy.has_noted("it does not speak TLS").await;
+    assert!(writes(connect(&proxy, &authority, Some(&authority.issue("caller")))));
+}
+
+#[test]
+fn either_leg_can_have_tls_alone() {
+    let authority = Authority::new("ca");
+    let own = authority.issue("server");
+    let plain = Etcd::start(DEFAULT_ETCD, &[]);
+    assert!(writes(connect(&Proxy::in_front_of(&plain.url, &serving(&own)), &authority, None)));
+
+    let secure = Etcd::cluster(DEFAULT_ETCD, 1, "https", &["--cert-file", &own.cert, "--key-file", &own.key]);
+    let proxy = Proxy::in_front_of(&secure[0].url, &["--upstream-ca", &authority.files.cert]);
+    assert!(writes(Wire::connect(proxy.address)));
+}
+
+#[tokio::test]
+async fn a_wrong_upstream_ca_or_certificate_is_named() {
+    let (authority, other) = (Authority::new("ca"), Authority::new("other"));
+    let etcd = Etcd::secure(DEFAULT_ETCD, &authority, &[]);
+    let (own, stranger, ca) = (authority.issue("proxy"), other.issue("proxy"), &authority.files.cert);
+    let with_wrong_certificate =
+        ["--client-ca", ca, "--upstream-ca", ca, "--upstream-cert", &stranger.cert, "--upstream-key", &stranger.key];
+    for (flags, cause) in [
+        (&["--upstream-ca", &other.files.cert][..], format!("not signed by a CA in {}", other.files.cert)),
+        (&["--upstream-ca", ca], "it wants a client certificate".into()),
+        (&with_wrong_certificate, format!("does not accept the certificate in {}", stranger.cert)),
+    ] {
+        let proxy = Proxy::in_front_of(&etcd.url, &[&serving(&own), flags].concat());
+        assert_eq!(connect(&proxy, &authority, Some(&own)).next(), Frame::Closed);
+        proxy.has_noted(&cause).await;
+    }
+}
+
+#[test]
+fn a_wrong_file_is_named_with_its_cause_at_the_start() {
+    let (authority, folder) = (Authority::new("ca"), Folder::new());
+    let (own, other, expired) = (authority.issue("a"), authority.issue("b"), authority.issue_expired("c"));
+    let (absent, text, ca) = (folder.join("absent"), folder.write("text", "hello"), &authority.files.cert);
+    let locked = folder.write("locked", "-----BEGIN ENCRYPTED PRIVATE KEY-----\n");
+    for ([cert, key, ca], blamed, cause) in [
+        ([&absent, &own.key, ca], &absent, "cannot be read"),
+        ([&text, &own.key, ca], &text, "holds no certificate"),
+        ([&own.key, &own.cert, ca], &own.key, "holds a private key, where a certificate is needed"),
+        ([&own.cert, &own.cert, ca], &own.cert, "holds a certificate, where a private key is needed"),
+        ([&own.cert, &other.key, ca], &other.key, "is not the key of the first certificate"),
+        ([&own.cert, &locked, ca], &locked, "is encrypted"),
+        ([&expired.cert, &expired.key, ca], &expired.cert, "expired on"),
+        ([&own.cert, &own.key, &other.cert], &other.cert, "holds no CA certificate"),
+    ] {
+        let flags = ["--tls-cert", cert, "--tls-key", key, "--client-ca", ca];
+        let refused = run(kubefault().args(["proxy", "--etcd=127.0.0.1:0=http://127.0.0.1:1"]).args(flags)).exited(2);
+        assert_contains(&refused.stderr, &format!("{blamed}: {cause}"));
+    }
+}
+
+#[test]
+fn an_upstream_certificate_without_a_client_ca_is_refused() {
+    let authority = Authority::new("ca");
+    let own = authority.issue("proxy");
+    let flags = ["--upstream-ca", &authority.files.cert, "--upstream-cert", &own.cert, "--upstream-key", &own.key];
+    let refused = run(kubefault().args(["proxy", "--etcd=127.0.0.1:0=https://127.0.0.1:1"]).args(flags)).exited(2);
+    assert_contains(&refused.stderr, "--upstream-cert needs --client-ca");
+}

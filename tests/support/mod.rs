@@ -1,0 +1,57 @@
+//! Real programs and independent clients for the tests. Nothing here uses kubefault's own code.
+
+pub mod client;
+pub mod etcd;
+pub mod messages;
+pub mod pki;
+pub mod process;
+pub mod proxy;
+pub mod rig;
+pub mod wire;
+
+use std::time::{Duration, Instant};
+
+/// How long anything that must happen is waited for. It is no measure of speed.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const DEFAULT_ETCD: &str = "3.4.16";
+const PAUSE: Duration = Duration::from_millis(10);
+
+pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !holds().await {
+        assert!(Instant::now() < deadline, "waited in vain until {what}");
+        tokio::time::sleep(PAUSE).await;
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !holds() {
+        assert!(Instant::now() < deadline, "waited in vain until {what}");
+        std::thread::sleep(PAUSE);
+    }
+}
+
+pub async fn in_time<T>(future: impl Future<Output = T>) -> T {
+    tokio::time::timeout(PATIENCE, future).await.expect("no answer came")
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "`{part}` is missing from:\n{text}");
+}
+
+/// A plan file with these rules.
+pub fn plan(rules: &str) -> String {
+    format!("apiVersion: kubefault/v1\nkind: Plan\nrules:\n{rules}\n")
+}
+
+/// The status and body of an HTTP/1.1 exchange.
+pub fn http(method: &str, url: &str, headers: &[(&str, &str)], body: &[u8]) -> Result<(u16, String), ureq::Error> {
+    let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).timeout_global(Some(PATIENCE));
+    let request = http::Request::builder().method(method).uri(url);
+    let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+    let mut response = ureq::Agent::from(config.build()).run(request.body(body)?)?;
+    Ok((response.status().as_u16(), response.body_mut().read_to_string()?))
+}

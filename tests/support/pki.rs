@@ -1,0 +1,88 @@
+//! Certificate authorities for the tests.
+
+use std::sync::Arc;
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+
+use super::process::Folder;
+
+pub struct Authority {
+    issuer: CertifiedIssuer<'static, KeyPair>,
+    folder: Folder,
+    pub files: Identity,
+}
+
+/// The paths of a certificate and its key.
+#[derive(Clone)]
+pub struct Identity {
+    pub cert: String,
+    pub key: String,
+}
+
+#[allow(deprecated, reason = "it is the provider that kubefault is built with")]
+pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
+fn save(folder: &Folder, name: &str, cert: String, key: &KeyPair) -> Identity {
+    let stem = format!("{}-{}", name.replace(':', "-"), folder.path().read_dir().unwrap().count());
+    Identity {
+        cert: folder.write(&format!("{stem}.crt"), cert),
+        key: folder.write(&format!("{stem}.key"), key.serialize_pem()),
+    }
+}
+
+impl Authority {
+    pub fn new(name: &str) -> Self {
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, name);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+        let folder = Folder::new();
+        Self { files: save(&folder, name, issuer.pem(), issuer.key()), issuer, folder }
+    }
+
+    /// Good for a client, and for a server on loopback.
+    pub fn issue(&self, name: &str) -> Identity {
+        self.issue_with(name, |_| {})
+    }
+
+    pub fn issue_expired(&self, name: &str) -> Identity {
+        self.issue_with(name, |params| params.not_after = rcgen::date_time_ymd(2020, 1, 1))
+    }
+
+    pub fn issue_with(&self, name: &str, change: impl FnOnce(&mut CertificateParams)) -> Identity {
+        let mut params = CertificateParams::new(["localhost".into(), "127.0.0.1".into()]).unwrap();
+        params.distinguished_name = DistinguishedName::new();
+        params.distinguished_name.push(DnType::CommonName, name);
+        change(&mut params);
+        let key = KeyPair::generate().unwrap();
+        save(&self.folder, name, params.signed_by(&key, &self.issuer).unwrap().pem(), &key)
+    }
+
+    /// For a client that trusts this authority.
+    pub fn client_config(&self, identity: Option<&Identity>, alpn: &str) -> Arc<rustls::ClientConfig> {
+        let mut roots = rustls::RootCertStore::empty();
+        roots.add(self.issuer.der().clone()).unwrap();
+        let builder = rustls::ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+        let builder = builder.unwrap().with_root_certificates(roots);
+        let mut config = match identity {
+            Some(identity) => builder.with_client_auth_cert(identity.chain(), identity.private_key()).unwrap(),
+            None => builder.with_no_client_auth(),
+        };
+        config.alpn_protocols = vec![alpn.into()];
+        config.into()
+    }
+}
+
+impl Identity {
+    pub fn chain(&self) -> Vec<CertificateDer<'static>> {
+        CertificateDer::pem_file_iter(&self.cert).unwrap().map(Result::unwrap).collect()
+    }
+
+    pub fn private_key(&self) -> PrivateKeyDer<'static> {
+        PrivateKeyDer::from_pem_file(&self.key).unwrap()
+    }
+}
