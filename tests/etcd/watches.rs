@@ -150,7 +150,10 @@ async fn expire_is_the_answer_of_a_real_compaction_for_one_watch() {
     rig.direct.watch_from("/a/", 1).await.expect(&["control"]).await;
 
     rig.direct.compact(revision).await;
-    assert_eq!(injected, rig.direct.watch_from("/a/", 1).await.next().await.unwrap());
+    let mut real = rig.direct.watch_from("/a/", 1).await.next().await.unwrap();
+    // Older servers leave this flag out. Clients go by the revision.
+    real.canceled |= ETCD_VERSION < "3.3";
+    assert_eq!(injected, real);
 }
 
 #[tokio::test]
