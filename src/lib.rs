@@ -9,6 +9,7 @@ mod engine;
 mod etcd;
 mod exchange;
 mod journal;
+mod kube;
 mod lab;
 mod model;
 mod plan;
@@ -16,6 +17,7 @@ mod protobuf;
 mod proxy;
 mod report;
 mod scenario;
+mod setup;
 mod switchboard;
 #[cfg(test)]
 mod testing;

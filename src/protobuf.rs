@@ -48,6 +48,18 @@ pub fn find<'a>(message: &'a [u8], path: &[u64]) -> Option<Field<'a>> {
     if deeper.is_empty() { Some(field) } else { find(field.bytes, deeper) }
 }
 
+/// As much of a nested message as is there, for a message that may be cut short.
+pub fn start_of(message: &[u8], number: u64) -> Option<&[u8]> {
+    let mut rest = message;
+    for field in fields(message).map_while(Result::ok) {
+        if field.number == number {
+            return Some(field.bytes);
+        }
+        rest = &rest[field.raw.len()..];
+    }
+    (decode_varint(&mut rest).ok()? == number << 3 | 2 && decode_varint(&mut rest).is_ok()).then_some(rest)
+}
+
 pub fn put_integer(out: &mut Vec<u8>, number: u64, value: i64) {
     encode_varint(number << 3, out);
     encode_varint(value as u64, out);

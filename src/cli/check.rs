@@ -7,11 +7,13 @@ use super::{Exit, Stop, files};
 use crate::document::{Field, Invalid, Kind, Source, kind_of};
 use crate::lab::Component;
 use crate::plan::{Plan, Rule};
+use crate::proxy::{IdentityMode, ListenerConfig};
 use crate::scenario::{Action, Case, Scenario, read_scenarios};
+use crate::setup::Setup;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Plans, scenarios, or folders of them
+    /// Plans, scenarios, Proxy files, or folders of them
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
 }
@@ -28,6 +30,7 @@ fn explain(path: &Path) -> Result<Vec<String>, Invalid> {
     let body = match kind {
         Kind::Plan => plan_lines(&Plan::from_source(&source, None)?),
         Kind::Scenario => read_scenarios(&source, path)?.iter().flat_map(scenario_lines).collect(),
+        Kind::Proxy => setup_lines(&Setup::from_source(&source, path)?),
     };
     Ok([heading].into_iter().chain(body).collect())
 }
@@ -72,4 +75,29 @@ fn case_lines(case: &Case) -> Vec<String> {
     lines
         .extend(case.steps.iter().map(|step| indented(&format!("    {:>2}. ", step.number), &step.action.to_string())));
     lines
+}
+
+fn setup_lines(setup: &Setup) -> Vec<String> {
+    let plans = setup.plans.iter().map(|path| format!("plans from {}", path.display()));
+    let admin = setup.admin.iter().map(|address| format!("control API on {address}"));
+    let journal = setup.journal.iter().map(|path| format!("journal to {}", path.display()));
+    let others = plans.chain(admin).chain(journal).map(|line| indented("  ", &line));
+    setup.proxy.listeners.iter().flat_map(listener_lines).chain(others).collect()
+}
+
+fn listener_lines(listener: &ListenerConfig) -> Vec<String> {
+    let ListenerConfig { name, link, listen, upstreams, balance, tls, .. } = listener;
+    let names: Vec<&str> = upstreams.iter().map(|upstream| &*upstream.name).collect();
+    let how = if names.len() > 1 { format!(", by {balance}") } else { String::new() };
+    let callers = match (&listener.identity, &listener.upstream_tls.identity) {
+        (Some(IdentityMode::Reissue(issuer)), _) => Some(format!("as themselves, signed by {}", issuer.cert.display())),
+        (Some(IdentityMode::FrontProxy), _) => Some("as themselves, named in headers".into()),
+        (None, own) => own.as_ref().map(|own| format!("as the owner of {}", own.cert.display())),
+    };
+    let heading = format!("listener {name}: {link} on {listen}{}", if tls.is_some() { ", with TLS" } else { "" });
+    let lines = [("  ", heading), ("    to ", names.join(" or ") + &how)].into_iter();
+    lines
+        .chain(callers.map(|callers| ("    callers with a certificate arrive ", callers)))
+        .map(|(lead, text)| indented(lead, &text))
+        .collect()
 }

@@ -3,6 +3,7 @@
 mod check;
 mod fetch;
 mod files;
+mod listeners;
 mod output;
 mod proxy;
 mod run;
@@ -30,9 +31,9 @@ const EXIT_CODES: &str = "Exit codes:
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run the proxy in front of etcd
+    /// Run the proxy in front of etcd or the apiservers
     Proxy(Box<proxy::Arguments>),
-    /// Validate plans and scenarios, and say in words what they do
+    /// Validate plans, scenarios and Proxy files, and say in words what they do
     Check(check::Arguments),
     /// Run scenarios against real etcd and Kubernetes programs
     Run(run::Arguments),
@@ -49,6 +50,7 @@ enum Command {
 enum SchemaKind {
     Plan,
     Scenario,
+    Proxy,
 }
 
 /// In rising order of precedence, for a run that meets several.
@@ -115,6 +117,7 @@ async fn dispatch(command: Command) -> Result<Exit, Stop> {
             let schema = match kind {
                 SchemaKind::Plan => crate::plan::schema::plan(),
                 SchemaKind::Scenario => crate::scenario::schema(),
+                SchemaKind::Proxy => crate::setup::schema(),
             };
             say(&format!("{schema:#}"));
             Ok(Exit::Held)

@@ -5,26 +5,24 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::listeners::Listeners;
 use super::output::tell;
 use super::{Exit, Stop, files, interruption};
 use crate::admin::{Admin, AdminError};
 use crate::document::Source;
 use crate::journal::Journal;
-use crate::model::Link;
 use crate::plan::{Plan, name_after};
-use crate::proxy::{
-    CertifiedKeyFiles, Control, Endpoint, ListenerConfig, Proxy, ProxyConfig, ServerTls, StartError, UpstreamTls,
-};
+use crate::proxy::{Control, Proxy, ProxyConfig, StartError};
 use crate::report::terminal::{live_log, rule_table};
+use crate::setup::Setup;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Listen on HOST:PORT and relay to this etcd member; repeat it for each member. Several URLs are balanced
-    #[arg(long, required = true, value_name = "LISTEN=URL[,URL..]", value_parser = route)]
-    etcd: Vec<Route>,
-    /// The apiserver's --etcd-prefix
-    #[arg(long, value_name = "PREFIX", default_value = ListenerConfig::DEFAULT_ETCD_PREFIX)]
-    etcd_prefix: String,
+    /// A `kind: Proxy` file, in place of the flags for listeners, TLS and identity
+    #[arg(long, value_name = "FILE", conflicts_with = "listener-flags")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    listeners: Listeners,
 
     /// A plan to load at the start, or a folder of them (repeatable)
     #[arg(long, value_name = "FILE", help_heading = "Faults")]
@@ -39,126 +37,83 @@ pub struct Arguments {
     #[arg(long, value_name = "ADDR", help_heading = "Faults")]
     admin: Option<String>,
     /// A file with the control API's bearer token; needed beyond loopback
-    #[arg(long, value_name = "FILE", requires = "admin", help_heading = "Faults")]
+    #[arg(long, value_name = "FILE", help_heading = "Faults")]
     admin_token_file: Option<PathBuf>,
 
     /// Append every call and fault to this file as JSON Lines; `-` is stdout
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     journal: Option<PathBuf>,
     /// Leave calls and connections that no fault touched out of the journal
-    #[arg(long, requires = "journal", help_heading = "Output")]
+    #[arg(long, help_heading = "Output")]
     journal_faults_only: bool,
     /// Print a line for each fault even when stderr is not a terminal
     #[arg(long, short, help_heading = "Output")]
     verbose: bool,
-
-    #[command(flatten)]
-    tls: Tls,
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "TLS")]
-struct Tls {
-    /// The certificate that clients are shown
-    #[arg(long, value_name = "FILE", requires = "tls_key")]
-    tls_cert: Option<PathBuf>,
-    /// Its private key
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
-    /// The CA that clients' certificates are checked against
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
-    client_ca: Option<PathBuf>,
-    /// The CA that an https upstream's certificate is checked against
-    #[arg(long, value_name = "FILE")]
-    upstream_ca: Option<PathBuf>,
-    /// The client certificate that the upstream is shown. Every client must then have one from --client-ca
-    #[arg(long, value_name = "FILE", requires = "upstream_key")]
-    upstream_cert: Option<PathBuf>,
-    /// Its private key
-    #[arg(long, value_name = "FILE", requires = "upstream_cert")]
-    upstream_key: Option<PathBuf>,
-}
-
-#[derive(Clone)]
-struct Route {
-    listen: String,
-    upstreams: Vec<Endpoint>,
-}
-
-fn route(text: &str) -> Result<Route, String> {
-    let (listen, urls) =
-        text.split_once('=').ok_or("expected LISTEN=URL, such as 127.0.0.1:12379=http://127.0.0.1:2379")?;
-    let is_address = listen
-        .rsplit_once(':')
-        .is_some_and(|(host, port)| !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok());
-    if !is_address {
-        return Err(format!("`{listen}` is not HOST:PORT, such as 127.0.0.1:12379"));
-    }
-    Ok(Route { listen: listen.into(), upstreams: urls.split(',').map(str::parse).collect::<Result<_, _>>()? })
 }
 
 impl Arguments {
-    fn config(&self) -> ProxyConfig {
-        let pair = |cert: &Option<PathBuf>, key: &Option<PathBuf>| {
-            Some(CertifiedKeyFiles { cert: cert.clone()?, key: key.clone()? })
-        };
-        let tls = &self.tls;
-        let listener = |(index, route): (usize, &Route)| ListenerConfig {
-            tls: pair(&tls.tls_cert, &tls.tls_key)
-                .map(|identity| ServerTls { identity, client_ca: tls.client_ca.clone() }),
-            upstream_tls: UpstreamTls {
-                ca: tls.upstream_ca.clone(),
-                identity: pair(&tls.upstream_cert, &tls.upstream_key),
-            },
-            etcd_prefix: self.etcd_prefix.clone(),
-            ..ListenerConfig::new(
-                format!("etcd-{}", index + 1),
-                Link::Etcd,
-                route.listen.clone(),
-                route.upstreams.clone(),
-            )
-        };
-        ProxyConfig {
-            listeners: self.etcd.iter().enumerate().map(listener).collect(),
-            seed: self.seed,
-            allow_destructive: self.allow_destructive,
-        }
-    }
-
-    fn open_journal(&self) -> Result<Journal, Stop> {
-        let shows_faults = self.verbose || std::io::stderr().is_terminal();
-        let journal = Journal::new("kubefault").with_sink(std::io::stderr(), live_log(shows_faults), false);
-        let traffic = !self.journal_faults_only;
-        Ok(match &self.journal {
-            None => journal,
-            Some(path) if path.as_os_str() == "-" => journal.with_json(std::io::stdout(), traffic),
+    /// A flag beats the file, and `--plan` adds to it.
+    fn setup(self) -> Result<Setup, Stop> {
+        let mut setup = match &self.config {
             Some(path) => {
-                let file = File::options().create(true).append(true).open(path);
-                journal.with_json(
-                    file.map_err(|error| {
-                        Stop::could_not_run(format!("cannot write the journal {}: {error}", path.display()))
-                    })?,
-                    traffic,
-                )
+                Source::read(path).and_then(|source| Setup::from_source(&source, path)).map_err(Stop::bad_input)?
             }
-        })
+            None => Setup {
+                proxy: ProxyConfig { listeners: self.listeners.configs()?, ..ProxyConfig::default() },
+                ..Setup::default()
+            },
+        };
+        setup.plans.extend(self.plan);
+        setup.proxy.seed = self.seed.or(setup.proxy.seed);
+        setup.proxy.allow_destructive |= self.allow_destructive;
+        setup.admin = self.admin.or(setup.admin);
+        setup.admin_token_file = self.admin_token_file.or(setup.admin_token_file);
+        setup.journal = self.journal.or(setup.journal);
+        setup.journal_faults_only |= self.journal_faults_only;
+        if setup.admin_token_file.is_some() && setup.admin.is_none() {
+            return Err(Stop::bad_input("--admin-token-file needs --admin"));
+        }
+        if setup.journal_faults_only && setup.journal.is_none() {
+            return Err(Stop::bad_input("--journal-faults-only needs --journal"));
+        }
+        Ok(setup)
     }
 }
 
+fn open_journal(setup: &Setup, shows_faults: bool) -> Result<Journal, Stop> {
+    let journal = Journal::new(setup.name.as_deref().unwrap_or("kubefault"));
+    let (journal, traffic) =
+        (journal.with_sink(std::io::stderr(), live_log(shows_faults), false), !setup.journal_faults_only);
+    Ok(match &setup.journal {
+        None => journal,
+        Some(path) if path.as_os_str() == "-" => journal.with_json(std::io::stdout(), traffic),
+        Some(path) => {
+            let unwritable =
+                |error| Stop::could_not_run(format!("cannot write the journal {}: {error}", path.display()));
+            journal.with_json(File::options().create(true).append(true).open(path).map_err(unwritable)?, traffic)
+        }
+    })
+}
+
 pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
-    let config = arguments.config();
-    let deployment = config.deployment();
-    let plans = files::read_all(&arguments.plan, |path| {
+    let shows_faults = arguments.verbose || std::io::stderr().is_terminal();
+    let setup = arguments.setup()?;
+    let deployment = setup.proxy.deployment();
+    let plans = files::read_all(&setup.plans, |path| {
         Ok((name_after(path), Plan::from_source(&Source::read(path)?, Some(&deployment))?))
     })?;
     files::require_distinct("plan", plans.iter().map(|(name, _)| name))?;
+    let manual = plans.iter().flat_map(|(_, plan)| &plan.rules).find(|rule| rule.when.manual && setup.admin.is_none());
+    manual.inspect(|rule| {
+        tell(&format!("warning: rule {} is manual, and without --admin nothing can enable it", rule.name))
+    });
     let interrupted = interruption()?;
-    let admin = match &arguments.admin {
-        Some(address) => Some(Admin::bind(address, arguments.admin_token_file.as_deref()).await?),
+    let admin = match &setup.admin {
+        Some(address) => Some(Admin::bind(address, setup.admin_token_file.as_deref()).await?),
         None => None,
     };
-    let journal = Arc::new(arguments.open_journal()?);
-    let proxy = Proxy::start(&config, journal.clone())?;
+    let journal = Arc::new(open_journal(&setup, shows_faults)?);
+    let proxy = Proxy::start(&setup.proxy, journal.clone())?;
     let control = proxy.control().clone();
     for (name, plan) in plans {
         control.load(&name, plan, None).await.map_err(Stop::bad_input)?;

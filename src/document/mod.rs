@@ -17,7 +17,7 @@ use crate::model::words;
 pub const API_VERSION: &str = "kubefault/v1";
 
 words! {
-    pub enum Kind { Plan = "Plan", Scenario = "Scenario" }
+    pub enum Kind { Plan = "Plan", Scenario = "Scenario", Proxy = "Proxy" }
 }
 
 /// Checks a document's `apiVersion`, and returns its `kind`.

@@ -77,8 +77,8 @@ impl<'a> Builder<'a> {
         let line = self.text.lines().nth(at.line.saturating_sub(1)).unwrap_or_default();
         if line.trim_start_matches(' ').starts_with('\t') {
             "; indent with spaces, not tabs"
-        } else if line.contains('\u{a0}') {
-            "; this line has a non-breaking space"
+        } else if self.text.lines().skip(at.line.saturating_sub(2)).take(2).any(|line| line.contains('\u{a0}')) {
+            "; this line or the one before has a non-breaking space"
         } else if complaint.contains("anchor") || complaint.contains("alias") {
             "; a pattern that starts with `*` needs quotes"
         } else if line.contains("${{") {

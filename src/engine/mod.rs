@@ -224,11 +224,21 @@ impl Engine {
         }
     }
 
+    fn state_of(&mut self, rule: &LoadedRule) -> Option<&mut RuleState> {
+        self.plans.get_mut(&rule.plan)?.rules.iter_mut().find(|state| state.loaded.id == rule.id)
+    }
+
+    /// Takes a share of `count` for a choice that has none yet, if one is left.
+    pub fn claim(&mut self, choice: &Choice) -> bool {
+        choice.is_claimed.update(|is_claimed| is_claimed || self.state_of(&choice.rule).is_some_and(RuleState::claim));
+        choice.is_claimed.get()
+    }
+
     /// Reports what became of a choice. One that was skipped gives its share of `count` back.
-    pub fn settle(&mut self, rule: &LoadedRule, fired: bool, now: Duration) {
-        let rules = self.plans.get_mut(&rule.plan).map(|plan| &mut plan.rules);
-        let Some(state) = rules.into_iter().flatten().find(|state| state.loaded.id == rule.id) else { return };
-        state.settle(fired);
+    pub fn settle(&mut self, choice: &Choice, fired: bool, now: Duration) {
+        let rule = &choice.rule;
+        let Some(state) = self.state_of(rule) else { return };
+        state.settle(fired, choice.is_claimed.get());
         if fired {
             self.pull_triggers(now, |waiting, trigger| {
                 waiting.plan == rule.plan && matches!(trigger, Trigger::Rule(name) if *name == rule.rule.name)

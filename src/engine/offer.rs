@@ -1,12 +1,13 @@
 //! Offers one unit of traffic to the rules.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::rule::{OpenWindow, WindowId};
 use super::{Engine, LoadedRule};
 use crate::model::{Stage, Subject, Verb};
-use crate::plan::{Connections, Fault, Rule, Unit};
+use crate::plan::{Connections, Fault, Rule, Unit, WatchFault};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Offer {
@@ -30,6 +31,9 @@ pub struct Choice {
     pub number: u64,
     /// The drawn length of a `delay`.
     pub delay: Duration,
+    /// Whether it has its share of `count` yet. If not, it needs [`Engine::claim`] before it acts: a stalled
+    /// watch may never get an event, and a call's later fault gets its turn only if those before it are skipped.
+    pub is_claimed: Cell<bool>,
 }
 
 /// What a watch, connection or listener remembers, so that it counts once in a window however often it is offered.
@@ -63,7 +67,8 @@ impl Seen {
 }
 
 impl Engine {
-    /// Every `delay` that fires, and the first other fault that does. Calls and events have no `seen`.
+    /// Every `delay` that fires, and the first other fault that does, with a call's later ones in reserve.
+    /// Calls and events have no `seen`.
     pub fn decide(
         &mut self,
         offer: Offer,
@@ -90,10 +95,14 @@ impl Engine {
             let mut standing = Standing::Done;
             match winner {
                 _ if !state.wants(number) => {}
+                Some(_) if !adds_up && matches!(offer, Offer::Call) => {
+                    choices.push(state.choose(window.id, number, false))
+                }
                 Some(winner) if !adds_up => standing = Standing::Behind { winner, number },
                 _ => {
                     winner = if adds_up { winner } else { Some(window.id) };
-                    choices.push(state.choose(window.id, number));
+                    let stalls = matches!(state.loaded.rule.fault, Fault::Watch(WatchFault::Hold | WatchFault::Lag(_)));
+                    choices.push(state.choose(window.id, number, !stalls));
                 }
             }
             if let Some(seen) = seen.as_deref_mut() {
@@ -120,8 +129,8 @@ fn fits(rule: &Rule, window: OpenWindow, offer: Offer, subject: &Subject) -> boo
                 }
                 _ => true,
             };
-            // Only a connection that speaks HTTP/2 can be sent a GOAWAY.
-            let earliest = if matches!(rule.fault, Fault::GoAway(_)) { Stage::Handshaken } else { Stage::Accepted };
+            // Only a partition can act before the upstream is settled and the handshake is over.
+            let earliest = if matches!(rule.fault, Fault::Partition(_)) { Stage::Accepted } else { Stage::Handshaken };
             right_age && stage >= rule.matcher.stage().max(earliest)
         }
         (Unit::Event, Offer::Event, _) | (Unit::Listener, Offer::Listener, _) => true,

@@ -149,24 +149,34 @@ impl RuleState {
         (when.nth.is_empty() || when.nth.binary_search(&number).is_ok())
             && number > when.skip
             && when.probability.is_none_or(|probability| self.dice.chance(number, probability))
-            && when.count.is_none_or(|count| self.spent < count)
+            && self.has_count_left()
     }
 
-    pub fn choose(&mut self, window: WindowId, number: u64) -> Choice {
-        self.spent += 1;
+    fn has_count_left(&self) -> bool {
+        self.when().count.is_none_or(|count| self.spent < count)
+    }
+
+    pub fn claim(&mut self) -> bool {
+        let is_granted = self.has_count_left();
+        self.spent += u64::from(is_granted);
+        is_granted
+    }
+
+    pub fn choose(&mut self, window: WindowId, number: u64, at_once: bool) -> Choice {
+        let is_claimed = at_once && self.claim();
         let delay = match self.loaded.rule.fault {
             Fault::Delay(delay) => self.dice.length(number, delay.length),
             _ => Duration::ZERO,
         };
-        Choice { rule: self.loaded.clone(), window, number, delay }
+        Choice { rule: self.loaded.clone(), window, number, delay, is_claimed: is_claimed.into() }
     }
 
-    pub fn settle(&mut self, fired: bool) {
+    pub fn settle(&mut self, fired: bool, was_claimed: bool) {
         if fired {
             self.fired += 1;
         } else {
             self.skipped += 1;
-            self.spent = self.spent.saturating_sub(1);
+            self.spent = self.spent.saturating_sub(was_claimed.into());
         }
     }
 

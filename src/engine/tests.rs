@@ -32,10 +32,10 @@ fn choices(engine: &mut Engine, verb: Verb, now: Duration) -> Vec<Choice> {
 fn call(engine: &mut Engine, verb: Verb, now: Duration) -> Vec<(String, Duration)> {
     let chosen = choices(engine, verb, now);
     let fire = |choice: Choice| {
-        engine.settle(&choice.rule, true, now);
+        engine.settle(&choice, true, now);
         (choice.rule.rule.name.clone(), choice.delay)
     };
-    chosen.into_iter().map(fire).collect()
+    chosen.into_iter().filter(|choice| choice.is_claimed.get()).map(fire).collect()
 }
 
 /// Makes one call at each of these seconds, and gives the seconds at which a rule fired.
@@ -69,7 +69,7 @@ fn a_skipped_fault_gives_its_count_back() {
     let mut engine = hanging("count: 1");
     let under_way = choices(&mut engine, Verb::Get, seconds(0)).remove(0);
     assert_eq!(fires_at(&mut engine, 1..2), [0; 0]);
-    engine.settle(&under_way.rule, false, seconds(2));
+    engine.settle(&under_way, false, seconds(2));
     assert_eq!(fires_at(&mut engine, 2..5), [2]);
     let status = &engine.status("plan").unwrap().rules[0];
     assert_eq!((status.matched, status.fired, status.skipped), (5, 1, 1));

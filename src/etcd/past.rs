@@ -1,4 +1,4 @@
-//! Finds the revision of etcd's own history that a `stale` or `rewind` rule asks for.
+//! Searches etcd's own history for the writes to a range of keys.
 
 use std::time::Duration;
 
@@ -8,12 +8,11 @@ use super::Exchange;
 use super::client::Client;
 use super::grpc::Status;
 use super::messages::{self, Op, Range, RangeResponse, Txn, TxnResponse};
+use crate::exchange::past::{self, Timeline, first_where};
 use crate::exchange::{Upstream, fingerprint};
 use crate::plan::Past;
 use crate::switchboard::Firing;
 
-/// A revision seen longer than this before a moment says too little about that moment.
-const LONGEST_GAP: Duration = Duration::from_secs(1);
 /// A deleted key leaves no trace of when it went, so this many revisions are searched for it.
 const SEARCH_DEPTH: i64 = 1024;
 /// Below etcd's limit of 128 operations in a transaction.
@@ -39,38 +38,31 @@ pub async fn resolve<U: Upstream>(
     let probe = Range { key: keys.key.clone(), serializable: keys.serializable, count_only: true, ..Range::default() };
     let current = client.range(&probe).await.map_err(reason)?.header;
     scope.history.observe(current.revision, Instant::now());
-    let revision_at = |moment: Option<Instant>| {
-        let known =
-            moment.and_then(|moment| scope.history.at(moment).filter(|sighting| sighting.last + LONGEST_GAP >= moment));
-        known.map(|sighting| sighting.revision).ok_or("the revision of that moment is not known")
-    };
-    // Pins go by cluster, so that all its members tell the same story.
-    let cluster = current.cluster_id.to_be_bytes();
-    let pin = match past {
-        Past::Versions(_) => fingerprint([&cluster[..], &keys.key, &keys.range_end]),
-        _ => fingerprint([&cluster[..]]),
-    };
-    let revision = match (past, firing.window.pinned(&pin)) {
-        (Past::Age(age), _) => revision_at(arrived.checked_sub(age))?,
-        (_, Some(pinned)) => pinned,
-        (Past::Frozen, None) => firing.window.pin(pin, revision_at(Some(firing.window.opened_at))?)?,
-        (Past::Versions(count), None) => {
-            let search = Search { client, keys };
-            let mut revision = current.revision;
-            for _ in 0..count {
-                let write = search.last_write(revision).await.map_err(reason)?;
-                revision =
-                    write.ok_or_else(|| format!("fewer than {count} writes of this key are known"))?.saturating_sub(1);
-            }
-            firing.window.pin(pin, revision)?
-        }
-    };
-    if (1..current.revision).contains(&revision) { Ok(revision) } else { Err("nothing has been written since".into()) }
+    let search = Search { client, keys, cluster: current.cluster_id };
+    past::resolve(&search, &scope.history, &firing.window, past, arrived, current.revision).await
 }
 
 struct Search<'a, U> {
     client: &'a Client<'a, U>,
     keys: &'a Range,
+    cluster: u64,
+}
+
+impl<U: Upstream> Timeline for Search<'_, U> {
+    const LONGEST_GAP: Duration = Duration::from_secs(1);
+
+    /// By cluster, so that all its members tell the same story.
+    fn store(&self) -> [u8; 32] {
+        fingerprint([&self.cluster.to_be_bytes()[..]])
+    }
+
+    fn subject(&self) -> [u8; 32] {
+        fingerprint([&self.keys.key[..], &self.keys.range_end])
+    }
+
+    async fn last_write(&self, up_to: i64) -> Result<Option<i64>, String> {
+        self.last_change(up_to).await.map_err(reason)
+    }
 }
 
 impl<U: Upstream> Search<'_, U> {
@@ -79,8 +71,7 @@ impl<U: Upstream> Search<'_, U> {
         Range { key, range_end, serializable, revision, count_only: true, ..Range::default() }
     }
 
-    /// The newest revision, up to `revision`, that changed any of the keys.
-    async fn last_write(&self, revision: i64) -> Result<Option<i64>, Status> {
+    async fn last_change(&self, revision: i64) -> Result<Option<i64>, Status> {
         let newest = Range {
             count_only: false,
             keys_only: true,
@@ -98,16 +89,12 @@ impl<U: Upstream> Search<'_, U> {
     }
 
     /// After the last put only deletes can follow, and each lowers the count.
-    async fn first_with_count(&self, count: i64, mut low: i64, mut high: i64) -> Result<i64, Status> {
-        while low < high {
-            let middle = low + (high - low) / 2;
-            match self.client.range(&self.counting(middle)).await {
-                Ok(answer) if answer.count == count => high = middle,
-                Err(status) if !status.is_out_of_range() => return Err(status),
-                _ => low = middle + 1,
-            }
-        }
-        Ok(low)
+    async fn first_with_count(&self, count: i64, low: i64, high: i64) -> Result<i64, Status> {
+        first_where(low, high, async |revision| match self.client.range(&self.counting(revision)).await {
+            Err(status) if !status.is_out_of_range() => Err(status),
+            answer => Ok(answer.is_ok_and(|answer| answer.count == count)),
+        })
+        .await
     }
 
     async fn last_deletion(&self, absent_at: i64) -> Result<Option<i64>, Status> {

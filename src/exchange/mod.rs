@@ -6,6 +6,8 @@ mod body;
 pub mod faults;
 mod history;
 mod observed;
+mod pace;
+pub mod past;
 pub mod watch;
 
 use std::rc::Rc;
@@ -15,6 +17,7 @@ pub use body::{Body, Frame, Source};
 pub use history::History;
 use http::{HeaderMap, Request, Response};
 pub use observed::{Observed, Reading};
+pub use pace::Pace;
 use watch::WatchMemory;
 
 use crate::model::{Call, Peer};
@@ -48,6 +51,8 @@ pub struct Scope {
     /// Of the listener's cluster.
     pub history: Arc<History>,
     pub peer: Peer,
+    /// Stands for the verified certificate that the client showed, or for none.
+    pub certificate: [u8; 32],
 }
 
 impl Scope {

@@ -205,7 +205,7 @@ impl Builder<'_> {
                     endpoint: url.parse().map_err(io::Error::other)?,
                 }],
                 tls: Some(ServerTls { identity: identity.clone(), client_ca: Some(ca.clone()) }),
-                upstream_tls: UpstreamTls { ca: Some(ca.clone()), identity: Some(client.clone()) },
+                upstream_tls: UpstreamTls { ca: Some(ca.clone()), identity: Some(client.clone()), server_name: None },
                 ..ListenerConfig::new(listener_name(Link::Etcd, index), Link::Etcd, "127.0.0.1:0".into(), Vec::new())
             });
         }

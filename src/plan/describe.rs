@@ -1,6 +1,7 @@
 //! Says in words what a rule does.
 
 use std::fmt::{self, Display, Formatter};
+use std::time::Duration;
 
 use super::fault::*;
 use super::pattern::Pattern;
@@ -149,8 +150,10 @@ impl Rule {
     }
 
     pub fn effect_in_words(&self) -> String {
-        let on_etcd = self.matcher.link == Link::Etcd;
+        let (on_etcd, on_tcp) = (self.matcher.link == Link::Etcd, self.matcher.link == Link::Tcp);
         let effect = match &self.fault {
+            Fault::Delay(Delay { length, phase }) if on_tcp => format!("delivers the {phase} bytes {length} late"),
+            Fault::Bandwidth(rate) if on_tcp => format!("slows each direction to {}", show_rate(*rate)),
             Fault::Delay(Delay { length, phase }) => format!("holds the {phase} for {length}"),
             Fault::Error { failure, .. } => format!("answers {failure}"),
             Fault::Timeout { after, .. } => {
@@ -198,7 +201,14 @@ impl Rule {
         let custom = names.filter(|name| !name.contains(['*', '.']) && resources::by_any_name(name).is_none());
         let custom =
             custom.map(|name| format!("{name} is not built in, and is taken as the plural of a custom resource"));
-        [cause].into_iter().chain(lasting).chain(custom).collect()
+        let usual_wait = Duration::from_secs(if self.matcher.link == Link::Etcd { 7 } else { 34 });
+        let is_cut_short = matches!(self.fault, Fault::Timeout { after, .. }
+            if self.when.lasts.is_some_and(|lasts| lasts <= after.unwrap_or(usual_wait)));
+        let short = is_cut_short.then(|| {
+            "the window ends before the timeout is due, so a call is only held, unless its own deadline comes first"
+                .into()
+        });
+        [cause].into_iter().chain(short).chain(lasting).chain(custom).collect()
     }
 }
 

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::Rule;
-use crate::model::{GrpcCode, Http2Code, Link, Preset, words};
+use super::pattern::Pattern;
+use crate::model::{GrpcCode, Http2Code, Link, Preset, Verb, words};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fault {
@@ -231,11 +232,22 @@ impl Rule {
     /// The guarantee that the fault breaks, or `None` if a correct server could cause it.
     pub fn broken_guarantee(&self) -> Option<&'static str> {
         let call = &self.matcher.call;
-        let accepts_old_data =
-            call.serializable == [true] || call.query.iter().any(|(name, _)| name == "resourceVersion");
+        let names_a_version = |(name, values): &(String, Vec<Pattern>)| {
+            name == "resourceVersion" && values.iter().all(|value| !value.as_str().is_empty())
+        };
+        let accepts_old_data = call.serializable == [true] || call.query.iter().any(names_a_version);
+        let only_reads = !call.verb.is_empty() && !call.verb.iter().any(|verb| Verb::WRITES.contains(verb));
+        let is_for_writes = |failure: &Failure| {
+            matches!(
+                failure.preset,
+                Some(Preset::NoSpace | Preset::LeaseNotFound | Preset::Conflict | Preset::AlreadyExists)
+            )
+        };
         let commits = self.fault.commit() != Commit::No;
         match &self.fault {
             Fault::Stale(_) if !accepts_old_data => Some("a consistent read sees every finished write"),
+            Fault::Error { failure, .. } if is_for_writes(failure) && only_reads => Some(READS_GO_ON),
+            Fault::Watch(WatchFault::Error(failure)) if is_for_writes(failure) => Some(READS_GO_ON),
             Fault::Rewind(_) => Some("a finished write is never lost"),
             Fault::Event { edit: EventEdit::Drop, .. } => Some("a watch delivers every event"),
             Fault::Event { edit: EventEdit::Duplicate, .. } => Some("a watch delivers no event twice"),
@@ -246,6 +258,7 @@ impl Rule {
     }
 }
 
+const READS_GO_ON: &str = "only a write gets this error";
 const REFUSED_WRITE: &str = "a write that was refused is not applied";
 
 fn leaves_outcome_open(failure: &Failure) -> bool {

@@ -95,6 +95,7 @@ fn a_bad_match_names_its_cause() {
         ("link: etcd, path: /health", "does not exist on the etcd link"),
         ("link: etcd, source: localhost", "neither an IP address nor a network"),
         ("link: etcd, event: ADDED", "`hang` acts on calls"),
+        ("link: etcd, verb: get, not: {verb: read}", "leaves out all"),
         ("link: etcd, not: {}", "leaves out everything"),
         ("link: etcd, name: *-1", "needs quotes"),
         ("link: etcd, name: “a”", "typographic"),
@@ -150,6 +151,7 @@ fn a_bad_file_names_its_cause() {
     assert_refused(CLEAN.replace("v1", "v2"), "this release reads `kubefault/v1`");
     assert_refused(CLEAN.replace("Plan", "Scenario"), "a Plan is needed here");
     assert_refused(CLEAN.replace("name: b", "name: a"), "also called `a`");
+    assert_refused(CLEAN.replace("kind: ", "kind:\u{a0}"), "non-breaking space");
     assert_refused(CLEAN.replace("    fault", "\tfault"), "indent with spaces");
     assert_refused([HEADER.as_bytes(), b"description: caf\xe9"].concat(), "plan.yaml:3:17: this is not UTF-8");
     assert_refused(format!("{CLEAN}\0rules: lost"), "this is not UTF-8");
@@ -193,6 +195,7 @@ fn each_fault_knows_whether_a_correct_server_could_cause_it() {
     for (matcher, fault, is_legal) in [
         ("", "{timeout: {commit: true}}", true),
         ("", "{error: {preset: no-leader, commit: true}}", false),
+        ("verb: get", "{error: no-space}", false),
         ("", "{stale: frozen}", false),
         ("serializable: true", "{stale: frozen}", true),
         ("", "{rewind: frozen}", false),

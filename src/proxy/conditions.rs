@@ -2,14 +2,16 @@
 
 use std::cell::{Cell, Ref, RefCell};
 use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
+use super::gate::Gate;
 use crate::engine::{Offer, Seen};
 use crate::model::{Peer, Stage, Subject};
-use crate::plan::{Direction, Fault, Partition, PartitionHeal, PartitionMode};
-use crate::switchboard::{Firing, Switchboard, Window};
+use crate::plan::{Direction, Fault, Partition, PartitionHeal, PartitionMode, Phase};
+use crate::switchboard::{Firing, Signal, Switchboard, Window};
 
 /// The way that bytes are going.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -18,30 +20,45 @@ pub enum Flow {
     Response,
 }
 
+/// How one direction of a byte stream is slowed.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Shape {
+    pub delay: Duration,
+    pub rate: Option<u64>,
+}
+
 /// The connection's task is woken at every change of the rules, so nothing here keeps a waker but that one.
 pub struct Conditions {
     board: Arc<Switchboard>,
+    gate: Arc<Gate>,
+    /// The gate's count when the connection was accepted.
+    resets: u64,
     opened_at: Duration,
     peer: RefCell<Peer>,
     stage: Cell<Option<Stage>>,
     seen: RefCell<Seen>,
     generation: Cell<u64>,
     blackholes: RefCell<Vec<(Partition, Arc<Window>)>>,
+    /// Delays and bandwidth limits of the tcp link.
+    brakes: RefCell<Vec<Firing>>,
     severed: Cell<bool>,
     goaway: Cell<Option<Firing>>,
     task: Waker,
 }
 
 impl Conditions {
-    pub fn new(board: Arc<Switchboard>, peer: Peer, opened_at: Duration, task: Waker) -> Self {
+    pub fn new(gate: Arc<Gate>, resets: u64, peer: Peer, opened_at: Duration, task: Waker) -> Self {
         Self {
-            board,
+            board: gate.board.clone(),
+            gate,
+            resets,
             opened_at,
             peer: RefCell::new(peer),
             stage: Cell::new(None),
             seen: RefCell::default(),
             generation: Cell::new(0),
             blackholes: RefCell::default(),
+            brakes: RefCell::default(),
             severed: Cell::new(false),
             goaway: Cell::new(None),
             task,
@@ -66,9 +83,11 @@ impl Conditions {
         let Some(stage) = self.stage.get().filter(|_| self.generation.replace(generation) != generation) else {
             return;
         };
+        self.severed.set(self.severed.get() || self.gate.position().resets > self.resets);
         for (partition, _) in self.blackholes.borrow_mut().extract_if(.., |(_, window)| !window.is_open()) {
             self.severed.set(self.severed.get() || partition.heal == PartitionHeal::Reset);
         }
+        self.brakes.borrow_mut().retain(|firing| firing.window.is_open());
         let offer = Offer::Connection { stage, opened_at: self.opened_at };
         for firing in self.board.decide(offer, &Subject::connection(&self.peer()), Some(&mut self.seen.borrow_mut())) {
             match *firing.fault() {
@@ -80,7 +99,11 @@ impl Conditions {
                     self.sever();
                     firing.fired_with("resets the connection");
                 }
-                _ => self.goaway.set(Some(firing)),
+                Fault::GoAway(_) => self.goaway.set(Some(firing)),
+                _ => {
+                    firing.fired();
+                    self.brakes.borrow_mut().push(firing);
+                }
             }
         }
         self.task.wake_by_ref();
@@ -90,6 +113,27 @@ impl Conditions {
         self.refresh();
         let spared = if flow == Flow::Request { Direction::Response } else { Direction::Request };
         self.severed.get() || self.blackholes.borrow().iter().any(|(partition, _)| partition.direction != spared)
+    }
+
+    pub fn shape(&self, flow: Flow) -> Shape {
+        self.refresh();
+        self.brakes.borrow().iter().fold(Shape::default(), |shape, firing| match *firing.fault() {
+            Fault::Delay(delay) if (delay.phase == Phase::Request) == (flow == Flow::Request) => {
+                Shape { delay: shape.delay + firing.delay(), ..shape }
+            }
+            Fault::Bandwidth(rate) => Shape { rate: Some(rate.min(shape.rate.unwrap_or(rate))), ..shape },
+            _ => shape,
+        })
+    }
+
+    /// For work on this connection's sockets in another task, which a partition's end would not wake.
+    pub async fn drive<T>(&self, work: impl Future<Output = T>) -> T {
+        let (mut work, mut signal) = (pin!(work), Signal::new(&self.board));
+        poll_fn(|cx| {
+            signal.poll_changed(cx);
+            work.as_mut().poll(cx)
+        })
+        .await
     }
 
     pub fn is_partitioned(&self) -> bool {
@@ -112,6 +156,10 @@ impl Conditions {
     pub fn take_goaway(&self) -> Option<Firing> {
         self.refresh();
         self.goaway.take()
+    }
+
+    pub fn skip_goaway(&self) {
+        self.take_goaway().inspect(|firing| firing.skipped("the connection does not speak HTTP/2"));
     }
 
     pub fn note(&self, message: &str) {

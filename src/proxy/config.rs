@@ -6,8 +6,9 @@ use std::str::FromStr;
 
 use http::Uri;
 use http::uri::{Authority, Scheme};
+use rustls::pki_types::ServerName;
 
-use crate::model::Link;
+use crate::model::{Link, words};
 use crate::plan::{Deployment, ListenerShape};
 
 #[derive(Clone, Debug, Default)]
@@ -27,7 +28,21 @@ pub struct ListenerConfig {
     pub upstreams: Vec<UpstreamConfig>,
     pub tls: Option<ServerTls>,
     pub upstream_tls: UpstreamTls,
+    pub identity: Option<IdentityMode>,
+    pub balance: Balance,
     pub etcd_prefix: String,
+}
+
+#[derive(Clone, Debug)]
+pub enum IdentityMode {
+    /// With the issuer's files.
+    Reissue(CertifiedKeyFiles),
+    FrontProxy,
+}
+
+words! {
+    #[derive(Default)]
+    pub enum Balance { #[default] RoundRobin = "round-robin", SourceHash = "source-hash" }
 }
 
 #[derive(Clone, Debug)]
@@ -52,6 +67,8 @@ pub struct ServerTls {
 pub struct UpstreamTls {
     pub ca: Option<PathBuf>,
     pub identity: Option<CertifiedKeyFiles>,
+    /// The name to check its certificate against, in place of its host.
+    pub server_name: Option<String>,
 }
 
 impl ProxyConfig {
@@ -74,27 +91,65 @@ impl ListenerConfig {
         let upstreams =
             endpoints.into_iter().map(|endpoint| UpstreamConfig { name: endpoint.to_string(), endpoint }).collect();
         let etcd_prefix = Self::DEFAULT_ETCD_PREFIX.into();
-        Self { name, link, listen, upstreams, tls: None, upstream_tls: UpstreamTls::default(), etcd_prefix }
+        let (tls, upstream_tls, identity, balance) = Default::default();
+        Self { name, link, listen, upstreams, tls, upstream_tls, identity, balance, etcd_prefix }
     }
 
     pub(super) fn client_ca(&self) -> Option<&PathBuf> {
         self.tls.as_ref()?.client_ca.as_ref()
     }
 
+    pub(super) fn issuer(&self) -> Option<&CertifiedKeyFiles> {
+        if let Some(IdentityMode::Reissue(issuer)) = &self.identity { Some(issuer) } else { None }
+    }
+
     /// Refuses settings that cannot work, or that would give a caller more than it has by itself.
-    pub(super) fn check(&self) -> Result<(), &'static str> {
-        let UpstreamTls { ca, identity } = &self.upstream_tls;
-        let any_secure = self.upstreams.iter().any(|upstream| upstream.endpoint.secure);
-        if self.upstreams.is_empty() {
-            Err("it has no upstream")
-        } else if identity.is_some() && self.client_ca().is_none() {
-            Err("--upstream-cert needs --client-ca; otherwise anyone who can connect would act with that certificate")
-        } else if any_secure && ca.is_none() {
-            Err("an https upstream needs --upstream-ca, the CA that signed its certificate")
-        } else if !any_secure && (ca.is_some() || identity.is_some()) {
-            Err("--upstream-ca and --upstream-cert have no effect on an http upstream; did you mean https?")
-        } else {
-            Ok(())
+    pub fn check(&self) -> Result<(), &'static str> {
+        let UpstreamTls { ca, identity: own, server_name } = &self.upstream_tls;
+        let secure = |upstream: &UpstreamConfig| upstream.endpoint.secure;
+        let (any_secure, all_secure) = (self.upstreams.iter().any(secure), self.upstreams.iter().all(secure));
+        let (on_kube, has_own, checks_clients) = (self.link == Link::Kube, own.is_some(), self.client_ca().is_some());
+        let (has_mode, is_front_proxy) =
+            (self.identity.is_some(), matches!(self.identity, Some(IdentityMode::FrontProxy)));
+        let is_bad_name = server_name.as_deref().is_some_and(|name| ServerName::try_from(name).is_err());
+        let mistakes = [
+            (self.upstreams.is_empty(), "it has no upstream"),
+            (
+                has_own && !checks_clients,
+                "--upstream-cert needs --client-ca; otherwise anyone who can connect would act with that certificate",
+            ),
+            (has_mode && !checks_clients, "--identity needs --client-ca, to know who a caller is"),
+            (
+                on_kube && has_own && !is_front_proxy,
+                "on the kube link --upstream-cert goes only with --identity front-proxy; otherwise every caller would act as its owner",
+            ),
+            (
+                on_kube && checks_clients && !has_mode,
+                "on the kube link --client-ca needs --identity, reissue or front-proxy; otherwise a caller would lose its name",
+            ),
+            (is_front_proxy && !on_kube, "etcd takes no caller's name from a header; use --identity reissue"),
+            (is_front_proxy && !has_own, "--identity front-proxy needs --upstream-cert, the front proxy's certificate"),
+            (
+                self.issuer().is_some() && has_own,
+                "--identity reissue makes each caller's certificate, so --upstream-cert has no use",
+            ),
+            (has_mode && !all_secure, "--identity needs https upstreams"),
+            (any_secure && ca.is_none(), "an https upstream needs --upstream-ca, the CA that signed its certificate"),
+            (
+                !any_secure && (ca.is_some() || has_own || server_name.is_some()),
+                "--upstream-ca, --upstream-cert and --upstream-server-name have no effect on an http upstream; did you mean https?",
+            ),
+            (is_bad_name, "--upstream-server-name is neither a DNS name nor an IP address"),
+        ];
+        mistakes.iter().find(|(is_made, _)| *is_made).map_or(Ok(()), |(_, mistake)| Err(mistake))
+    }
+
+    /// Refuses what is not `host:port`.
+    pub fn address(text: &str) -> Result<String, String> {
+        let is_host = |host: &str| !host.is_empty() && !host.contains('/');
+        match text.rsplit_once(':').is_some_and(|(host, port)| is_host(host) && port.parse::<u16>().is_ok()) {
+            true => Ok(text.into()),
+            false => Err(format!("`{text}` is not HOST:PORT, such as 127.0.0.1:12379")),
         }
     }
 }
@@ -107,6 +162,14 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
+    /// A URL, or `host:port` on the tcp link.
+    pub fn on(link: Link, text: &str) -> Result<Self, String> {
+        match link {
+            Link::Tcp => format!("http://{}", ListenerConfig::address(text)?).parse(),
+            _ => text.parse(),
+        }
+    }
+
     /// Without the brackets of an IPv6 address.
     pub(super) fn host(&self) -> &str {
         self.authority.host().trim_matches(['[', ']'])

@@ -7,16 +7,19 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use tokio_util::sync::CancellationToken;
+use ::bytes::Bytes;
 
 use super::conditions::{Conditions, Flow};
 use super::config::Endpoint;
+use super::identity::Passport;
 use super::listener::Listener;
+use super::service::Service;
+use super::tls::Caller;
 use super::transport::{Alpn, Buffered, Socket, Transport};
-use super::{http1, http2};
-use crate::exchange::Scope;
+use super::{bytes, http1, http2};
+use crate::exchange::{Scope, fingerprint};
 use crate::journal::Record;
-use crate::model::{Peer, Stage};
+use crate::model::{Link, Peer, Stage};
 use crate::switchboard::Signal;
 
 /// For a client's TLS handshake, and again for its first bytes.
@@ -27,16 +30,19 @@ pub struct Accepted {
     pub stream: std::net::TcpStream,
     pub peer: Peer,
     pub at: Duration,
-    /// Cancelled when the listener drops its connections.
-    pub severed: CancellationToken,
+    /// The listener's count of resets at that time.
+    pub resets: u64,
 }
 
 /// What a relay knows of its connection.
 pub struct Route {
     pub listener: Arc<Listener>,
+    pub service: Service,
     pub conditions: Rc<Conditions>,
     pub endpoint: Endpoint,
+    pub passport: Passport,
     pub client_is_secure: bool,
+    certificate: [u8; 32],
 }
 
 impl Route {
@@ -47,19 +53,29 @@ impl Route {
             watches: watches.clone(),
             history: history.clone(),
             peer: self.conditions.peer().clone(),
+            certificate: self.certificate,
         })
+    }
+
+    async fn secure(&self, socket: Socket, alpn: Alpn) -> Result<Buffered, String> {
+        let certificate = self.passport.certificate.clone();
+        self.listener.connector.secure(socket, &self.endpoint, alpn, certificate).await.map(Buffered::new)
+    }
+
+    /// One more HTTP/1.1 connection to the same upstream, as the same caller.
+    pub async fn dial_again(&self) -> Result<Buffered, String> {
+        let socket = connect(&self.endpoint, &self.conditions).await;
+        self.secure(socket.map_err(|failure| format!("cannot reach the upstream ({failure})"))?, Alpn::Http1).await
     }
 }
 
 pub async fn serve(listener: Arc<Listener>, accepted: Accepted) {
-    let Accepted { stream, peer, at, severed } = accepted;
+    let Accepted { stream, peer, at, resets } = accepted;
     let board = listener.board.clone();
     let task = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-    let conditions = Rc::new(Conditions::new(board.clone(), peer, at, task));
+    let conditions = Rc::new(Conditions::new(listener.gate.clone(), resets, peer, at, task));
     let mut signal = Signal::new(&board);
     board.journal.write(Record::Connection { peer: &conditions.peer(), open: true });
-    let mut dropped = pin!(severed.cancelled());
-    let mut awaits_drop = false;
     let mut relay = Box::pin(async {
         if let Err(problem) = open_and_relay(listener, conditions.clone(), stream).await {
             conditions.note(&problem);
@@ -68,11 +84,6 @@ pub async fn serve(listener: Arc<Listener>, accepted: Accepted) {
     poll_fn(|cx| {
         if signal.poll_changed(cx) {
             conditions.refresh();
-        }
-        if (!std::mem::replace(&mut awaits_drop, true) || severed.is_cancelled())
-            && dropped.as_mut().poll(cx).is_ready()
-        {
-            conditions.sever();
         }
         let is_over = conditions.is_severed() || relay.as_mut().poll(cx).is_ready() || conditions.is_severed();
         if is_over { Poll::Ready(()) } else { Poll::Pending }
@@ -90,15 +101,37 @@ async fn open_and_relay(
     let socket = Socket::accepted(stream, conditions.clone()).map_err(|error| error.to_string())?;
     // The upstream comes first, so that a client never gets further with the proxy than it would with a dead server.
     let (upstream, endpoint) = dial(&listener, &conditions).await.inspect_err(|_| conditions.sever())?;
-    let (client, name) = match &listener.acceptor {
+    let Some(service) = listener.service.clone() else {
+        conditions.reach(Stage::Handshaken, |_| {});
+        let [client, upstream] =
+            [socket, upstream].map(|socket| (Buffered::new(Transport::Plain(socket)), Bytes::new()));
+        bytes::relay(&conditions, client, upstream).await;
+        return Ok(());
+    };
+    let (client, caller) = match &listener.acceptor {
         Some(acceptor) => match opening(&conditions, acceptor.accept(socket)).await?? {
             Some(accepted) => accepted,
             None => return Ok(()),
         },
-        None => (Transport::Plain(socket), None),
+        None => (Transport::Plain(socket), Caller::Anonymous),
     };
-    conditions.reach(Stage::Handshaken, |peer| peer.client = name);
-    let route = Rc::new(Route { listener, conditions, endpoint, client_is_secure: client.is_secure() });
+    let shown = match &caller {
+        Caller::Verified(shown) => Some(shown),
+        Caller::Anonymous => None,
+        Caller::Untrusted(cause) => {
+            conditions.note(&format!("the client is not taken for whom its certificate names: {cause}"));
+            None
+        }
+    };
+    conditions.reach(Stage::Handshaken, |peer| peer.client = shown.and_then(|shown| shown.name.clone()));
+    let (passport, certificate) =
+        (listener.identity.passport(&caller), fingerprint(shown.map(|shown| &shown.leaf[..])));
+    let client_is_secure = client.is_secure();
+    let route = Route { listener, service, conditions, endpoint, passport, client_is_secure, certificate };
+    relay_http(Rc::new(route), client, upstream).await
+}
+
+async fn relay_http(route: Rc<Route>, client: Transport, upstream: Socket) -> Result<(), String> {
     let negotiated = client.alpn();
     let mut client = Buffered::new(client);
     let alpn = match negotiated {
@@ -110,24 +143,36 @@ async fn open_and_relay(
     };
     let upstream = tokio::select! {
         biased;
-        upstream = route.listener.connector.secure(upstream, &route.endpoint, alpn) => Buffered::new(upstream?),
+        upstream = route.secure(upstream, alpn) => upstream?,
         () = poll_fn(|cx| client.poll_closed(cx)) => return Ok(()),
     };
+    // Without TLS there is no asking, so an apiserver gets HTTP/2 only from a client that insists on it.
+    let has_http2 = match route.endpoint.secure {
+        _ if route.listener.link == Link::Etcd => true,
+        true => upstream.transport.alpn() == Some(Alpn::Http2),
+        false => !route.client_is_secure,
+    };
     match alpn {
-        Alpn::Http2 => http2::relay(route, client, upstream).await,
-        Alpn::Http1 => http1::relay_bytes(&route, client, upstream).await,
+        Alpn::Http2 if has_http2 => http2::relay(route, client, upstream).await,
+        Alpn::Http2 => http2::bridge(route, client, upstream).await,
+        Alpn::Http1 => http1::relay(route, client, upstream).await,
     }
+}
+
+async fn connect(endpoint: &Endpoint, conditions: &Rc<Conditions>) -> Result<Socket, String> {
+    conditions.passable(Flow::Request).await;
+    let connected = tokio::time::timeout(DIAL_LIMIT, Socket::connect(endpoint, Some(conditions.clone()))).await;
+    connected.map_err(|_| format!("{endpoint}: no answer"))?.map_err(|error| format!("{endpoint}: {error}"))
 }
 
 async fn dial(listener: &Listener, conditions: &Rc<Conditions>) -> Result<(Socket, Endpoint), String> {
     let mut failures = Vec::new();
-    for upstream in listener.upstreams_in_turn() {
+    let source = conditions.peer().source;
+    for upstream in listener.upstreams_for(source) {
         conditions.reach(Stage::Accepted, |peer| peer.upstream = Some(upstream.name.as_str().into()));
-        conditions.passable(Flow::Request).await;
-        match tokio::time::timeout(DIAL_LIMIT, Socket::connect(&upstream.endpoint, Some(conditions.clone()))).await {
-            Ok(Ok(socket)) => return Ok((socket, upstream.endpoint.clone())),
-            Ok(Err(error)) => failures.push(format!("{}: {error}", upstream.endpoint)),
-            Err(_) => failures.push(format!("{}: no answer", upstream.endpoint)),
+        match connect(&upstream.endpoint, conditions).await {
+            Ok(socket) => return Ok((socket, upstream.endpoint.clone())),
+            Err(failure) => failures.push(failure),
         }
     }
     Err(format!("cannot reach the upstream ({})", failures.join("; ")))

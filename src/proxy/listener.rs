@@ -1,7 +1,7 @@
 //! One listening socket, and what its connections share.
 
 use std::io;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
@@ -12,18 +12,18 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::config::{ListenerConfig, UpstreamConfig};
+use super::config::{Balance, ListenerConfig, UpstreamConfig};
+use super::gate::{Gate, Position};
 use super::historian::Samples;
-use super::tls::{Acceptor, Connector};
+use super::identity::Identity;
+use super::service::Service;
+use super::tls::{Acceptor, Connector, Demand};
 use super::workers::Workers;
 use super::{StartError, connection};
-use crate::engine::{Offer, Seen};
-use crate::etcd;
 use crate::exchange::History;
 use crate::exchange::watch::WatchMemory;
-use crate::model::{Link, Peer, Subject};
-use crate::plan::{Connections, Fault};
-use crate::switchboard::{Signal, Switchboard, Window};
+use crate::model::{Link, Peer};
+use crate::switchboard::{Signal, Switchboard};
 
 const BACKLOG: i32 = 4096;
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
@@ -34,11 +34,14 @@ pub struct Listener {
     pub board: Arc<Switchboard>,
     pub watches: Arc<WatchMemory>,
     pub history: Arc<History>,
+    pub gate: Arc<Gate>,
     pub samples: Samples,
-    pub service: etcd::Service,
+    pub service: Option<Service>,
+    pub identity: Identity,
     pub acceptor: Option<Acceptor>,
     pub connector: Connector,
     upstreams: Vec<UpstreamConfig>,
+    balance: Balance,
     next_upstream: AtomicUsize,
     /// The generation of the rules that the socket's state reflects.
     generation: watch::Sender<u64>,
@@ -95,27 +98,42 @@ impl Listener {
         watches: Arc<WatchMemory>,
     ) -> Result<Self, StartError> {
         config.check().map_err(|problem| StartError::Config { name: config.name.clone(), problem: problem.into() })?;
-        // Whoever gets through acts with the proxy's certificate, so then each caller must have one of its own.
-        let lends_identity = config.upstream_tls.identity.is_some();
+        let demand = match config.link {
+            Link::Kube => Demand::Nothing,
+            // Whoever gets through acts with the proxy's certificate, so then each caller must have one of its own.
+            _ if config.upstream_tls.identity.is_some() => Demand::GoodCertificate,
+            _ => Demand::GoodCertificateOrNone,
+        };
+        let acceptor = config.tls.as_ref().map(|tls| Acceptor::new(tls, demand)).transpose()?;
         Ok(Self {
             name: config.name.as_str().into(),
             link: config.link,
+            gate: Arc::new(Gate::new(board.clone(), Peer::listener(config.link, config.name.as_str().into()))),
             board,
             watches,
             history: Arc::default(),
             samples: Samples::default(),
-            service: etcd::Service::new(&config.etcd_prefix),
-            acceptor: config.tls.as_ref().map(|tls| Acceptor::new(tls, lends_identity)).transpose()?,
-            connector: Connector::new(&config.upstream_tls)?,
+            service: Service::new(config),
+            identity: Identity::new(config, acceptor.as_ref())?,
+            acceptor,
+            connector: Connector::new(&config.upstream_tls, config.issuer())?,
+            balance: config.balance,
             upstreams: config.upstreams.clone(),
             next_upstream: AtomicUsize::new(0),
             generation: watch::Sender::new(0),
         })
     }
 
-    /// All upstreams, starting with the one whose turn it is.
-    pub fn upstreams_in_turn(&self) -> impl Iterator<Item = &UpstreamConfig> {
-        let first = self.next_upstream.fetch_add(1, Ordering::Relaxed) % self.upstreams.len();
+    /// All upstreams, starting with the one that this client is meant for.
+    pub fn upstreams_for(&self, source: Option<SocketAddr>) -> impl Iterator<Item = &UpstreamConfig> {
+        // A plain sum, so that neighbouring addresses get different upstreams and a test can tell which.
+        let sum = |octets: &[u8]| octets.iter().map(|octet| usize::from(*octet)).sum();
+        let turn: usize = match (self.balance, source.map(|source| source.ip().to_canonical())) {
+            (Balance::SourceHash, Some(IpAddr::V4(address))) => sum(&address.octets()),
+            (Balance::SourceHash, Some(IpAddr::V6(address))) => sum(&address.octets()),
+            _ => self.next_upstream.fetch_add(1, Ordering::Relaxed),
+        };
+        let first = turn % self.upstreams.len();
         self.upstreams[first..].iter().chain(&self.upstreams[..first])
     }
 
@@ -129,28 +147,16 @@ impl Listener {
 
     pub async fn accept(self: Arc<Self>, bound: Bound, workers: Arc<Workers>, opened: CancellationToken) {
         opened.cancelled().await;
-        let peer = Peer::listener(self.link, self.name.clone());
         let address = bound.address;
         let (mut listening, mut reserved) = (bound.listen().ok(), None);
-        let (mut signal, mut seen) = (Signal::new(&self.board), Seen::default());
-        let mut refusals: Vec<Arc<Window>> = Vec::new();
-        // Cancelling it resets the connections that were accepted so far.
-        let mut severed = CancellationToken::new();
-        let mut failing = false;
+        let (mut signal, mut failing) = (Signal::new(&self.board), false);
         loop {
             let generation = self.board.generation();
-            for firing in self.board.decide(Offer::Listener, &Subject::connection(&peer), Some(&mut seen)) {
-                firing.fired();
-                refusals.push(firing.window.clone());
-                if matches!(firing.fault(), Fault::Partition(partition) if partition.connections == Connections::All) {
-                    std::mem::take(&mut severed).cancel();
-                }
-            }
-            refusals.retain(|window| window.is_open());
+            let Position { is_closed, resets } = self.gate.position();
             let mut outcome = Ok(());
-            if !refusals.is_empty() && listening.take().is_some() {
+            if is_closed && listening.take().is_some() {
                 reserved = Bound::new(address).ok();
-            } else if refusals.is_empty() && listening.is_none() {
+            } else if !is_closed && listening.is_none() {
                 outcome = reserved
                     .take()
                     .map_or_else(|| Bound::new(address), Ok)
@@ -162,12 +168,12 @@ impl Listener {
                 outcome = tokio::select! {
                     biased;
                     () = signal.changed() => continue,
-                    outcome = self.accept_one(listening.as_ref(), &workers, &severed) => outcome,
+                    outcome = self.accept_one(listening.as_ref(), &workers, resets) => outcome,
                 };
             }
             if let Err(error) = &outcome {
                 if !failing {
-                    self.board.note(&peer, None, &format!("cannot accept connections for now: {error}"));
+                    self.board.note(&self.gate.peer, None, &format!("cannot accept connections for now: {error}"));
                 }
                 tokio::time::sleep(RETRY_PAUSE).await;
             }
@@ -179,16 +185,15 @@ impl Listener {
         self: &Arc<Self>,
         socket: Option<&TcpListener>,
         workers: &Workers,
-        severed: &CancellationToken,
+        resets: u64,
     ) -> io::Result<()> {
         static CONNECTIONS: AtomicU64 = AtomicU64::new(1);
         let Some(socket) = socket else { return std::future::pending().await };
         let permit = workers.room.clone().acquire_owned().await.map_err(io::Error::other)?;
         let (stream, source) = socket.accept().await?;
         let connection = CONNECTIONS.fetch_add(1, Ordering::Relaxed);
-        let peer = Peer { connection, source: Some(source), ..Peer::listener(self.link, self.name.clone()) };
-        let accepted =
-            connection::Accepted { stream: stream.into_std()?, peer, at: self.board.now(), severed: severed.clone() };
+        let peer = Peer { connection, source: Some(source), ..self.gate.peer.clone() };
+        let accepted = connection::Accepted { stream: stream.into_std()?, peer, at: self.board.now(), resets };
         let listener = self.clone();
         workers.run(Box::new(move || connection::serve(listener, accepted).map(|()| drop(permit)).boxed_local()));
         Ok(())

@@ -3,14 +3,18 @@
 //! Connections live on worker threads, each on one. Listeners and timers have a thread of their own, so
 //! that a busy data path cannot keep a fault from being lifted.
 
+mod bytes;
 mod conditions;
 mod config;
 mod connection;
 mod control;
+mod gate;
 mod historian;
 mod http1;
 mod http2;
+mod identity;
 mod listener;
+mod service;
 mod tls;
 mod transport;
 mod workers;
@@ -20,7 +24,10 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use config::{CertifiedKeyFiles, Endpoint, ListenerConfig, ProxyConfig, ServerTls, UpstreamConfig, UpstreamTls};
+pub use config::{
+    Balance, CertifiedKeyFiles, Endpoint, IdentityMode, ListenerConfig, ProxyConfig, ServerTls, UpstreamConfig,
+    UpstreamTls,
+};
 pub use control::Control;
 use listener::Listener;
 pub use tls::{TlsError, provider as crypto_provider};
@@ -56,7 +63,6 @@ pub struct Proxy {
 impl Proxy {
     /// Clients can connect once this returns, and are served after [`Control::open`].
     pub fn start(config: &ProxyConfig, journal: Arc<Journal>) -> Result<Self, StartError> {
-        raise_descriptor_limit();
         let board = Switchboard::new(journal);
         let watches = Arc::new(WatchMemory::default());
         let prepare = |config| Listener::new(config, board.clone(), watches.clone()).map(Arc::new);
@@ -90,16 +96,5 @@ impl Proxy {
     /// Each listener's name and address, in the order of the config.
     pub fn addresses(&self) -> &[(Arc<str>, SocketAddr)] {
         &self.addresses
-    }
-}
-
-/// Each client costs two descriptors, and the usual soft limit is 1024.
-fn raise_descriptor_limit() {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    let limit = getrlimit(Resource::Nofile);
-    let wanted = limit.maximum.map_or(1 << 16, |maximum| maximum.min(1 << 16));
-    if limit.current.is_some_and(|current| current < wanted) {
-        // Failing that, the proxy works up to the old limit.
-        setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit }).ok();
     }
 }

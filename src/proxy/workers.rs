@@ -6,6 +6,7 @@ use std::thread::JoinHandle;
 
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
 const MOST_WORKERS: usize = 8;
@@ -72,7 +73,7 @@ impl Workers {
         };
         let count = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_WORKERS);
         let workers = (0..count).map(worker).collect::<io::Result<_>>()?;
-        Ok(Self { workers, room: Arc::new(Semaphore::new(MOST_CONNECTIONS)) })
+        Ok(Self { workers, room: Arc::new(Semaphore::new(connections_that_fit())) })
     }
 
     /// The job holds a permit of [`Self::room`], so no queue can be full.
@@ -81,4 +82,17 @@ impl Workers {
             worker.queue.try_send((job, worker.load.clone())).ok();
         }
     }
+}
+
+/// Raises the limit on descriptors, whose usual 1024 is little. Each client costs two, and some are kept back, so
+/// that the control API can always take the request that lifts a fault.
+fn connections_that_fit() -> usize {
+    const WANTED: u64 = 1 << 16;
+    let limit = getrlimit(Resource::Nofile);
+    let wanted = limit.maximum.unwrap_or(WANTED).min(WANTED);
+    if limit.current.is_some_and(|current| current < wanted) {
+        setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit }).ok();
+    }
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(WANTED).min(WANTED) as usize;
+    ((descriptors - (descriptors / 3).min(512)) / 2).min(MOST_CONNECTIONS)
 }

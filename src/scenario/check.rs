@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::session::{Halt, Session};
-use super::{Check, Probe};
+use super::{Action, Check, Probe, Step};
 
 const PAUSE: Duration = Duration::from_millis(100);
 const SHOWN_LINES: usize = 10;
@@ -50,12 +50,18 @@ pub fn last_lines(text: &str) -> String {
 }
 
 /// Waits up to `within` for the check to hold, and then sees that it keeps holding for `throughout`.
-pub async fn evaluate(session: &mut Session<'_>, step: usize, check: &Check) -> Result<Observation, Halt> {
+pub async fn evaluate(session: &mut Session<'_>, step: &Step, check: &Check) -> Result<Observation, Halt> {
+    let (is_expectation, step) = (matches!(step.action, Action::Expect(_)), step.number);
     let deadline = Instant::now() + check.within;
     let mut observation = observe(session, step, check).await?;
     while !observation.held && Instant::now() < deadline {
         tokio::time::sleep_until(deadline.min(Instant::now() + PAUSE)).await;
         observation = observe(session, step, check).await?;
+    }
+    // A symptom that shows late has still shown.
+    let late = Instant::now().saturating_duration_since(deadline + PAUSE);
+    if observation.held && is_expectation && !check.within.is_zero() && !late.is_zero() {
+        return Ok(Observation { held: false, seen: format!("it held {:.1}s too late", late.as_secs_f64()) });
     }
     let deadline = Instant::now() + check.throughout;
     while observation.held && Instant::now() < deadline {

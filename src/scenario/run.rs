@@ -160,6 +160,6 @@ async fn perform(session: &mut Session<'_>, step: &Step) -> Result<Observation, 
             let switched = session.switch(rules, matches!(step.action, Action::Enable(_))).await?;
             Ok(done(if switched { "" } else { "faults are off" }))
         }
-        Action::Expect(check) | Action::Symptom(check) => check::evaluate(session, step.number, check).await,
+        Action::Expect(check) | Action::Symptom(check) => check::evaluate(session, step, check).await,
     }
 }

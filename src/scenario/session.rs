@@ -70,6 +70,11 @@ pub struct Session<'a> {
     tallies: HashMap<usize, Arc<AtomicU64>>,
 }
 
+/// In a pipeline, only the shell's complaint shows it.
+fn could_not_run(code: i32, output: &str) -> bool {
+    NOT_RUNNABLE.contains(&code) || output.lines().any(|line| line.starts_with("sh: ") && line.ends_with("not found"))
+}
+
 fn code_of(status: ExitStatus) -> i32 {
     status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(-1)
 }
@@ -143,7 +148,9 @@ impl<'a> Session<'a> {
                 show_duration(shell.timeout),
                 last_lines(&output)
             ))),
-            Ok(code) if NOT_RUNNABLE.contains(&code) && expected_code != Some(code) => {
+            Ok(code)
+                if could_not_run(code, &output) && !expected_code.is_some_and(|code| NOT_RUNNABLE.contains(&code)) =>
+            {
                 Err(Halt::could_not_run(format!("the command could not be run\n{}", last_lines(&output))))
             }
             Ok(code) => {

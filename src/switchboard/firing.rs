@@ -66,7 +66,7 @@ impl Window {
     }
 }
 
-/// Ends as fired or skipped; the first report counts. Dropping it without one counts as skipped.
+/// Ends as fired or skipped; the first report counts. Dropping a claimed one without a report counts as skipped.
 pub struct Firing {
     pub window: Arc<Window>,
     board: Arc<Switchboard>,
@@ -101,6 +101,22 @@ impl Firing {
         (&*self.choice.rule).into()
     }
 
+    /// Whether `count` lets it act.
+    pub fn claim(&self) -> bool {
+        self.choice.is_claimed.get() || self.board.with_engine(|engine, _| engine.claim(&self.choice))
+    }
+
+    pub fn note(&self, message: &str) {
+        self.noter()(message);
+    }
+
+    /// Journals what becomes of the fault later.
+    pub fn noter(&self) -> impl FnOnce(&str) + use<> {
+        let (board, peer, call, rule) =
+            (self.board.clone(), self.peer.clone(), self.call.clone(), self.choice.rule.clone());
+        move |message| board.note(&peer, call.as_ref(), &format!("{}/{}: {message}", rule.plan, rule.rule.name))
+    }
+
     pub fn has_fired(&self) -> bool {
         self.outcome.get() == Some(&FaultOutcome::Fired)
     }
@@ -131,13 +147,15 @@ impl Firing {
                 peer,
                 call,
             });
-            self.board.with_engine(|engine, now| engine.settle(&self.choice.rule, outcome == FaultOutcome::Fired, now));
+            self.board.with_engine(|engine, now| engine.settle(&self.choice, outcome == FaultOutcome::Fired, now));
         }
     }
 }
 
 impl Drop for Firing {
     fn drop(&mut self) {
-        self.skipped("it ended before the fault could act");
+        if self.choice.is_claimed.get() {
+            self.skipped("it ended before the fault could act");
+        }
     }
 }

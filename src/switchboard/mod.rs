@@ -84,7 +84,8 @@ impl Switchboard {
         }
         let mut state = self.lock();
         let now = self.now();
-        if matches!(offer, Offer::Call | Offer::Event) {
+        let is_known_event = subject.call.is_some_and(|call| call.event.is_some());
+        if matches!(offer, Offer::Call) || (matches!(offer, Offer::Event) && is_known_event) {
             state.observe(subject, now);
         }
         let choices = state.engine.decide(offer, subject, seen, now);

@@ -388,3 +388,36 @@ async fn kubernetes_words_find_their_keys_and_spare_the_health_probe() {
     rig.proxy.inject("match: {link: etcd, key: /registry/health}, fault: reset");
     rig.client.get("/registry/health").await.unwrap_err();
 }
+
+#[tokio::test]
+async fn a_skipped_fault_leaves_the_call_to_the_next_rule() {
+    let rig = rig();
+    rig.direct.put("k", "old").await;
+    rig.proxy.load(
+        "- {name: old, match: {link: etcd}, fault: {stale: frozen}}
+- {name: next, match: {link: etcd}, when: {count: 2}, fault: reset}",
+    );
+    rig.client.get("k").await.unwrap_err();
+    rig.direct.put("k", "new").await;
+    assert_eq!(rig.client.values("k").await, ["old"]);
+    rig.proxy.switch("old", "disable");
+    rig.client.get("k").await.unwrap_err();
+    assert_eq!(rig.client.values("k").await, ["new"]);
+    assert_eq!(rig.proxy.rule(1)["skipped"], 0);
+}
+
+#[tokio::test]
+async fn the_journal_tells_of_a_timeout_cut_short_and_of_a_late_write_that_was_lost() {
+    let rig = rig();
+    rig.proxy.inject(&format!("{WRITES}, when: {{trigger: {{key: k}}, for: 50ms}}, fault: timeout"));
+    rig.client.put("k", "held").await;
+    rig.proxy.has_noted("the call was only held").await;
+
+    rig.proxy.load(&format!(
+        "- {{name: late, {WRITES}, fault: {{reset: {{commit: {{after: 300ms}}}}}}}}
+- {{name: cut, match: {{link: etcd}}, when: {{trigger: {{rule: late}}}}, fault: {{partition: reset}}}}"
+    ));
+    rig.client.try_put("k", "late").await.unwrap_err();
+    rig.proxy.has_noted("the late write got no answer").await;
+    assert_eq!(rig.direct.values("k").await, ["held"]);
+}

@@ -170,3 +170,18 @@ async fn a_goaway_with_a_code_ends_the_connection() {
     assert_eq!(wire.next(), Frame::Closed);
     assert_eq!(rig.client.values("k").await, NOTHING);
 }
+
+#[tokio::test]
+async fn the_call_that_triggers_a_partition_never_reaches_etcd() {
+    let rig = rig();
+    for mode in ["reset", "refuse"].repeat(5) {
+        let mut wire = established(&rig);
+        rig.proxy.inject(&format!(
+            "match: {{link: etcd}}, when: {{trigger: {{verb: write}}}}, fault: {{partition: {mode}}}"
+        ));
+        wire.start("KV/Put", &put("k", "v"));
+        assert_eq!(wire.next(), Frame::Closed);
+        rig.proxy.lift();
+    }
+    assert_eq!(rig.client.values("k").await, NOTHING);
+}

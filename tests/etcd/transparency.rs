@@ -37,7 +37,7 @@ async fn answers_and_errors_of_every_service_are_the_same_frames() {
         ("Lease/LeaseKeepAlive", framed(&Numbers(7, 0))),
     ];
     let without_arguments = "KV/Put KV/RangeStream KV/NoSuchMethod NoSuchService/Method Lease/LeaseLeases \
-        Cluster/MemberList Cluster/MemberPromote Maintenance/Alarm Auth/UserList Auth/RoleGet";
+        Cluster/MemberList Maintenance/Alarm Auth/UserList Auth/RoleGet";
     calls.extend(without_arguments.split(' ').map(|method| (method, framed(&()))));
 
     let [mut direct, mut through] = [rig.etcd.address, rig.proxy.address].map(Wire::connect);

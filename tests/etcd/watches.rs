@@ -263,3 +263,17 @@ async fn an_event_can_trigger_a_fault_on_calls() {
     assert!(watches.event().await.is_delete);
     rig.client.get("k").await.unwrap_err();
 }
+
+#[tokio::test]
+async fn an_idle_watch_does_not_use_up_the_count_of_a_hold() {
+    let rig = rig();
+    let mut watches = rig.client.watch("/idle/").await;
+    for key in ["/a/", "/b/"] {
+        watches.and(key).await;
+    }
+    rig.proxy.inject("match: {link: etcd}, when: {count: 1}, fault: {watch: hold}");
+    rig.direct.put("/a/k", "held").await;
+    assert_nothing_is_delivered(&rig, &mut watches).await;
+    rig.proxy.lift();
+    watches.expect(&["held"]).await;
+}

@@ -20,6 +20,8 @@ mod etcd_3_5 {
     const ETCD_VERSION: &str = "3.5.16";
     #[path = "../etcd/mod.rs"]
     mod etcd;
+    #[path = "../kube/mod.rs"]
+    mod kube;
 }
 
 #[tokio::test]

@@ -175,3 +175,16 @@ async fn the_proxy_prints_a_line_for_each_fault_and_a_table_when_it_stops() {
     assert_contains(&log, r"fired   disk/full  update nodes evil\u{1b}[2J from 127.0.0.1:");
     assert_contains(&log, "disk/full        1        1        0\ndisk/idle        0        0        0  never fired");
 }
+
+#[tokio::test]
+async fn a_fault_can_be_lifted_when_clients_would_use_up_all_descriptors() {
+    let etcd = Etcd::start(DEFAULT_ETCD, &[]);
+    let script = format!("ulimit -n 128; exec \"$0\" proxy --admin 127.0.0.1:0 --etcd 127.0.0.1:0={}", etcd.url);
+    let proxy = Proxy::of(std::process::Command::new("sh").args(["-c", &script]).arg(kubefault().get_program()));
+    proxy.inject("match: {link: etcd}, fault: {partition: {direction: response}}");
+    let crowd: Vec<_> = (0..200).map(|_| std::net::TcpStream::connect(proxy.address).unwrap()).collect();
+    proxy.has_fired(43).await;
+    proxy.lift();
+    drop(crowd);
+    Client::new(proxy.address).put("k", "v").await;
+}

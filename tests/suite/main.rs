@@ -6,10 +6,15 @@ mod command_line;
 #[path = "../etcd/mod.rs"]
 mod etcd;
 mod formats;
+#[path = "../kube/mod.rs"]
+mod kube;
+mod proxy_files;
 mod scenarios;
 mod scripted;
+mod streams;
 #[path = "../support/mod.rs"]
 mod support;
+mod tcp;
 mod tls;
 
 const ETCD_VERSION: &str = support::DEFAULT_ETCD;

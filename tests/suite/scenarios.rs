@@ -69,6 +69,8 @@ fn each_way_to_go_wrong_has_its_exit_code_and_reason() {
         ("steps: [expect: {run: mkdir once, throughout: 200ms}]".into(), 1, "File exists"),
         ("steps: [symptom: {run: 'true'}]\ncases: {a: {symptom: absent}}".into(), 1, "the symptom appeared"),
         ("steps: [symptom: {run: no-such-tool}]\ncases: {a: {symptom: absent}}".into(), 4, "could not be run"),
+        ("steps: [symptom: {run: no-such | cat, contains: a}]\ncases: {a: {symptom: absent}}".into(), 4, "not be run"),
+        ("steps: [expect: {run: sleep 0.4, within: 10ms}]".into(), 1, "too late"),
         ("steps: [enable: absent]".into(), 2, "has no rule called `absent`"),
         ("steps: [run: 'echo ${{ absent }}']".into(), 2, "has no variable `absent`"),
     ] {

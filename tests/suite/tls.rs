@@ -1,7 +1,7 @@
 //! TLS on either leg of the etcd link, and who gets through.
 
-use crate::support::etcd::Etcd;
-use crate::support::messages::{Put, put};
+use crate::support::etcd::{Etcd, etcdctl};
+use crate::support::messages::{Put, put, range};
 use crate::support::pki::{Authority, Identity};
 use crate::support::process::{Folder, kubefault, run};
 use crate::support::proxy::Proxy;
@@ -129,4 +129,30 @@ fn an_upstream_certificate_without_a_client_ca_is_refused() {
     let flags = ["--upstream-ca", &authority.files.cert, "--upstream-cert", &own.cert, "--upstream-key", &own.key];
     let refused = run(kubefault().args(["proxy", "--etcd=127.0.0.1:0=https://127.0.0.1:1"]).args(flags)).exited(2);
     assert_contains(&refused.stderr, "--upstream-cert needs --client-ca");
+}
+
+#[test]
+fn with_reissue_etcds_own_auth_tells_callers_apart() {
+    let authority = Authority::new("ca");
+    let (etcd, root, ca) = (Etcd::secure(DEFAULT_ETCD, &authority, &[]), authority.issue("root"), &authority.files);
+    for command in ["user add root:pw", "user add guest:pw", "user grant-role root root", "auth enable"] {
+        let arguments =
+            ["--cacert", &ca.cert, "--cert", &root.cert, "--key", &root.key].into_iter().chain(command.split(' '));
+        etcdctl(DEFAULT_ETCD, &etcd.url, &arguments.collect::<Vec<_>>()).succeeded();
+    }
+    let own = authority.issue("proxy");
+    let reissue = ["--identity=reissue", "--issuer-cert", &ca.cert, "--issuer-key", &ca.key];
+    let proxy = Proxy::in_front_of(
+        &etcd.url,
+        &[&serving(&own)[..], &reissue, &["--client-ca", &ca.cert, "--upstream-ca", &ca.cert]].concat(),
+    );
+
+    assert!(writes(connect(&proxy, &authority, Some(&root))));
+    assert!(!writes(connect(&proxy, &authority, Some(&authority.issue("guest")))));
+    assert_eq!(connect(&proxy, &authority, None).next(), Frame::Closed);
+
+    proxy.inject("match: {link: etcd}, fault: {stale: frozen}");
+    let mut wire = connect(&proxy, &authority, Some(&root));
+    wire.call("KV/Put", &put("k", "newer"));
+    assert!(!String::from_utf8_lossy(&wire.call("KV/Range", &range("k")).data).contains("newer"));
 }

@@ -5,6 +5,7 @@ use std::process::{Command, Stdio};
 
 use super::pki::Authority;
 use super::process::{Finished, Folder, Port, Running, program, run};
+use super::proxy::Proxy;
 use super::wait_until;
 
 pub struct Etcd {
@@ -19,6 +20,11 @@ pub struct Etcd {
 /// So that a single member elects itself at once.
 const QUICK: [&str; 2] = ["--heartbeat-interval=10", "--election-timeout=100"];
 
+/// For clients, and for peers.
+fn reserve(members: usize) -> Vec<[Port; 2]> {
+    (0..members).map(|_| [Port::reserve(), Port::reserve()]).collect()
+}
+
 impl Etcd {
     pub fn start(version: &str, flags: &[&str]) -> Self {
         Self::cluster(version, 1, "http", &[&QUICK, flags].concat()).remove(0)
@@ -32,8 +38,28 @@ impl Etcd {
     }
 
     pub fn cluster(version: &str, size: usize, scheme: &str, flags: &[&str]) -> Vec<Self> {
-        let ports: Vec<_> = (0..size).map(|_| [Port::reserve(), Port::reserve()]).collect();
-        let peers = ports.iter().enumerate().map(|(index, [_, peer])| format!("m{index}=http://{}", peer.address));
+        let ports = reserve(size);
+        let peers: Vec<_> = ports.iter().map(|[_, peer]| peer.address).collect();
+        Self::members(version, ports, &peers, scheme, flags)
+    }
+
+    /// Its members reach each other through the proxy's tcp link.
+    pub fn cluster_with_proxied_peers(version: &str, size: usize) -> (Vec<Self>, Proxy) {
+        let ports = reserve(size);
+        let routes: Vec<_> = ports.iter().map(|[_, peer]| format!("--tcp=127.0.0.1:0={}", peer.address)).collect();
+        let proxy = Proxy::start(&routes.iter().map(String::as_str).collect::<Vec<_>>());
+        let peers: Vec<_> = (1..=size).map(|number| proxy.listener(&format!("tcp-{number}"))).collect();
+        (Self::members(version, ports, &peers, "http", &[]), proxy)
+    }
+
+    fn members(
+        version: &str,
+        ports: Vec<[Port; 2]>,
+        advertised: &[SocketAddr],
+        scheme: &str,
+        flags: &[&str],
+    ) -> Vec<Self> {
+        let peers = advertised.iter().enumerate().map(|(index, address)| format!("m{index}=http://{address}"));
         let peers = peers.collect::<Vec<_>>().join(",");
         let start = |(index, ports): (usize, [Port; 2])| {
             let (address, data) = (ports[0].address, Folder::new());
@@ -49,7 +75,12 @@ impl Etcd {
                 &peers,
             ]);
             command.args(["--listen-client-urls", &url, "--advertise-client-urls", &url]);
-            command.args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer]);
+            command.args([
+                "--listen-peer-urls",
+                &peer,
+                "--initial-advertise-peer-urls",
+                &format!("http://{}", advertised[index]),
+            ]);
             Self { process: Running::start(&mut command), address, url, command, _ports: ports, _data: data }
         };
         let mut members: Vec<_> = ports.into_iter().enumerate().map(start).collect();

@@ -1,6 +1,8 @@
 //! Real programs and independent clients for the tests. Nothing here uses kubefault's own code.
 
+pub mod api;
 pub mod client;
+pub mod cluster;
 pub mod etcd;
 pub mod messages;
 pub mod pki;
@@ -9,6 +11,7 @@ pub mod proxy;
 pub mod rig;
 pub mod wire;
 
+use std::net::{SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
 
 /// How long anything that must happen is waited for. It is no measure of speed.
@@ -40,6 +43,12 @@ pub async fn in_time<T>(future: impl Future<Output = T>) -> T {
 #[track_caller]
 pub fn assert_contains(text: &str, part: &str) {
     assert!(text.contains(part), "`{part}` is missing from:\n{text}");
+}
+
+pub fn connect(address: SocketAddr) -> TcpStream {
+    let socket = TcpStream::connect(address).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket
 }
 
 /// A plan file with these rules.

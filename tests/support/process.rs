@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fs::{self, File};
 use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::{LazyLock, Mutex, PoisonError};
@@ -53,11 +54,29 @@ pub fn run(command: &mut Command) -> Finished {
     Finished { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
 }
 
+/// Cleans up when the tests' process ends, however it ends. A cluster that tests share is never dropped.
+struct Janitor {
+    root: PathBuf,
+    /// Leads the group of every child, and waits for its stdin to close.
+    group: Child,
+    _sweeper: Child,
+}
+
+static JANITOR: LazyLock<Janitor> = LazyLock::new(|| {
+    let root = tempfile::Builder::new().prefix("kubefault-tests-").tempdir().unwrap().keep();
+    let at_the_end = |script: &str| {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &format!("read -r line; {script}")]).arg(&root).process_group(0);
+        shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()
+    };
+    Janitor { group: at_the_end("kill -s KILL 0"), _sweeper: at_the_end(r#"sleep 1; rm -rf -- "$0""#), root }
+});
+
 pub struct Folder(TempDir);
 
 impl Folder {
     pub fn new() -> Self {
-        Self(tempfile::Builder::new().prefix("kubefault-test-").tempdir().unwrap())
+        Self(TempDir::new_in(&JANITOR.root).unwrap())
     }
 
     pub fn path(&self) -> &Path {
@@ -95,9 +114,9 @@ pub struct Running {
 
 impl Running {
     pub fn start(command: &mut Command) -> Self {
-        let log = tempfile::NamedTempFile::new().unwrap();
+        let log = tempfile::NamedTempFile::new_in(&JANITOR.root).unwrap();
         let stderr: File = log.as_file().try_clone().unwrap();
-        let child = command.stdin(Stdio::null()).stderr(stderr).spawn();
+        let child = command.stdin(Stdio::null()).stderr(stderr).process_group(JANITOR.group.id() as i32).spawn();
         let child = child.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
         Self { child, name: command.get_program().display().to_string(), log }
     }

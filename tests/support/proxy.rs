@@ -132,7 +132,7 @@ impl Drop for Proxy {
         if std::thread::panicking() {
             let journal = self.folder.read("journal");
             let lines: Vec<&str> = journal.lines().collect();
-            eprintln!("--- journal\n{}", lines[lines.len().saturating_sub(12)..].join("\n"));
+            eprintln!("--- journal\n{}", lines[lines.len().saturating_sub(40)..].join("\n"));
         } else {
             assert!(!self.process.log().contains("panicked"), "{}", self.process.log());
         }

@@ -65,7 +65,10 @@ impl Wire {
     }
 
     pub fn connect_tls(address: SocketAddr, config: Arc<rustls::ClientConfig>) -> Self {
-        let socket = TcpStream::connect(address).unwrap();
+        Self::with_tls(TcpStream::connect(address).unwrap(), config)
+    }
+
+    pub fn with_tls(socket: TcpStream, config: Arc<rustls::ClientConfig>) -> Self {
         let tls = rustls::ClientConnection::new(config, "localhost".try_into().unwrap()).unwrap();
         Self::over(Box::new(rustls::StreamOwned::new(tls, socket.try_clone().unwrap())), socket, PREFACE)
     }
@@ -80,7 +83,7 @@ impl Wire {
     }
 
     fn over(stream: Box<dyn Stream>, socket: TcpStream, preface: &[u8]) -> Self {
-        socket.set_nodelay(true).unwrap();
+        socket.set_nodelay(true).ok();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         let (unsent, encoder, decoder) = (preface.into(), Encoder::new(), Decoder::new());
         let authority = "localhost".into();

@@ -2,18 +2,13 @@
 
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
-use tokio::time::Instant;
 
-use crate::exchange::{Body, Frame, Source};
+use crate::exchange::{Body, Frame, Pace, Source};
 use crate::switchboard::{Firing, Window};
-
-/// Data leaves in slices that take about this long.
-const SLICE: Duration = Duration::from_millis(20);
 
 pub fn throttle(body: Body, rate: u64, firing: &Firing) -> Body {
     if body.is_over() {
@@ -22,7 +17,7 @@ pub fn throttle(body: Body, rate: u64, firing: &Firing) -> Body {
     }
     firing.fired();
     let window = firing.window.clone();
-    Body::streaming(Throttled { body, rate, window, unsent: Bytes::new(), paid_until: Instant::now(), pause: None })
+    Body::streaming(Throttled { body, rate, window, unsent: Bytes::new(), pace: Pace::default(), pause: None })
 }
 
 struct Throttled {
@@ -30,8 +25,7 @@ struct Throttled {
     rate: u64,
     window: Arc<Window>,
     unsent: Bytes,
-    /// When the data sent so far would have got through.
-    paid_until: Instant,
+    pace: Pace,
     pause: Option<(usize, LocalBoxFuture<'static, ()>)>,
 }
 
@@ -44,11 +38,7 @@ impl Source for Throttled {
             }
         }
         let (length, pause) = self.pause.get_or_insert_with(|| {
-            let length = self.unsent.len().min((self.rate as f64 * SLICE.as_secs_f64()).ceil() as usize);
-            // A late timer is made up for, but an idle stream saves up no more than one slice.
-            let start = self.paid_until.max(Instant::now() - SLICE);
-            self.paid_until = start + Duration::from_secs_f64(length as f64 / self.rate as f64);
-            let (window, due) = (self.window.clone(), self.paid_until);
+            let ((length, due), window) = (self.pace.next_slice(self.unsent.len(), self.rate), self.window.clone());
             (length, async move { drop(tokio::time::timeout_at(due, window.closed()).await) }.boxed_local())
         });
         ready!(pause.poll_unpin(cx));

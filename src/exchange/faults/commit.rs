@@ -58,13 +58,16 @@ impl Withheld {
     fn send_late(upstream: impl Upstream, firing: &Firing, after: Duration, request: Request<Body>) -> Self {
         let request: Unsent = Rc::new(Cell::new(Some(request)));
         let (tell, answer) = oneshot::channel();
-        let (unsent, window) = (request.clone(), firing.window.clone());
+        let (unsent, window, note) = (request.clone(), firing.window.clone(), firing.noter());
         tokio::task::spawn_local(async move {
             let was_lifted = tokio::time::timeout(after, window.lifted()).await.is_ok();
-            if !was_lifted
-                && let Some(request) = unsent.take()
-                && let Ok(reply) = tokio::time::timeout(LATE_ANSWER_LIMIT, upstream.send(request)).await
-            {
+            if !was_lifted && let Some(request) = unsent.take() {
+                let reply = tokio::time::timeout(LATE_ANSWER_LIMIT, upstream.send(request)).await;
+                let reply = reply.unwrap_or(Err(Abort::Disconnected));
+                note(match reply {
+                    Ok(_) => "the late write was sent",
+                    Err(_) => "the late write got no answer, and is lost if its connection ended first",
+                });
                 drop(tell.send(reply));
             }
         });

@@ -43,11 +43,7 @@ pub trait Protocol {
 
 pub async fn carry_out<P: Protocol>(protocol: &P, firings: &[Firing], request: Request<Body>) -> Reply {
     hold(firings, Phase::Request).await;
-    let reply = match firings.iter().find(|firing| !matches!(firing.fault(), Fault::Delay(_))) {
-        Some(firing) if firing.window.is_open() => inject(protocol, firing, request).await,
-        Some(firing) => pass(protocol, firing, "the window closed while the call was delayed", request).await,
-        None => protocol.upstream().send(request).await,
-    };
+    let reply = inject_first(protocol, firings, request).await;
     if !matches!(reply, Err(Abort::Disconnected)) {
         hold(firings, Phase::Response).await;
     }
@@ -66,28 +62,29 @@ async fn hold(firings: &[Firing], phase: Phase) {
     }
 }
 
-async fn pass<P: Protocol>(protocol: &P, firing: &Firing, reason: &str, request: Request<Body>) -> Reply {
-    firing.skipped(reason);
-    protocol.upstream().send(request).await
-}
-
-async fn inject<P: Protocol>(protocol: &P, firing: &Firing, request: Request<Body>) -> Reply {
-    match firing.fault() {
-        Fault::Stale(past) | Fault::Rewind(past) => match protocol.serve_past(firing, *past).await {
-            Ok(reply) => reply,
-            Err(reason) => pass(protocol, firing, &reason, request).await,
-        },
-        Fault::Conflict => match protocol.lose_race().await.inspect(|_| firing.fired()) {
-            Ok(Some(refusal)) => Ok(refusal),
-            Ok(None) => protocol.upstream().send(request).await,
-            Err(reason) => pass(protocol, firing, &reason, request).await,
-        },
-        Fault::Bandwidth(rate) => {
-            let response = protocol.upstream().send(request).await?;
-            Ok(response.map(|body| bandwidth::throttle(body, *rate, firing)))
-        }
-        _ => withhold(protocol, firing, request).await,
+/// A fault that is skipped leaves the call to the next.
+async fn inject_first<P: Protocol>(protocol: &P, firings: &[Firing], request: Request<Body>) -> Reply {
+    for firing in firings.iter().filter(|firing| !matches!(firing.fault(), Fault::Delay(_)) && firing.claim()) {
+        let reason = match firing.fault() {
+            _ if !firing.window.is_open() => "the window closed while the call was delayed".into(),
+            Fault::Stale(past) | Fault::Rewind(past) => match protocol.serve_past(firing, *past).await {
+                Ok(reply) => return reply,
+                Err(reason) => reason,
+            },
+            Fault::Conflict => match protocol.lose_race().await.inspect(|_| firing.fired()) {
+                Ok(Some(refusal)) => return Ok(refusal),
+                Ok(None) => break,
+                Err(reason) => reason,
+            },
+            Fault::Bandwidth(rate) => {
+                let response = protocol.upstream().send(request).await?;
+                return Ok(response.map(|body| bandwidth::throttle(body, *rate, firing)));
+            }
+            _ => return withhold(protocol, firing, request).await,
+        };
+        firing.skipped(&reason);
     }
+    protocol.upstream().send(request).await
 }
 
 /// The faults that keep the real answer from the caller.
@@ -106,6 +103,7 @@ async fn withhold<P: Protocol>(protocol: &P, firing: &Firing, request: Request<B
             if firing.window.wait(after.saturating_sub(started.elapsed())).await {
                 return Ok(answer);
             }
+            firing.note("the fault stopped before its timeout was due, so the call was only held");
         }
         _ => firing.window.closed().await,
     }

@@ -205,6 +205,7 @@ impl Watcher {
     }
 
     pub fn mark_stalls_fired(&mut self) {
+        self.stalls.retain(|stall| stall.firing.as_ref().is_none_or(Firing::claim));
         for stall in &mut self.stalls {
             if let Some(firing) = stall.firing.take() {
                 self.scope.watches.mark(&self.id, &stall.window, MarkKind::Stalled(stall.lag));
@@ -232,6 +233,10 @@ impl Watcher {
         let (message, next_revision) = self.backlog.pop()?;
         next_revision.inspect(|revision| self.advance_to(*revision));
         Some(message)
+    }
+
+    pub fn position(&self) -> i64 {
+        self.position
     }
 
     pub fn advance_to(&mut self, next_revision: i64) {

@@ -6,6 +6,8 @@ use bytes::{Bytes, BytesMut};
 pub enum Framing {
     /// A header of this many bytes, whose last four are the big-endian length of what follows.
     Prefixed(usize),
+    /// Each message ends with a newline.
+    Lines,
 }
 
 /// Pieces keep their framing, so that sending them all on gives the original bytes.
@@ -61,7 +63,10 @@ impl Splitter {
 
     /// How much of the chunk belongs to the current message, and how much is missing after that, if any is.
     fn measure(&self) -> (usize, Option<usize>) {
-        let Framing::Prefixed(header) = self.framing;
+        let Framing::Prefixed(header) = self.framing else {
+            return memchr::memchr(b'\n', &self.chunk)
+                .map_or((self.chunk.len(), Some(usize::MAX)), |end| (end + 1, None));
+        };
         let wanted = self.oversize.or_else(|| {
             let mut length = self.partial.iter().chain(&self.chunk).skip(header - 4).copied();
             let length = u32::from_be_bytes([length.next()?, length.next()?, length.next()?, length.next()?]);
@@ -74,6 +79,11 @@ impl Splitter {
 
     pub fn is_inside_oversize(&self) -> bool {
         self.oversize.is_some()
+    }
+
+    /// Forgets the rest, for a stream that is about to be ended.
+    pub fn abandon(&mut self) {
+        *self = Self::new(self.framing, self.limit);
     }
 
     pub fn take_unfinished(&mut self) -> Bytes {
@@ -115,6 +125,14 @@ mod tests {
         ) {
             let framed: Vec<_> = payloads.iter().map(|payload| [&[0, 0, 0, 0, payload.len() as u8], &payload[..]].concat()).collect();
             prop_assert_eq!(messages(Framing::Prefixed(5), limit, chunked(&framed.concat(), &cuts)), framed);
+        }
+
+        #[test]
+        fn the_same_lines_come_out_however_bytes_are_split(
+            lines in vec("[a-z]{0,40}\n", 0..8), cuts in vec(1..30usize, 1..20), limit in 8..50usize,
+        ) {
+            let lines: Vec<_> = lines.into_iter().map(String::into_bytes).collect();
+            prop_assert_eq!(messages(Framing::Lines, limit, chunked(&lines.concat(), &cuts)), lines);
         }
 
         #[test]

@@ -2,6 +2,7 @@
 
 use crate::document::{Field, Fields, Parsed};
 use crate::model::{ETCD_METHODS, Link, Verb, resources};
+use crate::plan::matcher::CallMatch;
 use crate::plan::{Commit, Fault, Match, Rule, Trigger, Unit};
 
 /// The proxy that a plan is meant for.
@@ -32,6 +33,17 @@ pub fn check_match(matcher: &Match, fields: &Fields) -> Parsed<()> {
         if !call.verb.iter().any(|verb| verbs.contains(verb)) {
             fields.forbid(&["verb"], "can never match a call of this `method`")?;
         }
+    }
+    let takes_all = |not: &Match| {
+        let has_all_verbs = !call.verb.is_empty() && call.verb.iter().all(|verb| not.call.verb.contains(verb));
+        let by_verb = CallMatch { verb: not.call.verb.clone(), ..CallMatch::default() };
+        let is_as_wide = not.call == *call || (has_all_verbs && not.call == by_verb);
+        is_as_wide
+            && not.not.is_empty()
+            && (not.connection == Default::default() || not.connection == matcher.connection)
+    };
+    if matcher.not.iter().any(takes_all) {
+        fields.forbid(&["not"], "leaves out all that the rest selects")?;
     }
     if !can_be(matcher, &[Verb::Watch]) {
         fields.forbid(&["event"], "can never match, since only a watch has events")?;

@@ -7,6 +7,7 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use hyper::body::{Body as HttpBody, Frame as HttpFrame, Incoming};
 
+use super::Busy;
 use crate::exchange::{Abort, Body, Frame, Source};
 
 /// `on_error` is how the body ends if its connection fails.
@@ -35,11 +36,18 @@ impl Source for FromHyper {
     }
 }
 
-pub struct Outgoing(Body);
+pub struct Outgoing {
+    body: Body,
+    _busy: Option<Busy>,
+}
 
 impl Outgoing {
     pub fn new(body: Body) -> Self {
-        Self(body)
+        Self { body, _busy: None }
+    }
+
+    pub(super) fn holding(body: Body, busy: Busy) -> Self {
+        Self { body, _busy: Some(busy) }
     }
 }
 
@@ -48,7 +56,7 @@ impl HttpBody for Outgoing {
     type Error = io::Error;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<io::Result<HttpFrame<Bytes>>>> {
-        Poll::Ready(match ready!(self.0.poll_frame(cx)) {
+        Poll::Ready(match ready!(self.body.poll_frame(cx)) {
             Frame::Data(data) => Some(Ok(HttpFrame::data(data))),
             Frame::End(trailers) => trailers.map(|trailers| Ok(HttpFrame::trailers(trailers))),
             Frame::Abort(_) => Some(Err(io::ErrorKind::ConnectionAborted.into())),
@@ -56,6 +64,6 @@ impl HttpBody for Outgoing {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.0.is_over()
+        self.body.is_over()
     }
 }

@@ -1,71 +1,125 @@
-//! HTTP/1.1 on the etcd link: `/health`, `/version`, `/metrics` and the JSON gateway. No rule looks into it.
+//! The HTTP/1.1 relay.
 
 mod body;
+mod pool;
 
+use std::cell::Cell;
 use std::future::poll_fn;
-use std::pin::pin;
+use std::io;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
 
-use http::header::{CONNECTION, HOST, TE, TRANSFER_ENCODING, UPGRADE};
-use http::{HeaderMap, HeaderValue, Request, Uri, Version};
+use body::Outgoing;
+use bytes::Bytes;
+use futures_util::FutureExt;
+use http::Request;
+use hyper::body::Incoming;
+use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+pub use pool::Pool;
+use tokio::time::Instant;
 
-use super::config::Endpoint;
+use super::bytes as byte_relay;
 use super::connection::{Route, opening};
-use super::transport::{Buffered, Socket};
-use crate::exchange::{Abort, Body, Reply, user_agent};
-use crate::model::{Http2Code, Stage};
+use super::transport::Buffered;
+use crate::exchange::watch::Alarm;
+use crate::exchange::{Abort, user_agent};
+use crate::model::{Link, Stage};
 
-/// Passes bytes on as they came, so that chunking, upgrades and mistakes all stay the client's and the server's own.
-pub async fn relay_bytes(route: &Route, mut client: Buffered, mut upstream: Buffered) -> Result<(), String> {
+/// Go's limit, with its slack.
+const LARGEST_HEAD: usize = (1 << 20) + 4096;
+const MOST_HEADERS: usize = 1000;
+/// From one answer to the end of the next request's headers. The apiserver's own 90 s come first.
+const IDLE_LIMIT: Duration = Duration::from_secs(120);
+
+pub async fn relay(route: Rc<Route>, mut client: Buffered, upstream: Buffered) -> Result<(), String> {
     let named = opening(&route.conditions, first_user_agent(&mut client)).await?;
     route.conditions.reach(Stage::Requested, |peer| peer.user_agent = named);
-    let mut copy = pin!(tokio::io::copy_bidirectional(&mut client, &mut upstream));
-    let copied = poll_fn(|cx| {
-        route.conditions.take_goaway().inspect(|firing| firing.skipped("the connection does not speak HTTP/2"));
-        copy.as_mut().poll(cx)
-    });
-    if copied.await.is_err() {
-        route.conditions.sever();
+    if route.listener.link == Link::Etcd {
+        // No rule looks into etcd's plain HTTP, so chunking, upgrades and mistakes stay the two sides' own.
+        byte_relay::relay(&route.conditions, (client, Bytes::new()), (upstream, Bytes::new())).await;
+        return Ok(());
     }
-    Ok(())
+    let pool = Pool::new(route.clone(), Abort::Disconnected);
+    pool.adopt(upstream).await;
+    let (served, mut client) = serve_requests(&route, &pool, client).await;
+    match pool.take_upgraded().await.filter(|_| served.is_ok()) {
+        Some(upstream) => byte_relay::relay(&route.conditions, client, upstream).await,
+        None => {
+            drop(pool);
+            client.0.close().await;
+        }
+    }
+    served
 }
 
-async fn first_user_agent(client: &mut Buffered) -> Option<std::sync::Arc<str>> {
+/// Until the connection ends or is upgraded. Gives it back, with what was read beyond the last request.
+async fn serve_requests(route: &Rc<Route>, pool: &Pool, client: Buffered) -> (Result<(), String>, (Buffered, Bytes)) {
+    let (scope, idle_since) = (route.scope(), Rc::new(Cell::new(Some(Instant::now()))));
+    let service = service_fn(|request: Request<Incoming>| {
+        let (scope, busy) = (&scope, Busy::start(&idle_since));
+        async move {
+            let request = request.map(|incoming| body::incoming(incoming, Abort::Disconnected));
+            let reply = route.service.serve(scope, pool, request).await;
+            reply
+                .map(|response| response.map(|body| Outgoing::holding(body, busy)))
+                .map_err(|_| io::Error::other("reset"))
+        }
+        .boxed_local()
+    });
+    let mut builder = hyper::server::conn::http1::Builder::new();
+    builder.preserve_header_case(true).title_case_headers(true).auto_date_header(false);
+    builder.max_headers(MOST_HEADERS).max_buf_size(LARGEST_HEAD).header_read_timeout(None);
+    let (mut server, mut alarm) = (builder.serve_connection(TokioIo::new(client), service), Alarm::default());
+    let served = poll_fn(|cx| {
+        route.conditions.skip_goaway();
+        loop {
+            match server.poll_without_shutdown(cx) {
+                Poll::Ready(Err(error)) if error.is_parse() => {
+                    return Poll::Ready(Err(format!("the client broke the rules of HTTP/1.1: {error}")));
+                }
+                Poll::Ready(_) => return Poll::Ready(Ok(())),
+                Poll::Pending if pool.poll_hung_up(cx) => Pin::new(&mut server).graceful_shutdown(),
+                Poll::Pending if !alarm.has_rung(idle_since.get().map(|since| since + IDLE_LIMIT), cx) => {
+                    return Poll::Pending;
+                }
+                Poll::Pending if route.conditions.is_partitioned() => idle_since.set(Some(Instant::now())),
+                Poll::Pending => return Poll::Ready(Ok(())),
+            }
+        }
+    })
+    .await;
+    let parts = server.into_parts();
+    (served, (parts.io.into_inner(), parts.read_buf))
+}
+
+/// Lives from a request's headers to the end of its answer.
+struct Busy(Rc<Cell<Option<Instant>>>);
+
+impl Busy {
+    fn start(idle_since: &Rc<Cell<Option<Instant>>>) -> Self {
+        idle_since.set(None);
+        Self(idle_since.clone())
+    }
+}
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        self.0.set(Some(Instant::now()));
+    }
+}
+
+async fn first_user_agent(client: &mut Buffered) -> Option<Arc<str>> {
     loop {
         let mut headers = [httparse::EMPTY_HEADER; 100];
         let mut request = httparse::Request::new(&mut headers);
         if request.parse(client.input.bytes()).ok()?.is_complete() {
-            return request
-                .headers
-                .iter()
-                .find(|header| header.name.eq_ignore_ascii_case("user-agent"))
-                .map(|header| user_agent(header.value));
+            let named = request.headers.iter().find(|header| header.name.eq_ignore_ascii_case("user-agent"));
+            return named.map(|header| user_agent(header.value));
         }
         client.fill().await.then_some(())?;
-    }
-}
-
-/// Sends a request that came over HTTP/2 on a connection of its own.
-pub async fn send_once(endpoint: &Endpoint, mut request: Request<Body>) -> Reply {
-    let failed = Abort::Reset(Http2Code::InternalError.number());
-    let socket = Socket::connect(endpoint, None).await.map_err(|_| failed)?;
-    let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(TokioIo::new(socket)).await.map_err(|_| failed)?;
-    // It ends with the response's body, or when that is dropped.
-    tokio::task::spawn_local(connection);
-    let host = request.uri().authority().and_then(|authority| HeaderValue::from_str(authority.as_str()).ok());
-    request.headers_mut().extend(host.map(|host| (HOST, host)));
-    request.headers_mut().remove(TE);
-    *request.uri_mut() = request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();
-    *request.version_mut() = Version::HTTP_11;
-    let mut response = sender.send_request(request.map(body::Outgoing::new)).await.map_err(|_| failed)?;
-    remove_connection_headers(response.headers_mut());
-    Ok(response.map(|incoming| body::incoming(incoming, failed)))
-}
-
-/// HTTP/2 forbids these.
-fn remove_connection_headers(headers: &mut HeaderMap) {
-    for name in [CONNECTION.as_str(), TRANSFER_ENCODING.as_str(), UPGRADE.as_str(), "keep-alive", "proxy-connection"] {
-        headers.remove(name);
     }
 }

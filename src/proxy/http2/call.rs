@@ -9,11 +9,13 @@ use std::task::Poll;
 use bytes::Bytes;
 use h2::server::SendResponse;
 use h2::{Reason, RecvStream, SendStream};
-use http::{Request, Response};
+use http::header::{CONNECTION, USER_AGENT};
+use http::{HeaderMap, Request, Response, Version};
 
 use super::sender::Sender;
 use super::stream::{Incoming, Pump, Pumped};
-use crate::exchange::{Abort, Body, Scope};
+use crate::exchange::{Abort, Body, Scope, user_agent};
+use crate::model::Stage;
 use crate::proxy::connection::Route;
 
 /// What the calls of a connection share.
@@ -22,11 +24,20 @@ pub struct Calls {
     scope: Rc<Scope>,
     sender: Sender,
     cut_off: Cell<bool>,
+    wishes_to_close: Cell<bool>,
 }
 
 impl Calls {
-    pub fn new(route: Rc<Route>, sender: Sender) -> Self {
-        Self { scope: route.scope(), route, sender, cut_off: Cell::new(false) }
+    pub fn at_first_request(route: &Rc<Route>, sender: &Sender, headers: &HeaderMap) -> Rc<Self> {
+        let named = headers.get(USER_AGENT).map(|value| user_agent(value.as_bytes()));
+        route.conditions.reach(Stage::Requested, |peer| peer.user_agent = named);
+        let (cut_off, wishes_to_close) = Default::default();
+        Rc::new(Self { scope: route.scope(), route: route.clone(), sender: sender.clone(), cut_off, wishes_to_close })
+    }
+
+    /// An answer said `Connection: close`, which Go's server turns into a graceful GOAWAY.
+    pub fn take_wish_to_close(&self) -> bool {
+        self.wishes_to_close.take()
     }
 
     /// A call has lost its upstream connection.
@@ -54,7 +65,7 @@ pub fn serve(
         }
         let begun = {
             let request = request.map(|body| Body::streaming(Incoming(body)));
-            let mut serving = pin!(Some(calls.route.listener.service.serve(&calls.scope, &calls.sender, request)));
+            let mut serving = pin!(Some(calls.route.service.serve(&calls.scope, &calls.sender, request)));
             let mut is_first_poll = true;
             poll_fn(|cx| {
                 if !std::mem::take(&mut is_first_poll)
@@ -63,7 +74,7 @@ pub fn serve(
                     calls.sender.cancel_with(reason.unwrap_or(Reason::CANCEL), || serving.set(None));
                 }
                 let Some(serving) = serving.as_mut().as_pin_mut() else { return Poll::Ready(Ok(None)) };
-                serving.poll(cx).map_ok(|response| send_head(response, &mut respond))
+                serving.poll(cx).map_ok(|response| send_head(&calls, response, &mut respond))
             })
             .await
         };
@@ -77,8 +88,15 @@ pub fn serve(
 }
 
 /// Gives what is still to be sent, if anything is.
-fn send_head(response: Response<Body>, respond: &mut SendResponse<Bytes>) -> Option<(Body, SendStream<Bytes>)> {
-    let (head, body) = response.into_parts();
+fn send_head(
+    calls: &Calls,
+    response: Response<Body>,
+    respond: &mut SendResponse<Bytes>,
+) -> Option<(Body, SendStream<Bytes>)> {
+    let (mut head, body) = response.into_parts();
+    if head.version != Version::HTTP_2 && head.headers.remove(CONNECTION).is_some() {
+        calls.wishes_to_close.set(true);
+    }
     let is_empty = body.is_over();
     let sent = respond.send_response(Response::from_parts(head, ()), is_empty);
     // Dropping the stream would say CANCEL, which invites a retry.

@@ -15,14 +15,13 @@ use tokio::time::Instant;
 use super::frames::{self, Head, Settings};
 use super::inbound::Inbound;
 use super::repair::Repair;
-use crate::proxy::transport::Buffered;
 use crate::proxy::transport::pool::Buffer;
+use crate::proxy::transport::{Buffered, CLOSING_LIMIT};
 
 /// gRPC pings right after it receives data, to measure bandwidth. That is no question about the far side's health.
 const PING_AFTER_DATA: Duration = Duration::from_millis(500);
 /// A peer that reads nothing gets no further frames of the relay's own.
 const MOST_INJECTED: usize = 64 << 10;
-pub const CLOSING_LIMIT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Leg(Rc<RefCell<State>>);
@@ -105,18 +104,11 @@ impl Leg {
         self.0.borrow_mut().io.poll_closed(cx)
     }
 
-    /// Sends what is left, and reads to the end: closing on unread bytes would reset the connection and lose some.
     pub async fn close(&self) {
         let closing = async {
-            poll_fn(|cx| self.poll_send(cx)).await?;
-            poll_fn(|cx| Pin::new(&mut self.0.borrow_mut().io).poll_shutdown(cx)).await?;
-            let discard = |cx: &mut Context<'_>| {
-                let io = &mut self.0.borrow_mut().io;
-                io.input.consume(io.input.bytes().len());
-                io.poll_fill(cx)
-            };
-            while poll_fn(discard).await? > 0 {}
-            io::Result::Ok(())
+            if poll_fn(|cx| self.poll_send(cx)).await.is_ok() {
+                poll_fn(|cx| self.0.borrow_mut().io.poll_close(cx)).await;
+            }
         };
         tokio::time::timeout(CLOSING_LIMIT, closing).await.ok();
     }

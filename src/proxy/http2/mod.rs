@@ -1,5 +1,6 @@
 //! The HTTP/2 relay: one upstream connection for each client connection, and one task for both and all their calls.
 
+mod bridge;
 mod call;
 mod frames;
 mod inbound;
@@ -16,6 +17,8 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::Poll;
 
+pub use bridge::bridge;
+use frames::Settings;
 use leg::Leg;
 use pair::Pair;
 pub use sender::Sender;
@@ -76,16 +79,7 @@ pub async fn relay(route: Rc<Route>, client: Buffered, upstream: Buffered) -> Re
         }
     });
     let Some(settings) = settings.await? else { return Ok(()) };
-    let mut handshake = h2::server::Builder::new()
-        .initial_window_size(STREAM_WINDOW)
-        .initial_connection_window_size(CONNECTION_WINDOW)
-        .data_frame_budget(FRAME_BUDGET)
-        .max_local_error_reset_streams(None)
-        // After a pause, a real apiserver's calls arrive together with their cancellations.
-        .max_pending_accept_reset_streams(4 * MOST_STREAMS as usize)
-        .max_concurrent_streams(settings.most_streams.unwrap_or(u32::MAX).min(MOST_STREAMS))
-        .max_header_list_size(settings.largest_headers.unwrap_or(LARGEST_HEADERS).min(2 * LARGEST_HEADERS))
-        .handshake(client.clone());
+    let mut handshake = server_builder(settings).handshake(client.clone());
     let handshake = poll_fn(|cx| {
         let done = Pin::new(&mut handshake).poll(cx);
         let _ = client.poll_send(cx);
@@ -96,4 +90,19 @@ pub async fn relay(route: Rc<Route>, client: Buffered, upstream: Buffered) -> Re
         Err(error) if error.is_io() => Ok(()),
         Err(error) => Err(format!("the client does not speak HTTP/2: {error}")),
     }
+}
+
+/// The client gets the upstream's limits.
+fn server_builder(upstream: Settings) -> h2::server::Builder {
+    let mut builder = h2::server::Builder::new();
+    builder
+        .initial_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .data_frame_budget(FRAME_BUDGET)
+        .max_local_error_reset_streams(None)
+        // After a pause, a real apiserver's calls arrive together with their cancellations.
+        .max_pending_accept_reset_streams(4 * MOST_STREAMS as usize)
+        .max_concurrent_streams(upstream.most_streams.unwrap_or(u32::MAX).min(MOST_STREAMS))
+        .max_header_list_size(upstream.largest_headers.unwrap_or(LARGEST_HEADERS).min(2 * LARGEST_HEADERS));
+    builder
 }

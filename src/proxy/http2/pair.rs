@@ -10,18 +10,16 @@ use futures_util::future::{LocalBoxFuture, join};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use h2::client::SendRequest;
-use http::header::USER_AGENT;
 
 use super::call::{self, Calls};
 use super::frames::{GOAWAY, GoAway};
-use super::leg::{CLOSING_LIMIT, Leg};
+use super::leg::Leg;
 use super::pings::{self, Probe};
 use super::sender::Sender;
 use super::wakeups::{Part, Wakeups};
-use crate::exchange::user_agent;
-use crate::model::Stage;
 use crate::plan::Fault;
 use crate::proxy::connection::Route;
+use crate::proxy::transport::CLOSING_LIMIT;
 
 /// After this many, the thread's other connections get their turn.
 const MOST_TURNS: usize = 16;
@@ -132,11 +130,8 @@ impl Pair {
             match self.down.poll_accept(cx) {
                 Poll::Pending => return,
                 Poll::Ready(Some(Ok((request, respond)))) => {
-                    let shared = self.shared.get_or_insert_with(|| {
-                        let named = request.headers().get(USER_AGENT).map(|value| user_agent(value.as_bytes()));
-                        self.route.conditions.reach(Stage::Requested, |peer| peer.user_agent = named);
-                        Rc::new(Calls::new(self.route.clone(), self.sender.clone()))
-                    });
+                    let first = || Calls::at_first_request(&self.route, &self.sender, request.headers());
+                    let shared = self.shared.get_or_insert_with(first);
                     self.calls.push(call::serve(shared.clone(), request, respond).boxed_local());
                     calls.waker().wake_by_ref();
                 }
@@ -196,6 +191,9 @@ impl Pair {
                 }
                 None => {}
             }
+        }
+        if self.shared.as_ref().is_some_and(|shared| shared.take_wish_to_close()) {
+            self.drain(client);
         }
         if let Some(firing) = self.route.conditions.take_goaway() {
             firing.fired();

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::future::Either;
 use h2::client::{ResponseFuture, SendRequest};
 use h2::{Reason, SendStream};
-use http::Request;
+use http::{HeaderMap, Request};
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -19,13 +19,16 @@ use crate::exchange::{Abort, Body, Frame, Reply, Source, Upstream};
 use crate::model::Link;
 use crate::proxy::config::Endpoint;
 use crate::proxy::connection::Route;
-use crate::proxy::http1;
+use crate::proxy::http1::Pool;
 
 #[derive(Clone)]
 pub struct Sender(Rc<Inner>);
 
 struct Inner {
-    requests: SendRequest<Bytes>,
+    /// `None` if the upstream has no HTTP/2.
+    requests: Option<SendRequest<Bytes>>,
+    /// Takes the requests that cannot go over HTTP/2.
+    http1: Option<Pool>,
     endpoint: Endpoint,
     route: Option<Rc<Route>>,
     open_streams: Cell<usize>,
@@ -38,19 +41,38 @@ impl Sender {
     /// The receiver ends when the last clone is gone.
     pub(super) fn for_client(requests: SendRequest<Bytes>, route: Rc<Route>) -> (Self, oneshot::Receiver<()>) {
         let (held, released) = oneshot::channel();
-        let inner = Inner::new(requests, route.endpoint.clone());
-        (Self(Rc::new(Inner { route: Some(route), _until_released: Some(held), ..inner })), released)
+        let http1 = Some(Pool::new(route.clone(), Abort::Reset(Reason::INTERNAL_ERROR.into())));
+        let inner = Inner::new(Some(requests), route.endpoint.clone());
+        (Self(Rc::new(Inner { http1, route: Some(route), _until_released: Some(held), ..inner })), released)
+    }
+
+    pub(super) fn over_http1(pool: Pool, route: Rc<Route>) -> Self {
+        let inner = Inner::new(None, route.endpoint.clone());
+        Self(Rc::new(Inner { http1: Some(pool), route: Some(route), ..inner }))
     }
 
     pub fn standalone(requests: SendRequest<Bytes>, endpoint: Endpoint) -> Self {
-        Self(Rc::new(Inner::new(requests, endpoint)))
+        Self(Rc::new(Inner::new(Some(requests), endpoint)))
+    }
+
+    fn needs_http1(&self, headers: &HeaderMap) -> bool {
+        let Inner { requests: Some(requests), route: Some(route), .. } = &*self.0 else { return true };
+        if route.listener.link == Link::Etcd {
+            // etcd in plain text takes every HTTP/2 connection for gRPC.
+            return !route.endpoint.secure && !is_grpc(headers);
+        }
+        // The apiserver sends GOAWAY after any anonymous request, and that may have been one of the proxy's own.
+        let ready = requests.clone().poll_ready(&mut Context::from_waker(Waker::noop()));
+        matches!(ready, Poll::Ready(Err(error)) if error.is_go_away() && error.reason() == Some(Reason::NO_ERROR))
     }
 
     fn start(&self, request: Request<Body>) -> Result<(ResponseFuture, OpenCall), h2::Error> {
-        let Inner { requests, open_streams, .. } = &*self.0;
-        let (head, body) = request.into_parts();
+        let Inner { requests, open_streams, route, .. } = &*self.0;
+        let (mut head, body) = request.into_parts();
+        route.iter().for_each(|route| route.passport.stamp(&mut head.headers));
+        let mut requests = requests.clone().ok_or(Reason::INTERNAL_ERROR)?;
         let is_empty = body.is_over();
-        let (response, stream) = requests.clone().send_request(Request::from_parts(head, ()), is_empty)?;
+        let (response, stream) = requests.send_request(Request::from_parts(head, ()), is_empty)?;
         open_streams.set(open_streams.get() + 1);
         let mut call =
             OpenCall { sender: self.clone(), stream: Rc::new(RefCell::new(stream)), upload: None, is_answered: false };
@@ -74,9 +96,10 @@ impl Sender {
 }
 
 impl Inner {
-    fn new(requests: SendRequest<Bytes>, endpoint: Endpoint) -> Self {
+    fn new(requests: Option<SendRequest<Bytes>>, endpoint: Endpoint) -> Self {
         Self {
             requests,
+            http1: None,
             endpoint,
             route: None,
             open_streams: Cell::new(0),
@@ -98,14 +121,12 @@ fn unanswered(error: h2::Error) -> Abort {
 impl Upstream for Sender {
     // Not `async`: that would keep a copy of the request in every call's future, and cache misses are the main cost.
     fn send(&self, mut request: Request<Body>) -> impl Future<Output = Reply> {
-        let Inner { endpoint, route, .. } = &*self.0;
+        let Inner { endpoint, http1, .. } = &*self.0;
         if request.uri().authority().is_none() {
             *request.uri_mut() = endpoint.complete(std::mem::take(request.uri_mut()));
         }
-        // etcd in plain text takes every HTTP/2 connection for gRPC.
-        let is_on_etcd = route.as_ref().is_some_and(|route| route.listener.link == Link::Etcd);
-        if is_on_etcd && !endpoint.secure && !is_grpc(request.headers()) {
-            return Either::Left(Box::pin(http1::send_once(endpoint, request)));
+        if let Some(pool) = http1.as_ref().filter(|_| self.needs_http1(request.headers())) {
+            return Either::Left(Box::pin(pool.send(request)));
         }
         let started = self.start(request).map_err(unanswered);
         Either::Right(async {

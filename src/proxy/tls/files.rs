@@ -24,7 +24,7 @@ pub struct TlsError {
 }
 
 impl TlsError {
-    pub(super) fn new(file: &Path, cause: impl Display) -> Self {
+    pub fn new(file: &Path, cause: impl Display) -> Self {
         Self { file: file.into(), cause: cause.to_string() }
     }
 }
@@ -46,7 +46,7 @@ pub fn parse<'a>(der: &'a [u8]) -> Option<X509Certificate<'a>> {
 
 /// As Go reads it: of several, the last counts.
 pub fn common_name(der: &[u8]) -> Option<Arc<str>> {
-    Some(parse(der)?.subject().iter_common_name().last()?.as_str().ok()?.into())
+    Some(parse(der)?.subject().iter_common_name().last()?.as_str().ok().filter(|name| !name.is_empty())?.into())
 }
 
 /// At least one, and all of them well formed.
@@ -63,10 +63,13 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
     Err(TlsError::new(path, cause))
 }
 
+pub fn can_sign(certificate: &X509Certificate) -> bool {
+    certificate.is_ca() || certificate.subject() == certificate.issuer()
+}
+
 pub fn authorities(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
     let all = certificates(path)?;
-    let can_sign = |certificate: X509Certificate| certificate.is_ca() || certificate.subject() == certificate.issuer();
-    match all.iter().filter_map(|der| parse(der)).any(can_sign) {
+    match all.iter().filter_map(|der| parse(der)).any(|certificate| can_sign(&certificate)) {
         true => Ok(all),
         false => Err(TlsError::new(path, "holds no CA certificate; give the file of the CA that signed this one")),
     }

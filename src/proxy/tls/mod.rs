@@ -7,17 +7,18 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use files::TlsError;
+pub use files::{TlsError, can_sign, certified_key, parse};
 use rustls::client::Resumption;
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::ServerName;
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::NoServerSessionStorage;
-use rustls::sign::SingleCertAndKey;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{CertificateError, ClientConfig, ServerConfig};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
+pub use verify::Demand;
 use verify::{ClientVerifier, UpstreamVerifier};
 
-use super::config::{Endpoint, ServerTls, UpstreamTls};
+use super::config::{CertifiedKeyFiles, Endpoint, ServerTls, UpstreamTls};
 use super::transport::{Alpn, Socket, Transport};
 
 #[allow(deprecated, reason = "ring lacks only post-quantum key exchange, and builds in a fraction of aws-lc's time")]
@@ -25,18 +26,35 @@ pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
+/// What a client proved in its handshake.
+pub enum Caller {
+    Anonymous,
+    Verified(Shown),
+    /// With the reason.
+    Untrusted(String),
+}
+
+pub struct Shown {
+    pub leaf: CertificateDer<'static>,
+    pub name: Option<Arc<str>>,
+    /// When it, or a certificate that came with it, expires. In Unix seconds.
+    pub valid_until: i64,
+}
+
 pub struct Acceptor {
     acceptor: TlsAcceptor,
+    verifier: Option<Arc<ClientVerifier>>,
     cert: PathBuf,
     client_ca: Option<PathBuf>,
 }
 
 impl Acceptor {
-    pub fn new(tls: &ServerTls, requires_certificate: bool) -> Result<Self, TlsError> {
+    pub fn new(tls: &ServerTls, demand: Demand) -> Result<Self, TlsError> {
         let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
         let builder = builder.map_err(|error| TlsError::new(&tls.identity.cert, error))?;
-        let builder = match &tls.client_ca {
-            Some(ca) => builder.with_client_cert_verifier(Arc::new(ClientVerifier::new(ca, requires_certificate)?)),
+        let verifier = tls.client_ca.as_ref().map(|ca| ClientVerifier::new(ca, demand).map(Arc::new)).transpose()?;
+        let builder = match &verifier {
+            Some(verifier) => builder.with_client_cert_verifier(verifier.clone()),
             None => builder.with_no_client_auth(),
         };
         let mut config =
@@ -46,18 +64,33 @@ impl Acceptor {
         config.send_tls13_tickets = 0;
         Ok(Self {
             acceptor: Arc::new(config).into(),
+            verifier,
             cert: tls.identity.cert.clone(),
             client_ca: tls.client_ca.clone(),
         })
     }
 
-    /// The connection and the caller's name, or `None` for a client that just left, as a port check does.
-    pub async fn accept(&self, socket: Socket) -> Result<Option<(Transport, Option<Arc<str>>)>, String> {
+    /// The only place where a certificate becomes a caller's name.
+    pub fn judge(&self, presented: &[CertificateDer<'static>]) -> Caller {
+        let (Some(verifier), Some((leaf, chain))) = (&self.verifier, presented.split_first()) else {
+            return Caller::Anonymous;
+        };
+        let now = UnixTime::now();
+        if let Err(error) = verifier.check(leaf, chain, now) {
+            return Caller::Untrusted(explain(&error, self.client_ca.as_deref(), None));
+        }
+        let ends = presented.iter().filter_map(|der| parse(der)).map(|each| each.validity().not_after.timestamp());
+        // One that has expired already played no part in the check.
+        let valid_until = ends.filter(|end| *end >= now.as_secs() as i64).min().unwrap_or(0);
+        Caller::Verified(Shown { leaf: leaf.clone(), name: files::common_name(leaf), valid_until })
+    }
+
+    /// `None` for a client that just left, as a port check does.
+    pub async fn accept(&self, socket: Socket) -> Result<Option<(Transport, Caller)>, String> {
         match self.acceptor.accept(socket).await {
             Ok(stream) => {
-                let leaf = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-                let name = leaf.and_then(|leaf| files::common_name(leaf));
-                Ok(Some((Transport::Tls(Box::new(stream.into())), name)))
+                let caller = self.judge(stream.get_ref().1.peer_certificates().unwrap_or_default());
+                Ok(Some((Transport::Tls(Box::new(stream.into())), caller)))
             }
             Err(error) => match tls_error(&error) {
                 Some(error) => Err(format!(
@@ -71,44 +104,53 @@ impl Acceptor {
 }
 
 pub struct Connector {
-    /// For HTTP/1.1 and for HTTP/2.
-    configs: Option<[Arc<ClientConfig>; 2]>,
+    config: Option<ClientConfig>,
+    server_name: Option<String>,
     ca: Option<PathBuf>,
+    /// The file that the upstream has to trust.
     cert: Option<PathBuf>,
 }
 
 impl Connector {
-    pub fn new(tls: &UpstreamTls) -> Result<Self, TlsError> {
-        let configs = |ca: &PathBuf| {
+    pub fn new(tls: &UpstreamTls, issuer: Option<&CertifiedKeyFiles>) -> Result<Self, TlsError> {
+        let config = |ca: &PathBuf| {
             let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-            let verifier = Arc::new(UpstreamVerifier::new(ca)?);
-            let builder = builder
-                .map_err(|error| TlsError::new(ca, error))?
-                .dangerous()
-                .with_custom_certificate_verifier(verifier);
-            let mut http1 = match &tls.identity {
-                Some(identity) => {
-                    builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(files::certified_key(identity)?)))
-                }
-                None => builder.with_no_client_auth(),
-            };
-            http1.resumption = Resumption::disabled();
-            // HTTP/1.1 goes without ALPN, since etcd offers only h2 there.
-            let mut http2 = http1.clone();
-            http2.alpn_protocols = vec![Alpn::Http2.name().into()];
-            Ok::<_, TlsError>([http1, http2].map(Arc::new))
+            let builder = builder.map_err(|error| TlsError::new(ca, error))?.dangerous();
+            let mut config =
+                builder.with_custom_certificate_verifier(Arc::new(UpstreamVerifier::new(ca)?)).with_no_client_auth();
+            config.resumption = Resumption::disabled();
+            Ok::<_, TlsError>(config)
         };
-        let cert = tls.identity.as_ref().map(|identity| identity.cert.clone());
-        Ok(Self { configs: tls.ca.as_ref().map(configs).transpose()?, ca: tls.ca.clone(), cert })
+        let cert = tls.identity.as_ref().or(issuer).map(|files| files.cert.clone());
+        Ok(Self {
+            config: tls.ca.as_ref().map(config).transpose()?,
+            server_name: tls.server_name.clone(),
+            ca: tls.ca.clone(),
+            cert,
+        })
     }
 
-    /// Adds TLS if the endpoint has it.
-    pub async fn secure(&self, socket: Socket, endpoint: &Endpoint, alpn: Alpn) -> Result<Transport, String> {
-        let Some(configs) = self.configs.as_ref().filter(|_| endpoint.secure) else {
+    /// Adds TLS if the endpoint has it, and shows this certificate if there is one.
+    pub async fn secure(
+        &self,
+        socket: Socket,
+        endpoint: &Endpoint,
+        alpn: Alpn,
+        certificate: Option<Arc<CertifiedKey>>,
+    ) -> Result<Transport, String> {
+        let Some(mut config) = self.config.clone().filter(|_| endpoint.secure) else {
             return Ok(Transport::Plain(socket));
         };
-        let name = ServerName::try_from(endpoint.host().to_owned()).map_err(|error| format!("{endpoint}: {error}"))?;
-        match TlsConnector::from(configs[usize::from(alpn == Alpn::Http2)].clone()).connect(name, socket).await {
+        if let Some(certificate) = certificate {
+            config.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(certificate));
+        }
+        // HTTP/1.1 goes without ALPN, since etcd offers only h2 there.
+        if alpn == Alpn::Http2 {
+            config.alpn_protocols = vec![Alpn::Http2.name().into(), Alpn::Http1.name().into()];
+        }
+        let name = self.server_name.as_deref().unwrap_or(endpoint.host()).to_owned();
+        let name = ServerName::try_from(name).map_err(|error| format!("{endpoint}: {error}"))?;
+        match TlsConnector::from(Arc::new(config)).connect(name, socket).await {
             Ok(stream) => Ok(Transport::Tls(Box::new(stream.into()))),
             Err(error) => Err(self.explain(endpoint, &error.to_string(), Some(&error))),
         }

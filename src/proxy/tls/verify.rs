@@ -45,15 +45,33 @@ pub struct ClientVerifier {
     standard: Arc<dyn ClientCertVerifier>,
     authorities: Vec<CertificateDer<'static>>,
     algorithms: WebPkiSupportedAlgorithms,
+    demand: Demand,
+}
+
+/// What a handshake demands of a client. Whatever it shows, it must prove that it has the key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Demand {
+    GoodCertificate,
+    GoodCertificateOrNone,
+    /// As the apiserver does: a bad certificate is answered request by request.
+    Nothing,
 }
 
 impl ClientVerifier {
-    pub fn new(ca: &Path, mandatory: bool) -> Result<Self, TlsError> {
+    pub fn new(ca: &Path, demand: Demand) -> Result<Self, TlsError> {
         let (authorities, store) = roots(ca)?;
         let builder = WebPkiClientVerifier::builder_with_provider(store, provider());
-        let standard = if mandatory { builder } else { builder.allow_unauthenticated() }.build();
+        let standard =
+            if demand == Demand::GoodCertificate { builder } else { builder.allow_unauthenticated() }.build();
         let algorithms = provider().signature_verification_algorithms;
-        Ok(Self { standard: standard.map_err(|error| TlsError::new(ca, error))?, authorities, algorithms })
+        Ok(Self { standard: standard.map_err(|error| TlsError::new(ca, error))?, authorities, algorithms, demand })
+    }
+
+    pub fn check(&self, leaf: &CertificateDer, chain: &[CertificateDer], now: UnixTime) -> Verified<()> {
+        match version_one(leaf) {
+            Some(leaf) => self.verify_version_one(&leaf, now),
+            None => self.standard.verify_client_cert(leaf, chain, now).map(drop),
+        }
     }
 
     fn verify_version_one(&self, leaf: &X509Certificate, now: UnixTime) -> Verified<()> {
@@ -84,10 +102,10 @@ impl ClientCertVerifier for ClientVerifier {
         chain: &[CertificateDer],
         now: UnixTime,
     ) -> Verified<ClientCertVerified> {
-        match version_one(leaf) {
-            Some(leaf) => self.verify_version_one(&leaf, now).map(|()| ClientCertVerified::assertion()),
-            None => self.standard.verify_client_cert(leaf, chain, now),
+        if self.demand != Demand::Nothing {
+            self.check(leaf, chain, now)?;
         }
+        Ok(ClientCertVerified::assertion())
     }
 
     fn verify_tls12_signature(

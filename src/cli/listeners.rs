@@ -1,0 +1,134 @@
+//! The flags of `kubefault proxy` that describe its listeners.
+
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
+use super::Stop;
+use crate::model::{Link, Word};
+use crate::proxy::{Balance, CertifiedKeyFiles, Endpoint, IdentityMode, ListenerConfig, ServerTls, UpstreamTls};
+
+#[derive(clap::Args)]
+#[group(id = "listener-flags", multiple = true)]
+pub struct Listeners {
+    /// Listen on HOST:PORT and relay to this etcd member; repeat it for each member. Several URLs are balanced
+    #[arg(long, value_name = "LISTEN=URL[,URL..]", value_parser = |text: &str| route(Link::Etcd, text))]
+    etcd: Vec<Route>,
+    /// Listen on HOST:PORT and relay to these apiservers (repeatable)
+    #[arg(long, value_name = "LISTEN=URL[,URL..]", value_parser = |text: &str| route(Link::Kube, text))]
+    kube: Vec<Route>,
+    /// Listen on HOST:PORT and relay bytes, without ending TLS (repeatable)
+    #[arg(long, value_name = "LISTEN=HOST:PORT[,..]", value_parser = |text: &str| route(Link::Tcp, text))]
+    tcp: Vec<Route>,
+    /// How a listener picks one of several upstreams for a connection [default: round-robin]
+    #[arg(long, value_name = "HOW", value_parser = PossibleValuesParser::new(Balance::names()).map(|name| Balance::parse(&name).unwrap_or_default()))]
+    balance: Option<Balance>,
+    /// The apiserver's --etcd-prefix [default: /registry]
+    #[arg(long, value_name = "PREFIX", requires = "etcd")]
+    etcd_prefix: Option<String>,
+
+    /// The certificate that clients are shown
+    #[arg(long, value_name = "FILE", requires = "tls_key", help_heading = "TLS")]
+    tls_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert", help_heading = "TLS")]
+    tls_key: Option<PathBuf>,
+    /// The CA that clients' certificates are checked against
+    #[arg(long, value_name = "FILE", requires = "tls_cert", help_heading = "TLS")]
+    client_ca: Option<PathBuf>,
+    /// The CA that an https upstream's certificate is checked against
+    #[arg(long, value_name = "FILE", help_heading = "TLS")]
+    upstream_ca: Option<PathBuf>,
+    /// The name that the upstream's certificate must have, in place of its host
+    #[arg(long, value_name = "NAME", help_heading = "TLS")]
+    upstream_server_name: Option<String>,
+
+    /// How a caller with a certificate arrives upstream as itself
+    #[arg(long, value_name = "MODE", help_heading = "Identity")]
+    identity: Option<Mode>,
+    /// The CA that signs callers' certificates anew
+    #[arg(long, value_name = "FILE", requires = "issuer_key", help_heading = "Identity")]
+    issuer_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, value_name = "FILE", requires = "issuer_cert", help_heading = "Identity")]
+    issuer_key: Option<PathBuf>,
+    /// The front proxy's certificate. On etcd, the one that all callers share; each then needs its own from --client-ca
+    #[arg(long, value_name = "FILE", requires = "upstream_key", help_heading = "Identity")]
+    upstream_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, value_name = "FILE", requires = "upstream_cert", help_heading = "Identity")]
+    upstream_key: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Mode {
+    /// Sign a certificate with the caller's subject, using --issuer-cert
+    Reissue,
+    /// Show --upstream-cert, and name the caller in X-Remote-* headers
+    FrontProxy,
+}
+
+#[derive(Clone)]
+struct Route {
+    listen: String,
+    upstreams: Vec<Endpoint>,
+}
+
+fn route(link: Link, text: &str) -> Result<Route, String> {
+    let (listen, upstreams) = text.split_once('=').ok_or(match link {
+        Link::Etcd => "expected LISTEN=URL, such as 127.0.0.1:12379=http://127.0.0.1:2379",
+        Link::Kube => "expected LISTEN=URL, such as 127.0.0.1:16443=https://127.0.0.1:6443",
+        Link::Tcp => "expected LISTEN=HOST:PORT, such as 127.0.0.1:16443=127.0.0.1:6443",
+    })?;
+    let upstreams = upstreams.split(',').map(|upstream| Endpoint::on(link, upstream));
+    Ok(Route { listen: ListenerConfig::address(listen)?, upstreams: upstreams.collect::<Result<_, _>>()? })
+}
+
+fn pair(cert: &Option<PathBuf>, key: &Option<PathBuf>) -> Option<CertifiedKeyFiles> {
+    Some(CertifiedKeyFiles { cert: cert.clone()?, key: key.clone()? })
+}
+
+impl Listeners {
+    pub fn configs(&self) -> Result<Vec<ListenerConfig>, Stop> {
+        let identity = match (self.identity, pair(&self.issuer_cert, &self.issuer_key)) {
+            (Some(Mode::Reissue), Some(issuer)) => Some(IdentityMode::Reissue(issuer)),
+            (Some(Mode::Reissue), None) => {
+                return Err(Stop::bad_input("--identity reissue needs --issuer-cert and --issuer-key"));
+            }
+            (_, Some(_)) => return Err(Stop::bad_input("--issuer-cert goes only with --identity reissue")),
+            (mode, None) => mode.map(|_| IdentityMode::FrontProxy),
+        };
+        let tls = pair(&self.tls_cert, &self.tls_key)
+            .map(|identity| ServerTls { identity, client_ca: self.client_ca.clone() });
+        let upstream_tls = UpstreamTls {
+            ca: self.upstream_ca.clone(),
+            identity: pair(&self.upstream_cert, &self.upstream_key),
+            server_name: self.upstream_server_name.clone(),
+        };
+        let has_tls_flags =
+            tls.is_some() || identity.is_some() || self.upstream_ca.is_some() || self.upstream_cert.is_some();
+        match (self.etcd.is_empty(), self.kube.is_empty()) {
+            (true, true) if self.tcp.is_empty() => Err("give --etcd, --kube, --tcp or --config"),
+            (true, true) if has_tls_flags => Err("--tcp does not end TLS, so it takes no TLS flags"),
+            (false, false) if has_tls_flags => {
+                Err("TLS flags cannot serve both --etcd and --kube, since their CAs differ; use --config")
+            }
+            _ => Ok(()),
+        }
+        .map_err(Stop::bad_input)?;
+        let mut listeners = Vec::new();
+        for (link, routes) in [(Link::Etcd, &self.etcd), (Link::Kube, &self.kube), (Link::Tcp, &self.tcp)] {
+            for (number, Route { listen, upstreams }) in (1..).zip(routes.iter().cloned()) {
+                let mut listener = ListenerConfig::new(format!("{link}-{number}"), link, listen, upstreams);
+                listener.balance = self.balance.unwrap_or_default();
+                listener.etcd_prefix = self.etcd_prefix.clone().unwrap_or(listener.etcd_prefix);
+                if link != Link::Tcp {
+                    (listener.tls, listener.upstream_tls, listener.identity) =
+                        (tls.clone(), upstream_tls.clone(), identity.clone());
+                }
+                listeners.push(listener);
+            }
+        }
+        Ok(listeners)
+    }
+}

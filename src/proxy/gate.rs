@@ -1,0 +1,51 @@
+//! `partition: refuse`: whether a listener is closed, and whether its connections were reset.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crate::engine::{Offer, Seen};
+use crate::model::{Peer, Subject};
+use crate::plan::{Connections, Fault};
+use crate::switchboard::{Switchboard, Window};
+
+/// Connections ask it too, so that the call which triggers the fault is already inside it.
+pub struct Gate {
+    pub board: Arc<Switchboard>,
+    pub peer: Peer,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    generation: u64,
+    seen: Seen,
+    refusals: Vec<Arc<Window>>,
+    resets: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Position {
+    pub is_closed: bool,
+    /// A connection that was accepted at a lower count has to go.
+    pub resets: u64,
+}
+
+impl Gate {
+    pub fn new(board: Arc<Switchboard>, peer: Peer) -> Self {
+        Self { board, peer, state: Mutex::default() }
+    }
+
+    pub fn position(&self) -> Position {
+        let state = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let generation = self.board.generation();
+        if std::mem::replace(&mut state.generation, generation) != generation {
+            for firing in self.board.decide(Offer::Listener, &Subject::connection(&self.peer), Some(&mut state.seen)) {
+                firing.fired();
+                state.refusals.push(firing.window.clone());
+                let takes_all = matches!(firing.fault(), Fault::Partition(it) if it.connections == Connections::All);
+                state.resets += u64::from(takes_all);
+            }
+            state.refusals.retain(|window| window.is_open());
+        }
+        Position { is_closed: !state.refusals.is_empty(), resets: state.resets }
+    }
+}

@@ -1,0 +1,58 @@
+//! A client that speaks HTTP/2, in front of an apiserver or balancer that speaks only HTTP/1.1.
+
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::task::Poll;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+
+use super::call::{self, Calls};
+use super::frames::Settings;
+use super::{Sender, server_builder};
+use crate::exchange::Abort;
+use crate::model::Http2Code;
+use crate::plan::Fault;
+use crate::proxy::connection::{Route, opening};
+use crate::proxy::http1::Pool;
+use crate::proxy::transport::Buffered;
+
+/// Each open call takes an upstream connection. This is Go's default for a server.
+const MOST_STREAMS: u32 = 250;
+
+pub async fn bridge(route: Rc<Route>, client: Buffered, upstream: Buffered) -> Result<(), String> {
+    let pool = Pool::new(route.clone(), Abort::Reset(Http2Code::InternalError.number()));
+    pool.adopt(upstream).await;
+    let sender = Sender::over_http1(pool, route.clone());
+    let handshake =
+        server_builder(Settings { most_streams: Some(MOST_STREAMS), largest_headers: None }).handshake(client);
+    let broken = |error: h2::Error| {
+        if error.is_library() { Err(format!("the client broke the rules of HTTP/2: {error}")) } else { Ok(()) }
+    };
+    let mut connection = match opening(&route.conditions, handshake).await? {
+        Ok(connection) => connection,
+        Err(error) => return broken(error),
+    };
+    let (mut shared, mut calls) = (None::<Rc<Calls>>, FuturesUnordered::new());
+    poll_fn(|cx| {
+        loop {
+            while let Poll::Ready(Some(())) = calls.poll_next_unpin(cx) {}
+            let fault = route.conditions.take_goaway().inspect(|firing| firing.fired());
+            if let Some(Fault::GoAway(Some(code))) = fault.as_ref().map(|firing| firing.fault()) {
+                connection.abrupt_shutdown(code.number().into());
+            } else if fault.is_some() || shared.as_ref().is_some_and(|shared| shared.take_wish_to_close()) {
+                connection.graceful_shutdown();
+            }
+            match std::task::ready!(connection.poll_accept(cx)) {
+                Some(Ok((request, respond))) => {
+                    let shared =
+                        shared.get_or_insert_with(|| Calls::at_first_request(&route, &sender, request.headers()));
+                    calls.push(call::serve(shared.clone(), request, respond));
+                }
+                Some(Err(error)) => return Poll::Ready(broken(error)),
+                None => return Poll::Ready(Ok(())),
+            }
+        }
+    })
+    .await
+}

@@ -1,0 +1,35 @@
+//! The JSON Schema of Proxy files, for editors.
+
+use serde_json::{Value, json};
+
+use super::read::{IDENTITY_KEYS, IDENTITY_MODES, LISTENER_KEYS, SETUP_KEYS, TLS_KEYS, UPSTREAM_TLS_KEYS};
+use crate::model::Link;
+use crate::plan::schema::{complete, document, object, one_or_more, properties, reference, words};
+use crate::proxy::Balance;
+
+pub fn schema() -> Value {
+    complete("kubefault proxy", document("Proxy", properties(SETUP_KEYS.iter().copied(), setting), &["listeners"]))
+}
+
+fn setting(key: &str) -> Value {
+    let (text, map) = (json!({"type": "string"}), |keys: &[&str], required| {
+        object(properties(keys.iter().copied(), setting), required)
+    });
+    match key {
+        "name" => reference("name"),
+        "listeners" => {
+            json!({"type": "array", "minItems": 1, "items": map(LISTENER_KEYS, &["link", "listen", "upstreams"])})
+        }
+        "plans" => json!({"anyOf": [text, {"type": "array", "items": text}]}),
+        "seed" => json!({"type": "integer", "minimum": 0}),
+        "allowDestructive" | "journalFaultsOnly" => json!({"type": "boolean"}),
+        "link" => words::<Link>(),
+        "upstreams" => one_or_more(json!({"anyOf": [text, map(&["name", "url"], &["url"])]})),
+        "balance" => words::<Balance>(),
+        "tls" => map(TLS_KEYS, &["cert", "key"]),
+        "upstreamTLS" => map(UPSTREAM_TLS_KEYS, &[]),
+        "identity" => json!({"anyOf": [{"const": "front-proxy"}, map(IDENTITY_KEYS, &["mode"])]}),
+        "mode" => json!({"enum": IDENTITY_MODES}),
+        _ => text,
+    }
+}

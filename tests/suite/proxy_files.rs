@@ -1,0 +1,86 @@
+//! `kind: Proxy` files, and the settings that would lend out the proxy's identity.
+
+use serde_json::json;
+
+use crate::support::api::Http;
+use crate::support::cluster::Cluster;
+use crate::support::etcd::Etcd;
+use crate::support::messages::put;
+use crate::support::pki::Authority;
+use crate::support::process::{Folder, kubefault, run};
+use crate::support::proxy::Proxy;
+use crate::support::wire::Wire;
+use crate::support::{DEFAULT_ETCD, assert_contains, plan};
+
+#[tokio::test]
+async fn one_file_serves_both_links_with_their_own_cas() {
+    let (cluster, etcd_ca, folder) = (Cluster::start(DEFAULT_ETCD, &[]), Authority::new("etcd"), Folder::new());
+    let etcd = Etcd::secure(DEFAULT_ETCD, &etcd_ca, &[]);
+    let listener = |link: &str, url: &str, authority: &Authority| {
+        let (own, ca) = (authority.issue("proxy"), &authority.files);
+        json!({"name": link, "link": link, "listen": "127.0.0.1:0", "upstreams": [{"name": "local", "url": url}],
+            "tls": {"cert": own.cert, "key": own.key, "clientCA": ca.cert}, "upstreamTLS": {"ca": ca.cert, "serverName": "localhost"},
+            "identity": {"mode": "reissue", "issuerCert": ca.cert, "issuerKey": ca.key}})
+    };
+    let listeners =
+        [listener("etcd", &etcd.url, &etcd_ca), listener("kube", &format!("https://{}", cluster.address), &cluster.ca)];
+    let file = json!({"apiVersion": "kubefault/v1", "kind": "Proxy", "name": "cp1", "plans": ["plans/"], "listeners": listeners});
+    folder.write("plans/both.yaml", plan(
+        "- {name: a, match: {link: etcd, upstream: local}, when: {trigger: {link: kube, verb: delete}}, fault: {error: no-space}}",
+    ));
+    let proxy = Proxy::start(&["--config", &folder.write("proxy.json", file.to_string())]);
+
+    let mut store =
+        Wire::connect_tls(proxy.listener("etcd"), etcd_ca.client_config(Some(&etcd_ca.issue("caller")), "h2"));
+    assert_eq!(store.call("KV/Put", &put("k", "v")).field("grpc-status"), "0");
+    cluster
+        .connect(proxy.listener("kube"), Http::Two, Some(&cluster.admin))
+        .send("DELETE /api/v1/nodes/absent", "")
+        .is(404);
+    assert_eq!(store.call("KV/Put", &put("k", "v")).field("grpc-status"), "8");
+    cluster.connect(proxy.listener("kube"), Http::Two, Some(&etcd_ca.issue("admin"))).get("/api/v1/nodes").is(401);
+    proxy.record(json!({"type": "fault", "proxy": "cp1", "listener": "etcd", "client": "caller"})).await;
+}
+
+#[test]
+fn a_mistake_in_a_file_is_named_in_the_files_own_words() {
+    let (folder, sample) = (Folder::new(), include_str!("../samples/proxy-v1.yaml"));
+    for (right, wrong, cause) in [
+        ("upstreamTLS: {ca: etcd", "upstreamTls: {ca: etcd", "did you mean `upstreamTLS`?"),
+        (", clientCA: etcd/ca.crt", "", "listeners[0]: `upstreamTLS.cert` needs `tls.clientCA`"),
+        ("    identity: {mode: front-proxy}\n", "", "goes only with `identity` front-proxy"),
+        (", issuerKey: ca.key", "", "`issuerKey` is missing"),
+        ("name: etcd", "name: kube-1", "also called `kube-1`"),
+        ("127.0.0.1:2380", "http://127.0.0.1:2380", "is not HOST:PORT"),
+    ] {
+        let file = folder.write("proxy.yaml", sample.replace(right, wrong));
+        assert_contains(&run(kubefault().args(["check", &file])).exited(2).stderr, cause);
+    }
+}
+
+#[test]
+fn flags_that_would_lend_out_the_proxys_identity_are_refused() {
+    let authority = Authority::new("ca");
+    let (own, ca) = (authority.issue("admin"), &authority.files);
+    let (kube, etcd) = (["--kube=127.0.0.1:0=https://127.0.0.1:1"], ["--etcd=127.0.0.1:0=https://127.0.0.1:1"]);
+    let tls = ["--tls-cert", &own.cert, "--tls-key", &own.key, "--upstream-ca", &ca.cert];
+    let (clients, lent) = (["--client-ca", &ca.cert], ["--upstream-cert", &own.cert, "--upstream-key", &own.key]);
+    let (front, reissue) =
+        (["--identity=front-proxy"], ["--identity=reissue", "--issuer-cert", &ca.cert, "--issuer-key", &ca.key]);
+    for (flags, cause) in [
+        (&[&kube[..], &lent][..], "--upstream-cert needs --client-ca"),
+        (&[&kube, &reissue], "--identity needs --client-ca"),
+        (&[&kube, &clients], "--client-ca needs --identity"),
+        (&[&kube, &clients, &lent], "goes only with --identity front-proxy"),
+        (&[&kube, &clients, &lent, &reissue], "goes only with --identity front-proxy"),
+        (&[&kube, &clients, &front], "needs --upstream-cert"),
+        (&[&kube, &clients, &front, &lent], "is an ordinary client certificate"),
+        (&[&kube, &clients, &["--identity=reissue"]], "needs --issuer-cert"),
+        (&[&kube, &clients, &["--identity=reissue", "--issuer-cert", &own.cert, "--issuer-key", &own.key]], "is no CA"),
+        (&[&etcd, &clients, &front, &lent], "use --identity reissue"),
+        (&[&etcd, &kube], "use --config"),
+        (&[&["--tcp=127.0.0.1:0=127.0.0.1:1"]], "takes no TLS flags"),
+    ] {
+        assert_contains(&run(kubefault().arg("proxy").args(tls).args(flags.concat())).exited(2).stderr, cause);
+    }
+}
