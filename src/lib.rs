@@ -3,6 +3,7 @@
 //! The supported interfaces are the command line, the control API and the file formats; the README leads to them.
 
 mod admin;
+mod catalog;
 mod cli;
 mod document;
 mod engine;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::output::{indented, say};
 use super::{Exit, Stop, files};
 use crate::document::{Field, Invalid, Kind, Source, kind_of};
-use crate::lab::Component;
+use crate::lab::{Component, Start};
 use crate::plan::{Plan, Rule};
 use crate::proxy::{IdentityMode, ListenerConfig};
 use crate::scenario::{Action, Case, Scenario, read_scenarios};
@@ -19,18 +19,17 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<Exit, Stop> {
-    files::read_all(&arguments.files, |path| explain(path).map(|lines| say(&lines.join("\n"))))?;
+    files::read_all(&arguments.files, |path, source| explain(path, source).map(|lines| say(&lines.join("\n"))))?;
     Ok(Exit::Held)
 }
 
-fn explain(path: &Path) -> Result<Vec<String>, Invalid> {
-    let source = Source::read(path)?;
+fn explain(path: &Path, source: &Source) -> Result<Vec<String>, Invalid> {
     let kind = source.interpret(|problems| problems.keep(kind_of(&Field::root(source.documents().first()?))))?;
     let heading = format!("{}: a valid {}", path.display(), kind.to_string().to_lowercase());
     let body = match kind {
-        Kind::Plan => plan_lines(&Plan::from_source(&source, None)?),
-        Kind::Scenario => read_scenarios(&source, path)?.iter().flat_map(scenario_lines).collect(),
-        Kind::Proxy => setup_lines(&Setup::from_source(&source, path)?),
+        Kind::Plan => plan_lines(&Plan::from_source(source, None)?),
+        Kind::Scenario => read_scenarios(source, path)?.iter().flat_map(scenario_lines).collect(),
+        Kind::Proxy => setup_lines(&Setup::from_source(source, path)?),
     };
     Ok([heading].into_iter().chain(body).collect())
 }
@@ -59,18 +58,23 @@ fn case_lines(case: &Case) -> Vec<String> {
     let mut lines =
         vec![format!("  case {}: faults are {}{symptom}", case.name, if case.faults { "on" } else { "off" })];
     lines.extend(case.lab.kubernetes.map(|version| format!("    Kubernetes {version}")));
+    lines.extend(case.lab.tools.iter().map(|(tool, version)| format!("    tool {tool} {version}")));
     let component = |component: &Component| {
         let version = component.version.iter().map(ToString::to_string);
         let env = component.env.iter().map(|(name, value)| format!("{name}={value}"));
-        [component.name.clone()]
+        let command = (!component.command.is_empty()).then(|| format!("`{}`", component.command.trim()));
+        let config = (!component.config.is_empty()).then(|| serde_json::json!(component.config).to_string());
+        let apiserver = component.apiserver.iter().map(|name| format!("(on {name})"));
+        let start = (component.start != Start::WithLab).then(|| "(not started with the lab)".into());
+        let parts = [component.name.clone()]
             .into_iter()
             .chain(version)
             .chain(env)
-            .chain(component.flags.clone())
-            .collect::<Vec<_>>()
-            .join(" ")
+            .chain(command)
+            .chain(component.flags.clone());
+        parts.chain(config).chain(apiserver).chain(start).collect::<Vec<_>>().join(" ")
     };
-    lines.extend(case.lab.components().map(|each| indented("    runs ", &component(each))));
+    lines.extend(case.lab.components.iter().map(|each| indented("    runs ", &component(each))));
     lines.extend(case.plan.rules.iter().filter(|_| case.faults).flat_map(|rule| rule_lines(rule, "    ")));
     lines
         .extend(case.steps.iter().map(|step| indented(&format!("    {:>2}. ", step.number), &step.action.to_string())));

@@ -38,7 +38,7 @@ fn wanted(text: &str) -> Result<(Program, Option<Version>), String> {
     let (name, version) = text.split_once('@').map_or((text, None), |(name, version)| (name, Some(version)));
     let program = Program::parse(name)
         .ok_or_else(|| format!("no program called `{name}`; {}", suggest(name, &Program::names())))?;
-    Ok((program, version.map(str::parse).transpose()?))
+    Ok((program, version.map(|text| program.parse_version(text)).transpose()?))
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit, Stop> {

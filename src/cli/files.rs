@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::Stop;
-use crate::document::Invalid;
+use crate::catalog;
+use crate::document::{Invalid, Source, suggest};
 
 /// Puts the YAML and JSON files of a folder, in name order, in the place of the folder.
 pub fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Stop> {
@@ -32,12 +33,27 @@ fn documents_in(folder: &Path) -> Result<Vec<PathBuf>, Stop> {
     }
 }
 
+/// A file of that name comes before what is built in.
+fn open(path: &Path) -> Result<Source, Invalid> {
+    let Some(name) = path.to_str().filter(|name| !path.exists() && !name.contains(['/', '.'])) else {
+        return Source::read(path);
+    };
+    let names: Vec<&str> = catalog::all().map(|entry| entry.name).collect();
+    let unknown = || Invalid::of_file(name, format!("is neither a file nor built in; {}", suggest(name, &names)));
+    Source::from_bytes(name, catalog::find(name).ok_or_else(unknown)?.text.as_bytes())
+}
+
 /// Reads every file, so that one run shows the mistakes of all.
-pub fn read_all<T>(paths: &[PathBuf], mut read: impl FnMut(&Path) -> Result<T, Invalid>) -> Result<Vec<T>, Stop> {
+pub fn read_all<T>(
+    paths: &[PathBuf],
+    mut read: impl FnMut(&Path, &Source) -> Result<T, Invalid>,
+) -> Result<Vec<T>, Stop> {
     let mut mistakes = Vec::new();
     let values = expand(paths)?
         .iter()
-        .filter_map(|path| read(path).map_err(|invalid| mistakes.push(invalid.to_string())).ok())
+        .filter_map(|path| {
+            open(path).and_then(|source| read(path, &source)).map_err(|invalid| mistakes.push(invalid.to_string())).ok()
+        })
         .collect();
     if mistakes.is_empty() { Ok(values) } else { Err(Stop::bad_input(mistakes.join("\n"))) }
 }

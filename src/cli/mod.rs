@@ -3,6 +3,8 @@
 mod check;
 mod fetch;
 mod files;
+mod lab;
+mod list;
 mod listeners;
 mod output;
 mod proxy;
@@ -37,6 +39,12 @@ enum Command {
     Check(check::Arguments),
     /// Run scenarios against real etcd and Kubernetes programs
     Run(run::Arguments),
+    /// Start a cluster with the proxy in both links, for trying faults by hand
+    Lab(lab::Arguments),
+    /// List the built-in plans and incidents
+    List,
+    /// Print a built-in plan or incident, to read or to adapt
+    Show { name: String },
     /// Get the programs that a lab runs, and print their paths
     Fetch(fetch::Arguments),
     /// Print a JSON Schema for editors
@@ -112,6 +120,9 @@ async fn dispatch(command: Command) -> Result<Exit, Stop> {
         Command::Proxy(arguments) => proxy::run(*arguments).await,
         Command::Check(arguments) => check::run(&arguments),
         Command::Run(arguments) => run::run(arguments).await,
+        Command::Lab(arguments) => lab::run(arguments).await,
+        Command::List => list::list(),
+        Command::Show { name } => list::show(&name),
         Command::Fetch(arguments) => fetch::run(arguments),
         Command::Schema { kind } => {
             let schema = match kind {

@@ -11,7 +11,7 @@ use super::{Exit, Stop, files, interruption};
 use crate::admin::{Admin, AdminError};
 use crate::document::Source;
 use crate::journal::Journal;
-use crate::plan::{Plan, name_after};
+use crate::plan::{Deployment, Plan, name_after};
 use crate::proxy::{Control, Proxy, ProxyConfig, StartError};
 use crate::report::terminal::{live_log, rule_table};
 use crate::setup::Setup;
@@ -24,7 +24,7 @@ pub struct Arguments {
     #[command(flatten)]
     listeners: Listeners,
 
-    /// A plan to load at the start, or a folder of them (repeatable)
+    /// A plan to load at the start: a file, a folder or a name from `kubefault list` (repeatable)
     #[arg(long, value_name = "FILE", help_heading = "Faults")]
     plan: Vec<PathBuf>,
     /// The seed for every draw, in place of each plan's own
@@ -80,7 +80,7 @@ impl Arguments {
     }
 }
 
-fn open_journal(setup: &Setup, shows_faults: bool) -> Result<Journal, Stop> {
+pub fn open_journal(setup: &Setup, shows_faults: bool) -> Result<Journal, Stop> {
     let journal = Journal::new(setup.name.as_deref().unwrap_or("kubefault"));
     let (journal, traffic) =
         (journal.with_sink(std::io::stderr(), live_log(shows_faults), false), !setup.journal_faults_only);
@@ -95,14 +95,21 @@ fn open_journal(setup: &Setup, shows_faults: bool) -> Result<Journal, Stop> {
     })
 }
 
+pub fn read_plans(paths: &[PathBuf], deployment: &Deployment) -> Result<Vec<(String, Plan)>, Stop> {
+    let plans =
+        files::read_all(paths, |path, source| Ok((name_after(path), Plan::from_source(source, Some(deployment))?)))?;
+    files::require_distinct("plan", plans.iter().map(|(name, _)| name)).map(|()| plans)
+}
+
+pub fn ready_line(proxy: &Proxy, admin: Option<&str>) -> String {
+    let listeners = proxy.addresses().iter().map(|(name, address)| format!(" {name}={address}"));
+    format!("kubefault ready{}", listeners.chain(admin.map(|address| format!(" admin={address}"))).collect::<String>())
+}
+
 pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
     let shows_faults = arguments.verbose || std::io::stderr().is_terminal();
     let setup = arguments.setup()?;
-    let deployment = setup.proxy.deployment();
-    let plans = files::read_all(&setup.plans, |path| {
-        Ok((name_after(path), Plan::from_source(&Source::read(path)?, Some(&deployment))?))
-    })?;
-    files::require_distinct("plan", plans.iter().map(|(name, _)| name))?;
+    let plans = read_plans(&setup.plans, &setup.proxy.deployment())?;
     let manual = plans.iter().flat_map(|(_, plan)| &plan.rules).find(|rule| rule.when.manual && setup.admin.is_none());
     manual.inspect(|rule| {
         tell(&format!("warning: rule {} is manual, and without --admin nothing can enable it", rule.name))
@@ -119,10 +126,7 @@ pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
         control.load(&name, plan, None).await.map_err(Stop::bad_input)?;
     }
     control.open().await;
-    let listeners = proxy.addresses().iter().map(|(name, address)| format!("{name}={address}"));
-    let addresses: Vec<String> =
-        listeners.chain(admin.iter().map(|admin| format!("admin={}", admin.address))).collect();
-    tell(&format!("kubefault ready {}", addresses.join(" ")));
+    tell(&ready_line(&proxy, admin.as_ref().map(|admin| &*admin.address)));
     match admin {
         Some(admin) => tokio::select! {
             _ = interrupted => {}
@@ -135,7 +139,7 @@ pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
     Ok(Exit::Held)
 }
 
-fn summarize(control: &Control, lost_records: u64) {
+pub fn summarize(control: &Control, lost_records: u64) {
     let plans = control.statuses();
     if !plans.is_empty() {
         let rules =

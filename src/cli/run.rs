@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::fetch::Binaries;
 use super::output::{begin_activity, indented, say, tell};
 use super::{Exit, Stop, files, interruption};
-use crate::document::{Source, suggest};
+use crate::document::suggest;
 use crate::journal::Verdict;
 use crate::report::terminal::rule_table;
 use crate::report::{CaseResult, junit};
@@ -15,7 +15,7 @@ use crate::scenario::{Case, Event, Options, Scenario, read_scenarios, run_case};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Scenario files, or folders of them. A scenario runs shell commands: read a stranger's with `check` first
+    /// Scenario files, folders of them, or names from `kubefault list`. A scenario runs shell commands: read a stranger's with `check` first
     #[arg(required = true, value_name = "SCENARIO")]
     scenarios: Vec<PathBuf>,
     /// Run only the cases with this name (repeatable)
@@ -38,7 +38,7 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
-    let scenarios = files::read_all(&arguments.scenarios, |path| read_scenarios(&Source::read(path)?, path))?;
+    let scenarios = files::read_all(&arguments.scenarios, |path, source| read_scenarios(source, path))?;
     let scenarios: Vec<Scenario> = scenarios.into_iter().flatten().collect();
     files::require_distinct("scenario", scenarios.iter().map(|scenario| &scenario.name))?;
     let cases = select(&scenarios, &arguments.case)?;
@@ -113,7 +113,7 @@ fn write_junit(path: Option<&Path>, results: &[CaseResult]) -> Result<(), Stop> 
 
 fn show(event: Event) {
     match event {
-        Event::StartingLab => begin_activity("starting the lab"),
+        Event::Starting(names) => begin_activity(&format!("starting {}", names.join(", "))),
         Event::LabReady { summary, seed } => {
             tell(&format!("  lab   {summary}{}", seed.map(|seed| format!("; seed {seed}")).unwrap_or_default()))
         }

@@ -71,6 +71,21 @@ impl<'a> Field<'a> {
         self.text().map(String::from)
     }
 
+    /// With the types that YAML would give it.
+    pub fn to_json(&self) -> serde_json::Value {
+        match (self.text(), self.items(), self.entries()) {
+            (Ok(text), ..) => {
+                let typed = serde_json::from_str::<serde_json::Value>(text)
+                    .ok()
+                    .filter(|value| value.is_number() || value.is_boolean());
+                typed.filter(|_| !self.node.is_quoted).unwrap_or_else(|| text.into())
+            }
+            (_, Ok(items), _) => items.iter().map(Self::to_json).collect(),
+            (.., Ok(entries)) => entries.iter().map(|(key, value)| (*key, value.to_json())).collect(),
+            _ => serde_json::Value::Null,
+        }
+    }
+
     pub fn boolean(&self) -> Parsed<bool> {
         match self.text().map(str::to_ascii_lowercase).as_deref() {
             Ok("true" | "yes" | "on") => Ok(true),

@@ -60,6 +60,10 @@ const WIDEST_QUOTE: usize = 160;
 const LONGEST_MESSAGE: usize = 600;
 
 impl Invalid {
+    pub fn of_file(name: &str, message: String) -> Self {
+        Self::new(name, "", vec![Problem::of_file(message)])
+    }
+
     pub(super) fn new(name: &str, text: &str, mut problems: Vec<Problem>) -> Self {
         problems.sort_by_key(|problem| problem.position);
         let mut shown: Vec<String> =

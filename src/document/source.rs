@@ -26,7 +26,7 @@ impl Source {
         let mut bytes = Vec::new();
         match File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)) {
             Ok(_) => Self::from_bytes(name, &bytes),
-            Err(error) => Err(Invalid::new(&name, "", vec![Problem::of_file(format!("cannot be read: {error}"))])),
+            Err(error) => Err(Invalid::of_file(&name, format!("cannot be read: {error}"))),
         }
     }
 

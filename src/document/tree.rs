@@ -14,6 +14,8 @@ const MAX_DEPTH: usize = 32;
 pub struct Node {
     pub position: Position,
     pub value: Value,
+    /// It matters only where a value is passed on to another program.
+    pub is_quoted: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -90,6 +92,7 @@ impl<'a> Builder<'a> {
 
     fn node(&mut self, event: Event<'a>, position: Position, depth: usize) -> Parsed<Node> {
         self.charge(position, depth, 0)?;
+        let is_quoted = matches!(event, Event::Scalar(_, style, ..) if style != ScalarStyle::Plain);
         let (value, anchor) = match event {
             Event::Alias(anchor) => {
                 let node = self.anchors.get(&anchor).cloned();
@@ -105,7 +108,7 @@ impl<'a> Builder<'a> {
             Event::MappingStart(anchor, _) => (self.map(depth)?, anchor),
             _ => return Err(Problem::at(position, "not valid YAML: a value is missing")),
         };
-        let node = Node { position, value };
+        let node = Node { position, value, is_quoted };
         if anchor != 0 {
             self.charge_copy(&node, position, depth)?;
             self.anchors.insert(anchor, node.clone());

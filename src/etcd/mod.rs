@@ -20,7 +20,7 @@ pub use client::{Client, Revision};
 use describe::{Described, Operation};
 use futures_util::FutureExt;
 use futures_util::future::Either;
-pub use grpc::is_grpc;
+pub use grpc::{frame as grpc_frame, is_grpc};
 use http::{Request, Response};
 use keys::Layout;
 

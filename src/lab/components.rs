@@ -1,122 +1,218 @@
-//! The command lines of the lab's programs, and all that differs between their versions.
+//! Turns a component into a command with its files, by the table in `versions`.
 
-use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::fs::{self, File};
+use std::io;
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::Component;
+use tokio::task::JoinSet;
+
 use super::binaries::Binary;
-use super::ports::Port;
-use crate::proxy::CertifiedKeyFiles;
+use super::door::Door;
+use super::jail::{self, Cell, Jail};
+use super::member::Member;
+use super::readiness::{Sign, prober};
+use super::shell::Shell;
+use super::versions::{Trait, traits};
+use super::wiring::{ADMINISTRATORS, Wiring};
+use super::{Component, LabError, LabSpec, Role, kubeconfig, log_path};
+use crate::plan::Match;
 
-type Series = (u32, u32);
-const FIRST: Series = (0, 0);
-const LAST: Series = (u32::MAX, 0);
+/// What fills the `{name}` places of the table.
+#[derive(Default)]
+struct Values(Vec<(&'static str, String)>);
 
-/// Each flag, with the first and last series that get it.
-const APISERVER_FLAGS: &[(&str, Series, Series)] = &[
-    ("--bind-address=127.0.0.1", FIRST, LAST),
-    ("--service-cluster-ip-range=10.96.0.0/16", FIRST, LAST),
-    ("--authorization-mode=Node,RBAC", FIRST, LAST),
-    ("--insecure-port=0", FIRST, (1, 19)),
-    ("--admission-control=NamespaceLifecycle,NodeRestriction", FIRST, (1, 9)),
-    ("--enable-admission-plugins=NodeRestriction", (1, 10), LAST),
-    // It would refuse every pod until a controller-manager has made the default account.
-    ("--disable-admission-plugins=ServiceAccount", (1, 10), LAST),
-    ("--service-account-issuer=https://kubernetes.default.svc", SIGNS_TOKENS, LAST),
-];
-const SIGNS_TOKENS: Series = (1, 20);
-const HAS_READYZ: Series = (1, 16);
-
-struct Flags(Vec<OsString>);
-
-impl Flags {
-    fn of_version(table: &[(&str, Series, Series)], binary: &Binary) -> Self {
-        let applying = table.iter().filter(|(_, first, last)| (*first..=*last).contains(&binary.version.series()));
-        Self(applying.map(|(flag, ..)| flag.into()).collect())
-    }
-
-    fn set(&mut self, name: &str, value: impl AsRef<OsStr>) -> &mut Self {
-        self.0.push([OsStr::new("--"), name.as_ref(), "=".as_ref(), value.as_ref()].into_iter().collect());
+impl Values {
+    fn set(&mut self, name: &'static str, value: impl ToString) -> &mut Self {
+        self.0.insert(0, (name, value.to_string()));
         self
     }
 
-    /// A flag of the user's takes the place of ours, where the program might have joined the two.
-    fn command(&self, binary: &Binary, component: &Component, home: &Path) -> Command {
-        let name_of = |flag: &str| flag.split('=').next().unwrap_or_default().to_owned();
-        let is_replaced =
-            |ours: &&OsString| component.flags.iter().any(|theirs| name_of(theirs) == name_of(&ours.to_string_lossy()));
-        let mut command = Command::new(&binary.path);
-        command.args(self.0.iter().filter(|ours| !is_replaced(ours))).args(&component.flags).current_dir(home);
-        // etcd reads settings from its environment, and Go reads proxies from it.
-        command.env_clear().env("HOME", home).env("TMPDIR", home).envs(component.env.iter().cloned());
+    fn path(&mut self, name: &'static str, path: &Path) -> &mut Self {
+        self.set(name, path.display())
+    }
+
+    fn fill(&self, template: &str) -> String {
+        let Some((before, (name, after))) =
+            template.split_once('{').and_then(|(before, rest)| Some((before, rest.split_once('}')?)))
+        else {
+            return template.into();
+        };
+        let value = self.0.iter().find(|(known, _)| *known == name).map_or("", |(_, value)| value);
+        [before, value, after].concat()
+    }
+}
+
+pub struct Assembler<'a> {
+    pub spec: &'a LabSpec,
+    pub wiring: &'a Wiring,
+    pub shell: &'a Shell,
+    pub root: &'a Path,
+    pub logs: &'a Path,
+    /// They last as long as the lab.
+    pub doors: &'a mut JoinSet<()>,
+}
+
+impl Assembler<'_> {
+    /// `None` for a component that has no binary, since it never starts.
+    pub fn assemble(&mut self, component: &Component, binary: Option<&Binary>) -> Result<Option<Member>, LabError> {
+        let (home, log) = (self.root.join("components").join(&component.name), log_path(self.logs, &component.name));
+        fs::create_dir_all(&home)?;
+        File::create(&log)?;
+        let door = component.role.is_api_client().then(|| self.admit(component, &home)).transpose()?.flatten();
+        let (mut command, jail, signs) = match binary {
+            Some(binary) => self.command(component, binary, &home, door)?,
+            None if component.role == Role::Program => (self.program(component), None, Vec::new()),
+            None => return Ok(None),
+        };
+        command.args(&component.flags).envs(component.env.iter().cloned());
+        Ok(Some(Member::new(component.name.clone(), log, command, jail, signs)))
+    }
+
+    fn kubeconfig(&self, client: &Component) -> PathBuf {
+        self.shell.folder.join(format!("{}.kubeconfig", client.name))
+    }
+
+    /// Gives a client its certificate, its address and its kubeconfigs.
+    fn admit(&mut self, client: &Component, home: &Path) -> Result<Option<Door>, LabError> {
+        let Some(target) = self.wiring.entrance(self.spec, client.apiserver.as_deref()) else { return Ok(None) };
+        let source = client.address.unwrap_or(Ipv4Addr::new(127, 0, 1, self.spec.client_number(client)));
+        let (door, trust, is_node) = (Door { source, target }, &self.wiring.kubernetes, client.role == Role::Node);
+        let files = trust
+            .authority
+            .client(&client.client_name(), Some(if is_node { "system:nodes" } else { ADMINISTRATORS }))?;
+        // A door hides a refused connection, so a client gets one only if its address can matter.
+        let mut server = target;
+        if client.address.is_some() || is_node || self.spec.all(Role::Apiserver).count() > 1 {
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+            listener.set_nonblocking(true)?;
+            server = listener.local_addr()?;
+            self.doors.spawn(door.serve(listener));
+        }
+        kubeconfig::write(&self.kubeconfig(client), server, trust.ca(), &files)?;
+        if is_node {
+            kubeconfig::write(&home.join("kubeconfig"), format!("127.0.0.1:{}", jail::API_PORT), trust.ca(), &files)?;
+        }
+        Ok(Some(door))
+    }
+
+    fn program(&self, program: &Component) -> Command {
+        let arguments = if program.flags.is_empty() { "" } else { r#" "$@""# };
+        let mut command = self.shell.command(&format!("{}{arguments}", program.command.trim_end()), true);
+        command.arg("sh").env("KUBECONFIG", self.kubeconfig(program));
         command
     }
-}
 
-/// A server's own certificate, and the CA of its clients.
-pub struct Serving<'a> {
-    pub identity: &'a CertifiedKeyFiles,
-    pub ca: &'a Path,
-}
+    fn values(&self, component: &Component, home: &Path) -> Result<Values, LabError> {
+        let (Wiring { etcd, kubernetes, token_key, .. }, name, mut values) =
+            (self.wiring, &*component.name, Values::default());
+        let server = if component.role == Role::Etcd { &etcd.server } else { &kubernetes.server };
+        values
+            .set("name", name)
+            .set("port", self.wiring.port(name).number)
+            .set("example-address", self.example_address(component));
+        values
+            .path("home", home)
+            .path("kubeconfig", &self.kubeconfig(component))
+            .path("cert", &server.cert)
+            .path("key", &server.key);
+        values.path("ca", kubernetes.ca()).path("ca-key", &kubernetes.authority.files.key).path("etcd-ca", etcd.ca());
+        values.path("token-key", &token_key.key).path("token-public-key", &token_key.cert);
+        match component.role {
+            Role::Etcd => {
+                let peers = self
+                    .spec
+                    .all(Role::Etcd)
+                    .map(|member| format!("{}={}", member.name, self.wiring.peer_url(&member.name)));
+                values.set("peers", peers.collect::<Vec<_>>().join(",")).set("peer", self.wiring.peer_url(name))
+            }
+            Role::Apiserver => {
+                let client = etcd.authority.client(name, None)?;
+                values
+                    .set("etcd", self.wiring.proxied_etcd_urls(self.spec))
+                    .path("etcd-cert", &client.cert)
+                    .path("etcd-key", &client.key)
+            }
+            Role::Node => values
+                .set("home", jail::HOME)
+                .set("kubeconfig", format!("{}/kubeconfig", jail::HOME))
+                .set("runtime", jail::RUNTIME_SOCKET),
+            _ => &mut values,
+        };
+        Ok(values)
+    }
 
-pub struct Etcd<'a> {
-    pub client_port: &'a Port,
-    pub peer_port: &'a Port,
-    /// Every member, as `name=url`.
-    pub cluster: &'a str,
-    pub serving: Serving<'a>,
-}
+    /// From a range that is reserved for examples.
+    fn example_address(&self, component: &Component) -> Ipv4Addr {
+        let place = self.spec.components.iter().position(|other| other.name == component.name);
+        Ipv4Addr::new(192, 0, 2, place.unwrap_or(0) as u8 + 1)
+    }
 
-impl Etcd<'_> {
-    pub fn command(&self, binary: &Binary, component: &Component, home: &Path) -> Command {
-        let (client_url, peer_url) = (format!("https://{}", self.client_port), format!("http://{}", self.peer_port));
-        let mut flags = Flags(Vec::new());
-        flags.set("name", &component.name).set("data-dir", home.join("data")).set("initial-cluster", self.cluster);
-        flags.set("listen-client-urls", &client_url).set("advertise-client-urls", &client_url);
-        flags.set("listen-peer-urls", &peer_url).set("initial-advertise-peer-urls", &peer_url);
-        flags.set("cert-file", &self.serving.identity.cert).set("key-file", &self.serving.identity.key);
-        flags.set("client-cert-auth", "true").set("trusted-ca-file", self.serving.ca);
-        let mut command = flags.command(binary, component, home);
-        if cfg!(target_arch = "aarch64") && binary.version.series() < (3, 5) {
-            command.env("ETCD_UNSUPPORTED_ARCH", "arm64");
+    fn command(
+        &self,
+        component: &Component,
+        binary: &Binary,
+        home: &Path,
+        door: Option<Door>,
+    ) -> Result<Launch, LabError> {
+        let (values, traits) = (self.values(component, home)?, traits(component.role, binary.version));
+        let (mut command, jail) = match door.filter(|_| component.role == Role::Node) {
+            Some(door) => {
+                write_kubelet_config(component, traits.clone(), home)?;
+                let has_own_cgroups = traits.clone().any(|each| each == Trait::GetsOwnCgroups);
+                let cell =
+                    Cell { home, hostname: &component.name, address: self.example_address(component), has_own_cgroups };
+                Jail::around(&binary.path, &cell).map(|(jail, command)| (command, Some((jail, door))))?
+            }
+            None if component.role == Role::Node => return Err(io::Error::other("a node needs an apiserver").into()),
+            None => {
+                let mut command = Command::new(&binary.path);
+                // etcd reads settings from its environment, and Go reads proxies from it.
+                command.current_dir(home).env_clear().env("HOME", home).env("TMPDIR", home);
+                command.envs(cfg!(target_arch = "aarch64").then_some(("ETCD_UNSUPPORTED_ARCH", "arm64")));
+                (command, None)
+            }
+        };
+        // A flag of the user's takes the place of ours, where the program might have joined the two.
+        let name_of = |flag: &str| flag.split('=').next().map(String::from).filter(|name| name != "--feature-gates");
+        let is_replaced = |ours: &str| {
+            name_of(ours).is_some() && component.flags.iter().any(|theirs| name_of(theirs) == name_of(ours))
+        };
+        let mut paths = Vec::new();
+        for each in traits {
+            match each {
+                Trait::Flag(flag) if !is_replaced(flag) => drop(command.arg(values.fill(flag))),
+                Trait::Variable(name, value) => drop(command.env(name, value)),
+                Trait::ReadyAt(path) => paths.push(values.fill(path)),
+                _ => {}
+            }
         }
-        command
+        Ok((command, jail, self.signs(component, paths)?))
+    }
+
+    fn signs(&self, component: &Component, paths: Vec<String>) -> io::Result<Vec<Sign>> {
+        // A Node that is Ready may be so from before a restart, so its kubelet must also have posted its status.
+        let own_calls = Match::of_client(&component.client_name(), (component.role == Role::Node).then_some("status"));
+        let has_called =
+            component.role.is_api_client().then(|| Sign::Calls(self.wiring.proxy.control().board.tally(own_calls)));
+        let trust = if component.role == Role::Etcd { &self.wiring.etcd } else { &self.wiring.kubernetes };
+        let first_apiserver = || self.spec.all(Role::Apiserver).next().map(|server| &server.name);
+        let server = component.apiserver.as_ref().or_else(first_apiserver).filter(|_| component.role == Role::Node);
+        let (agent, port) = (prober(trust.ca(), &trust.client)?, self.wiring.port(server.unwrap_or(&component.name)));
+        let answers = paths.iter().map(|path| Sign::Answers(agent.clone(), format!("https://{port}{path}")));
+        Ok(has_called.into_iter().chain(answers).collect())
     }
 }
 
-pub struct Apiserver<'a> {
-    /// From 1.
-    pub number: usize,
-    pub port: &'a Port,
-    pub serving: Serving<'a>,
-    pub signing_key: &'a CertifiedKeyFiles,
-    pub etcd_urls: &'a str,
-    pub etcd_ca: &'a Path,
-    pub etcd_client: &'a CertifiedKeyFiles,
-}
+type Launch = (Command, Option<(Jail, Door)>, Vec<Sign>);
 
-impl Apiserver<'_> {
-    pub fn command(&self, binary: &Binary, component: &Component, home: &Path) -> Command {
-        let mut flags = Flags::of_version(APISERVER_FLAGS, binary);
-        // It insists on an address beyond loopback, and only writes it down. This range is reserved for examples.
-        flags.set("advertise-address", format!("192.0.2.{}", self.number));
-        flags
-            .set("secure-port", self.port.number.to_string())
-            .set("cert-dir", home)
-            .set("client-ca-file", self.serving.ca);
-        flags.set("tls-cert-file", &self.serving.identity.cert).set("tls-private-key-file", &self.serving.identity.key);
-        flags.set("etcd-servers", self.etcd_urls).set("etcd-cafile", self.etcd_ca);
-        flags.set("etcd-certfile", &self.etcd_client.cert).set("etcd-keyfile", &self.etcd_client.key);
-        flags.set("service-account-key-file", &self.signing_key.cert);
-        if binary.version.series() >= SIGNS_TOKENS {
-            flags.set("service-account-signing-key-file", &self.signing_key.key);
+fn write_kubelet_config(node: &Component, traits: impl Iterator<Item = Trait>, home: &Path) -> io::Result<()> {
+    let mut config = node.config.clone();
+    for each in traits {
+        if let Trait::Setting(key, value) = each {
+            config.entry(key).or_insert(serde_json::from_str(value)?);
         }
-        flags.command(binary, component, home)
     }
-
-    /// The default namespace can appear a moment after the server is ready.
-    pub fn ready_paths(binary: &Binary) -> [&'static str; 2] {
-        [if binary.version.series() >= HAS_READYZ { "/readyz" } else { "/healthz" }, "/api/v1/namespaces/default"]
-    }
+    fs::write(home.join("config.json"), serde_json::to_vec(&config)?)
 }

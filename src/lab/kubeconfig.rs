@@ -1,19 +1,21 @@
-//! Writes a kubeconfig for one client of the lab.
+//! Writes a kubeconfig for one client of the lab. It names no other file, so it can be copied anywhere.
 
+use std::fmt::Display;
 use std::io;
 use std::path::Path;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
 use crate::proxy::CertifiedKeyFiles;
 
-pub fn write(path: &Path, server: &str, ca: &Path, client: &CertifiedKeyFiles) -> io::Result<()> {
-    let text = |path: &Path| path.to_string_lossy().into_owned();
+pub fn write(path: &Path, server: impl Display, ca: &Path, client: &CertifiedKeyFiles) -> io::Result<()> {
+    let inline = |path: &Path| std::fs::read(path).map(|bytes| BASE64_STANDARD.encode(bytes));
     let config = json!({
         "apiVersion": "v1",
         "kind": "Config",
-        "clusters": [{"name": "lab", "cluster": {"server": server, "certificate-authority": text(ca)}}],
-        "users": [{"name": "lab", "user": {"client-certificate": text(&client.cert), "client-key": text(&client.key)}}],
+        "clusters": [{"name": "lab", "cluster": {"server": format!("https://{server}"), "certificate-authority-data": inline(ca)?}}],
+        "users": [{"name": "lab", "user": {"client-certificate-data": inline(&client.cert)?, "client-key-data": inline(&client.key)?}}],
         "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
         "current-context": "lab",
     });

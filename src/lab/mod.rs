@@ -1,47 +1,46 @@
-//! A small cluster of real etcd and Kubernetes programs, with the proxy between them.
+//! A small cluster of real etcd and Kubernetes programs, with the proxy in both links.
 
 pub mod binaries;
 mod components;
+mod door;
+mod jail;
 mod kubeconfig;
+mod member;
 mod pki;
 mod ports;
 mod process;
 mod readiness;
-mod start;
+mod runtime;
+mod shell;
+mod spec;
+mod stock;
 mod version;
+mod versions;
+mod wiring;
 
-use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus};
+use std::process::ExitStatus;
+use std::sync::Arc;
+use std::time::Duration;
 
-use binaries::BinaryError;
+use binaries::{BinaryError, Store};
+use components::Assembler;
+use futures_util::future::{join_all, try_join_all};
+use member::Member;
 pub use process::{Process, Scratch, log_tail};
-pub use start::deployment;
+pub use shell::{Shell, Variables};
+pub use spec::{Component, LabSpec, Role, Start};
+use stock::Stock;
+use tokio::task::JoinSet;
+use tokio::time::Instant;
 pub use version::Version;
+use wiring::Wiring;
 
-use crate::proxy::{Control, Proxy, StartError};
+use crate::journal::Journal;
+use crate::proxy::{Proxy, StartError};
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct LabSpec {
-    pub kubernetes: Option<Version>,
-    pub etcd: Vec<Component>,
-    pub apiservers: Vec<Component>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Component {
-    pub name: String,
-    pub version: Option<Version>,
-    pub flags: Vec<String>,
-    pub env: Vec<(String, String)>,
-}
-
-impl LabSpec {
-    pub fn components(&self) -> impl Iterator<Item = &Component> {
-        self.etcd.iter().chain(&self.apiservers)
-    }
-}
+const START_LIMIT: Duration = Duration::from_secs(120);
 
 #[derive(Debug, thiserror::Error)]
 pub enum LabError {
@@ -53,52 +52,116 @@ pub enum LabError {
     Pki(#[from] rcgen::Error),
     #[error("cannot set up the lab: {0}")]
     Io(#[from] io::Error),
+    #[error("cannot start {name}: {source}")]
+    CannotStart { name: String, source: io::Error },
     #[error("{name} {problem}. Its log ends:\n{tail}")]
     NotReady { name: String, problem: String, tail: String },
+    #[error("{0} is running already")]
+    Running(String),
+}
+
+pub struct Options<'a> {
+    pub store: &'a Arc<Store>,
+    pub journal: Arc<Journal>,
+    /// Without it, logs vanish with the lab.
+    pub logs: Option<&'a Path>,
+    /// Beats the seed of every plan.
+    pub seed: Option<u64>,
+    /// For the user's commands and programs.
+    pub variables: Variables,
+    /// Is told the names that are being waited for.
+    pub on_starting: &'a dyn Fn(&[String]),
 }
 
 /// Dropping it ends every process and removes every file, apart from logs that were sent elsewhere.
 pub struct Lab {
     // Fields drop in this order: processes before the folder that they write to.
-    processes: Vec<(String, Process)>,
-    proxy: Proxy,
-    /// What runs, such as "etcd 3.4.16, Kubernetes 1.34.3".
+    members: Vec<Member>,
+    _doors: JoinSet<()>,
+    wiring: Wiring,
+    pub shell: Shell,
+    /// What runs, such as "etcd 3.4.16, kube-apiserver 1.34.3".
     pub summary: String,
-    environment: Vec<(&'static str, OsString)>,
-    /// What takes its place for a command that goes through the proxy.
-    proxied_environment: Vec<(&'static str, OsString)>,
-    logs: PathBuf,
-    _ports: Vec<ports::Port>,
-    scratch: Scratch,
+    pub logs: PathBuf,
+    _scratch: Scratch,
 }
 
 impl Lab {
-    pub fn control(&self) -> &Control {
-        self.proxy.control()
+    pub async fn start(spec: &LabSpec, options: Options<'_>) -> Result<Self, LabError> {
+        let (wanted, store) = (spec.clone(), options.store.clone());
+        let stock =
+            tokio::task::spawn_blocking(move || Stock::obtain(&wanted, &store)).await.map_err(io::Error::other)??;
+        let scratch = Scratch::new(&std::env::temp_dir(), "kubefault-")?;
+        let root = scratch.path();
+        let logs = options.logs.map_or_else(|| root.join("logs"), Path::to_owned);
+        std::fs::create_dir_all(&logs)?;
+        let (wiring, mut doors) = (Wiring::new(spec, root, options.journal, options.seed)?, JoinSet::new());
+        let mut shell = Shell::new(root, &stock.tools, options.variables)?;
+        wiring.equip(spec, root, &mut shell)?;
+        wiring.proxy.control().open().await;
+        let mut assembler = Assembler { spec, wiring: &wiring, shell: &shell, root, logs: &logs, doors: &mut doors };
+        // Clients come first, so that they end first.
+        let members = spec.components.iter().rev().map(|each| assembler.assemble(each, stock.binaries.get(&each.name)));
+        let members = members.filter_map(Result::transpose).collect::<Result<_, _>>()?;
+        let mut lab =
+            Self { members, _doors: doors, wiring, shell, summary: stock.summary(spec), logs, _scratch: scratch };
+        for wave in waves(spec).iter().filter(|wave| !wave.is_empty()) {
+            (options.on_starting)(wave);
+            lab.start_members(wave, START_LIMIT).await?;
+        }
+        Ok(lab)
+    }
+
+    pub fn proxy(&self) -> &Proxy {
+        &self.wiring.proxy
     }
 
     pub fn log(&self, name: &str) -> PathBuf {
         log_path(&self.logs, name)
     }
 
-    /// `None` while the component runs.
-    pub fn exit_status(&mut self, name: &str) -> Option<ExitStatus> {
-        self.processes.iter_mut().find(|(known, _)| known == name)?.1.exit_status()
+    fn named<'a>(&'a mut self, names: &'a [String]) -> impl Iterator<Item = &'a mut Member> {
+        self.members.iter_mut().filter(|member| names.contains(&member.name))
     }
 
-    /// `sh -c script` in the scratch folder, with `kubectl` and `etcdctl` set up for this lab.
-    pub fn shell(&self, script: &str, through_proxy: bool) -> Command {
-        let mut command = Command::new("sh");
-        command.args(["-c", script]).current_dir(self.scratch.path().join(start::WORK));
-        for (inherited, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("ETCDCTL_")) {
-            command.env_remove(inherited);
+    /// Starts them together, and waits until all are ready.
+    pub async fn start_members(&mut self, names: &[String], limit: Duration) -> Result<(), LabError> {
+        for member in self.named(names) {
+            if member.is_running() {
+                return Err(LabError::Running(member.name.clone()));
+            }
+            member.spawn()?;
         }
-        command.envs(self.environment.iter().cloned());
-        if through_proxy {
-            command.envs(self.proxied_environment.iter().cloned());
-        }
-        command
+        let deadline = Instant::now() + limit;
+        try_join_all(self.named(names).map(|member| member.wait_until_ready(deadline))).await.map(drop)
     }
+
+    /// With no patience, they are killed at once.
+    pub async fn stop_members(&mut self, names: &[String], patience: Duration) {
+        join_all(self.named(names).map(|member| member.stop(patience))).await;
+    }
+
+    /// The components that have ended.
+    pub fn ended(&mut self) -> impl Iterator<Item = (&str, ExitStatus)> {
+        self.members.iter_mut().filter_map(|member| member.exit_status().map(|status| (&*member.name, status)))
+    }
+}
+
+/// One apiserver goes ahead: several that find an empty etcd race to fill it, and the losers exit.
+fn waves(spec: &LabSpec) -> [Vec<String>; 5] {
+    let names = |roles: &[Role]| {
+        let starting = spec.components.iter().filter(|each| roles.contains(&each.role) && each.start == Start::WithLab);
+        starting.map(|each| each.name.clone()).collect::<Vec<_>>()
+    };
+    let mut first = names(&[Role::Apiserver]);
+    let others = first.split_off(first.len().min(1));
+    [
+        names(&[Role::Etcd]),
+        first,
+        others,
+        names(&[Role::ControllerManager, Role::Scheduler, Role::Node]),
+        names(&[Role::Program]),
+    ]
 }
 
 fn log_path(logs: &Path, name: &str) -> PathBuf {

@@ -1,17 +1,41 @@
 //! The lab's certificate authorities and keys.
 
+use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    KeyPair, KeyUsagePurpose,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose,
 };
+
+use rsa::pkcs8::EncodePrivateKey;
 
 use super::LabError;
 use crate::proxy::CertifiedKeyFiles;
 
+/// RSA, since some builds of old releases take 60 ms to check one ECDSA signature, and check one for every request.
+/// Such keys are slow to make, so all CAs share one and all certificates another. A lab's files are one owner's anyway.
+#[derive(Clone)]
+pub struct Keys {
+    authorities: Arc<KeyPair>,
+    holders: Arc<KeyPair>,
+}
+
+impl Keys {
+    pub fn generate() -> Result<Self, LabError> {
+        let one = || -> Result<_, LabError> {
+            let key = rsa::PrivateKey::new(&mut rand::rng(), 2048).map_err(io::Error::other)?;
+            Ok(Arc::new(KeyPair::try_from(key.to_pkcs8_der().map_err(io::Error::other)?.as_bytes())?))
+        };
+        let (other, holders) = (std::thread::spawn(one), one()?);
+        Ok(Self { authorities: other.join().map_err(|_| io::Error::other("a key could not be made"))??, holders })
+    }
+}
+
 pub struct Authority {
-    issuer: CertifiedIssuer<'static, KeyPair>,
+    params: CertificateParams,
+    keys: Keys,
     folder: PathBuf,
     pub files: CertifiedKeyFiles,
 }
@@ -32,15 +56,15 @@ fn save(folder: &Path, stem: &str, public_part: String, key: &KeyPair) -> Result
 
 impl Authority {
     /// Keeps its files in `parent/name`.
-    pub fn new(parent: &Path, name: &str) -> Result<Self, LabError> {
+    pub fn new(parent: &Path, name: &str, keys: &Keys) -> Result<Self, LabError> {
         let folder = parent.join(name);
         std::fs::create_dir_all(folder.join("clients"))?;
         let mut params = CertificateParams::default();
         params.distinguished_name = subject(&format!("kubefault lab {name} CA"), None);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
-        let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
-        Ok(Self { files: save(&folder, "ca", issuer.pem(), issuer.key())?, issuer, folder })
+        let files = save(&folder, "ca", params.self_signed(&*keys.authorities)?.pem(), &keys.authorities)?;
+        Ok(Self { params, keys: keys.clone(), folder, files })
     }
 
     /// For loopback. It is a client's too, since etcd calls itself with it.
@@ -60,14 +84,14 @@ impl Authority {
     fn issue(&self, stem: &str, mut params: CertificateParams) -> Result<CertifiedKeyFiles, LabError> {
         params.key_usages.push(KeyUsagePurpose::DigitalSignature);
         params.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
-        params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
-        save(&self.folder, stem, params.signed_by(&key, &self.issuer)?.pem(), &key)
+        // It would otherwise follow from the key.
+        params.serial_number = Some(rand::random::<u64>().into());
+        let (key, issuer) = (&*self.keys.holders, Issuer::from_params(&self.params, &*self.keys.authorities));
+        save(&self.folder, stem, params.signed_by(key, &issuer)?.pem(), key)
     }
 
     /// The key that signs service account tokens, with its public half in place of a certificate.
     pub fn signing_key(&self) -> Result<CertifiedKeyFiles, LabError> {
-        let key = KeyPair::generate()?;
-        save(&self.folder, "service-accounts", key.public_key_pem(), &key)
+        save(&self.folder, "service-accounts", self.keys.holders.public_key_pem(), &self.keys.holders)
     }
 }

@@ -30,7 +30,7 @@ pub struct Process {
 
 impl Process {
     /// Both output streams go to `log`.
-    pub fn spawn(mut command: Command, log: File) -> io::Result<Self> {
+    pub fn spawn(command: &mut Command, log: File) -> io::Result<Self> {
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         let mut watchdog = watchdog("kill -s KILL 0", Path::new(""))?;
         match command.process_group(watchdog.id() as i32).spawn() {
@@ -40,6 +40,17 @@ impl Process {
                 Err(io::Error::new(error.kind(), format!("cannot run {}: {error}", command.get_program().display())))
             }
         }
+    }
+
+    /// The watchdog ignores this signal.
+    pub fn terminate(&self) {
+        kill_process_group(Pid::from_child(&self.watchdog), Signal::TERM).ok();
+    }
+
+    pub fn kill(&mut self) {
+        // The watchdog is not yet reaped, so its id cannot have gone to another group.
+        kill_process_group(Pid::from_child(&self.watchdog), Signal::KILL).ok();
+        self.child.kill().ok();
     }
 
     pub fn exit_status(&mut self) -> Option<ExitStatus> {
@@ -67,9 +78,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        // The watchdog is not yet reaped, so its id cannot have gone to another group.
-        kill_process_group(Pid::from_child(&self.watchdog), Signal::KILL).ok();
-        self.child.kill().ok();
+        self.kill();
         self.child.wait().ok();
         self.watchdog.wait().ok();
     }

@@ -51,6 +51,14 @@ fn among<T: PartialEq>(wanted: &[T], value: Option<T>) -> bool {
 }
 
 impl Match {
+    /// A client's calls on the kube link, or only those for one subresource.
+    pub fn of_client(name: &str, subresource: Option<&str>) -> Self {
+        let connection = ConnectionMatch { client: vec![Pattern::new(name)], ..ConnectionMatch::default() };
+        let call =
+            CallMatch { subresource: subresource.map(Pattern::new).into_iter().collect(), ..CallMatch::default() };
+        Self { link: Link::Kube, connection, call, not: Vec::new() }
+    }
+
     pub fn matches(&self, subject: &Subject) -> bool {
         let spared_probe = subject.call.is_some_and(|call| call.health_probe && !self.call.names_a_probe(call));
         self.link == subject.peer.link && !spared_probe && self.holds(subject)

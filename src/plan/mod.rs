@@ -13,7 +13,7 @@ use std::time::Duration;
 
 pub use fault::*;
 pub use matcher::Match;
-pub use read::{Deployment, ListenerShape, RULE_KEYS, read_match, read_name, read_rules};
+pub use read::{Deployment, ListenerShape, RULE_KEYS, check_reach, read_match, read_name, read_rules};
 
 use crate::document::{Invalid, Source};
 

@@ -29,6 +29,7 @@ pub use config::{
     UpstreamTls,
 };
 pub use control::Control;
+pub use http2::with_any_authority;
 use listener::Listener;
 pub use tls::{TlsError, provider as crypto_provider};
 use workers::{Thread, Workers};

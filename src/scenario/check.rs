@@ -8,7 +8,8 @@ use tokio::time::Instant;
 use super::session::{Halt, Session};
 use super::{Action, Check, Probe, Step};
 
-const PAUSE: Duration = Duration::from_millis(100);
+/// Between tries. With less, a command that is tried again and again would starve the lab of a small machine.
+const PAUSE: Duration = Duration::from_millis(250);
 const SHOWN_LINES: usize = 10;
 
 pub struct Observation {

@@ -11,7 +11,7 @@ impl Display for Action {
         match self {
             Self::Run(shell) => write!(f, "{}{}", shell.script.trim(), shell.route()),
             Self::Sleep(duration) => write!(f, "{}", show_duration(*duration)),
-            Self::Enable(rules) | Self::Disable(rules) => write!(f, "{}", rules.join(", ")),
+            Self::Enable(names) | Self::Disable(names) | Self::Cycle(_, names, _) => write!(f, "{}", names.join(", ")),
             Self::Expect(check) | Self::Symptom(check) => write!(f, "{check}"),
         }
     }

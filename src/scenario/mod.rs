@@ -17,7 +17,7 @@ pub use schema::schema;
 pub use session::Event;
 
 use crate::lab::LabSpec;
-use crate::model::words;
+use crate::model::{Word, words};
 use crate::plan::{Match, Plan};
 
 #[derive(Debug)]
@@ -56,11 +56,17 @@ pub struct Step {
 #[derive(Debug)]
 pub enum Action {
     Run(Shell),
+    /// Acts on these components, within the limit.
+    Cycle(Cycle, Vec<String>, Duration),
     Sleep(Duration),
     Enable(Vec<String>),
     Disable(Vec<String>),
     Expect(Check),
     Symptom(Check),
+}
+
+words! {
+    pub enum Cycle { Start = "start", Stop = "stop", Kill = "kill", Restart = "restart" }
 }
 
 #[derive(Debug)]
@@ -97,6 +103,7 @@ impl Action {
     pub fn key(&self) -> &'static str {
         match self {
             Self::Run(_) => "run",
+            Self::Cycle(cycle, ..) => cycle.as_str(),
             Self::Sleep(_) => "sleep",
             Self::Enable(_) => "enable",
             Self::Disable(_) => "disable",

@@ -9,11 +9,11 @@ use tokio::time::Instant;
 
 use super::check::{self, Observation, last_lines};
 use super::session::{Event, Halt, Session};
-use super::{Action, Case, Presence, Scenario, Step};
+use super::{Action, Case, Presence, Probe, Scenario, Step};
 use crate::engine::RuleStatus;
 use crate::journal::{Journal, Record, Verdict};
-use crate::lab::Lab;
 use crate::lab::binaries::Store;
+use crate::lab::{self, Lab};
 use crate::report::CaseResult;
 
 pub struct Options {
@@ -88,8 +88,15 @@ impl Run<'_> {
     }
 
     async fn in_lab(&self, rules: &mut Vec<RuleStatus>) -> Result<(), Halt> {
-        (self.report)(Event::StartingLab);
-        let lab = Lab::start(&self.case.lab, &self.options.store, self.journal.clone(), self.out.as_deref()).await;
+        let options = lab::Options {
+            store: &self.options.store,
+            journal: self.journal.clone(),
+            logs: self.out.as_deref(),
+            seed: None,
+            variables: vec![("SCENARIO_DIR", self.scenario.folder.clone().into())],
+            on_starting: &|names| (self.report)(Event::Starting(names)),
+        };
+        let lab = Lab::start(&self.case.lab, options).await;
         let faults = self.case.faults && !self.options.no_faults;
         let mut session = Session::new(lab.map_err(Halt::could_not_run)?, self.scenario, self.case, faults);
         let seed = session.load_rules(self.options.seed).await?;
@@ -135,8 +142,22 @@ impl Run<'_> {
             Err(halt) => halt,
         };
         (self.report)(Event::StepEnded { step, ok: false, seen: "" });
-        let logs =
-            self.out.as_ref().map_or("run again with --out DIR to keep them".into(), |out| out.display().to_string());
+        let log = match &step.action {
+            Action::Expect(check) | Action::Symptom(check)
+                if let Probe::Log(name) | Probe::Exited(name) = &check.probe =>
+            {
+                format!("{name}.log")
+            }
+            Action::Expect(check) | Action::Symptom(check) if !matches!(check.probe, Probe::Run(_)) => {
+                "journal.jsonl".into()
+            }
+            Action::Cycle(_, names, _) => format!("{}.log", names.join(".log, ")),
+            _ => format!("step-{}.log", step.number),
+        };
+        let logs = self
+            .out
+            .as_ref()
+            .map_or("run again with --out DIR to keep them".into(), |out| out.join(log).display().to_string());
         let (problem, detail) = halt.reason.split_once('\n').unwrap_or((&halt.reason, ""));
         let reason = format!("step {}: {problem}\n{}\n{detail}\nlogs: {logs}", step.number, step.action);
         Err(Halt { reason, ..halt })
@@ -152,6 +173,7 @@ async fn perform(session: &mut Session<'_>, step: &Step) -> Result<Observation, 
                 Err(Halt::failed(format!("the command exited with code {code}\n{}", last_lines(&output))))
             }
         },
+        Action::Cycle(cycle, names, limit) => session.cycle(*cycle, names, *limit).await.map(|()| done("")),
         Action::Sleep(duration) => {
             tokio::time::sleep(*duration).await;
             Ok(done(""))

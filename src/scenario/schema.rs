@@ -3,8 +3,10 @@
 use serde_json::{Value, json};
 
 use super::Presence;
-use super::read::{CASE_KEYS, CHECK_KEYS, COMPONENT_KEYS, LAB_KEYS, SCENARIO_KEYS, STEP_KEYS};
+use super::read::{CASE_KEYS, CHECK_KEYS, COMPONENT_KEYS, LAB_KEYS, SCENARIO_KEYS, STEP_KEYS, TOOLS};
+use crate::model::Word;
 use crate::plan::schema::{self as plan, object, one_or_more, reference, words};
+use crate::proxy::Balance;
 
 pub fn schema() -> Value {
     let mut schema =
@@ -35,10 +37,15 @@ fn setting(key: &str) -> Value {
     let list = |item: Value| json!({"type": "array", "items": item});
     match key {
         "lab" => object(properties(LAB_KEYS), &[]),
-        "etcd" | "apiservers" => {
-            let component = object(with_case_list(properties(COMPONENT_KEYS)), &[]);
-            json!({"anyOf": [scalar, component, list(component.clone())]})
+        "etcd" | "apiservers" | "controllerManagers" | "schedulers" | "nodes" | "programs" => {
+            let mut settings = with_case_list(properties(COMPONENT_KEYS));
+            settings["start"] = json!({"anyOf": [{"type": "boolean"}, holds_a_variable()]});
+            let component = json!({"anyOf": [scalar, object(settings, &[])]});
+            json!({"anyOf": [component, list(component.clone())]})
         }
+        "config" => json!({"type": "object"}),
+        "balance" => words::<Balance>(),
+        "tools" => object(properties(&TOOLS.map(Word::as_str)), &[]),
         "rules" => {
             let mut rule = plan::rule();
             rule["properties"] = with_case_list(rule["properties"].take());
@@ -50,7 +57,7 @@ fn setting(key: &str) -> Value {
         "calls" => reference("match"),
         "vars" | "env" => json!({"type": "object", "additionalProperties": scalar}),
         "flags" => list(scalar),
-        "enable" | "disable" => one_or_more(json!({"type": "string"})),
+        "enable" | "disable" | "start" | "stop" | "kill" | "restart" => one_or_more(json!({"type": "string"})),
         "sleep" | "timeout" | "within" | "throughout" => reference("duration"),
         "seed" | "exit" | "atLeast" | "atMost" => {
             json!({"anyOf": [{"type": "integer", "minimum": 0}, holds_a_variable()]})

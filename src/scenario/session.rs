@@ -7,9 +7,10 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use super::check::last_lines;
-use super::{Action, Case, Check, Probe, Scenario, Shell, Step};
+use super::{Action, Case, Check, Cycle, Probe, Scenario, Shell, Step};
 use crate::engine::{EngineError, RuleStatus};
 use crate::journal::Verdict;
 use crate::lab::{Lab, Process};
@@ -18,12 +19,14 @@ use crate::model::units::show_duration;
 /// Of a command's output, a check sees this much. The log has all of it.
 const MOST_OUTPUT: u64 = 16 << 20;
 const LONGEST_LOG_LINE: u64 = 1 << 20;
+/// Between SIGTERM and SIGKILL. A server with open watches may otherwise wait a minute for them.
+const GRACE_PERIOD: Duration = Duration::from_secs(10);
 /// What a shell answers for a command that it cannot find, or cannot run.
 const NOT_RUNNABLE: [i32; 2] = [126, 127];
 
 /// What a running case has to tell.
 pub enum Event<'a> {
-    StartingLab,
+    Starting(&'a [String]),
     LabReady { summary: &'a str, seed: Option<u64> },
     StepBegan(&'a Step),
     StepEnded { step: &'a Step, ok: bool, seen: &'a str },
@@ -83,7 +86,7 @@ impl<'a> Session<'a> {
     pub fn new(lab: Lab, scenario: &'a Scenario, case: &'a Case, faults: bool) -> Self {
         let tally = |step: &Step| match &step.action {
             Action::Expect(check) | Action::Symptom(check) if let Probe::Calls(matcher) = &check.probe => {
-                Some((step.number, lab.control().board.tally((**matcher).clone())))
+                Some((step.number, lab.proxy().control().board.tally((**matcher).clone())))
             }
             _ => None,
         };
@@ -98,25 +101,36 @@ impl<'a> Session<'a> {
             return Ok(None);
         }
         let plan = crate::plan::Plan { seed: seed.or(self.case.plan.seed), ..self.case.plan.clone() };
-        Ok(Some(self.lab.control().load(&self.scenario.name, plan, None).await?.seed))
+        Ok(Some(self.lab.proxy().control().load(&self.scenario.name, plan, None).await?.seed))
     }
 
     pub fn rules(&self) -> Vec<RuleStatus> {
-        self.lab.control().status(&self.scenario.name).map(|status| status.rules).unwrap_or_default()
+        self.lab.proxy().control().status(&self.scenario.name).map(|status| status.rules).unwrap_or_default()
     }
 
     /// Returns whether there was anything to switch.
     pub async fn switch(&mut self, rules: &[String], on: bool) -> Result<bool, Halt> {
         if on {
-            for component in self.case.lab.components() {
+            for component in &self.case.lab.components {
                 self.log_marks.insert(&component.name, self.lab.log(&component.name).metadata()?.len());
             }
             self.tallies.values().for_each(|tally| tally.store(0, Ordering::Relaxed));
         }
         for rule in rules.iter().filter(|_| self.has_faults) {
-            self.lab.control().switch(&self.scenario.name, rule, on).await?;
+            self.lab.proxy().control().switch(&self.scenario.name, rule, on).await?;
         }
         Ok(self.has_faults)
+    }
+
+    pub async fn cycle(&mut self, cycle: Cycle, names: &[String], limit: Duration) -> Result<(), Halt> {
+        if cycle != Cycle::Start {
+            let patience = if cycle == Cycle::Kill { Duration::ZERO } else { limit.min(GRACE_PERIOD) };
+            self.lab.stop_members(names, patience).await;
+        }
+        if matches!(cycle, Cycle::Start | Cycle::Restart) {
+            self.lab.start_members(names, limit).await.map_err(Halt::could_not_run)?;
+        }
+        Ok(())
     }
 
     pub fn calls(&self, step: usize) -> u64 {
@@ -124,7 +138,7 @@ impl<'a> Session<'a> {
     }
 
     pub fn exit_code(&mut self, component: &str) -> Option<i32> {
-        self.lab.exit_status(component).map(code_of)
+        self.lab.ended().find(|(name, _)| *name == component).map(|(_, status)| code_of(status))
     }
 
     /// Runs a command to its end, and returns its exit code and output. A step's tries share one log.
@@ -134,9 +148,7 @@ impl<'a> Session<'a> {
         let path = self.lab.log(&format!("step-{step}"));
         let log = File::options().create(true).append(true).open(&path)?;
         let start = log.metadata()?.len();
-        let mut command = self.lab.shell(&shell.script, shell.proxy);
-        command.env("SCENARIO_DIR", &self.scenario.folder);
-        let mut process = Process::spawn(command, log)?;
+        let mut process = Process::spawn(&mut self.lab.shell.command(&shell.script, shell.proxy), log)?;
         let status = tokio::time::timeout(shell.timeout, process.exited()).await;
         let (mut file, mut output) = (File::open(path)?, Vec::new());
         file.seek(SeekFrom::Start(start))?;

@@ -2,8 +2,9 @@
 
 #![allow(clippy::duplicate_mod, reason = "the etcd tests run once for each version")]
 
-mod apiservers;
+mod labs;
 mod legacy_pki;
+mod ready_made;
 #[allow(dead_code, reason = "the first suite uses the rest")]
 #[path = "../support/mod.rs"]
 mod support;

@@ -93,3 +93,16 @@ fn every_whole_file_in_the_docs_is_valid() {
     }
     assert!(checked > 2);
 }
+
+#[test]
+fn every_file_in_faults_is_built_in_under_its_name() {
+    let (elsewhere, listed) = (Folder::new(), run(kubefault().arg("list")).succeeded().stdout);
+    for path in files("faults", "yaml") {
+        let name = path.file_stem().unwrap().to_str().unwrap();
+        assert!(listed.contains(&format!("  {name}  ")), "{name}");
+        assert_eq!(run(kubefault().args(["show", name])).succeeded().stdout, fs::read_to_string(&path).unwrap());
+        run(kubefault().current_dir(elsewhere.path()).args(["check", name])).succeeded();
+    }
+    let refused = run(kubefault().args(["check", "slow-disc"])).exited(2);
+    assert!(refused.stderr.contains("did you mean `slow-disk`?"), "{}", refused.stderr);
+}

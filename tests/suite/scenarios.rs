@@ -108,3 +108,49 @@ fn nothing_outlives_a_run_however_it_ends() {
         wait_until("all is gone", || leftovers(&folder).is_empty());
     }
 }
+
+#[test]
+fn a_program_is_started_and_stopped_by_steps() {
+    let scenario = r#"lab:
+  apiservers: []
+  programs:
+    - {name: polite, start: false, env: {WORD: hello}, flags: ["a b"], command: 'trap "exit 3" TERM; f() { echo "$WORD $1"; sleep 600 & wait; }; f'}
+steps:
+  - expect: {log: polite, contains: hello, atMost: 0}
+  - start: polite
+  - expect: {log: polite, contains: hello a b, within: 30s}
+  - restart: polite
+  - expect: {log: polite, contains: hello, atLeast: 2, within: 30s}
+  - stop: polite
+  - expect: {exited: polite, exit: 3}
+  - start: polite
+  - kill: polite
+  - expect: {exited: polite, exit: 137}
+  - start: etcd-1"#;
+    assert_contains(
+        &run(&mut command(&Folder::new(), scenario)).exited(4).stderr,
+        "step 11: etcd-1 is running already",
+    );
+}
+
+#[test]
+fn check_finds_a_labs_mistakes_before_anything_starts() {
+    let folder = Folder::new();
+    for (lab, step, cause) in [
+        ("{kubernetes: latest}", "run: a", "is not a version"),
+        ("{kubernetes: 3.5}", "run: a", "the lab runs kubernetes 1.x from 1.9 on"),
+        ("{nodes: [{apiserver: apiserver-2}]}", "run: a", "did you mean `apiserver-1`?"),
+        ("{nodes: [{name: Worker_1}]}", "run: a", "host name in lower case"),
+        ("{nodes: [{address: 10.0.0.1}]}", "run: a", "expected a loopback address"),
+        ("{apiservers: [], schedulers: [{}]}", "run: a", "need an apiserver"),
+        ("{etcd: [{config: {a: b}}]}", "run: a", "`config` has no meaning"),
+        ("{programs: [{name: a}]}", "run: a", "`command` is missing"),
+        ("{tools: {kubadm: 1.30}}", "run: a", "did you mean `kubeadm`?"),
+        ("{}", "restart: etcd-2", "has no component called `etcd-2`"),
+        ("{}", "reboot: etcd-1", "no setting called `reboot`"),
+        ("{}", "expect: {calls: {link: kube, listener: kube-2}}", "no listener fits"),
+    ] {
+        let file = folder.write("it.yaml", format!("{HEADER}lab: {lab}\nsteps: [{{{step}}}]"));
+        assert_contains(&run(kubefault().args(["check", &file])).exited(2).stderr, cause);
+    }
+}

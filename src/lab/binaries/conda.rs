@@ -16,6 +16,7 @@ fn package(program: Program, version: Version) -> &'static str {
         Program::Etcd | Program::Etcdctl => "etcd",
         _ if version.series() < (1, 17) => "kubernetes",
         Program::Kubectl => "kubernetes-client",
+        Program::Kubelet | Program::Kubeadm => "kubernetes-node",
         _ => "kubernetes-server",
     }
 }
@@ -41,7 +42,7 @@ pub fn fetch(program: Program, version: Version, staging: &Path, report: &Report
     command.arg(&environment).arg(format!("{}={version}", package(program, version)));
     command.envs([("CONDA_REGISTER_ENVS", "false"), ("MAMBA_REGISTER_ENVS", "false")]);
     let mut process =
-        File::create(&log).and_then(|log| Process::spawn(command, log)).map_err(|error| error.to_string())?;
+        File::create(&log).and_then(|log| Process::spawn(&mut command, log)).map_err(|error| error.to_string())?;
     match process.wait_up_to(INSTALL_LIMIT) {
         Some(status) if status.success() => Ok(environment.join("bin")),
         Some(_) => Err(format!(

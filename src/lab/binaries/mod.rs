@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use cache::Cache;
 
-use super::{Process, Version};
+use super::{Process, Version, jail};
 use crate::model::{Word, words};
 
 const PROBE_LIMIT: Duration = Duration::from_secs(30);
@@ -23,6 +23,9 @@ words! {
         Etcdctl = "etcdctl",
         KubeApiserver = "kube-apiserver",
         KubeControllerManager = "kube-controller-manager",
+        KubeScheduler = "kube-scheduler",
+        Kubelet = "kubelet",
+        Kubeadm = "kubeadm",
         Kubectl = "kubectl",
     }
 }
@@ -37,19 +40,32 @@ impl Program {
         if matches!(self, Self::Etcd | Self::Etcdctl) { Project::Etcd } else { Project::Kubernetes }
     }
 
+    pub fn parse_version(self, text: &str) -> Result<Version, String> {
+        let (version, project): (Version, _) = (text.parse()?, self.project());
+        let (major, oldest) = if project == Project::Etcd { (3, 0) } else { (1, 9) };
+        let is_known = version.series().0 == major && version.series().1 >= oldest;
+        if is_known {
+            Ok(version)
+        } else {
+            Err(format!("the lab runs {project} {major}.x from {major}.{oldest} on, not {version}"))
+        }
+    }
+
     /// Asks the binary itself.
     fn version_of(self, path: &Path) -> Option<Version> {
-        let mut command = Command::new(path);
-        command.env_clear().envs([("ETCDCTL_API", "3"), ("KUBECONFIG", "/dev/null")]).args(match self {
+        let arguments = match self {
             Self::Etcdctl => &["version"][..],
             Self::Kubectl => &["version", "--client"],
+            Self::Kubeadm => &["version", "--output=short"],
             _ => &["--version"],
-        });
+        };
         let mut output: File = tempfile::tempfile().ok()?;
-        Process::spawn(command, output.try_clone().ok()?)
-            .ok()?
-            .wait_up_to(PROBE_LIMIT)
-            .filter(|status| status.success())?;
+        let (log, settings) = (output.try_clone().ok()?, [("ETCDCTL_API", "3"), ("KUBECONFIG", "/dev/null")]);
+        let process = match self {
+            Self::Kubelet => jail::spawn_bare(path, arguments, log),
+            _ => Process::spawn(Command::new(path).env_clear().envs(settings).args(arguments), log),
+        };
+        process.ok()?.wait_up_to(PROBE_LIMIT).filter(|status| status.success())?;
         let mut text = String::new();
         output.rewind().and_then(|()| output.take(4096).read_to_string(&mut text)).ok()?;
         Version::find_in(&text)

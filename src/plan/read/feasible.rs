@@ -165,7 +165,7 @@ fn check_deployment(rule: &Rule, fields: &Fields, deployment: &Deployment) -> Pa
     }
 }
 
-fn check_reach(matcher: &Match, field: &Field, deployment: &Deployment) -> Parsed<()> {
+pub fn check_reach(matcher: &Match, field: &Field, deployment: &Deployment) -> Parsed<()> {
     let reaches = |shape: &&ListenerShape| {
         shape.upstreams.iter().any(|upstream| matcher.reaches(shape.link, &shape.name, upstream))
     };
@@ -176,7 +176,7 @@ fn check_reach(matcher: &Match, field: &Field, deployment: &Deployment) -> Parse
         };
         let listeners: Vec<String> = deployment.listeners.iter().map(show).collect();
         return Err(
-            field.problem(format!("no listener fits, so the rule could never fire; there is {}", listeners.join(", ")))
+            field.problem(format!("no listener fits, so it could never match; there is {}", listeners.join(", ")))
         );
     }
     let can_know_client = matcher.connection.client.is_empty() || reached.iter().any(|shape| shape.verifies_clients);

@@ -8,7 +8,7 @@ mod when;
 use std::collections::HashMap;
 
 pub use fault::FAULT_KEYS;
-pub use feasible::{Deployment, ListenerShape};
+pub use feasible::{Deployment, ListenerShape, check_reach};
 pub use matcher::{MATCH_KEYS, read_match};
 pub use when::WHEN_KEYS;
 

@@ -1,5 +1,6 @@
 //! The HTTP/2 relay: one upstream connection for each client connection, and one task for both and all their calls.
 
+mod any_authority;
 mod bridge;
 mod call;
 mod frames;
@@ -17,6 +18,7 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::Poll;
 
+pub use any_authority::with_any_authority;
 pub use bridge::bridge;
 use frames::Settings;
 use leg::Leg;

@@ -26,11 +26,7 @@ impl Buffered {
 
     /// Reads once, and returns how many bytes that gave. 0 is the end, or a full buffer.
     pub fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
-        self.input.fill(|room| {
-            let mut room = ReadBuf::new(room);
-            let read = Pin::new(&mut self.transport).poll_read(cx, &mut room);
-            (room.filled().len(), read.map_ok(|()| room.filled().len()))
-        })
+        self.input.poll_read_from(cx, &mut self.transport)
     }
 
     /// Whether more bytes came.

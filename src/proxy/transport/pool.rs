@@ -1,6 +1,11 @@
 //! Large buffers, lent to a connection only while it has bytes in them.
 
 use std::cell::RefCell;
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use tokio::io::{AsyncRead, ReadBuf};
 
 pub const BUFFER_SIZE: usize = 128 << 10;
 const MOST_IDLE: usize = 8;
@@ -30,13 +35,19 @@ impl Buffer {
         BUFFER_SIZE - (self.end - self.start)
     }
 
-    /// Lets `fill` write to all the room that there is, and keeps as many bytes as it says.
-    pub fn fill<T>(&mut self, fill: impl FnOnce(&mut [u8]) -> (usize, T)) -> T {
+    /// Reads once, into all the room that there is, and returns how many bytes that gave.
+    pub fn poll_read_from(
+        &mut self,
+        cx: &mut Context<'_>,
+        reader: &mut (impl AsyncRead + Unpin),
+    ) -> Poll<io::Result<usize>> {
         self.make_room(self.room());
-        let (length, result) = fill(&mut self.storage[self.end..]);
+        let mut room = ReadBuf::new(&mut self.storage[self.end..]);
+        let read = Pin::new(reader).poll_read(cx, &mut room);
+        let length = room.filled().len();
         self.end += length;
         self.consume(0);
-        result
+        read.map_ok(|()| length)
     }
 
     /// The caller has checked that there is room.

@@ -6,12 +6,13 @@ mod variables;
 
 use std::path::Path;
 
-pub use lab::{COMPONENT_KEYS, LAB_KEYS};
+pub use lab::{COMPONENT_KEYS, LAB_KEYS, TOOLS};
 pub use steps::{CHECK_KEYS, STEP_KEYS};
 use variables::Variables;
 
-use super::{Action, Case, Presence, Scenario};
+use super::{Action, Case, Cycle, Presence, Scenario};
 use crate::document::{Field, Fields, Invalid, Kind, Node, Parsed, Problems, Source, top_level};
+use crate::lab::Start;
 use crate::plan::{NAME_FORM, Plan, RULE_KEYS, is_name, name_after, read_rules};
 
 pub const SCENARIO_KEYS: &[&str] = &["description", "source", "seed", "vars", "lab", "rules", "steps", "cases"];
@@ -106,10 +107,10 @@ fn read_outlines(fields: &Fields) -> Parsed<Vec<Outline>> {
 }
 
 fn read_case(fields: &Fields, outline: &Outline, selector: &Selector, problems: &mut Problems) -> Option<Case> {
-    let lab = problems.keep(lab::read_lab(fields.get("lab").filter(|lab| !lab.is_null()), selector))?;
+    let mut lab = problems.keep(lab::read_lab(fields.get("lab").filter(|lab| !lab.is_null()), selector))?;
     let listed = problems.keep(fields.or_default("rules", |rules| selector.select(rules)))?;
     let listed: Vec<Field> = listed.into_iter().map(|(_, rule)| rule).collect();
-    let rules = read_rules(&listed, &[RULE_KEYS, &["cases"]].concat(), Some(&crate::lab::deployment(&lab)), problems)?;
+    let rules = read_rules(&listed, &[RULE_KEYS, &["cases"]].concat(), Some(&lab.deployment()), problems)?;
     let plan = Plan { description: None, seed: problems.keep(fields.optional("seed", Field::whole_number))?, rules };
     let step_list = problems.keep(fields.required("steps"))?;
     let steps = problems.keep(selector.select(step_list))?;
@@ -118,6 +119,10 @@ fn read_case(fields: &Fields, outline: &Outline, selector: &Selector, problems: 
     let steps: Vec<_> =
         steps.iter().map(|(index, step)| problems.keep(steps::read_step(step, index + 1, &names))).collect();
     let steps: Vec<_> = steps.into_iter().collect::<Option<_>>()?;
+    for component in lab.components.iter_mut().filter(|component| component.start == Start::Never) {
+        let starts_it = |action: &Action| matches!(action, Action::Cycle(Cycle::Start | Cycle::Restart, names, _) if names.contains(&component.name));
+        component.start = if steps.iter().any(|step| starts_it(&step.action)) { Start::ByStep } else { Start::Never };
+    }
     let has_symptom = steps.iter().any(|step| matches!(step.action, Action::Symptom(_)));
     let unfounded = format!("case {} sets `symptom`, and has no `symptom` step to judge that by", outline.name);
     problems.keep(step_list.require(has_symptom || outline.symptom.is_none(), unfounded));

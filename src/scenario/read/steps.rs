@@ -6,11 +6,16 @@ use regex::{Regex, RegexBuilder};
 
 use crate::document::{Field, Fields, Parsed, suggest};
 use crate::lab::LabSpec;
-use crate::plan::{Plan, read_match};
-use crate::scenario::{Action, Check, Probe, Shell, Step};
+use crate::model::Word;
+use crate::plan::{Match, Plan, check_reach, read_match};
+use crate::scenario::{Action, Check, Cycle, Probe, Shell, Step};
 
-const ACTIONS: &[&str] = &["run", "sleep", "enable", "disable", "expect", "symptom"];
-pub const STEP_KEYS: &[&str] = &["run", "sleep", "enable", "disable", "expect", "symptom", "timeout", "proxy", "cases"];
+const ACTIONS: &[&str] =
+    &["run", "start", "stop", "kill", "restart", "sleep", "enable", "disable", "expect", "symptom"];
+pub const STEP_KEYS: &[&str] = &[
+    "run", "start", "stop", "kill", "restart", "sleep", "enable", "disable", "expect", "symptom", "timeout", "proxy",
+    "cases",
+];
 const PROBES: &[&str] = &["run", "log", "exited", "fired", "calls"];
 pub const CHECK_KEYS: &[&str] = &[
     "run",
@@ -51,8 +56,14 @@ impl Names<'_> {
         self.among(field, "rule", self.plan.rules.iter().map(|rule| &rule.name))
     }
 
+    /// A match that can see nothing would pass for an absent symptom.
+    fn calls(&self, field: &Field) -> Parsed<Match> {
+        let matcher = read_match(field, None)?;
+        check_reach(&matcher, field, &self.lab.deployment()).map(|()| matcher)
+    }
+
     fn component(&self, field: &Field) -> Parsed<String> {
-        self.among(field, "component", self.lab.components().map(|component| &component.name))
+        self.among(field, "component", self.lab.components.iter().map(|component| &component.name))
     }
 }
 
@@ -60,6 +71,14 @@ pub fn read_step(field: &Field, number: usize, names: &Names) -> Parsed<Step> {
     let fields = field.fields(STEP_KEYS)?;
     let key = fields.exactly_one(ACTIONS)?;
     let value = fields.required(key)?;
+    if let Some(cycle) = Cycle::parse(key) {
+        fields.forbid(&["proxy"], "goes beside `run`")?;
+        let limit = fields.optional("timeout", Field::positive_duration)?.unwrap_or(DEFAULT_TIMEOUT);
+        return Ok(Step {
+            number,
+            action: Action::Cycle(cycle, value.one_or_more(|name| names.component(name))?, limit),
+        });
+    }
     only_beside_run(&fields)?;
     let action = match key {
         "run" => Action::Run(shell(&fields)?),
@@ -95,7 +114,7 @@ fn check(field: &Field, names: &Names) -> Parsed<Check> {
         "log" => (Probe::Log(names.component(value)?), &["exit"]),
         "exited" => (Probe::Exited(names.component(value)?), &["contains", "matches", "atLeast", "atMost"]),
         "fired" => (Probe::Fired(names.rule(value)?), &["contains", "matches", "exit"]),
-        _ => (Probe::Calls(Box::new(read_match(value, None)?)), &["contains", "matches", "exit"]),
+        _ => (Probe::Calls(Box::new(names.calls(value)?)), &["contains", "matches", "exit"]),
     };
     only_beside_run(&fields)?;
     fields.forbid(meaningless, &format!("has no meaning for `{key}`"))?;

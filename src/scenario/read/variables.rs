@@ -36,6 +36,8 @@ impl Variables {
         if only_in.is_some_and(|cases| !cases.iter().any(|name| name == case)) {
             return Ok(());
         }
+        // A variable needs quotes, so they say nothing about the type of its value.
+        node.is_quoted &= !matches!(&node.value, Value::Text(text) if text.starts_with("${{"));
         match &mut node.value {
             Value::Null => Ok(()),
             Value::Text(text) => self

@@ -1,0 +1,152 @@
+//! `kubefault lab`
+
+use std::path::PathBuf;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::fetch::Binaries;
+use super::output::{begin_activity, indented, say, tell};
+use super::proxy::{open_journal, read_plans, summarize};
+use super::{Exit, Stop, interruption};
+use crate::admin::Admin;
+use crate::lab::binaries::Program;
+use crate::lab::{Component, Lab, LabSpec, Options, Role, Version, log_tail};
+use crate::setup::Setup;
+
+const HEALTH_PERIOD: Duration = Duration::from_millis(200);
+
+fn count(least: i64) -> impl clap::builder::TypedValueParser<Value = u8> {
+    clap::value_parser!(u8).range(least..=32)
+}
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The version of the Kubernetes programs [default: 1.34.3]
+    #[arg(long, value_name = "VERSION", value_parser = |text: &str| Program::KubeApiserver.parse_version(text))]
+    kubernetes: Option<Version>,
+    /// The version of etcd [default: 3.4.16]
+    #[arg(long, value_name = "VERSION", value_parser = |text: &str| Program::Etcd.parse_version(text))]
+    etcd: Option<Version>,
+    /// How many etcd members
+    #[arg(long, value_name = "N", default_value = "1", value_parser = count(1))]
+    etcd_members: u8,
+    /// How many apiservers. Several are put behind a balancer
+    #[arg(long, value_name = "N", default_value = "1", value_parser = count(1))]
+    apiservers: u8,
+    /// How many jailed kubelets. They become Ready, and run no pods
+    #[arg(long, value_name = "N", default_value = "0", value_parser = count(0))]
+    nodes: u8,
+
+    /// A plan to load once the lab is ready: a file, a folder or a built-in name (repeatable)
+    #[arg(long, value_name = "FILE")]
+    plan: Vec<PathBuf>,
+    /// The seed for every draw, in place of each plan's own
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Serve the control API on this loopback HOST:PORT or unix:PATH
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
+    admin: String,
+    /// Keep the journal and the programs' logs in this folder
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    binaries: Binaries,
+}
+
+impl Arguments {
+    fn spec(&self) -> LabSpec {
+        let counts = [
+            (Role::Etcd, self.etcd_members),
+            (Role::Apiserver, self.apiservers),
+            (Role::ControllerManager, 1),
+            (Role::Scheduler, 1),
+            (Role::Node, self.nodes),
+        ];
+        let numbered = counts
+            .into_iter()
+            .flat_map(|(role, count)| (1..=count).map(move |number| Component::numbered(role, number.into())));
+        let components =
+            numbered.map(|each| Component { version: self.etcd.filter(|_| each.role == Role::Etcd), ..each });
+        LabSpec { kubernetes: self.kubernetes, components: components.collect(), ..LabSpec::default() }
+    }
+}
+
+pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
+    let spec = arguments.spec();
+    let plans = read_plans(&arguments.plan, &spec.deployment())?;
+    let (admin, mut interrupted) = (Admin::bind(&arguments.admin, None).await?, pin!(interruption()?));
+    if let Some(out) = &arguments.out {
+        std::fs::create_dir_all(out)
+            .map_err(|error| Stop::could_not_run(format!("cannot write to {}: {error}", out.display())))?;
+    }
+    let setup = Setup {
+        name: Some("lab".into()),
+        journal: arguments.out.as_ref().map(|out| out.join("journal.jsonl")),
+        ..Setup::default()
+    };
+    let (journal, store) = (Arc::new(open_journal(&setup, true)?), Arc::new(arguments.binaries.store()?));
+    let options = Options {
+        store: &store,
+        journal: journal.clone(),
+        logs: arguments.out.as_deref(),
+        seed: arguments.seed,
+        variables: Vec::new(),
+        on_starting: &|names| begin_activity(&format!("starting {}", names.join(", "))),
+    };
+    let mut lab = tokio::select! {
+        lab = Lab::start(&spec, options) => lab.map_err(Stop::could_not_run)?,
+        signal = &mut interrupted => return Ok(Exit::Interrupted { signal }),
+    };
+    let control = lab.proxy().control().clone();
+    for (name, plan) in plans {
+        control.load(&name, plan, None).await.map_err(Stop::bad_input)?;
+    }
+    introduce(&lab, &admin.address);
+    tokio::select! {
+        _ = interrupted => {}
+        never = admin.serve(control.clone()) => match never {},
+        () = report_deaths(&mut lab) => {}
+    }
+    drop(lab);
+    summarize(&control, journal.flush());
+    Ok(Exit::Held)
+}
+
+/// The variables go to stdout, in a form that a shell can read.
+fn introduce(lab: &Lab, admin: &str) {
+    let quoted = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
+    let shell = &lab.shell;
+    let is_shown = |name: &&str| *name != "PATH" && shell.proxied.iter().all(|(replacing, _)| replacing != name);
+    let variables = shell.proxied.iter().chain(shell.variables.iter().filter(|(name, _)| is_shown(name)));
+    let variables = variables.map(|(name, value)| (*name, quoted(&value.to_string_lossy())));
+    let own =
+        [("KUBEFAULT_ADMIN", quoted(admin)), ("PATH", format!("{}:\"$PATH\"", quoted(&shell.bin.to_string_lossy())))];
+    tell(&format!(
+        "{}; logs are in {}\nPaste this into another shell. Ctrl-C ends the lab.\n",
+        lab.summary,
+        lab.logs.display()
+    ));
+    say(&variables.chain(own).map(|(name, value)| format!("export {name}={value}")).collect::<Vec<_>>().join("\n"));
+    tell(&format!("\n{}", super::proxy::ready_line(lab.proxy(), Some(admin))));
+}
+
+/// The lab stays up, since that may be the very thing to look into.
+async fn report_deaths(lab: &mut Lab) {
+    let mut reported = Vec::new();
+    loop {
+        tokio::time::sleep(HEALTH_PERIOD).await;
+        let ended: Vec<_> = lab
+            .ended()
+            .map(|(name, status)| (name.to_owned(), status))
+            .filter(|each| !reported.contains(each))
+            .collect();
+        for (name, status) in &ended {
+            tell(&format!(
+                "{name} has ended ({status}). Its log ends:\n{}",
+                indented("  ", &log_tail(&lab.log(name), 5))
+            ));
+        }
+        reported.extend(ended);
+    }
+}

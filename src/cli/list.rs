@@ -1,0 +1,33 @@
+//! `kubefault list` and `kubefault show`
+
+use super::output::say;
+use super::{Exit, Stop};
+use crate::catalog::{self, Entry};
+use crate::document::{Field, Source, suggest};
+
+pub fn list() -> Result<Exit, Stop> {
+    let width = catalog::all().map(|entry| entry.name.len()).max().unwrap_or(0);
+    for (heading, entries) in
+        [("Plans, for --plan NAME", catalog::PLANS), ("\nIncidents, for kubefault run NAME", catalog::INCIDENTS)]
+    {
+        say(heading);
+        entries
+            .iter()
+            .for_each(|entry| say(&format!("  {:<width$}  {}", entry.name, headline(entry).unwrap_or_default())));
+    }
+    Ok(Exit::Held)
+}
+
+/// The first line of its description.
+fn headline(entry: &Entry) -> Option<String> {
+    let source = Source::from_bytes(entry.name, entry.text.as_bytes()).ok()?;
+    Some(Field::root(source.documents().first()?).peek("description")?.text().ok()?.lines().next()?.into())
+}
+
+pub fn show(name: &str) -> Result<Exit, Stop> {
+    let names: Vec<&str> = catalog::all().map(|entry| entry.name).collect();
+    let entry = catalog::find(name)
+        .ok_or_else(|| Stop::bad_input(format!("nothing built in is called `{name}`; {}", suggest(name, &names))))?;
+    say(entry.text.trim_end());
+    Ok(Exit::Held)
+}

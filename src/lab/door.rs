@@ -1,0 +1,38 @@
+//! Carries a client's connections to the proxy from an address of that client's own.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::task::JoinSet;
+
+#[derive(Clone, Copy)]
+pub struct Door {
+    pub source: Ipv4Addr,
+    pub target: SocketAddr,
+}
+
+impl Door {
+    /// The listener must not block.
+    pub async fn serve(self, listener: std::net::TcpListener) {
+        let Ok(listener) = TcpListener::from_std(listener) else { return };
+        let mut connections = JoinSet::new();
+        while let Ok((mut inner, _)) = listener.accept().await {
+            while connections.try_join_next().is_some() {}
+            connections.spawn(async move {
+                if self.carry(&mut inner).await.is_err() {
+                    // A reset is passed on as one.
+                    socket2::SockRef::from(&inner).set_linger(Some(Default::default())).ok();
+                }
+            });
+        }
+    }
+
+    async fn carry(self, inner: &mut TcpStream) -> io::Result<()> {
+        let socket = TcpSocket::new_v4()?;
+        socket.bind((self.source, 0).into())?;
+        let mut outer = socket.connect(self.target).await?;
+        inner.set_nodelay(true).and(outer.set_nodelay(true))?;
+        tokio::io::copy_bidirectional(inner, &mut outer).await.map(drop)
+    }
+}

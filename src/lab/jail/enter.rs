@@ -1,0 +1,153 @@
+//! What a child does between fork and exec. Nothing here may allocate or take a lock.
+
+use std::ffi::CStr;
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixDatagram;
+
+use rustix::fs::{Mode, OFlags, mkdir, open};
+use rustix::io::{Errno, Result};
+use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_bind, mount_change};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+use rustix::process::{DumpableBehavior, Gid, Uid, chdir, getegid, geteuid, set_dumpable_behavior};
+use rustix::thread::{UnshareFlags, set_thread_groups, set_thread_res_gid, set_thread_res_uid, unshare_unsafe};
+
+use super::Cell;
+use super::network::Network;
+use crate::model::words;
+
+const NOBODY: u32 = 65534;
+
+/// Files that stand in for the settings which a kubelet demands, so that it sees no need to change them.
+pub const SYSCTLS: [(&CStr, &CStr, &str); 6] = [
+    (c"/proc/sys/vm/overcommit_memory", c"/run/node/overcommit_memory", "1"),
+    (c"/proc/sys/vm/panic_on_oom", c"/run/node/panic_on_oom", "0"),
+    (c"/proc/sys/kernel/panic", c"/run/node/panic", "10"),
+    (c"/proc/sys/kernel/panic_on_oops", c"/run/node/panic_on_oops", "1"),
+    (c"/proc/sys/kernel/keys/root_maxkeys", c"/run/node/root_maxkeys", "1000000"),
+    (c"/proc/sys/kernel/keys/root_maxbytes", c"/run/node/root_maxbytes", "25000000"),
+];
+
+words! {
+    pub enum Step {
+        DropRoot = "change to the user nobody",
+        Unshare = "make a user namespace",
+        ReadOnly = "make its mounts read-only, which needs Linux 5.12",
+        Mount = "mount file systems in a user namespace",
+        Network = "set up a network namespace",
+    }
+}
+
+pub struct Entry {
+    drops_root: bool,
+    uid_map: String,
+    gid_map: String,
+    hostname: String,
+    has_own_cgroups: bool,
+    network: Network,
+    channel: UnixDatagram,
+}
+
+impl Entry {
+    pub fn prepare(cell: &Cell, channel: UnixDatagram) -> io::Result<Self> {
+        let drops_root = geteuid().is_root();
+        let [uid_map, gid_map] =
+            [geteuid().as_raw(), getegid().as_raw()].map(|id| format!("0 {} 1", if drops_root { NOBODY } else { id }));
+        let (hostname, network) = (cell.hostname.chars().take(63).collect(), Network::prepare(cell.address)?);
+        Ok(Self { drops_root, uid_map, gid_map, hostname, has_own_cgroups: cell.has_own_cgroups, network, channel })
+    }
+
+    /// Tells the parent its sockets, or else the step that failed.
+    pub fn enter(&self) -> io::Result<()> {
+        let tell = |step: Step| move |error: Errno| self.channel.send(&[step as u8]).err().unwrap_or(error.into());
+        self.drop_root().map_err(tell(Step::DropRoot))?;
+        self.unshare().map_err(tell(Step::Unshare))?;
+        make_read_only().map_err(tell(Step::ReadOnly))?;
+        self.mount().map_err(tell(Step::Mount))?;
+        Ok(self.hand_over(self.network.set_up().map_err(tell(Step::Network))?)?)
+    }
+
+    /// It has to come before the user namespace. After it, the machine's sysctls would still be root's to write.
+    fn drop_root(&self) -> Result<()> {
+        if self.drops_root {
+            let (uid, gid) = (Uid::from_raw(NOBODY), Gid::from_raw(NOBODY));
+            set_thread_groups(&[])?;
+            set_thread_res_gid(gid, gid, gid)?;
+            set_thread_res_uid(uid, uid, uid)?;
+        }
+        // Otherwise its own files in /proc stay root's.
+        set_dumpable_behavior(DumpableBehavior::Dumpable)
+    }
+
+    fn unshare(&self) -> Result<()> {
+        let own = UnshareFlags::NEWUSER
+            | UnshareFlags::NEWNS
+            | UnshareFlags::NEWNET
+            | UnshareFlags::NEWUTS
+            | UnshareFlags::NEWIPC;
+        #[allow(unsafe_code, reason = "a system call")]
+        // SAFETY: only unsharing the table of descriptors can break an invariant, and that is not asked for.
+        unsafe { unshare_unsafe(own | UnshareFlags::NEWCGROUP) }?;
+        for (file, text) in [
+            (c"/proc/self/setgroups", "deny"),
+            (c"/proc/self/uid_map", &self.uid_map),
+            (c"/proc/self/gid_map", &self.gid_map),
+        ] {
+            rustix::io::write(open(file, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?, text.as_bytes())?;
+        }
+        mount_change(c"/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+        rustix::system::sethostname(self.hostname.as_bytes())
+    }
+
+    fn mount(&self) -> Result<()> {
+        let if_it_exists =
+            |mounted: Result<()>| mounted.or_else(|error| if error == Errno::NOENT { Ok(()) } else { Err(error) });
+        // This also hides the sockets of the machine's daemons.
+        for folder in [c"/run", c"/var/lib", c"/var/log", c"/tmp"] {
+            if_it_exists(mount(
+                c"tmpfs",
+                folder,
+                c"tmpfs",
+                MountFlags::NOSUID | MountFlags::NODEV,
+                c"mode=755,size=256m",
+            ))?;
+        }
+        mkdir(c"/run/node", Mode::RWXU)?;
+        mount_bind(c".", c"/run/node")?;
+        chdir(c"/run/node")?;
+        SYSCTLS.iter().try_for_each(|(real, stand_in, _)| if_it_exists(mount_bind(*stand_in, *real)))?;
+        // A kubelet fails if it cannot open the kernel's log.
+        if_it_exists(mount_bind(c"/dev/null", c"/dev/kmsg"))?;
+        if self.has_own_cgroups {
+            mount(c"cgroup2", c"/sys/fs/cgroup", c"cgroup2", MountFlags::RDONLY, None)?;
+        }
+        Ok(())
+    }
+
+    fn hand_over(&self, sockets: [OwnedFd; 2]) -> Result<()> {
+        let (sockets, mut room) =
+            (sockets.each_ref().map(AsFd::as_fd), [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))]);
+        let mut attached = SendAncillaryBuffer::new(&mut room);
+        attached.push(SendAncillaryMessage::ScmRights(&sockets));
+        sendmsg(&self.channel, &[IoSlice::new(&[u8::MAX])], &mut attached, SendFlags::empty()).map(drop)
+    }
+}
+
+fn make_read_only() -> Result<()> {
+    // The kernel's `mount_attr`: flags to set, flags to clear, propagation, user namespace.
+    let change: [u64; 4] = [libc::MOUNT_ATTR_RDONLY, 0, 0, 0];
+    #[allow(unsafe_code, reason = "rustix lacks this system call")]
+    // SAFETY: the path and the structure outlive the call, which only reads them.
+    let outcome = unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            libc::AT_FDCWD,
+            c"/".as_ptr(),
+            libc::AT_RECURSIVE,
+            change.as_ptr(),
+            size_of_val(&change),
+        )
+    };
+    if outcome == 0 { Ok(()) } else { Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::INVAL)) }
+}

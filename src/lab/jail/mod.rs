@@ -1,0 +1,109 @@
+//! Confines a kubelet, which would otherwise set the machine's sysctls and cgroups, and look for a cloud.
+//!
+//! It gets namespaces of its own, sees every file system read-only, and has no network but two sockets that
+//! are made inside and served from outside. If kubefault runs as root, the kubelet runs as nobody.
+
+mod enter;
+mod network;
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixDatagram, UnixListener};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use enter::{Entry, SYSCTLS, Step};
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
+
+use super::Process;
+use crate::model::Word;
+
+/// Where things are, seen from inside.
+pub const HOME: &str = "/run/node";
+pub const RUNTIME_SOCKET: &str = "/run/runtime.sock";
+pub const API_PORT: u16 = 6443;
+
+pub struct Cell<'a> {
+    /// Its files are seen below [`HOME`].
+    pub home: &'a Path,
+    pub hostname: &'a str,
+    /// A kubelet insists on an address beyond loopback. This one leads nowhere.
+    pub address: Ipv4Addr,
+    /// A new cgroup v2 tree, in place of a view of the machine's.
+    pub has_own_cgroups: bool,
+}
+
+pub struct Jail {
+    channel: UnixDatagram,
+    /// It is run by its descriptor, since nobody may be unable to follow its path.
+    _binary: File,
+}
+
+/// The listening sockets inside one run of the jail.
+pub struct Sockets {
+    pub api: TcpListener,
+    pub runtime: UnixListener,
+}
+
+impl Jail {
+    /// The command enters a new jail each time that it is spawned.
+    pub fn around(binary: &Path, cell: &Cell) -> io::Result<(Self, Command)> {
+        for (_, file, value) in SYSCTLS {
+            fs::write(cell.home.join(file.to_string_lossy().rsplit('/').next().unwrap_or_default()), value)?;
+        }
+        for entry in cell.home.read_dir()? {
+            fs::set_permissions(entry?.path(), Permissions::from_mode(0o644))?;
+        }
+        // Its parent is its owner's alone.
+        fs::set_permissions(cell.home, Permissions::from_mode(0o755))?;
+        let (file, (channel, inner_end)) = (File::open(binary)?, UnixDatagram::pair()?);
+        channel.set_nonblocking(true)?;
+        let mut command = Command::new(format!("/proc/self/fd/{}", file.as_raw_fd()));
+        command.arg0(binary.file_name().unwrap_or_default()).current_dir(cell.home).env_clear().env("HOME", HOME);
+        let entry = Entry::prepare(cell, inner_end)?;
+        #[allow(unsafe_code, reason = "namespaces can be entered only between fork and exec")]
+        // SAFETY: `enter` makes only system calls, on data that was prepared before the fork.
+        unsafe {
+            command.pre_exec(move || entry.enter())
+        };
+        Ok((Self { channel, _binary: file }, command))
+    }
+
+    pub fn spawn(&self, command: &mut Command, log: File) -> io::Result<(Process, Sockets)> {
+        let spawned = Process::spawn(command, log);
+        let (mut failed_step, mut room) = ([u8::MAX], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))]);
+        let mut attached = RecvAncillaryBuffer::new(&mut room);
+        recvmsg(&self.channel, &mut [IoSliceMut::new(&mut failed_step)], &mut attached, RecvFlags::CMSG_CLOEXEC).ok();
+        let process = spawned.map_err(|error| match Step::ALL.get(usize::from(failed_step[0])) {
+            Some(step) => {
+                io::Error::other(format!("this host cannot jail a kubelet: it cannot {step}: {}", error.kind()))
+            }
+            None => error,
+        })?;
+        let descriptors = attached.drain().flat_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(descriptors) => descriptors.collect(),
+            _ => Vec::new(),
+        });
+        let [api, runtime]: [OwnedFd; 2] =
+            descriptors.collect::<Vec<_>>().try_into().map_err(|_| io::Error::other("the jail sent no sockets"))?;
+        Ok((process, Sockets { api: api.into(), runtime: runtime.into() }))
+    }
+}
+
+/// Runs a program once, in a jail with nothing in it.
+pub fn spawn_bare(binary: &Path, arguments: &[&str], log: File) -> io::Result<Process> {
+    let home = tempfile::tempdir()?;
+    let cell =
+        Cell { home: home.path(), hostname: "probe", address: Ipv4Addr::new(192, 0, 2, 254), has_own_cgroups: false };
+    let (jail, mut command) = Jail::around(binary, &cell)?;
+    Ok(jail.spawn(command.args(arguments), log)?.0)
+}
+
+pub fn host_has_cgroups_v1() -> bool {
+    fs::read_to_string("/proc/self/mountinfo").is_ok_and(|mounts| mounts.contains(" - cgroup "))
+}

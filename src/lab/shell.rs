@@ -1,0 +1,57 @@
+//! The surroundings of the user's own commands: a scratch folder, and tools that lead to this lab.
+
+use std::ffi::OsString;
+use std::fs;
+use std::io;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::binaries::{Binary, Program};
+use crate::model::Word;
+
+/// Keeps kubectl's caches, and the user's own preferences, apart from each other.
+const KUBECTL_WRAPPER: &str = "#!/bin/sh\nHOME=\"${0%/*}/../kubectl\" exec \"${0%/*}/../kubectl/kubectl\" \"$@\"\n";
+
+pub type Variables = Vec<(&'static str, OsString)>;
+
+pub struct Shell {
+    pub folder: PathBuf,
+    /// Holds the tools.
+    pub bin: PathBuf,
+    pub variables: Variables,
+    /// What takes their place for a command that goes through the proxy.
+    pub proxied: Variables,
+}
+
+impl Shell {
+    pub fn new(root: &Path, tools: &[(Program, Binary)], mut variables: Variables) -> io::Result<Self> {
+        let [folder, bin, kubectl_home] = ["work", "bin", "kubectl"].map(|name| root.join(name));
+        [&folder, &bin, &kubectl_home].into_iter().try_for_each(fs::create_dir)?;
+        for (program, binary) in tools {
+            let link = bin.join(program.as_str());
+            if *program == Program::Kubectl {
+                symlink(&binary.path, kubectl_home.join("kubectl"))?;
+                fs::write(&link, KUBECTL_WRAPPER)?;
+                fs::set_permissions(link, fs::Permissions::from_mode(0o755))?;
+            } else {
+                symlink(&binary.path, link)?;
+            }
+        }
+        let inherited = std::env::var_os("PATH").unwrap_or_default();
+        let path = std::env::join_paths([bin.clone()].into_iter().chain(std::env::split_paths(&inherited)));
+        variables.push(("PATH", path.map_err(io::Error::other)?));
+        Ok(Self { folder, bin, variables, proxied: Vec::new() })
+    }
+
+    /// `sh -c script`
+    pub fn command(&self, script: &str, through_proxy: bool) -> Command {
+        let mut command = Command::new("sh");
+        command.args(["-c", script]).current_dir(&self.folder);
+        for (inherited, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("ETCDCTL_")) {
+            command.env_remove(inherited);
+        }
+        command.envs(self.variables.iter().chain(self.proxied.iter().filter(|_| through_proxy)).cloned());
+        command
+    }
+}

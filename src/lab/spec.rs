@@ -1,0 +1,137 @@
+//! What a lab is made of, and how its parts are joined through the proxy.
+
+use std::net::Ipv4Addr;
+
+use super::Version;
+use super::binaries::Program;
+use crate::model::{Link, words};
+use crate::plan::{Deployment, ListenerShape};
+use crate::proxy::Balance;
+
+/// The listener in front of all apiservers, if there are several.
+const BALANCER: &str = "balancer";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LabSpec {
+    pub kubernetes: Option<Version>,
+    /// In the order of [`Role`].
+    pub components: Vec<Component>,
+    pub balance: Balance,
+    /// For the PATH of commands.
+    pub tools: Vec<(Program, Version)>,
+}
+
+words! {
+    /// In the order in which they start. The word is the stem of a component's default name.
+    pub enum Role {
+        Etcd = "etcd",
+        Apiserver = "apiserver",
+        ControllerManager = "controller-manager",
+        Scheduler = "scheduler",
+        Node = "node",
+        Program = "program",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Component {
+    pub role: Role,
+    pub name: String,
+    pub version: Option<Version>,
+    pub flags: Vec<String>,
+    pub env: Vec<(String, String)>,
+    pub start: Start,
+    /// The one apiserver that it talks to.
+    pub apiserver: Option<String>,
+    /// Where the proxy sees its connections come from.
+    pub address: Option<Ipv4Addr>,
+    /// A node's part of its KubeletConfiguration.
+    pub config: serde_json::Map<String, serde_json::Value>,
+    /// A program's shell command.
+    pub command: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    WithLab,
+    ByStep,
+    /// It needs no binary. Steps can still act in its name.
+    Never,
+}
+
+impl Role {
+    pub fn program(self) -> Option<Program> {
+        Some(match self {
+            Self::Etcd => Program::Etcd,
+            Self::Apiserver => Program::KubeApiserver,
+            Self::ControllerManager => Program::KubeControllerManager,
+            Self::Scheduler => Program::KubeScheduler,
+            Self::Node => Program::Kubelet,
+            Self::Program => return None,
+        })
+    }
+
+    pub fn is_api_client(self) -> bool {
+        !matches!(self, Self::Etcd | Self::Apiserver)
+    }
+}
+
+impl Component {
+    /// With nothing set. `number` counts from 1.
+    pub fn numbered(role: Role, number: usize) -> Self {
+        let (version, flags, env, apiserver, address, config, command) = Default::default();
+        Self {
+            role,
+            name: format!("{role}-{number}"),
+            version,
+            flags,
+            env,
+            start: Start::WithLab,
+            apiserver,
+            address,
+            config,
+            command,
+        }
+    }
+
+    /// The common name of its certificate.
+    pub fn client_name(&self) -> String {
+        if self.role == Role::Node { format!("system:node:{}", self.name) } else { self.name.clone() }
+    }
+}
+
+impl LabSpec {
+    pub fn all(&self, role: Role) -> impl Iterator<Item = &Component> {
+        self.components.iter().filter(move |component| component.role == role)
+    }
+
+    /// The proxy that this lab will have: a listener for each server, and a balancer.
+    pub fn deployment(&self) -> Deployment {
+        let shape = |name, link, upstreams| ListenerShape { name, link, upstreams, verifies_clients: true };
+        let mut listeners = Vec::new();
+        for (link, role) in [(Link::Etcd, Role::Etcd), (Link::Kube, Role::Apiserver)] {
+            listeners.extend(
+                (1..)
+                    .zip(self.all(role))
+                    .map(|(number, server)| shape(format!("{link}-{number}"), link, vec![server.name.clone()])),
+            );
+        }
+        let apiservers: Vec<String> = self.all(Role::Apiserver).map(|server| server.name.clone()).collect();
+        listeners.extend((apiservers.len() > 1).then(|| shape(BALANCER.into(), Link::Kube, apiservers)));
+        Deployment { listeners, allow_destructive: true }
+    }
+
+    /// The listener for a client of this apiserver, or of whichever.
+    pub(super) fn listener_for(&self, apiserver: Option<&str>) -> String {
+        match self.all(Role::Apiserver).position(|server| Some(&*server.name) == apiserver) {
+            None if self.all(Role::Apiserver).count() > 1 => BALANCER.into(),
+            index => format!("{}-{}", Link::Kube, index.unwrap_or(0) + 1),
+        }
+    }
+
+    /// Its place among the API's clients, from 1.
+    pub(super) fn client_number(&self, client: &Component) -> u8 {
+        let earlier = self.components.iter().take_while(|other| other.name != client.name);
+        earlier.filter(|other| other.role.is_api_client()).count() as u8 + 1
+    }
+}

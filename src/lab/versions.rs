@@ -1,0 +1,97 @@
+//! All that differs between releases of the lab's programs.
+
+use super::Role::{self, Apiserver, ControllerManager, Etcd, Node, Scheduler};
+use super::Version;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Trait {
+    /// `{name}` is filled in by the lab.
+    Flag(&'static str),
+    /// A key of the KubeletConfiguration, with its value in JSON.
+    Setting(&'static str, &'static str),
+    /// A path that answers 200 once the component is ready.
+    ReadyAt(&'static str),
+    Variable(&'static str, &'static str),
+    NeedsCgroupsV1,
+    GetsOwnCgroups,
+}
+use Trait::{Flag, GetsOwnCgroups, NeedsCgroupsV1, ReadyAt, Setting, Variable};
+
+const FIRST: u32 = 0;
+const LAST: u32 = u32::MAX;
+
+/// Each row holds from one minor version to another, both included.
+#[rustfmt::skip]
+const TABLE: &[(Role, u32, u32, &[Trait])] = &[
+    (Etcd, FIRST, LAST, &[
+        Flag("--name={name}"), Flag("--data-dir={home}/data"), Flag("--initial-cluster={peers}"),
+        Flag("--listen-client-urls=https://127.0.0.1:{port}"), Flag("--advertise-client-urls=https://127.0.0.1:{port}"),
+        Flag("--listen-peer-urls={peer}"), Flag("--initial-advertise-peer-urls={peer}"),
+        Flag("--cert-file={cert}"), Flag("--key-file={key}"), Flag("--client-cert-auth=true"), Flag("--trusted-ca-file={etcd-ca}"),
+        ReadyAt("/health"),
+    ]),
+
+    (Apiserver, FIRST, LAST, &[
+        Flag("--bind-address=127.0.0.1"), Flag("--secure-port={port}"), Flag("--cert-dir={home}"),
+        // It insists on an address beyond loopback, and only writes it down.
+        Flag("--advertise-address={example-address}"), Flag("--service-cluster-ip-range=10.96.0.0/16"),
+        Flag("--tls-cert-file={cert}"), Flag("--tls-private-key-file={key}"), Flag("--client-ca-file={ca}"),
+        Flag("--etcd-servers={etcd}"), Flag("--etcd-cafile={etcd-ca}"), Flag("--etcd-certfile={etcd-cert}"), Flag("--etcd-keyfile={etcd-key}"),
+        Flag("--authorization-mode=Node,RBAC"), Flag("--service-account-key-file={token-public-key}"),
+        // It can appear a moment after the server is ready.
+        ReadyAt("/api/v1/namespaces/default"),
+    ]),
+    (Apiserver, FIRST, 9, &[Flag("--admission-control=NamespaceLifecycle,NodeRestriction")]),
+    // The second would refuse every pod until a controller-manager has made the default account.
+    (Apiserver, 10, LAST, &[Flag("--enable-admission-plugins=NodeRestriction"), Flag("--disable-admission-plugins=ServiceAccount")]),
+    // These spend much of their start on collecting garbage.
+    (Apiserver, FIRST, 18, &[Variable("GOGC", "400")]),
+    (Apiserver, FIRST, 15, &[ReadyAt("/healthz")]),
+    (Apiserver, 16, LAST, &[ReadyAt("/readyz")]),
+    (Apiserver, FIRST, 19, &[Flag("--insecure-port=0")]),
+    (Apiserver, 20, LAST, &[Flag("--service-account-issuer=https://kubernetes.default.svc"), Flag("--service-account-signing-key-file={token-key}")]),
+
+    (ControllerManager, FIRST, LAST, &[
+        Flag("--kubeconfig={kubeconfig}"), Flag("--leader-elect=false"), Flag("--flex-volume-plugin-dir={home}/plugins"),
+        Flag("--service-account-private-key-file={token-key}"), Flag("--root-ca-file={ca}"),
+        Flag("--cluster-signing-cert-file={ca}"), Flag("--cluster-signing-key-file={ca-key}"),
+    ]),
+    (ControllerManager, FIRST, 21, &[Flag("--address=127.0.0.1"), Flag("--port=0")]),
+    (ControllerManager, 10, LAST, &[Flag("--secure-port=0")]),
+
+    (Scheduler, FIRST, LAST, &[Flag("--kubeconfig={kubeconfig}"), Flag("--leader-elect=false")]),
+    (Scheduler, FIRST, 12, &[Flag("--address=127.0.0.1"), Flag("--port={port}")]),
+    (Scheduler, 13, 21, &[Flag("--port=0")]),
+    (Scheduler, 13, LAST, &[Flag("--secure-port=0")]),
+
+    (Node, FIRST, LAST, &[
+        Flag("--kubeconfig={kubeconfig}"), Flag("--hostname-override={name}"), Flag("--node-ip={example-address}"),
+        Flag("--container-runtime-endpoint=unix://{runtime}"),
+        ReadyAt("/api/v1/nodes/{name}"),
+    ]),
+    (Node, FIRST, 9, &[
+        Flag("--cloud-provider="), Flag("--cert-dir=/var/lib/kubelet/pki"), Flag("--protect-kernel-defaults=true"),
+        Flag("--cgroups-per-qos=false"), Flag("--enforce-node-allocatable="), Flag("--fail-swap-on=false"),
+        Flag("--make-iptables-util-chains=false"), Flag("--oom-score-adj=0"), Flag("--max-open-files=1024"),
+        Flag("--eviction-hard="), Flag("--cadvisor-port=0"),
+    ]),
+    (Node, 10, LAST, &[
+        Flag("--config={home}/config.json"),
+        Setting("apiVersion", r#""kubelet.config.k8s.io/v1beta1""#), Setting("kind", r#""KubeletConfiguration""#),
+        Setting("protectKernelDefaults", "true"), Setting("cgroupsPerQOS", "false"), Setting("enforceNodeAllocatable", "[]"),
+        Setting("failSwapOn", "false"), Setting("makeIPTablesUtilChains", "false"), Setting("oomScoreAdj", "0"),
+        Setting("maxOpenFiles", "1024"), Setting("evictionHard", r#"{"memory.available": "1Mi"}"#),
+    ]),
+    (Node, 14, LAST, &[ReadyAt("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{name}")]),
+    (Node, FIRST, 18, &[Flag("--volume-plugin-dir=/var/lib/plugins"), NeedsCgroupsV1]),
+    (Node, 19, LAST, &[Setting("volumePluginDir", r#""/var/lib/plugins""#)]),
+    (Node, FIRST, 23, &[Flag("--container-runtime=remote")]),
+    (Node, 22, LAST, &[Flag("--feature-gates=KubeletInUserNamespace=true")]),
+    (Node, 25, LAST, &[Setting("localStorageCapacityIsolation", "false"), GetsOwnCgroups]),
+];
+
+pub fn traits(role: Role, version: Version) -> impl Iterator<Item = Trait> + Clone {
+    let rows =
+        TABLE.iter().filter(move |(of, first, last, _)| *of == role && (*first..=*last).contains(&version.series().1));
+    rows.flat_map(|(.., traits)| traits.iter().copied())
+}

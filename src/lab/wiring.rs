@@ -1,0 +1,127 @@
+//! The lab's certificates and ports, and the proxy that joins its components.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::pki::{Authority, Keys};
+use super::ports::Port;
+use super::shell::Shell;
+use super::{LabError, LabSpec, Role, kubeconfig};
+use crate::journal::Journal;
+use crate::model::Link;
+use crate::plan::ListenerShape;
+use crate::proxy::{
+    CertifiedKeyFiles, IdentityMode, ListenerConfig, Proxy, ProxyConfig, ServerTls, UpstreamConfig, UpstreamTls,
+};
+
+pub const ADMINISTRATORS: &str = "system:masters";
+
+/// One link's CA, the certificate of its servers, and that of the lab's own client.
+pub struct Trust {
+    pub authority: Authority,
+    pub server: CertifiedKeyFiles,
+    pub client: CertifiedKeyFiles,
+}
+
+impl Trust {
+    fn new(root: &Path, keys: &Keys, name: &str, client: &str, group: Option<&str>) -> Result<Self, LabError> {
+        let authority = Authority::new(&root.join("pki"), name, keys)?;
+        Ok(Self { server: authority.server()?, client: authority.client(client, group)?, authority })
+    }
+
+    pub fn ca(&self) -> &Path {
+        &self.authority.files.cert
+    }
+}
+
+pub struct Wiring {
+    pub proxy: Proxy,
+    pub etcd: Trust,
+    pub kubernetes: Trust,
+    pub token_key: CertifiedKeyFiles,
+    /// Each component's own, and one for etcd's peers.
+    ports: HashMap<String, [Port; 2]>,
+}
+
+impl Wiring {
+    pub fn new(spec: &LabSpec, root: &Path, journal: Arc<Journal>, seed: Option<u64>) -> Result<Self, LabError> {
+        let keys = Keys::generate()?;
+        let etcd = Trust::new(root, &keys, "etcd", "etcdctl", None)?;
+        let kubernetes = Trust::new(root, &keys, "kubernetes", "admin", Some(ADMINISTRATORS))?;
+        let ports =
+            spec.components.iter().map(|component| Ok((component.name.clone(), [Port::reserve()?, Port::reserve()?])));
+        let ports: HashMap<_, _> = ports.collect::<io::Result<_>>()?;
+        let listener = |ListenerShape { name, link, upstreams, .. }| {
+            let trust = if link == Link::Etcd { &etcd } else { &kubernetes };
+            let upstream = |name: String| {
+                Ok(UpstreamConfig {
+                    endpoint: format!("https://{}", ports[&name][0]).parse().map_err(io::Error::other)?,
+                    name,
+                })
+            };
+            Ok(ListenerConfig {
+                upstreams: upstreams.into_iter().map(upstream).collect::<io::Result<_>>()?,
+                tls: Some(ServerTls { identity: trust.server.clone(), client_ca: Some(trust.ca().into()) }),
+                upstream_tls: UpstreamTls { ca: Some(trust.ca().into()), ..UpstreamTls::default() },
+                identity: Some(IdentityMode::Reissue(trust.authority.files.clone())),
+                balance: spec.balance,
+                ..ListenerConfig::new(name, link, "127.0.0.1:0".into(), Vec::new())
+            })
+        };
+        let listeners = spec.deployment().listeners.into_iter().map(listener).collect::<io::Result<_>>()?;
+        let proxy = Proxy::start(&ProxyConfig { listeners, seed, allow_destructive: true }, journal)?;
+        Ok(Self { proxy, token_key: kubernetes.authority.signing_key()?, etcd, kubernetes, ports })
+    }
+
+    pub fn port(&self, component: &str) -> &Port {
+        &self.ports[component][0]
+    }
+
+    pub fn peer_url(&self, member: &str) -> String {
+        format!("http://{}", self.ports[member][1])
+    }
+
+    /// The proxy's address for a client of this apiserver, or of whichever.
+    pub fn entrance(&self, spec: &LabSpec, apiserver: Option<&str>) -> Option<SocketAddr> {
+        let wanted = spec.listener_for(apiserver);
+        self.proxy.addresses().iter().find(|(name, _)| **name == wanted).map(|(_, address)| *address)
+    }
+
+    pub fn proxied_etcd_urls(&self, spec: &LabSpec) -> String {
+        let listeners = self.proxy.addresses().iter().take(spec.all(Role::Etcd).count());
+        listeners.map(|(_, address)| format!("https://{address}")).collect::<Vec<_>>().join(",")
+    }
+
+    /// Points the shell's `kubectl` and `etcdctl` at this lab.
+    pub fn equip(&self, spec: &LabSpec, root: &Path, shell: &mut Shell) -> io::Result<()> {
+        let [direct, proxied] = ["direct.kubeconfig", "kubeconfig"].map(|name| root.join(name));
+        let (ca, admin) = (self.kubernetes.ca(), &self.kubernetes.client);
+        for (index, server) in spec.all(Role::Apiserver).enumerate() {
+            let own = shell.folder.join(format!("{}.kubeconfig", server.name));
+            [Some(&own), (index == 0).then_some(&direct)]
+                .into_iter()
+                .flatten()
+                .try_for_each(|path| kubeconfig::write(path, self.port(&server.name), ca, admin))?;
+        }
+        self.entrance(spec, None).map(|address| kubeconfig::write(&proxied, address, ca, admin)).transpose()?;
+        let members: Vec<_> =
+            spec.all(Role::Etcd).map(|member| format!("https://{}", self.port(&member.name))).collect();
+        shell.variables.extend([
+            // Set even without an apiserver, so that a command can never reach the user's own cluster by accident.
+            ("KUBECONFIG", direct.clone().into()),
+            ("KUBEFAULT_DIRECT_KUBECONFIG", direct.into()),
+            ("KUBEFAULT_ETCD_PROXY", self.proxied_etcd_urls(spec).into()),
+            ("ETCDCTL_API", "3".into()),
+            ("ETCDCTL_ENDPOINTS", members.join(",").into()),
+            ("ETCDCTL_CACERT", self.etcd.ca().into()),
+            ("ETCDCTL_CERT", self.etcd.client.cert.clone().into()),
+            ("ETCDCTL_KEY", self.etcd.client.key.clone().into()),
+        ]);
+        shell.proxied =
+            vec![("KUBECONFIG", proxied.into()), ("ETCDCTL_ENDPOINTS", self.proxied_etcd_urls(spec).into())];
+        Ok(())
+    }
+}
