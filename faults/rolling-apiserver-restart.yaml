@@ -1,18 +1,18 @@
 apiVersion: kubefault/v1
 kind: Plan
 description: |
-  Once a minute the apiserver restarts.
-  It ends its watches, is down for 5 seconds, and comes back without its watch history.
+  The apiservers behind a balancer restart in turn, one every 30 seconds.
+  A client's watches end and its connection is reset. It gets a new one at once, to a server without watch history.
 rules:
   - name: draining
     match: {link: kube}
-    when: {after: 1900ms, for: 100ms, every: 1m}
+    when: {after: 2s, for: 100ms, every: 30s}
     fault: {watch: close}
-  - name: down
+  - name: gone
     match: {link: kube}
-    when: {after: 2s, for: 5s, every: 1m}
-    fault: {partition: refuse}
-  - name: history-gone
+    when: {after: 3s, for: 100ms, every: 30s}
+    fault: {partition: {mode: reset, connections: existing}}
+  - name: no-history
     match: {link: kube}
-    when: {after: 7s, for: 30s, every: 1m}
+    when: {after: 3100ms, for: 20s, every: 30s}
     fault: {watch: expire}

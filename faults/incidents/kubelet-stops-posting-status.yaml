@@ -27,12 +27,13 @@ lab:
       env: {HTTP2_READ_IDLE_TIMEOUT_SECONDS: "0"}
       command: |
         kubectl --kubeconfig worker-1.kubeconfig proxy --unix-socket=api.sock &
-        call() { curl -sS -o /dev/null --max-time 1 --unix-socket api.sock "$@"; }
-        sleep 1
-        call -H 'Content-Type: application/json' http://localhost/api/v1/nodes -d '{"metadata": {"name": "worker-1"}}'
+        call() { path=$1; shift; curl -sS --max-time 5 --unix-socket api.sock "http://localhost/api/v1/$path" "$@" | grep -A1 Failure; }
+        until curl -so /dev/null --unix-socket api.sock http://localhost/version; do sleep 0.2; done
+        call nodes -H 'Content-Type: application/json' -d '{"metadata": {"name": "worker-1"}}'
         while sleep 1; do
-          call -X PATCH -H 'Content-Type: application/strategic-merge-patch+json' http://localhost/api/v1/nodes/worker-1/status \
-            -d "{\"status\": {\"conditions\": [{\"type\": \"Ready\", \"status\": \"True\", \"lastHeartbeatTime\": \"$(date -u +%FT%TZ)\"}]}}"
+          call 'nodes/worker-1?resourceVersion=0'
+          call nodes/worker-1/status -X PATCH -H 'Content-Type: application/strategic-merge-patch+json' -d '{"status":
+            {"conditions": [{"type": "Ready", "status": "True", "lastHeartbeatTime": "'"$(date -u +%FT%TZ)"'"}]}}'
         done
   tools: {kubectl: 1.34.3}
 rules:
@@ -48,8 +49,8 @@ rules:
     cases: [hung-heartbeats]
 x-status: &status kubectl get --raw /api/v1/nodes/worker-1
 steps:
-  - expect: {log: kcm, matches: "(?i)controller observed a new node", within: 60s}
   - {run: curl --version, cases: [cgroup-v2]}
+  - expect: {log: kcm, matches: "(?i)controller observed a new node", within: 60s}
   - expect: {run: *status, contains: '"type":"Ready","status":"True"', within: 20s, throughout: 3s}
   - enable: stall
   - symptom: {log: kcm, contains: "hasn't been updated", within: 15s}

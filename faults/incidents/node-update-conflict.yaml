@@ -31,7 +31,7 @@ steps:
   # Like a controller's update, it sends the resourceVersion that it read.
   - symptom:
       run: |
-        kubectl get node worker-1 -o json | sed 's/"spec": {}/"spec": {"unschedulable": true}/; s/"externalID"/"unschedulable": true, &/' |
+        kubectl get node worker-1 -o json | kubectl label --local -f - touched=yes -o json |
           kubectl replace --validate=false -f -
       contains: the object has been modified
   - symptom: {log: apiserver-1, contains: "failed because of a conflict, going to retry", within: 2s}

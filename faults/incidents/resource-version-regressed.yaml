@@ -29,11 +29,14 @@ lab:
     - name: heartbeat
       cases: [cgroup-v2]
       command: |
-        export KUBECONFIG=worker-1.kubeconfig
-        echo '{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "worker-1"}}' | kubectl create --validate=false -f -
+        kubectl --kubeconfig worker-1.kubeconfig proxy --unix-socket=api.sock &
+        call() { path=$1; shift; curl -sS --max-time 5 --unix-socket api.sock "http://localhost/api/v1/$path" "$@" | grep -A1 Failure; }
+        until curl -so /dev/null --unix-socket api.sock http://localhost/version; do sleep 0.2; done
+        call nodes -H 'Content-Type: application/json' -d '{"metadata": {"name": "worker-1"}}'
         while sleep 1; do
-          kubectl patch node worker-1 --subresource=status -p "{\"status\": {\"conditions\": [
-            {\"type\": \"Ready\", \"status\": \"True\", \"lastHeartbeatTime\": \"$(date -u +%FT%TZ)\"}]}}"
+          call 'nodes/worker-1?resourceVersion=0'
+          call nodes/worker-1/status -X PATCH -H 'Content-Type: application/strategic-merge-patch+json' -d '{"status":
+            {"conditions": [{"type": "Ready", "status": "True", "lastHeartbeatTime": "'"$(date -u +%FT%TZ)"'"}]}}'
         done
   tools: {kubectl: 1.34.3}
 rules:
@@ -43,6 +46,7 @@ rules:
     fault: {rewind: {versions: 2}}
 x-status: &status kubectl --kubeconfig apiserver-2.kubeconfig get --raw /api/v1/nodes/worker-1
 steps:
+  - {run: curl --version, cases: [cgroup-v2]}
   - expect: {log: kcm, matches: "(?i)controller observed a new node", within: 60s}
   # The history that is lost must be that of a Ready node.
   - expect: {run: *status, contains: '"type":"Ready","status":"True"', within: 20s, throughout: 4s}

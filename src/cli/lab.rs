@@ -44,9 +44,12 @@ pub struct Arguments {
     /// The seed for every draw, in place of each plan's own
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
-    /// Serve the control API on this loopback HOST:PORT or unix:PATH
+    /// Serve the control API on this HOST:PORT or unix:PATH
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
     admin: String,
+    /// A file with the control API's bearer token; needed beyond loopback
+    #[arg(long, value_name = "FILE")]
+    admin_token_file: Option<PathBuf>,
     /// Keep the journal and the programs' logs in this folder
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -75,7 +78,8 @@ impl Arguments {
 pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
     let spec = arguments.spec();
     let plans = read_plans(&arguments.plan, &spec.deployment())?;
-    let (admin, mut interrupted) = (Admin::bind(&arguments.admin, None).await?, pin!(interruption()?));
+    let (admin, mut interrupted) =
+        (Admin::bind(&arguments.admin, arguments.admin_token_file.as_deref()).await?, pin!(interruption()?));
     if let Some(out) = &arguments.out {
         std::fs::create_dir_all(out)
             .map_err(|error| Stop::could_not_run(format!("cannot write to {}: {error}", out.display())))?;

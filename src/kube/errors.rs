@@ -10,7 +10,7 @@ use http::header::{
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, Version};
 
 use super::Asked;
-use super::describe::{is_set, parameter};
+use super::describe::{is_long_running, is_set, parameter};
 use super::encoding::{Encoding, JSON, header};
 use super::status::{Details, Status};
 use crate::exchange::Body;
@@ -90,7 +90,10 @@ impl Asked {
     /// A write's handler gives up first. Otherwise a filter does, which knows no encodings.
     pub(super) fn timeout(&self) -> (Duration, Response<Body>) {
         let asked = parameter(&self.call, "timeout").and_then(|text| parse_duration(text).ok());
-        let deadline = asked.filter(|asked| !asked.is_zero()).unwrap_or(REQUEST_TIMEOUT).min(REQUEST_TIMEOUT);
+        let deadline = asked
+            .filter(|asked| !asked.is_zero() && !is_long_running(&self.call))
+            .unwrap_or(REQUEST_TIMEOUT)
+            .min(REQUEST_TIMEOUT);
         let status = |within: &str| {
             Status::new(504, "Timeout", format!("Timeout: request did not complete within {within}"))
                 .with(Details::default())

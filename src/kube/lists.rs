@@ -118,7 +118,10 @@ impl<U: Upstream> Lists<'_, U> {
 
     /// The caller's list, as it would have been answered then.
     pub async fn page_at(&self, revision: i64) -> Result<Response<Body>, Miss> {
-        let limit = parameter(&self.asked.call, "limit").filter(|limit| *limit != "0").unwrap_or(NO_REAL_LIMIT);
+        // The watch cache, which answers for revision 0, knows no pages.
+        let is_cached = parameter(&self.asked.call, "resourceVersion") == Some("0");
+        let limit =
+            parameter(&self.asked.call, "limit").filter(|limit| *limit != "0" && !is_cached).unwrap_or(NO_REAL_LIMIT);
         let pretty = parameter(&self.asked.call, "pretty").map(|pretty| ("pretty", pretty));
         let settings: Vec<_> = [("limit", limit)].into_iter().chain(pretty).collect();
         Ok(self.exact(revision, header(&self.asked.headers, ACCEPT), &settings).await?.0)

@@ -36,6 +36,18 @@ use crate::switchboard::Firing;
 
 /// The apiserver refuses more than 3 MiB.
 const LARGEST_BODY: usize = 4 << 20;
+/// The starts of headers that say nothing about a caller. Any other may: a token can even come as a WebSocket protocol.
+const NO_CREDENTIALS: [&str; 9] = [
+    "accept",
+    "content-",
+    "transfer-encoding",
+    "host",
+    "connection",
+    "user-agent",
+    "audit-id",
+    "kubectl-",
+    "traceparent",
+];
 const MOST_STORES: usize = 1024;
 
 /// What a listener has learnt about its cluster.
@@ -78,7 +90,7 @@ impl Service {
         if is_curious && call.nature.writes && !is_long_running(&call) {
             // Read whole: over HTTP/1.1, a caller that leaves is noticed only after its body.
             body = request.body_mut().peek(LARGEST_BODY).await.clone();
-            call.object.name = call.object.name.or_else(|| Document::of(&body).name());
+            call.object.name = call.object.name.or_else(|| name_in(request.headers(), &body));
         }
         let asked = Rc::new(self.ask(scope, call, &request));
         let Asked { scope, call, .. } = &*asked;
@@ -110,7 +122,7 @@ impl Service {
     }
 
     fn ask(&self, scope: Rc<Scope>, call: Call, request: &Request<Body>) -> Asked {
-        let is_credential = |name: &str| matches!(name, "authorization" | "cookie") || name.starts_with("impersonate-");
+        let is_credential = |name: &str| !NO_CREDENTIALS.iter().any(|start| name.starts_with(start));
         let credentials = request.headers().iter().filter(|(name, _)| is_credential(name.as_str()));
         let mut credentials: Vec<_> = credentials.map(|(name, value)| [name.as_ref(), value.as_bytes()]).collect();
         // Go sends headers in a new order each time.
@@ -129,6 +141,15 @@ impl Service {
             asked.scope = Rc::new(Scope { history: self.0.history_of(asked.store()), ..Scope::clone(&asked.scope) });
         }
         asked
+    }
+}
+
+fn name_in(headers: &HeaderMap, body: &[u8]) -> Option<String> {
+    match Encoding::of_body(headers) {
+        Some(Encoding::Yaml) => {
+            Some(serde_yaml::from_slice::<serde_json::Value>(body).ok()?["metadata"]["name"].as_str()?.into())
+        }
+        _ => Document::of(body).name(),
     }
 }
 

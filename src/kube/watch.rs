@@ -10,14 +10,14 @@ use http::header::CONTENT_ENCODING;
 use tokio::time::Instant;
 
 use super::Asked;
-use super::describe::asked_revision;
+use super::describe::{asked_revision, is_set};
 use super::encoding::{Document, Encoding, json_at};
 use super::lists::Lists;
 use crate::engine::Offer;
 use crate::exchange::watch::{Alarm, Ending, Framing, Piece, Splitter, Watcher};
 use crate::exchange::{Body, Frame, Source, Upstream};
 use crate::model::{Call, EventType, Link, Object, Preset, Word};
-use crate::plan::{EventEdit, Unit};
+use crate::plan::{EventEdit, Rule, Unit};
 use crate::protobuf;
 use crate::switchboard::Signal;
 
@@ -38,12 +38,15 @@ impl Initial {
     /// Called before the watch is sent on.
     pub async fn of<U: Upstream>(lists: &Lists<'_, U>) -> Self {
         let Asked { call, scope, .. } = lists.asked;
-        let is_about_watches = |rule: &crate::plan::Rule| {
-            rule.matcher.link == Link::Kube && matches!(rule.unit(), Unit::Watch | Unit::Event)
+        let is_about_watches =
+            |rule: &Rule| rule.matcher.link == Link::Kube && matches!(rule.unit(), Unit::Watch | Unit::Event);
+        let begins_with_state = match call.query.iter().any(|(name, _)| name == "sendInitialEvents") {
+            true => call.streaming_list,
+            false => asked_revision(call).is_none(),
         };
-        if call.streaming_list {
+        if call.streaming_list && is_set(call, "allowWatchBookmarks") {
             Self::UntilBookmark
-        } else if asked_revision(call).is_some() || call.query.iter().any(|(name, _)| name == "sendInitialEvents") {
+        } else if !begins_with_state {
             Self::Over
         } else if scope.board.with_engine(|engine, _| engine.active_rules().any(is_about_watches))
             && let Ok(revision) = lists.current_revision().await

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
@@ -17,12 +18,13 @@ impl Door {
     pub async fn serve(self, listener: std::net::TcpListener) {
         let Ok(listener) = TcpListener::from_std(listener) else { return };
         let mut connections = JoinSet::new();
-        while let Ok((mut inner, _)) = listener.accept().await {
+        loop {
+            let (mut inner, _) = until_it_works(|| listener.accept()).await;
             while connections.try_join_next().is_some() {}
             connections.spawn(async move {
                 if self.carry(&mut inner).await.is_err() {
                     // A reset is passed on as one.
-                    socket2::SockRef::from(&inner).set_linger(Some(Default::default())).ok();
+                    socket2::SockRef::from(&inner).set_linger(Some(Duration::ZERO)).ok();
                 }
             });
         }
@@ -34,5 +36,15 @@ impl Door {
         let mut outer = socket.connect(self.target).await?;
         inner.set_nodelay(true).and(outer.set_nodelay(true))?;
         tokio::io::copy_bidirectional(inner, &mut outer).await.map(drop)
+    }
+}
+
+/// Giving up on one failed `accept` would look like a partition that nobody asked for.
+pub async fn until_it_works<T, F: Future<Output = io::Result<T>>>(accept: impl Fn() -> F) -> T {
+    loop {
+        match accept().await {
+            Ok(accepted) => return accepted,
+            Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+        }
     }
 }

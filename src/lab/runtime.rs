@@ -9,6 +9,7 @@ use http::{HeaderMap, HeaderName, Request, Response};
 use tokio::net::UnixStream;
 use tokio::task::JoinSet;
 
+use super::door::until_it_works;
 use crate::etcd::grpc_frame;
 use crate::model::GrpcCode;
 use crate::protobuf::{put_bytes, put_integer};
@@ -17,7 +18,8 @@ use crate::proxy::with_any_authority;
 pub async fn serve(listener: UnixListener) {
     let Ok(listener) = tokio::net::UnixListener::from_std(listener) else { return };
     let mut connections = JoinSet::new();
-    while let Ok((stream, _)) = listener.accept().await {
+    loop {
+        let (stream, _) = until_it_works(|| listener.accept()).await;
         while connections.try_join_next().is_some() {}
         connections.spawn(converse(stream));
     }

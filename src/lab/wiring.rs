@@ -65,8 +65,13 @@ impl Wiring {
             Ok(ListenerConfig {
                 upstreams: upstreams.into_iter().map(upstream).collect::<io::Result<_>>()?,
                 tls: Some(ServerTls { identity: trust.server.clone(), client_ca: Some(trust.ca().into()) }),
-                upstream_tls: UpstreamTls { ca: Some(trust.ca().into()), ..UpstreamTls::default() },
-                identity: Some(IdentityMode::Reissue(trust.authority.files.clone())),
+                // The lab's etcd has no users, and a shared certificate spares it much work on hundreds of connections.
+                upstream_tls: UpstreamTls {
+                    ca: Some(trust.ca().into()),
+                    identity: (link == Link::Etcd).then(|| trust.client.clone()),
+                    server_name: None,
+                },
+                identity: (link == Link::Kube).then(|| IdentityMode::Reissue(trust.authority.files.clone())),
                 balance: spec.balance,
                 ..ListenerConfig::new(name, link, "127.0.0.1:0".into(), Vec::new())
             })

@@ -167,6 +167,7 @@ fn rules_match_by_name_in_the_body_by_subresource_and_by_query_and_spare_probes(
     for (matcher, (line, body), (other_line, other_body)) in [
         ("verb: create, name: b", (&*create, &as_protobuf[..]), (&*create, config_map("c", "v").as_bytes())),
         ("verb: create, name: b", (&create, &other.body), (&create, b"not an object")),
+        ("verb: create, name: d", (&create, b"---\nmetadata:\n  name: d"), (&create, b"---\nmetadata:\n  name: e")),
         ("subresource: status", (&status, b""), ("GET /api/v1/namespaces/default", b"")),
         ("subresource: ''", ("GET /api/v1/namespaces/default", b""), (&status, b"")),
         ("query: {labelSelector: 'a=*'}", ("GET /api/v1/nodes?labelSelector=a%3Db", b""), ("GET /api/v1/nodes", b"")),

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::json;
 
 use super::{CLUSTER, room};
@@ -78,6 +79,8 @@ fn all_pages_of_a_stale_list_are_of_one_moment() {
         api.get(&format!("{}?limit=1&continue={}", room.maps, first.json()["metadata"]["continue"].as_str().unwrap()));
     assert_eq!((first.revision(), second.revision()), (then.clone(), then));
     assert_eq!([values(first), values(second)].concat(), ["old", "old"]);
+    assert_eq!(values(api.get(&format!("{}?limit=1&resourceVersion=0", room.maps))), ["old", "old"]);
+    api.get(&format!("{}?resourceVersionMatch=NotOlderThan", room.maps)).is(422);
 }
 
 #[test]
@@ -175,6 +178,13 @@ async fn a_stale_answer_never_crosses_from_one_caller_to_another() {
     let mut reader = connect(Some(&carol));
     wait_until("the role is in force", || reader.get(&path).status == 200);
     connect(None).with("authorization", "Bearer alice-token").get(&path).is(200);
+    let with_websocket_token = |token: &str| {
+        let protocols =
+            format!("base64url.bearer.authorization.k8s.io.{}, other", BASE64_URL_SAFE_NO_PAD.encode(token));
+        let api = CLUSTER.connect(room.proxy.address, Http::One, None).with("sec-websocket-protocol", &protocols);
+        api.with("connection", "Upgrade").with("upgrade", "websocket")
+    };
+    with_websocket_token("alice-token").get(&path).is(200);
     room.client(Http::Two).get(&path).is(200);
     stale(&room, "frozen");
     room.set("a", "new");
@@ -182,6 +192,7 @@ async fn a_stale_answer_never_crosses_from_one_caller_to_another() {
     assert_eq!(value(reader.get(&path)), "old");
     for mut other in [
         connect(Some(&dave)),
+        with_websocket_token("bob-token"),
         connect(None).with("authorization", "Bearer bob-token"),
         room.client(Http::Two).with("impersonate-user", "bob"),
     ] {

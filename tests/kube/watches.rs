@@ -78,6 +78,8 @@ async fn initial_events_pass_a_hold() {
                 "timeoutSeconds=2&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true",
             ));
             open[1].expect(&["initial", "k8s.io/initial-events-end"]);
+            open.push(watch("timeoutSeconds=2&sendInitialEvents=true&resourceVersionMatch=NotOlderThan"));
+            open[2].expect(&["initial"]);
         }
         room.set("b", "live");
         open.iter_mut().for_each(|open| assert_eq!(open.event(), None));

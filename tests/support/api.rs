@@ -112,6 +112,7 @@ impl Api {
         let ((method, path), body) = (line.split_once(' ').unwrap(), body.as_ref());
         let content_type = match body {
             _ if body.starts_with(b"k8s\0") => PROTOBUF,
+            _ if body.starts_with(b"---") => "application/yaml",
             [b'[', ..] => "application/json-patch+json",
             _ if method == "PATCH" => "application/merge-patch+json",
             _ => "application/json",

@@ -25,16 +25,19 @@ use crate::switchboard::Firing;
 const UNCHANGED: &str = "nothing has been written since";
 
 pub async fn serve<U: Upstream>(lists: &Lists<'_, U>, firing: &Firing, past: Past) -> Attempt {
-    match lists.asked.call.verb {
-        Some(Verb::List) => serve_list(lists, firing, past).await.map(Ok),
-        Some(Verb::Get) => {
-            // The real answer comes first, so that a caller who has lost its rights gets nothing old.
-            let mut reply = lists.repeat().await;
-            let Ok(real) = &mut reply else { return Ok(reply) };
-            replace_object(lists, firing, past, real).await?;
-            Ok(reply)
+    if lists.asked.call.streaming_list {
+        return Err("a streaming list cannot be answered from history".into());
+    }
+    // The real answer comes first, so that a bad request, or a caller who has lost its rights, gets nothing old.
+    let mut reply = lists.repeat().await;
+    let Ok(real) = &mut reply else { return Ok(reply) };
+    match (lists.asked.call.verb, real.status()) {
+        (Some(Verb::Get), _) => replace_object(lists, firing, past, real).await.map(|()| reply),
+        (_, StatusCode::OK) => {
+            drop(reply);
+            serve_list(lists, firing, past).await.map(Ok)
         }
-        _ => Err("a streaming list cannot be answered from history".into()),
+        (_, other) => Err(format!("the read itself got {other}")),
     }
 }
 
