@@ -177,5 +177,7 @@ impl Asked {
 fn token_for_latest(token: &str) -> Option<String> {
     let json = BASE64.decode(token).ok()?;
     let (version, start) = (json_at(&json, &["v"])?, json_at(&json, &["start"])?);
+    // The watch cache begins it with a slash, and the storage that answers here does not.
+    let start = start.replacen("\"/", "\"", 1);
     Some(BASE64.encode(format!(r#"{{"v":{version},"rv":-1,"start":{start}}}"#)))
 }

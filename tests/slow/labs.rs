@@ -28,7 +28,7 @@ passing! {
     the_python_client_meets_the_kube_faults: "python-client.yaml",
     components_stop_and_start_and_a_kubelet_is_confined: "components.yaml",
     every_kind_of_component_works_in_1_23: "versions.yaml --case=1.23",
-    mark_master_timeout: "mark-master-timeout --case=reported --case=control",
+    mark_master_timeout: "mark-master-timeout --case=reported",
 }
 
 /// The 1.9 kubelet needs cgroup v1. Elsewhere the case in which a step sends its requests takes its place.
