@@ -77,3 +77,18 @@ fn check_host(component: &Component, binary: &Binary, has_cgroups_v1: bool) -> i
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_old_kubelet_needs_cgroups_v1() {
+        let check = |version: &str, has_cgroups_v1| {
+            let binary = Binary { path: "kubelet".into(), version: version.parse().unwrap() };
+            check_host(&Component::numbered(Role::Node, 1), &binary, has_cgroups_v1).map_err(|error| error.to_string())
+        };
+        assert_eq!(check("1.9.6", false), Err("kubelet 1.9.6 needs cgroup v1, and this host has only v2".into()));
+        assert_eq!((check("1.9.6", true), check("1.34.3", false)), (Ok(()), Ok(())));
+    }
+}

@@ -163,6 +163,11 @@ async fn expired_in_its_three_forms() {
     let page = format!("{}?limit=1&continue={}", room.maps, token.as_str().unwrap());
     assert_eq!(room.client(Http::Two).get(&page).json(), cluster.direct().get(&page).json());
 
+    room.proxy.inject("match: {link: kube}, fault: {stale: {versions: 1}}");
+    room.client(Http::Two).get(&room.path("b")).is(200);
+    room.proxy.has_skipped("compacted").await;
+    room.proxy.inject("match: {link: kube}, fault: {error: expired}");
+
     // The cache of custom resources starts late, so it has no early history. Events come straight from etcd.
     let widgets = room.widgets();
     for accept in ["application/json", "application/vnd.kubernetes.protobuf,application/json"] {
@@ -191,7 +196,12 @@ fn the_timeouts_and_refusals_of_an_apiserver_whose_etcd_is_frozen() {
     });
     // This also shows the proxy that the server has no flow-control headers.
     wait_until("dave may read", || through().get(&room.path("a")).status == 200);
+    let watch = format!("{}?watch=1&resourceVersion=0", room.untouched_widgets());
     cluster.etcd.process.freeze();
+
+    let real = direct().get(&watch);
+    room.proxy.inject("match: {link: kube}, fault: {error: storage-initializing}");
+    assert_alike(&through().get(&watch), &real);
 
     // The handler and the filter race for the deadline. The filter's answer has no kind.
     let (path, mut real) = (format!("{}?timeout=300ms", room.path("a")), Reply::default());

@@ -4,6 +4,7 @@
 
 mod labs;
 mod legacy_pki;
+mod limits;
 mod ready_made;
 #[allow(dead_code, reason = "the first suite uses the rest")]
 #[path = "../support/mod.rs"]

@@ -176,6 +176,15 @@ impl<'a> Room<'a> {
 
     /// Defines a namespaced custom resource of the room's own, and gives the path of its objects.
     pub fn widgets(&self) -> String {
+        let path = self.untouched_widgets();
+        wait_until("widgets are cached", || {
+            self.cluster.direct().get(&format!("{path}?resourceVersion=0")).status == 200
+        });
+        path
+    }
+
+    /// The apiserver starts their cache only at the first request for them.
+    pub fn untouched_widgets(&self) -> String {
         let group = format!("{}.example.com", self.namespace);
         let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
         let definition = json!({"metadata": {"name": format!("widgets.{group}")}, "spec": {
@@ -185,7 +194,7 @@ impl<'a> Room<'a> {
         let (mut direct, path) =
             (self.cluster.direct(), format!("/apis/{group}/v1/namespaces/{}/widgets", self.namespace));
         direct.send("POST /apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition.to_string()).is(201);
-        wait_until("widgets are served", || direct.get(&format!("{path}?resourceVersion=0")).status == 200);
+        wait_until("widgets are served", || direct.get(&format!("/apis/{group}/v1")).status == 200);
         path
     }
 
