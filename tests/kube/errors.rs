@@ -180,6 +180,21 @@ async fn expired_in_its_three_forms() {
 }
 
 #[test]
+fn a_cache_that_is_not_ready() {
+    let mut refused = None;
+    // The first request for a new resource races with the start of its cache.
+    wait_until("a watch comes before its cache", || {
+        let room = room();
+        let watch = format!("{}?watch=1&resourceVersion=0&timeoutSeconds=1", room.untouched_widgets());
+        refused = Some((CLUSTER.direct().get(&watch), watch, room)).filter(|(real, ..)| real.status == 429);
+        refused.is_some()
+    });
+    let (real, watch, room) = refused.unwrap();
+    room.proxy.inject("match: {link: kube}, fault: {error: storage-initializing}");
+    assert_alike(&room.client(Http::Two).get(&watch), &real);
+}
+
+#[test]
 fn the_timeouts_and_refusals_of_an_apiserver_whose_etcd_is_frozen() {
     let flags =
         ["--enable-priority-and-fairness=false", "--max-mutating-requests-inflight=1", "--max-requests-inflight=1"];
@@ -196,12 +211,7 @@ fn the_timeouts_and_refusals_of_an_apiserver_whose_etcd_is_frozen() {
     });
     // This also shows the proxy that the server has no flow-control headers.
     wait_until("dave may read", || through().get(&room.path("a")).status == 200);
-    let watch = format!("{}?watch=1&resourceVersion=0", room.untouched_widgets());
     cluster.etcd.process.freeze();
-
-    let real = direct().get(&watch);
-    room.proxy.inject("match: {link: kube}, fault: {error: storage-initializing}");
-    assert_alike(&through().get(&watch), &real);
 
     // The handler and the filter race for the deadline. The filter's answer has no kind.
     let (path, mut real) = (format!("{}?timeout=300ms", room.path("a")), Reply::default());
