@@ -1,9 +1,14 @@
 //! kubefault is a transparent fault-injection proxy for the Kubernetes control plane.
 //!
-//! The supported interfaces are the command line, the control API and the file formats; the README leads to them.
+//! From a test, start a [`Lab`] or a [`Proxy`], apply a plan, and read its [`Counters`]. Every call blocks, and none
+//! minds being made inside an async runtime. `examples/from_rust.rs` shows a whole test.
+
+#![warn(missing_docs)]
 
 mod admin;
+mod api;
 mod catalog;
+mod cell;
 mod cli;
 mod document;
 mod engine;
@@ -11,6 +16,7 @@ mod etcd;
 mod exchange;
 mod journal;
 mod kube;
+mod kubeconfig;
 mod lab;
 mod model;
 mod plan;
@@ -18,9 +24,13 @@ mod protobuf;
 mod proxy;
 mod report;
 mod scenario;
+mod search;
 mod setup;
+mod signals;
 mod switchboard;
 #[cfg(test)]
 mod testing;
+mod trial;
 
+pub use api::{Counters, Error, Faults, Lab, Proxy};
 pub use cli::main;

@@ -8,6 +8,7 @@ use crate::document::{Field, Invalid, Kind, Source, kind_of};
 use crate::lab::{Component, Start};
 use crate::plan::{Plan, Rule};
 use crate::proxy::{IdentityMode, ListenerConfig};
+use crate::report::terminal::printable;
 use crate::scenario::{Action, Case, Scenario, read_scenarios};
 use crate::setup::Setup;
 
@@ -55,8 +56,11 @@ fn scenario_lines(scenario: &Scenario) -> Vec<String> {
 fn case_lines(case: &Case) -> Vec<String> {
     let has_symptom = case.steps.iter().any(|step| matches!(step.action, Action::Symptom(_)));
     let symptom = if has_symptom { format!("; the symptom must be {}", case.symptom) } else { String::new() };
-    let mut lines =
-        vec![format!("  case {}: faults are {}{symptom}", case.name, if case.faults { "on" } else { "off" })];
+    let mut lines = vec![format!(
+        "  case {}: faults are {}{symptom}",
+        printable(&case.name),
+        if case.faults { "on" } else { "off" }
+    )];
     lines.extend(case.lab.kubernetes.map(|version| format!("    Kubernetes {version}")));
     lines.extend(case.lab.tools.iter().map(|(tool, version)| format!("    tool {tool} {version}")));
     let component = |component: &Component| {
@@ -96,7 +100,9 @@ fn listener_lines(listener: &ListenerConfig) -> Vec<String> {
     let callers = match (&listener.identity, &listener.upstream_tls.identity) {
         (Some(IdentityMode::Reissue(issuer)), _) => Some(format!("as themselves, signed by {}", issuer.cert.display())),
         (Some(IdentityMode::FrontProxy), _) => Some("as themselves, named in headers".into()),
-        (None, own) => own.as_ref().map(|own| format!("as the owner of {}", own.cert.display())),
+        (None | Some(IdentityMode::Lend), own) => {
+            own.as_ref().map(|own| format!("as the owner of {}", own.cert.display()))
+        }
     };
     let heading = format!("listener {name}: {link} on {listen}{}", if tls.is_some() { ", with TLS" } else { "" });
     let lines = [("  ", heading), ("    to ", names.join(" or ") + &how)].into_iter();

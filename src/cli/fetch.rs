@@ -22,14 +22,14 @@ pub struct Arguments {
 pub struct Binaries {
     /// A folder to look in first for etcd and Kubernetes programs [env: KUBEFAULT_BIN_DIR, KUBEBUILDER_ASSETS]
     #[arg(long, value_name = "DIR")]
-    bin_dir: Vec<PathBuf>,
+    pub bin_dir: Vec<PathBuf>,
 }
 
 impl Binaries {
-    pub fn store(self) -> Result<Store, Stop> {
+    pub fn store(&self) -> Result<Store, Stop> {
         match self.bin_dir.iter().find(|folder| !folder.is_dir()) {
             Some(missing) => Err(Stop::bad_input(format!("--bin-dir {} is not a folder", missing.display()))),
-            None => Ok(Store::new(self.bin_dir, fetch_reporter())),
+            None => Ok(Store::new(self.bin_dir.clone(), fetch_reporter())),
         }
     }
 }

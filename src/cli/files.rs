@@ -40,7 +40,7 @@ fn open(path: &Path) -> Result<Source, Invalid> {
     };
     let names: Vec<&str> = catalog::all().map(|entry| entry.name).collect();
     let unknown = || Invalid::of_file(name, format!("is neither a file nor built in; {}", suggest(name, &names)));
-    Source::from_bytes(name, catalog::find(name).ok_or_else(unknown)?.text.as_bytes())
+    catalog::find(name).ok_or_else(unknown)?.source()
 }
 
 /// Reads every file, so that one run shows the mistakes of all.

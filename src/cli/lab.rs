@@ -100,7 +100,7 @@ pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
     };
     let mut lab = tokio::select! {
         lab = Lab::start(&spec, options) => lab.map_err(Stop::could_not_run)?,
-        signal = &mut interrupted => return Ok(Exit::Interrupted { signal }),
+        signal = &mut interrupted => return Ok(Exit::Interrupted(signal)),
     };
     let control = lab.proxy().control().clone();
     for (name, plan) in plans {

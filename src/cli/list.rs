@@ -3,13 +3,15 @@
 use super::output::say;
 use super::{Exit, Stop};
 use crate::catalog::{self, Entry};
-use crate::document::{Field, Source, suggest};
+use crate::document::{Field, suggest};
 
 pub fn list() -> Result<Exit, Stop> {
     let width = catalog::all().map(|entry| entry.name.len()).max().unwrap_or(0);
-    for (heading, entries) in
-        [("Plans, for --plan NAME", catalog::PLANS), ("\nIncidents, for kubefault run NAME", catalog::INCIDENTS)]
-    {
+    for (heading, entries) in [
+        ("Plans, for --plan NAME", catalog::PLANS),
+        ("\nPlans that kubefault matrix runs by default", catalog::MATRIX),
+        ("\nIncidents, for kubefault run NAME", catalog::INCIDENTS),
+    ] {
         say(heading);
         entries
             .iter()
@@ -20,7 +22,7 @@ pub fn list() -> Result<Exit, Stop> {
 
 /// The first line of its description.
 fn headline(entry: &Entry) -> Option<String> {
-    let source = Source::from_bytes(entry.name, entry.text.as_bytes()).ok()?;
+    let source = entry.source().ok()?;
     Some(Field::root(source.documents().first()?).peek("description")?.text().ok()?.lines().next()?.into())
 }
 

@@ -101,6 +101,7 @@ impl Listeners {
         let tls = pair(&self.tls_cert, &self.tls_key)
             .map(|identity| ServerTls { identity, client_ca: self.client_ca.clone() });
         let upstream_tls = UpstreamTls {
+            without_ca: Default::default(),
             ca: self.upstream_ca.clone(),
             identity: pair(&self.upstream_cert, &self.upstream_key),
             server_name: self.upstream_server_name.clone(),

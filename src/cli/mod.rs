@@ -1,20 +1,29 @@
 //! The command line.
 
 mod check;
+mod exec;
 mod fetch;
 mod files;
 mod lab;
 mod list;
 mod listeners;
+mod matrix;
 mod output;
 mod proxy;
+mod report;
 mod run;
+mod shrink;
+mod suite;
+mod target;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand, ValueEnum};
 use output::{say, tell};
-use tokio::signal::unix::{SignalKind, signal};
+use rustix::process::Signal;
+
+use crate::journal::Verdict;
+use crate::signals::{INTERRUPTIONS, Signals};
 
 /// A transparent fault-injection proxy for the Kubernetes control plane.
 #[derive(Parser)]
@@ -26,7 +35,7 @@ struct Arguments {
 
 const EXIT_CODES: &str = "Exit codes:
   0  all held
-  1  an expectation failed
+  1  an expectation or the command under test failed
   2  bad usage, or a bad file
   3  inconclusive: a rule that was switched on never fired
   4  could not run: a missing binary, a port in use, a lab that did not start";
@@ -39,6 +48,14 @@ enum Command {
     Check(check::Arguments),
     /// Run scenarios against real etcd and Kubernetes programs
     Run(run::Arguments),
+    /// Run a command through the proxy, against a kubeconfig's cluster or a fresh lab
+    Exec(exec::Arguments),
+    /// Run a test command under many plans and seeds, and leave a reproducer for each failure
+    Matrix(matrix::Arguments),
+    /// Cut a plan that makes a command fail down to the fewest rules and firings
+    Shrink(shrink::Arguments),
+    /// Merge runs, shards and journals into one report
+    Report(report::Arguments),
     /// Start a cluster with the proxy in both links, for trying faults by hand
     Lab(lab::Arguments),
     /// List the built-in plans and incidents
@@ -61,15 +78,14 @@ enum SchemaKind {
     Proxy,
 }
 
-/// In rising order of precedence, for a run that meets several.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Exit {
     Held,
     Inconclusive,
     Failed,
     CouldNotRun,
     BadInput,
-    Interrupted { signal: u8 },
+    Interrupted(Signal),
 }
 
 impl From<Exit> for ExitCode {
@@ -80,8 +96,19 @@ impl From<Exit> for ExitCode {
             Exit::BadInput => 2,
             Exit::Inconclusive => 3,
             Exit::CouldNotRun => 4,
-            Exit::Interrupted { signal } => 128 + signal,
+            Exit::Interrupted(signal) => 128 + signal.as_raw() as u8,
         })
+    }
+}
+
+impl From<Verdict> for Exit {
+    fn from(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::Recorded | Verdict::NotApplicable | Verdict::Passed => Self::Held,
+            Verdict::Inconclusive => Self::Inconclusive,
+            Verdict::Failed => Self::Failed,
+            Verdict::CouldNotRun => Self::CouldNotRun,
+        }
     }
 }
 
@@ -119,7 +146,11 @@ async fn dispatch(command: Command) -> Result<Exit, Stop> {
     match command {
         Command::Proxy(arguments) => proxy::run(*arguments).await,
         Command::Check(arguments) => check::run(&arguments),
-        Command::Run(arguments) => run::run(arguments).await,
+        Command::Run(arguments) => run::run(arguments),
+        Command::Exec(arguments) => exec::run(arguments),
+        Command::Matrix(arguments) => matrix::run(arguments),
+        Command::Shrink(arguments) => shrink::run(arguments),
+        Command::Report(arguments) => report::run(arguments),
         Command::Lab(arguments) => lab::run(arguments).await,
         Command::List => list::list(),
         Command::Show { name } => list::show(&name),
@@ -136,15 +167,8 @@ async fn dispatch(command: Command) -> Result<Exit, Stop> {
     }
 }
 
-/// Catches SIGINT and SIGTERM from now on. The future gives the number of the first.
-fn interruption() -> Result<impl Future<Output = u8>, Stop> {
-    let catch = |kind| signal(kind).map_err(Stop::could_not_run);
-    let (mut interrupt, mut terminate) = (catch(SignalKind::interrupt())?, catch(SignalKind::terminate())?);
-    Ok(async move {
-        let kind = tokio::select! {
-            _ = interrupt.recv() => SignalKind::interrupt(),
-            _ = terminate.recv() => SignalKind::terminate(),
-        };
-        kind.as_raw_value() as u8
-    })
+/// Catches SIGINT and SIGTERM from now on. The future gives the first.
+fn interruption() -> Result<impl Future<Output = Signal>, Stop> {
+    let signals = Signals::catch(&INTERRUPTIONS).map_err(Stop::could_not_run)?;
+    Ok(async move { signals.interrupted().await })
 }

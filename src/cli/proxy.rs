@@ -10,7 +10,7 @@ use super::output::tell;
 use super::{Exit, Stop, files, interruption};
 use crate::admin::{Admin, AdminError};
 use crate::document::Source;
-use crate::journal::Journal;
+use crate::journal::{Journal, RuleResult};
 use crate::plan::{Deployment, Plan, name_after};
 use crate::proxy::{Control, Proxy, ProxyConfig, StartError};
 use crate::report::terminal::{live_log, rule_table};
@@ -142,9 +142,7 @@ pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
 pub fn summarize(control: &Control, lost_records: u64) {
     let plans = control.statuses();
     if !plans.is_empty() {
-        let rules =
-            plans.iter().flat_map(|plan| plan.rules.iter().map(|rule| (format!("{}/{}", plan.name, rule.name), rule)));
-        tell(rule_table(rules).trim_end());
+        tell(rule_table(&plans.iter().flat_map(RuleResult::of_status).collect::<Vec<_>>()).trim_end());
     }
     if lost_records > 0 {
         tell(&format!("{lost_records} journal records were lost, since an output was too slow or full"));
@@ -153,10 +151,7 @@ pub fn summarize(control: &Control, lost_records: u64) {
 
 impl From<StartError> for Stop {
     fn from(error: StartError) -> Self {
-        match error {
-            StartError::Tls(_) | StartError::Config { .. } => Self::bad_input(error),
-            StartError::Listen { .. } | StartError::Threads(_) => Self::could_not_run(error),
-        }
+        if error.is_bad_input() { Self::bad_input(error) } else { Self::could_not_run(error) }
     }
 }
 

@@ -86,6 +86,20 @@ impl<'a> Field<'a> {
         }
     }
 
+    /// For writing it to a file again. Keys keep their order, and `1.30` its last digit.
+    pub fn to_yaml(&self) -> serde_yaml::Value {
+        use serde_yaml::Value::{Mapping, Null};
+        match (self.text(), self.items(), self.entries()) {
+            (Ok(text), ..) => match self.to_json() {
+                typed if typed.to_string().as_str() == text => serde_yaml::to_value(typed).unwrap_or(Null),
+                _ => text.into(),
+            },
+            (_, Ok(items), _) => items.iter().map(Self::to_yaml).collect(),
+            (.., Ok(entries)) => Mapping(entries.iter().map(|(key, value)| ((*key).into(), value.to_yaml())).collect()),
+            _ => Null,
+        }
+    }
+
     pub fn boolean(&self) -> Parsed<bool> {
         match self.text().map(str::to_ascii_lowercase).as_deref() {
             Ok("true" | "yes" | "on") => Ok(true),

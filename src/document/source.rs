@@ -32,6 +32,9 @@ impl Source {
 
     pub fn from_bytes(name: impl Into<String>, bytes: &[u8]) -> Result<Self, Invalid> {
         let name = name.into();
+        if bytes.len() > MAX_BYTES {
+            return Err(Invalid::of_file(&name, "is larger than the limit of 1 MiB".into()));
+        }
         let text = decode(bytes).map_err(|problem| Invalid::new(&name, "", vec![problem]))?;
         let documents =
             tree::parse(&without_surrogates(&text)).map_err(|problem| Invalid::new(&name, &text, vec![problem]))?;
@@ -53,10 +56,7 @@ impl Source {
     }
 }
 
-fn decode(bytes: &[u8]) -> Result<String, Problem> {
-    if bytes.len() > MAX_BYTES {
-        return Err(Problem::of_file("is larger than the limit of 1 MiB"));
-    }
+pub fn decode(bytes: &[u8]) -> Result<String, Problem> {
     let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or(match bytes {
         [0, 1..=127, ..] => (UTF_16BE, 0),
         [1..=127, 0, ..] => (UTF_16LE, 0),

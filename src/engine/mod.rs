@@ -14,11 +14,11 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-pub use offer::{Choice, Offer, Seen};
+pub use offer::{Choice, Number, Offer, Seen};
 use rule::RuleState;
 pub use rule::{LoadedRule, RuleId, RuleStatus, WindowId};
 
-use crate::model::{Subject, words};
+use crate::model::{Link, Subject, words};
 use crate::plan::{Plan, Rule, Trigger};
 
 /// Lifted plans stay readable until their room is needed.
@@ -77,6 +77,8 @@ pub struct LoadOptions {
     pub seed: Option<u64>,
     pub fallback_seed: u64,
     pub ttl: Option<Duration>,
+    /// Its rules are switched on by the first call on the kube link, and not by being loaded.
+    pub awaits_first_call: bool,
 }
 
 struct LoadedPlan {
@@ -107,6 +109,7 @@ pub struct Engine {
     plans: BTreeMap<Arc<str>, LoadedPlan>,
     ledger: Ledger,
     deadline: Option<Duration>,
+    awaits_first_call: bool,
 }
 
 impl Engine {
@@ -126,7 +129,9 @@ impl Engine {
         }
         let name: Arc<str> = name.into();
         let seed = options.seed.or(plan.seed).unwrap_or(options.fallback_seed);
-        let load = |rule: &Rule| RuleState::new(RuleId(self.ledger.fresh_id()), &name, rule, seed, now);
+        let start = (!options.awaits_first_call).then_some(now);
+        self.awaits_first_call |= options.awaits_first_call;
+        let load = |rule: &Rule| RuleState::new(RuleId(self.ledger.fresh_id()), &name, rule, seed, start);
         let rules = plan.rules.iter().map(load).collect();
         self.ledger.changes.push(Change::Plan { name: name.clone(), state: PlanState::Active, seed });
         self.plans.insert(name, LoadedPlan { plan, state: PlanState::Active, seed, loaded_at: now, expires_at, rules });
@@ -204,6 +209,11 @@ impl Engine {
 
     /// Shows a call or event to the triggers. It comes before [`Self::decide`], which puts it inside the window.
     pub fn observe(&mut self, subject: &Subject, now: Duration) {
+        if subject.peer.link == Link::Kube && std::mem::take(&mut self.awaits_first_call) {
+            let rules = self.plans.values_mut().flat_map(|plan| &mut plan.rules);
+            rules.filter(|rule| rule.awaits_first_call()).for_each(|rule| rule.enable(now, &mut self.ledger));
+            self.reschedule(now);
+        }
         let is_event = subject.call.is_some_and(|call| call.event.is_some());
         self.pull_triggers(now, |_, trigger| match trigger {
             Trigger::Call(matcher) => matcher.asks_about_events() == is_event && matcher.matches(subject),

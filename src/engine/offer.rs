@@ -22,13 +22,20 @@ pub enum Offer {
     Listener,
 }
 
+/// A unit's place among a rule's matches, from 1.
+#[derive(Clone, Copy, Debug)]
+pub struct Number {
+    pub overall: u64,
+    /// Among those of its [`crate::model::CallKind`]. Unrelated traffic does not shift this one.
+    pub of_kind: Option<u64>,
+}
+
 /// A rule to carry out. Each choice must be reported back with [`Engine::settle`].
 #[derive(Debug)]
 pub struct Choice {
     pub rule: Arc<LoadedRule>,
     pub window: WindowId,
-    /// The unit's number among the rule's matches, from 1.
-    pub number: u64,
+    pub number: Number,
     /// The drawn length of a `delay`.
     pub delay: Duration,
     /// Whether it has its share of `count` yet. If not, it needs [`Engine::claim`] before it acts: a stalled
@@ -46,7 +53,7 @@ enum Standing {
     /// Another rule won; this one gets its turn when that window closes.
     Behind {
         winner: WindowId,
-        number: u64,
+        number: Number,
     },
 }
 
@@ -87,14 +94,14 @@ impl Engine {
             let Some(window) = state.window else { continue };
             let is_open = |window| seen.as_ref().is_some_and(|seen| seen.get(window).is_some());
             let number = match seen.as_ref().and_then(|seen| seen.get(window.id)) {
-                None if fits(&state.loaded.rule, window, offer, subject) => state.count_match(),
+                None if fits(&state.loaded.rule, window, offer, subject) => state.count_match(subject.call),
                 Some(Standing::Behind { winner, number }) if !is_open(winner) => number,
                 _ => continue,
             };
             let adds_up = matches!(state.loaded.rule.fault, Fault::Delay(_));
             let mut standing = Standing::Done;
             match winner {
-                _ if !state.wants(number) => {}
+                _ if !state.wants(number.overall) => {}
                 Some(_) if !adds_up && matches!(offer, Offer::Call) => {
                     choices.push(state.choose(window.id, number, false))
                 }

@@ -1,13 +1,17 @@
 //! One rule's clock, window and counters.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
 
 use super::draw::Dice;
-use super::{Change, Choice, Ledger};
+use super::{Change, Choice, Ledger, Number};
+use crate::model::Call;
 use crate::plan::{Fault, Rule, Trigger, When};
+
+const MOST_KINDS: usize = 256;
 
 /// Unique to one loading of a rule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -45,6 +49,7 @@ impl RuleStatus {
 #[derive(Clone, Copy)]
 enum Clock {
     Off,
+    AwaitingFirstCall,
     AwaitingTrigger,
     RunningSince(Duration),
 }
@@ -62,6 +67,8 @@ pub(super) struct RuleState {
     dice: Dice,
     switched_on: bool,
     matched: u64,
+    /// By the hash of a kind of call.
+    matched_by_kind: Vec<(u64, u64)>,
     /// Fired, or being carried out. `count` limits this.
     spent: u64,
     fired: u64,
@@ -69,11 +76,13 @@ pub(super) struct RuleState {
 }
 
 impl RuleState {
-    pub fn new(id: RuleId, plan: &Arc<str>, rule: &Rule, seed: u64, now: Duration) -> Self {
-        let clock = match &rule.when {
-            When { manual: true, .. } => Clock::Off,
-            When { trigger: Some(_), .. } => Clock::AwaitingTrigger,
-            _ => Clock::RunningSince(now),
+    /// Without a `start`, it waits for the first call.
+    pub fn new(id: RuleId, plan: &Arc<str>, rule: &Rule, seed: u64, start: Option<Duration>) -> Self {
+        let clock = match (&rule.when, start) {
+            (When { manual: true, .. }, _) => Clock::Off,
+            (_, None) => Clock::AwaitingFirstCall,
+            (When { trigger: Some(_), .. }, _) => Clock::AwaitingTrigger,
+            (_, Some(start)) => Clock::RunningSince(start),
         };
         Self {
             loaded: Arc::new(LoadedRule { id, plan: plan.clone(), rule: rule.clone() }),
@@ -82,6 +91,7 @@ impl RuleState {
             dice: Dice::new(seed, &rule.name),
             switched_on: !rule.when.manual,
             matched: 0,
+            matched_by_kind: Vec::new(),
             spent: 0,
             fired: 0,
             skipped: 0,
@@ -90,6 +100,10 @@ impl RuleState {
 
     fn when(&self) -> &When {
         &self.loaded.rule.when
+    }
+
+    pub fn awaits_first_call(&self) -> bool {
+        matches!(self.clock, Clock::AwaitingFirstCall)
     }
 
     pub fn awaited_trigger(&self) -> Option<&Trigger> {
@@ -105,7 +119,9 @@ impl RuleState {
     pub fn enable(&mut self, now: Duration, ledger: &mut Ledger) {
         self.switched_on = true;
         match self.clock {
-            Clock::Off if self.when().trigger.is_some() => self.clock = Clock::AwaitingTrigger,
+            Clock::Off | Clock::AwaitingFirstCall if self.when().trigger.is_some() => {
+                self.clock = Clock::AwaitingTrigger
+            }
             Clock::RunningSince(start) if schedule(self.when(), start, now) != (None, None) => {}
             _ => self.start_clock(now, ledger),
         }
@@ -139,9 +155,18 @@ impl RuleState {
     }
 
     /// Counts a matching unit, and returns its number.
-    pub fn count_match(&mut self) -> u64 {
+    pub fn count_match(&mut self, call: Option<&Call>) -> Number {
         self.matched += 1;
-        self.matched
+        Number { overall: self.matched, of_kind: call.and_then(|call| self.count_kind(call)) }
+    }
+
+    fn count_kind(&mut self, call: &Call) -> Option<u64> {
+        let kind = BuildHasherDefault::<DefaultHasher>::default().hash_one(call.kind()?);
+        if let Some((_, count)) = self.matched_by_kind.iter_mut().find(|(known, _)| *known == kind) {
+            *count += 1;
+            return Some(*count);
+        }
+        (self.matched_by_kind.len() < MOST_KINDS).then(|| self.matched_by_kind.push((kind, 1))).map(|()| 1)
     }
 
     pub fn wants(&self, number: u64) -> bool {
@@ -162,10 +187,10 @@ impl RuleState {
         is_granted
     }
 
-    pub fn choose(&mut self, window: WindowId, number: u64, at_once: bool) -> Choice {
+    pub fn choose(&mut self, window: WindowId, number: Number, at_once: bool) -> Choice {
         let is_claimed = at_once && self.claim();
         let delay = match self.loaded.rule.fault {
-            Fault::Delay(delay) => self.dice.length(number, delay.length),
+            Fault::Delay(delay) => self.dice.length(number.overall, delay.length),
             _ => Duration::ZERO,
         };
         Choice { rule: self.loaded.clone(), window, number, delay, is_claimed: is_claimed.into() }

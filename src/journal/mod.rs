@@ -1,12 +1,14 @@
 //! The one typed event stream: calls, faults, steps and verdicts. Writing to it never waits.
 
+mod read;
 mod record;
 mod spool;
 
 use std::io::Write;
 
 use jiff::Timestamp;
-pub use record::{Entry, FaultOutcome, Record, RuleRef, Verdict};
+pub use read::{Line, hits, read};
+pub use record::{Entry, FaultOutcome, Record, RuleRef, RuleResult, Verdict};
 use spool::Spool;
 
 /// Appends an entry's line to a buffer, or leaves the buffer alone.

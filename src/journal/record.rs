@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
-use crate::engine::{LoadedRule, PlanState};
+use crate::engine::{LoadedRule, PlanState, PlanStatus, RuleStatus};
 use crate::model::{Call, Peer, words};
+use crate::plan::{Plan, Rule};
 
 #[derive(Serialize)]
 pub struct Entry<'a> {
@@ -35,7 +36,64 @@ words! {
 }
 
 words! {
-    pub enum Verdict { Passed = "passed", Failed = "failed", Inconclusive = "inconclusive", CouldNotRun = "could-not-run" }
+    /// From best to worst.
+    #[derive(PartialOrd, Ord)]
+    pub enum Verdict {
+        /// Of a journal that was no test.
+        Recorded = "recorded",
+        /// No rule had to fire, and none did.
+        NotApplicable = "not-applicable",
+        Passed = "passed",
+        Inconclusive = "inconclusive",
+        Failed = "failed",
+        CouldNotRun = "could-not-run",
+    }
+}
+
+/// What became of a rule in one run.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RuleResult {
+    pub name: String,
+    pub matched: u64,
+    pub fired: u64,
+    pub skipped: u64,
+    /// It was switched on, is not optional, and did not fire.
+    pub never_fired: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub does: Option<String>,
+    /// The guarantee that it breaks, if only a buggy server could cause it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub breaks: Option<String>,
+}
+
+impl RuleResult {
+    fn new(status: &RuleStatus, rule: Option<&Rule>) -> Self {
+        Self {
+            name: status.name.clone(),
+            matched: status.matched,
+            fired: status.fired,
+            skipped: status.skipped,
+            never_fired: status.never_fired(),
+            does: rule.map(Rule::effect_in_words),
+            breaks: rule.and_then(Rule::broken_guarantee).map(String::from),
+        }
+    }
+
+    /// Each is named `PLAN/RULE`.
+    pub fn of_status(plan: &PlanStatus) -> Vec<Self> {
+        plan.rules
+            .iter()
+            .map(|rule| Self { name: format!("{}/{}", plan.name, rule.name), ..Self::new(rule, None) })
+            .collect()
+    }
+
+    pub fn of_plan(plan: &Plan, statuses: &[RuleStatus]) -> Vec<Self> {
+        statuses
+            .iter()
+            .map(|status| Self::new(status, plan.rules.iter().find(|rule| rule.name == status.name)))
+            .collect()
+    }
 }
 
 #[derive(Serialize)]
@@ -84,6 +142,9 @@ pub enum Record<'a> {
         rule: RuleRef<'a>,
         /// The unit's number, as `nth` counts it.
         nth: u64,
+        /// The same, had the rule also asked for this call's verb and resource.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        nth_of_kind: Option<u64>,
         outcome: FaultOutcome,
         /// What was done, or why it could not be.
         detail: &'a str,
@@ -103,15 +164,31 @@ pub enum Record<'a> {
     Step {
         step: usize,
         action: &'a str,
+        /// The rules or components that it names. Never a command, which can hold anything.
+        #[serde(skip_serializing_if = "<[_]>::is_empty")]
+        names: &'a [String],
         /// For a `symptom`, whether it was seen.
         held: bool,
         #[serde(serialize_with = "millis")]
         duration_ms: Duration,
     },
+    /// The first record of a case or cell, so that a journal that was cut off is known for one.
+    Start {
+        scenario: &'a str,
+        case: &'a str,
+    },
     Verdict {
         scenario: &'a str,
         case: &'a str,
         verdict: Verdict,
+        /// One line, in kubefault's own words.
+        reason: &'a str,
+        #[serde(serialize_with = "millis")]
+        duration_ms: Duration,
+        rules: &'a [RuleResult],
+        /// The arguments that run the reproducer. A last `--` stands for the user's command.
+        #[serde(skip_serializing_if = "<[_]>::is_empty")]
+        rerun: &'a [String],
     },
     /// Records that an output was too slow or too full to take.
     Dropped {

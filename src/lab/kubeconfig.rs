@@ -4,20 +4,14 @@ use std::fmt::Display;
 use std::io;
 use std::path::Path;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::json;
-
+use crate::kubeconfig::{Context, Entry};
 use crate::proxy::CertifiedKeyFiles;
 
 pub fn write(path: &Path, server: impl Display, ca: &Path, client: &CertifiedKeyFiles) -> io::Result<()> {
-    let inline = |path: &Path| std::fs::read(path).map(|bytes| BASE64_STANDARD.encode(bytes));
-    let config = json!({
-        "apiVersion": "v1",
-        "kind": "Config",
-        "clusters": [{"name": "lab", "cluster": {"server": format!("https://{server}"), "certificate-authority-data": inline(ca)?}}],
-        "users": [{"name": "lab", "user": {"client-certificate-data": inline(&client.cert)?, "client-key-data": inline(&client.key)?}}],
-        "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
-        "current-context": "lab",
-    });
-    std::fs::write(path, serde_yaml::to_string(&config).map_err(io::Error::other)?)
+    let (mut cluster, mut user) = (Entry::named("lab"), Entry::named("lab"));
+    cluster.set("server", format!("https://{server}"));
+    cluster.embed("certificate-authority", ca)?;
+    user.embed("client-certificate", &client.cert)?;
+    user.embed("client-key", &client.key)?;
+    Context { name: "lab".into(), namespace: None, cluster, user }.write(path)
 }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
+use rustix::process::Signal;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
@@ -76,7 +77,7 @@ impl Member {
     pub async fn stop(&mut self, patience: Duration) {
         let Some(process) = &mut self.process else { return };
         if !patience.is_zero() {
-            process.terminate();
+            process.signal(Signal::TERM);
             tokio::time::timeout(patience, process.exited()).await.ok();
         }
         process.kill();

@@ -28,8 +28,9 @@ use binaries::{BinaryError, Store};
 use components::Assembler;
 use futures_util::future::{join_all, try_join_all};
 use member::Member;
-pub use process::{Process, Scratch, log_tail};
-pub use shell::{Shell, Variables};
+pub use pki::{Authority, Keys};
+pub use process::{Process, Scratch, log_tail, watchdog};
+pub use shell::{NOT_RUNNABLE, Shell, Variables, isolate};
 pub use spec::{Component, LabSpec, Role, Start};
 use stock::Stock;
 use tokio::task::JoinSet;
@@ -97,7 +98,7 @@ impl Lab {
         std::fs::create_dir_all(&logs)?;
         let (wiring, mut doors) = (Wiring::new(spec, root, options.journal, options.seed)?, JoinSet::new());
         let mut shell = Shell::new(root, &stock.tools, options.variables)?;
-        wiring.equip(spec, root, &mut shell)?;
+        wiring.equip(spec, &mut shell)?;
         wiring.proxy.control().open().await;
         let mut assembler = Assembler { spec, wiring: &wiring, shell: &shell, root, logs: &logs, doors: &mut doors };
         // Clients come first, so that they end first.

@@ -31,6 +31,11 @@ impl Keys {
         let (other, holders) = (std::thread::spawn(one), one()?);
         Ok(Self { authorities: other.join().map_err(|_| io::Error::other("a key could not be made"))??, holders })
     }
+
+    /// ECDSA, for certificates that no apiserver sees.
+    pub fn quick() -> Result<Self, LabError> {
+        Ok(Self { authorities: Arc::new(KeyPair::generate()?), holders: Arc::new(KeyPair::generate()?) })
+    }
 }
 
 pub struct Authority {
@@ -78,12 +83,14 @@ impl Authority {
     pub fn client(&self, name: &str, group: Option<&str>) -> Result<CertifiedKeyFiles, LabError> {
         let mut params = CertificateParams::default();
         params.distinguished_name = subject(name, group);
-        self.issue(&format!("clients/{name}"), params)
+        self.issue(&format!("clients/{}", name.replace('/', "-")), params)
     }
 
     fn issue(&self, stem: &str, mut params: CertificateParams) -> Result<CertifiedKeyFiles, LabError> {
         params.key_usages.push(KeyUsagePurpose::DigitalSignature);
         params.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
+        // Python insists on it from 3.13 on.
+        params.use_authority_key_identifier_extension = true;
         // It would otherwise follow from the key.
         params.serial_number = Some(rand::random::<u64>().into());
         let (key, issuer) = (&*self.keys.holders, Issuer::from_params(&self.params, &*self.keys.authorities));

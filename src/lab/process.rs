@@ -10,15 +10,17 @@ use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 const POLL_PERIOD: Duration = Duration::from_millis(10);
 
 /// It leads a process group of its own, so that Ctrl-C at the terminal does not reach it.
-fn watchdog(cleanup: &str, argument: &Path) -> io::Result<Child> {
+pub fn watchdog(cleanup: &str, argument: &Path) -> io::Result<Child> {
     let mut command = Command::new("/bin/sh");
-    command.args(["-c", &format!("trap '' HUP INT TERM; read -r line; {cleanup}"), "kubefault-watchdog"]).arg(argument);
-    command.env("PATH", format!("/usr/bin:/bin:{}", std::env::var("PATH").unwrap_or_default()));
+    command
+        .args(["-c", &format!("trap '' HUP INT QUIT TERM USR1 USR2; read -r line; {cleanup}"), "kubefault-watchdog"])
+        .arg(argument);
+    command.env_clear().env("PATH", format!("/usr/bin:/bin:{}", std::env::var("PATH").unwrap_or_default()));
     command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn()
 }
 
@@ -26,15 +28,23 @@ fn watchdog(cleanup: &str, argument: &Path) -> io::Result<Child> {
 pub struct Process {
     child: Child,
     watchdog: Child,
+    has_own_group: bool,
 }
 
 impl Process {
     /// Both output streams go to `log`.
     pub fn spawn(command: &mut Command, log: File) -> io::Result<Self> {
-        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        Self::start(command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log), false)
+    }
+
+    /// In kubefault's own process group, what it starts is not ended with it.
+    pub fn start(command: &mut Command, shares_our_group: bool) -> io::Result<Self> {
         let mut watchdog = watchdog("kill -s KILL 0", Path::new(""))?;
-        match command.process_group(watchdog.id() as i32).spawn() {
-            Ok(child) => Ok(Self { child, watchdog }),
+        if !shares_our_group {
+            command.process_group(watchdog.id() as i32);
+        }
+        match command.spawn() {
+            Ok(child) => Ok(Self { child, watchdog, has_own_group: !shares_our_group }),
             Err(error) => {
                 watchdog.wait()?;
                 Err(io::Error::new(error.kind(), format!("cannot run {}: {error}", command.get_program().display())))
@@ -42,9 +52,13 @@ impl Process {
         }
     }
 
-    /// The watchdog ignores this signal.
-    pub fn terminate(&self) {
-        kill_process_group(Pid::from_child(&self.watchdog), Signal::TERM).ok();
+    /// For the signals that the watchdog ignores.
+    pub fn signal(&mut self, signal: Signal) {
+        if self.has_own_group {
+            kill_process_group(Pid::from_child(&self.watchdog), signal).ok();
+        } else if self.exit_status().is_none() {
+            kill_process(Pid::from_child(&self.child), signal).ok();
+        }
     }
 
     pub fn kill(&mut self) {

@@ -13,6 +13,9 @@ use crate::model::Word;
 /// Keeps kubectl's caches, and the user's own preferences, apart from each other.
 const KUBECTL_WRAPPER: &str = "#!/bin/sh\nHOME=\"${0%/*}/../kubectl\" exec \"${0%/*}/../kubectl/kubectl\" \"$@\"\n";
 
+/// What a shell answers for a command that it cannot find, or cannot run.
+pub const NOT_RUNNABLE: [i32; 2] = [126, 127];
+
 pub type Variables = Vec<(&'static str, OsString)>;
 
 pub struct Shell {
@@ -48,10 +51,27 @@ impl Shell {
     pub fn command(&self, script: &str, through_proxy: bool) -> Command {
         let mut command = Command::new("sh");
         command.args(["-c", script]).current_dir(&self.folder);
+        self.equip(&mut command);
+        command.envs(self.proxied.iter().filter(|_| through_proxy).cloned());
+        command
+    }
+
+    /// Gives a command the tools, and the variables that lead around the proxy.
+    pub fn equip(&self, command: &mut Command) {
+        isolate(command);
         for (inherited, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("ETCDCTL_")) {
             command.env_remove(inherited);
         }
-        command.envs(self.variables.iter().chain(self.proxied.iter().filter(|_| through_proxy)).cloned());
-        command
+        command.envs(self.variables.iter().cloned());
     }
+
+    /// An administrator's: through the proxy, and around it.
+    pub fn kubeconfigs(&self) -> [PathBuf; 2] {
+        ["kubeconfig", "direct.kubeconfig"].map(|name| self.folder.with_file_name(name))
+    }
+}
+
+/// In a pod, many clients would take the pod's own cluster in place of the one in `KUBECONFIG`.
+pub fn isolate(command: &mut Command) {
+    command.env_remove("KUBERNETES_SERVICE_HOST").env_remove("KUBERNETES_SERVICE_PORT");
 }

@@ -101,6 +101,12 @@ impl Component {
 }
 
 impl LabSpec {
+    /// One etcd and one apiserver.
+    pub fn plain(kubernetes: Option<Version>, etcd: Option<Version>) -> Self {
+        let etcd = Component { version: etcd, ..Component::numbered(Role::Etcd, 1) };
+        Self { kubernetes, components: vec![etcd, Component::numbered(Role::Apiserver, 1)], ..Self::default() }
+    }
+
     pub fn all(&self, role: Role) -> impl Iterator<Item = &Component> {
         self.components.iter().filter(move |component| component.role == role)
     }

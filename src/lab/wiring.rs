@@ -69,7 +69,7 @@ impl Wiring {
                 upstream_tls: UpstreamTls {
                     ca: Some(trust.ca().into()),
                     identity: (link == Link::Etcd).then(|| trust.client.clone()),
-                    server_name: None,
+                    ..UpstreamTls::default()
                 },
                 identity: (link == Link::Kube).then(|| IdentityMode::Reissue(trust.authority.files.clone())),
                 balance: spec.balance,
@@ -101,8 +101,8 @@ impl Wiring {
     }
 
     /// Points the shell's `kubectl` and `etcdctl` at this lab.
-    pub fn equip(&self, spec: &LabSpec, root: &Path, shell: &mut Shell) -> io::Result<()> {
-        let [direct, proxied] = ["direct.kubeconfig", "kubeconfig"].map(|name| root.join(name));
+    pub fn equip(&self, spec: &LabSpec, shell: &mut Shell) -> io::Result<()> {
+        let [proxied, direct] = shell.kubeconfigs();
         let (ca, admin) = (self.kubernetes.ca(), &self.kubernetes.client);
         for (index, server) in spec.all(Role::Apiserver).enumerate() {
             let own = shell.folder.join(format!("{}.kubeconfig", server.name));

@@ -127,6 +127,45 @@ pub struct Call {
     pub nature: Nature,
 }
 
+/// What calls have in common from one run of a program to the next. Names and namespaces are often made up anew.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct CallKind<'a> {
+    /// A watch counts as a list, since a streaming list is both.
+    pub verb: Verb,
+    pub group: &'a str,
+    pub resource: &'a str,
+    pub subresource: Option<&'a str>,
+}
+
+impl Call {
+    pub fn kind(&self) -> Option<CallKind<'_>> {
+        let Object { group, resource, subresource, .. } = &self.object;
+        Some(CallKind {
+            verb: self.verb.map(|verb| if verb == Verb::Watch { Verb::List } else { verb })?,
+            group: group.as_deref()?,
+            resource: resource.as_deref()?,
+            subresource: subresource.as_deref(),
+        })
+    }
+
+    /// Such as "update nodes worker-1".
+    pub fn in_words(&self) -> String {
+        let object = &self.object;
+        let action = self.event.map(|event| event.to_string()).or(self.verb.map(|verb| verb.to_string()));
+        let joined = |first: &Option<String>, second: &Option<String>| {
+            [first, second].into_iter().flatten().cloned().collect::<Vec<_>>().join("/")
+        };
+        let subject = match (&object.resource, self.keys.first()) {
+            (Some(_), _) => {
+                format!("{} {}", joined(&object.resource, &object.subresource), joined(&object.namespace, &object.name))
+            }
+            (None, Some(key)) => String::from_utf8_lossy(key).into(),
+            (None, None) => self.path.clone().unwrap_or_default(),
+        };
+        format!("{} {subject}", action.or(self.method.clone()).unwrap_or_default()).trim().into()
+    }
+}
+
 fn keys_as_text<S: Serializer>(keys: &[Bytes], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_seq(keys.iter().map(|key| String::from_utf8_lossy(key)))
 }

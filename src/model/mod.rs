@@ -7,7 +7,7 @@ pub mod resources;
 pub mod units;
 mod word;
 
-pub use call::{Call, EventType, Link, Nature, Object, Peer, Stage, Subject, Verb};
+pub use call::{Call, CallKind, EventType, Link, Nature, Object, Peer, Stage, Subject, Verb};
 pub use codes::{ETCD_METHODS, GrpcCode, Http2Code};
 pub use preset::Preset;
 pub use word::Word;

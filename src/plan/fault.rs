@@ -203,6 +203,12 @@ impl Fault {
         }
     }
 
+    /// Whether what it does to a unit is drawn by chance.
+    pub fn draws(&self) -> bool {
+        let is_fixed = |length| matches!(length, Length::Around { jitter, .. } if jitter.is_zero());
+        matches!(self, Self::Delay(delay) if !is_fixed(delay.length))
+    }
+
     pub fn commit(&self) -> Commit {
         match self {
             Self::Error { commit, .. }

@@ -51,12 +51,17 @@ fn among<T: PartialEq>(wanted: &[T], value: Option<T>) -> bool {
 }
 
 impl Match {
+    /// Every call on the kube link.
+    pub fn of_api() -> Self {
+        Self { link: Link::Kube, connection: Default::default(), call: Default::default(), not: Vec::new() }
+    }
+
     /// A client's calls on the kube link, or only those for one subresource.
     pub fn of_client(name: &str, subresource: Option<&str>) -> Self {
         let connection = ConnectionMatch { client: vec![Pattern::new(name)], ..ConnectionMatch::default() };
         let call =
             CallMatch { subresource: subresource.map(Pattern::new).into_iter().collect(), ..CallMatch::default() };
-        Self { link: Link::Kube, connection, call, not: Vec::new() }
+        Self { connection, call, ..Self::of_api() }
     }
 
     pub fn matches(&self, subject: &Subject) -> bool {

@@ -1,6 +1,7 @@
 //! Plans: validated rules, read from YAML or JSON.
 
 mod describe;
+mod draft;
 mod fault;
 mod matcher;
 mod pattern;
@@ -11,6 +12,7 @@ mod tests;
 
 use std::time::Duration;
 
+pub use draft::{Draft, DraftRule, Hit};
 pub use fault::*;
 pub use matcher::Match;
 pub use read::{Deployment, ListenerShape, RULE_KEYS, check_reach, read_match, read_name, read_rules};

@@ -31,6 +31,8 @@ pub struct ListenerConfig {
     pub identity: Option<IdentityMode>,
     pub balance: Balance,
     pub etcd_prefix: String,
+    /// With it, requests are addressed to the upstream's own host and to below this path, as its clients would do.
+    pub base_path: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -38,6 +40,8 @@ pub enum IdentityMode {
     /// With the issuer's files.
     Reissue(CertifiedKeyFiles),
     FrontProxy,
+    /// Callers must have a certificate, and act with the proxy's. Only for a CA that has signed for nobody else.
+    Lend,
 }
 
 words! {
@@ -69,6 +73,15 @@ pub struct UpstreamTls {
     pub identity: Option<CertifiedKeyFiles>,
     /// The name to check its certificate against, in place of its host.
     pub server_name: Option<String>,
+    pub without_ca: WithoutCa,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum WithoutCa {
+    #[default]
+    Refuse,
+    TrustSystem,
+    TrustAny,
 }
 
 impl ProxyConfig {
@@ -92,7 +105,7 @@ impl ListenerConfig {
             endpoints.into_iter().map(|endpoint| UpstreamConfig { name: endpoint.to_string(), endpoint }).collect();
         let etcd_prefix = Self::DEFAULT_ETCD_PREFIX.into();
         let (tls, upstream_tls, identity, balance) = Default::default();
-        Self { name, link, listen, upstreams, tls, upstream_tls, identity, balance, etcd_prefix }
+        Self { name, link, listen, upstreams, tls, upstream_tls, identity, balance, etcd_prefix, base_path: None }
     }
 
     pub(super) fn client_ca(&self) -> Option<&PathBuf> {
@@ -105,12 +118,13 @@ impl ListenerConfig {
 
     /// Refuses settings that cannot work, or that would give a caller more than it has by itself.
     pub fn check(&self) -> Result<(), &'static str> {
-        let UpstreamTls { ca, identity: own, server_name } = &self.upstream_tls;
+        let UpstreamTls { ca, identity: own, server_name, without_ca } = &self.upstream_tls;
         let secure = |upstream: &UpstreamConfig| upstream.endpoint.secure;
         let (any_secure, all_secure) = (self.upstreams.iter().any(secure), self.upstreams.iter().all(secure));
         let (on_kube, has_own, checks_clients) = (self.link == Link::Kube, own.is_some(), self.client_ca().is_some());
         let (has_mode, is_front_proxy) =
             (self.identity.is_some(), matches!(self.identity, Some(IdentityMode::FrontProxy)));
+        let lends = matches!(self.identity, Some(IdentityMode::Lend));
         let is_bad_name = server_name.as_deref().is_some_and(|name| ServerName::try_from(name).is_err());
         let mistakes = [
             (self.upstreams.is_empty(), "it has no upstream"),
@@ -120,7 +134,7 @@ impl ListenerConfig {
             ),
             (has_mode && !checks_clients, "--identity needs --client-ca, to know who a caller is"),
             (
-                on_kube && has_own && !is_front_proxy,
+                on_kube && has_own && !is_front_proxy && !lends,
                 "on the kube link --upstream-cert goes only with --identity front-proxy; otherwise every caller would act as its owner",
             ),
             (
@@ -134,7 +148,10 @@ impl ListenerConfig {
                 "--identity reissue makes each caller's certificate, so --upstream-cert has no use",
             ),
             (has_mode && !all_secure, "--identity needs https upstreams"),
-            (any_secure && ca.is_none(), "an https upstream needs --upstream-ca, the CA that signed its certificate"),
+            (
+                any_secure && ca.is_none() && *without_ca == WithoutCa::Refuse,
+                "an https upstream needs --upstream-ca, the CA that signed its certificate",
+            ),
             (
                 !any_secure && (ca.is_some() || has_own || server_name.is_some()),
                 "--upstream-ca, --upstream-cert and --upstream-server-name have no effect on an http upstream; did you mean https?",
@@ -168,6 +185,10 @@ impl Endpoint {
             Link::Tcp => format!("http://{}", ListenerConfig::address(text)?).parse(),
             _ => text.parse(),
         }
+    }
+
+    pub fn is_secure(&self) -> bool {
+        self.secure
     }
 
     /// Without the brackets of an IPv6 address.

@@ -8,6 +8,9 @@ use std::task::Poll;
 use std::time::Duration;
 
 use ::bytes::Bytes;
+use http::Uri;
+use http::header::HOST;
+use http::request::Parts;
 
 use super::conditions::{Conditions, Flow};
 use super::config::Endpoint;
@@ -55,6 +58,19 @@ impl Route {
             peer: self.conditions.peer().clone(),
             certificate: self.certificate,
         })
+    }
+
+    /// The last thing that is done to each request.
+    pub fn address(&self, request: &mut Parts) {
+        self.passport.stamp(&mut request.headers);
+        let Some(base_path) = &self.listener.base_path else { return };
+        let mut uri = std::mem::take(&mut request.uri).into_parts();
+        uri.path_and_query = uri.path_and_query.map(|path| format!("{base_path}{path}").parse().unwrap_or(path));
+        uri.authority = uri.authority.map(|_| self.endpoint.authority.clone());
+        request.uri = Uri::from_parts(uri).unwrap_or_default();
+        if let (Some(host), Ok(own)) = (request.headers.get_mut(HOST), self.endpoint.authority.as_str().parse()) {
+            *host = own;
+        }
     }
 
     async fn secure(&self, socket: Socket, alpn: Alpn) -> Result<Buffered, String> {

@@ -42,11 +42,20 @@ impl Control {
     }
 
     pub async fn load(&self, name: &str, plan: Plan, ttl: Option<Duration>) -> Result<PlanStatus, EngineError> {
+        self.load_with(name, plan, LoadOptions { ttl, ..LoadOptions::default() }).await
+    }
+
+    /// Its clocks wait for the first call on the kube link.
+    pub async fn load_for_first_call(&self, name: &str, plan: Plan) -> Result<PlanStatus, EngineError> {
+        self.load_with(name, plan, LoadOptions { awaits_first_call: true, ..LoadOptions::default() }).await
+    }
+
+    async fn load_with(&self, name: &str, plan: Plan, options: LoadOptions) -> Result<PlanStatus, EngineError> {
         if plan.rules.iter().any(historian::is_needed_for) {
             self.learn_revisions().await;
         }
         // Small enough for any JSON reader to keep exact.
-        let options = LoadOptions { seed: self.seed, fallback_seed: rand::random::<u32>().into(), ttl };
+        let options = LoadOptions { seed: self.seed, fallback_seed: rand::random::<u32>().into(), ..options };
         self.board.with_engine(|engine, now| engine.load(name, plan, options, now))?;
         self.settle().await;
         self.status(name)

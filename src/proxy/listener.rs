@@ -12,7 +12,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::config::{Balance, ListenerConfig, UpstreamConfig};
+use super::config::{Balance, IdentityMode, ListenerConfig, UpstreamConfig};
 use super::gate::{Gate, Position};
 use super::historian::Samples;
 use super::identity::Identity;
@@ -40,6 +40,7 @@ pub struct Listener {
     pub identity: Identity,
     pub acceptor: Option<Acceptor>,
     pub connector: Connector,
+    pub base_path: Option<String>,
     upstreams: Vec<UpstreamConfig>,
     balance: Balance,
     next_upstream: AtomicUsize,
@@ -99,7 +100,7 @@ impl Listener {
     ) -> Result<Self, StartError> {
         config.check().map_err(|problem| StartError::Config { name: config.name.clone(), problem: problem.into() })?;
         let demand = match config.link {
-            Link::Kube => Demand::Nothing,
+            Link::Kube if !matches!(config.identity, Some(IdentityMode::Lend)) => Demand::Nothing,
             // Whoever gets through acts with the proxy's certificate, so then each caller must have one of its own.
             _ if config.upstream_tls.identity.is_some() => Demand::GoodCertificate,
             _ => Demand::GoodCertificateOrNone,
@@ -117,6 +118,7 @@ impl Listener {
             identity: Identity::new(config, acceptor.as_ref())?,
             acceptor,
             connector: Connector::new(&config.upstream_tls, config.issuer())?,
+            base_path: config.base_path.clone(),
             balance: config.balance,
             upstreams: config.upstreams.clone(),
             next_upstream: AtomicUsize::new(0),

@@ -14,6 +14,7 @@ mod http1;
 mod http2;
 mod identity;
 mod listener;
+mod probe;
 mod service;
 mod tls;
 mod transport;
@@ -26,13 +27,15 @@ use std::time::Duration;
 
 pub use config::{
     Balance, CertifiedKeyFiles, Endpoint, IdentityMode, ListenerConfig, ProxyConfig, ServerTls, UpstreamConfig,
-    UpstreamTls,
+    UpstreamTls, WithoutCa,
 };
 pub use control::Control;
 pub use http2::with_any_authority;
 use listener::Listener;
-pub use tls::{TlsError, provider as crypto_provider};
-use workers::{Thread, Workers};
+pub use probe::probe;
+pub use tls::{TlsError, authorities, certified_key, common_name, provider as crypto_provider};
+pub use workers::Thread;
+use workers::Workers;
 
 use crate::exchange::watch::WatchMemory;
 use crate::journal::Journal;
@@ -51,6 +54,13 @@ pub enum StartError {
     Listen { address: String, source: io::Error },
     #[error("cannot start the proxy's threads: {0}")]
     Threads(#[from] io::Error),
+}
+
+impl StartError {
+    /// The settings are at fault, and not the machine.
+    pub fn is_bad_input(&self) -> bool {
+        matches!(self, Self::Tls(_) | Self::Config { .. })
+    }
 }
 
 /// Dropping it closes every listener and connection.

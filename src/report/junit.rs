@@ -2,35 +2,37 @@
 
 use quick_junit::{NonSuccessKind, Report, SerializeError, TestCase, TestCaseStatus, TestSuite};
 
-use super::CaseResult;
-use super::terminal::{printable, rule_table};
+use super::Cell;
+use super::terminal::{printable, printable_lines, rule_table};
 use crate::journal::Verdict;
 
-pub fn render(results: &[CaseResult]) -> Result<String, SerializeError> {
+pub fn render(cells: &[Cell]) -> Result<String, SerializeError> {
     let mut report = Report::new("kubefault");
-    for of_scenario in results.chunk_by(|a, b| a.scenario == b.scenario) {
-        let mut suite = TestSuite::new(&of_scenario[0].scenario);
-        suite.add_test_cases(of_scenario.iter().map(test_case));
+    for of_suite in cells.chunk_by(|a, b| a.place.suite == b.place.suite) {
+        let mut suite = TestSuite::new(printable(&of_suite[0].place.suite));
+        suite.add_test_cases(of_suite.iter().map(test_case));
         report.add_test_suite(suite);
     }
     report.to_string()
 }
 
-fn test_case(result: &CaseResult) -> TestCase {
-    let mut status = match result.verdict {
+fn test_case(cell: &Cell) -> TestCase {
+    let mut status = match cell.verdict {
         Verdict::Passed => TestCaseStatus::success(),
         Verdict::Failed => TestCaseStatus::non_success(NonSuccessKind::Failure),
         Verdict::Inconclusive | Verdict::CouldNotRun => TestCaseStatus::non_success(NonSuccessKind::Error),
+        Verdict::NotApplicable | Verdict::Recorded => TestCaseStatus::skipped(),
     };
-    let lines: Vec<String> = result.reason.lines().map(printable).collect();
+    let rerun = cell.rerun(None).map(|line| format!("\nrun it again: {line}")).unwrap_or_default();
+    let description = printable_lines(&(cell.explanation() + &rerun));
     status
-        .set_type(result.verdict.to_string())
-        .set_message(lines.first().cloned().unwrap_or_default())
-        .set_description(lines.join("\n"));
-    let mut case = TestCase::new(&result.case, status);
-    case.set_classname(&result.scenario).set_time(result.duration);
-    if !result.rules.is_empty() {
-        case.set_system_out(rule_table(result.rules.iter().map(|rule| (rule.name.clone(), rule))));
+        .set_type(cell.verdict.to_string())
+        .set_message(description.lines().next().unwrap_or_default())
+        .set_description(&description);
+    let mut case = TestCase::new(printable(&cell.place.name), status);
+    case.set_classname(printable(&cell.place.suite)).set_time(cell.duration);
+    if !cell.rules.is_empty() {
+        case.set_system_out(rule_table(&cell.rules));
     }
     case
 }

@@ -5,14 +5,17 @@ use std::sync::{Mutex, PoisonError};
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::engine::{PlanState, RuleStatus};
-use crate::journal::{Entry, Record, Render};
+use super::Cell;
+use super::grid::{Grid, grids, label};
+use crate::engine::PlanState;
+use crate::journal::{Entry, Record, Render, RuleResult, Verdict};
 use crate::model::{Call, Peer};
 
 /// A client that redials a dead upstream would otherwise fill the screen with one note.
 const NOTE_PAUSE: SignedDuration = SignedDuration::from_secs(10);
 const RECENT_NOTES: usize = 32;
 const LONGEST_LINE: usize = 400;
+const WIDEST_GRID: usize = 100;
 
 /// Names and keys come from clients, and must not reach the terminal as commands.
 pub fn printable(text: &str) -> String {
@@ -29,28 +32,14 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
-/// Such as "update nodes worker-1".
-fn call_in_words(call: &Call) -> String {
-    let object = &call.object;
-    let action =
-        call.event.map(|event| event.to_string()).or(call.verb.map(|verb| verb.to_string())).or(call.method.clone());
-    let joined = |first: &Option<String>, second: &Option<String>| {
-        [first, second].into_iter().flatten().cloned().collect::<Vec<_>>().join("/")
-    };
-    let subject = match (&object.resource, call.keys.first()) {
-        (Some(_), _) => {
-            format!("{} {}", joined(&object.resource, &object.subresource), joined(&object.namespace, &object.name))
-        }
-        (None, Some(key)) => String::from_utf8_lossy(key).into(),
-        (None, None) => call.path.clone().unwrap_or_default(),
-    };
-    format!("{} {subject}", action.unwrap_or_default()).trim().into()
+pub fn printable_lines(text: &str) -> String {
+    text.lines().map(printable).collect::<Vec<_>>().join("\n")
 }
 
 fn traffic_in_words(peer: &Peer, call: Option<&Call>) -> String {
     let caller = peer.client.as_deref().map(String::from).or(peer.source.map(|source| source.to_string()));
     match (call, caller) {
-        (Some(call), Some(caller)) => format!("{} from {caller}", call_in_words(call)),
+        (Some(call), Some(caller)) => format!("{} from {caller}", call.in_words()),
         (_, Some(caller)) => format!("connection from {caller} to {}", peer.listener),
         (_, None) => format!("listener {}", peer.listener),
     }
@@ -84,12 +73,49 @@ pub fn live_log(faults: bool) -> Render {
     })
 }
 
-pub fn rule_table<'a>(rules: impl Iterator<Item = (String, &'a RuleStatus)>) -> String {
-    let rules: Vec<_> = rules.collect();
-    let width = rules.iter().map(|(name, _)| name.len()).fold("RULE".len(), usize::max);
-    let row = |(name, rule): &(String, &RuleStatus)| {
-        let remark = if rule.never_fired() { "  never fired" } else { "" };
-        format!("{name:<width$}  {:>7}  {:>7}  {:>7}{remark}\n", rule.matched, rule.fired, rule.skipped)
+pub fn rule_table(rules: &[RuleResult]) -> String {
+    let width = rules.iter().map(|rule| printable(&rule.name).len()).fold("RULE".len(), usize::max);
+    let row = |rule: &RuleResult| {
+        let remark = if rule.never_fired { "  never fired" } else { "" };
+        format!(
+            "{:<width$}  {:>7}  {:>7}  {:>7}{remark}\n",
+            printable(&rule.name),
+            rule.matched,
+            rule.fired,
+            rule.skipped
+        )
     };
     format!("{:<width$}  MATCHED    FIRED  SKIPPED\n{}", "RULE", rules.iter().map(row).collect::<String>())
+}
+
+/// A table for each suite. Columns that do not fit go on in another one.
+pub fn grid(cells: &[Cell]) -> String {
+    let entry = |index: Option<usize>| match index.map(|index| cells[index].verdict) {
+        Some(verdict) if verdict > Verdict::Passed => label(verdict).to_uppercase(),
+        verdict => verdict.map(label).unwrap_or_default(),
+    };
+    let mut text = String::new();
+    for Grid { suite, columns, rows } in grids(cells) {
+        let names = padded([suite].into_iter().chain(rows.iter().map(|(name, _)| *name)).map(printable));
+        let mut lines = names.clone();
+        for (index, name) in columns.iter().enumerate() {
+            let column = padded([printable(name)].into_iter().chain(rows.iter().map(|(_, row)| entry(row[index]))));
+            if lines != names && lines[0].len() + column[0].len() > WIDEST_GRID {
+                text += &paragraph(&std::mem::replace(&mut lines, names.clone()));
+            }
+            lines.iter_mut().zip(column).for_each(|(line, entry)| *line += &entry);
+        }
+        text += &paragraph(&lines);
+    }
+    text
+}
+
+fn padded(entries: impl Iterator<Item = String>) -> Vec<String> {
+    let entries: Vec<String> = entries.collect();
+    let width = entries.iter().map(|entry| entry.chars().count()).max().unwrap_or(0);
+    entries.iter().map(|entry| format!("{entry:<width$}  ")).collect()
+}
+
+fn paragraph(lines: &[String]) -> String {
+    lines.iter().flat_map(|line| [line.trim_end(), "\n"]).chain(["\n"]).collect()
 }

@@ -3,6 +3,7 @@
 mod check;
 mod describe;
 mod read;
+mod repro;
 mod run;
 mod schema;
 mod session;
@@ -18,7 +19,7 @@ pub use session::Event;
 
 use crate::lab::LabSpec;
 use crate::model::{Word, words};
-use crate::plan::{Match, Plan};
+use crate::plan::{Draft, Match, Plan};
 
 #[derive(Debug)]
 pub struct Scenario {
@@ -34,12 +35,20 @@ pub struct Scenario {
 /// One way to run a scenario, with its variables filled in and all that belongs to other cases left out.
 #[derive(Debug)]
 pub struct Case {
+    /// Such as `fixed`, or in a matrix `fixed[version=1.34.3]`.
     pub name: String,
+    pub base_name: String,
+    /// What stands between the brackets.
+    pub combination: String,
     pub faults: bool,
     pub symptom: Presence,
     pub lab: LabSpec,
     pub plan: Plan,
     pub steps: Vec<Step>,
+    /// The same three, for writing a reproducer.
+    written_lab: serde_yaml::Value,
+    draft: Draft,
+    written_steps: serde_yaml::Value,
 }
 
 words! {
@@ -100,6 +109,18 @@ pub enum Probe {
 }
 
 impl Action {
+    /// The rules or components that it is about.
+    fn names(&self) -> &[String] {
+        match self {
+            Self::Cycle(_, names, _) | Self::Enable(names) | Self::Disable(names) => names,
+            Self::Expect(check) | Self::Symptom(check) => match &check.probe {
+                Probe::Log(name) | Probe::Exited(name) | Probe::Fired(name) => std::slice::from_ref(name),
+                Probe::Run(_) | Probe::Calls(_) => &[],
+            },
+            Self::Run(_) | Self::Sleep(_) => &[],
+        }
+    }
+
     pub fn key(&self) -> &'static str {
         match self {
             Self::Run(_) => "run",

@@ -54,6 +54,10 @@ fn setting(key: &str) -> Value {
         "steps" => list(object(with_case_list(properties(STEP_KEYS)), &[])),
         "expect" | "symptom" => object(properties(CHECK_KEYS), &[]),
         "cases" => json!({"type": "object", "additionalProperties": {"anyOf": [{"type": "null"}, case()]}}),
+        "matrix" => {
+            let entries = one_or_more(setting("vars"));
+            json!({"type": "object", "properties": {"include": entries, "exclude": entries}, "additionalProperties": one_or_more(scalar)})
+        }
         "calls" => reference("match"),
         "vars" | "env" => json!({"type": "object", "additionalProperties": scalar}),
         "flags" => list(scalar),

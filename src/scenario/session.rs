@@ -13,7 +13,7 @@ use super::check::last_lines;
 use super::{Action, Case, Check, Cycle, Probe, Scenario, Shell, Step};
 use crate::engine::{EngineError, RuleStatus};
 use crate::journal::Verdict;
-use crate::lab::{Lab, Process};
+use crate::lab::{Lab, NOT_RUNNABLE, Process};
 use crate::model::units::show_duration;
 
 /// Of a command's output, a check sees this much. The log has all of it.
@@ -21,8 +21,6 @@ const MOST_OUTPUT: u64 = 16 << 20;
 const LONGEST_LOG_LINE: u64 = 1 << 20;
 /// Between SIGTERM and SIGKILL. A server with open watches may otherwise wait a minute for them.
 const GRACE_PERIOD: Duration = Duration::from_secs(10);
-/// What a shell answers for a command that it cannot find, or cannot run.
-const NOT_RUNNABLE: [i32; 2] = [126, 127];
 
 /// What a running case has to tell.
 pub enum Event<'a> {

@@ -101,6 +101,7 @@ impl Reader<'_> {
         let number = earlier.iter().filter(|listener| listener.link == link).count() + 1;
         let (listen, upstreams) = (fields.required("listen")?, fields.required("upstreams")?);
         let listener = ListenerConfig {
+            base_path: None,
             name: fields.optional("name", read_name)?.unwrap_or_else(|| format!("{link}-{number}")),
             link,
             listen: ListenerConfig::address(listen.text()?).map_err(|problem| listen.problem(problem))?,
@@ -137,6 +138,7 @@ impl Reader<'_> {
     fn upstream_tls(&self, field: &Field) -> Parsed<UpstreamTls> {
         let fields = field.fields(UPSTREAM_TLS_KEYS)?;
         Ok(UpstreamTls {
+            without_ca: Default::default(),
             ca: fields.optional("ca", |ca| self.path(ca))?,
             identity: fields
                 .get("cert")

@@ -141,7 +141,8 @@ impl Firing {
             let (peer, call) = (&self.peer, self.call.as_ref());
             self.board.journal.write(Record::Fault {
                 rule: self.rule(),
-                nth: self.choice.number,
+                nth: self.choice.number.overall,
+                nth_of_kind: self.choice.number.of_kind,
                 outcome,
                 detail,
                 peer,

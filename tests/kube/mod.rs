@@ -14,7 +14,7 @@ use std::sync::LazyLock;
 use super::ETCD_VERSION;
 use crate::support::cluster::{Cluster, Room};
 
-static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| Cluster::start(ETCD_VERSION, &[]));
+pub static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| Cluster::start(ETCD_VERSION, &[]));
 
 fn room() -> Room<'static> {
     Room::new(&CLUSTER)

@@ -53,7 +53,9 @@ fn the_schema_refuses_misspelt_and_mistyped_settings() {
 /// Each sample's `.txt` is its meaning at the release that saved it. Only the wording may change.
 #[test]
 fn saved_samples_keep_their_meaning() {
-    for path in files("tests/samples", "yaml") {
+    for path in
+        files("tests/samples", "txt").iter().map(|meaning| meaning.with_extension("yaml")).filter(|path| path.exists())
+    {
         let said = run(kubefault().current_dir(path.parent().unwrap()).arg("check").arg(path.file_name().unwrap()));
         assert_eq!(said.succeeded().stdout, fs::read_to_string(path.with_extension("txt")).unwrap());
     }

@@ -3,12 +3,15 @@
 mod admin;
 mod binaries;
 mod command_line;
+#[path = "../commands/mod.rs"]
+mod commands;
 #[path = "../etcd/mod.rs"]
 mod etcd;
 mod formats;
 #[path = "../kube/mod.rs"]
 mod kube;
 mod proxy_files;
+mod scenario_matrix;
 mod scenarios;
 mod scripted;
 mod streams;

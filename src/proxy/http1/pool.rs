@@ -106,8 +106,13 @@ impl Upstream for Pool {
             from_http2(&mut request);
         }
         let mut connection = self.take().await.ok_or(*failure)?;
-        route.passport.stamp(request.headers_mut());
-        let mut response = connection.requests.send_request(request.map(Outgoing::new)).await.map_err(|_| *failure)?;
+        let (mut head, body) = request.into_parts();
+        route.address(&mut head);
+        let mut response = connection
+            .requests
+            .send_request(Request::from_parts(head, Outgoing::new(body)))
+            .await
+            .map_err(|_| *failure)?;
         if is_for_http2 {
             for forbidden in
                 [CONNECTION.as_str(), TRANSFER_ENCODING.as_str(), UPGRADE.as_str(), "keep-alive", "proxy-connection"]

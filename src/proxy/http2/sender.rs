@@ -69,7 +69,7 @@ impl Sender {
     fn start(&self, request: Request<Body>) -> Result<(ResponseFuture, OpenCall), h2::Error> {
         let Inner { requests, open_streams, route, .. } = &*self.0;
         let (mut head, body) = request.into_parts();
-        route.iter().for_each(|route| route.passport.stamp(&mut head.headers));
+        route.iter().for_each(|route| route.address(&mut head));
         let mut requests = requests.clone().ok_or(Reason::INTERNAL_ERROR)?;
         let is_empty = body.is_over();
         let (response, stream) = requests.send_request(Request::from_parts(head, ()), is_empty)?;

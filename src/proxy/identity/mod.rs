@@ -91,7 +91,6 @@ impl Identity {
 }
 
 impl Passport {
-    /// The last thing that is done to each request.
     pub fn stamp(&self, headers: &mut HeaderMap) {
         if !self.strips_headers {
             return;

@@ -7,7 +7,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use files::{TlsError, can_sign, certified_key, parse};
+pub use files::{TlsError, authorities, can_sign, certified_key, common_name, parse};
 use rustls::client::Resumption;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
@@ -18,7 +18,7 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 pub use verify::Demand;
 use verify::{ClientVerifier, UpstreamVerifier};
 
-use super::config::{CertifiedKeyFiles, Endpoint, ServerTls, UpstreamTls};
+use super::config::{CertifiedKeyFiles, Endpoint, ServerTls, UpstreamTls, WithoutCa};
 use super::transport::{Alpn, Socket, Transport};
 
 #[allow(deprecated, reason = "ring lacks only post-quantum key exchange, and builds in a fraction of aws-lc's time")]
@@ -82,7 +82,7 @@ impl Acceptor {
         let ends = presented.iter().filter_map(|der| parse(der)).map(|each| each.validity().not_after.timestamp());
         // One that has expired already played no part in the check.
         let valid_until = ends.filter(|end| *end >= now.as_secs() as i64).min().unwrap_or(0);
-        Caller::Verified(Shown { leaf: leaf.clone(), name: files::common_name(leaf), valid_until })
+        Caller::Verified(Shown { leaf: leaf.clone(), name: common_name(leaf), valid_until })
     }
 
     /// `None` for a client that just left, as a port check does.
@@ -113,21 +113,21 @@ pub struct Connector {
 
 impl Connector {
     pub fn new(tls: &UpstreamTls, issuer: Option<&CertifiedKeyFiles>) -> Result<Self, TlsError> {
+        let ca = tls.ca.clone().or((tls.without_ca != WithoutCa::Refuse).then(|| "the system's store".into()));
         let config = |ca: &PathBuf| {
+            let verifier = match (&tls.ca, tls.without_ca) {
+                (Some(ca), _) => UpstreamVerifier::new(ca)?,
+                (None, WithoutCa::TrustAny) => UpstreamVerifier::trusting_any(),
+                (None, _) => UpstreamVerifier::of_system().map_err(|error| TlsError::new(ca, error))?,
+            };
             let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
             let builder = builder.map_err(|error| TlsError::new(ca, error))?.dangerous();
-            let mut config =
-                builder.with_custom_certificate_verifier(Arc::new(UpstreamVerifier::new(ca)?)).with_no_client_auth();
+            let mut config = builder.with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth();
             config.resumption = Resumption::disabled();
             Ok::<_, TlsError>(config)
         };
         let cert = tls.identity.as_ref().or(issuer).map(|files| files.cert.clone());
-        Ok(Self {
-            config: tls.ca.as_ref().map(config).transpose()?,
-            server_name: tls.server_name.clone(),
-            ca: tls.ca.clone(),
-            cert,
-        })
+        Ok(Self { config: ca.as_ref().map(config).transpose()?, server_name: tls.server_name.clone(), ca, cert })
     }
 
     /// Adds TLS if the endpoint has it, and shows this certificate if there is one.

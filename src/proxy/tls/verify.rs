@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{WebPkiServerVerifier, verify_server_name};
+use rustls::client::{VerifierBuilderError, WebPkiServerVerifier, verify_server_name};
 use rustls::crypto::WebPkiSupportedAlgorithms;
 use rustls::pki_types::{CertificateDer, ServerName, SubjectPublicKeyInfoDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
@@ -149,15 +149,34 @@ impl ClientCertVerifier for ClientVerifier {
 
 #[derive(Debug)]
 pub struct UpstreamVerifier {
-    standard: Arc<WebPkiServerVerifier>,
+    /// Without it, any certificate will do.
+    standard: Option<Arc<WebPkiServerVerifier>>,
     authorities: Vec<CertificateDer<'static>>,
+    algorithms: WebPkiSupportedAlgorithms,
 }
 
 impl UpstreamVerifier {
     pub fn new(ca: &Path) -> Result<Self, TlsError> {
         let (authorities, store) = roots(ca)?;
-        let standard = WebPkiServerVerifier::builder_with_provider(store, provider()).build();
-        Ok(Self { standard: standard.map_err(|error| TlsError::new(ca, error))?, authorities })
+        Self::trusting(authorities, store).map_err(|error| TlsError::new(ca, error))
+    }
+
+    pub fn of_system() -> Result<Self, VerifierBuilderError> {
+        let (authorities, mut store) = (rustls_native_certs::load_native_certs().certs, RootCertStore::empty());
+        store.add_parsable_certificates(authorities.iter().cloned());
+        Self::trusting(authorities, Arc::new(store))
+    }
+
+    pub fn trusting_any() -> Self {
+        Self { standard: None, authorities: Vec::new(), algorithms: provider().signature_verification_algorithms }
+    }
+
+    fn trusting(
+        authorities: Vec<CertificateDer<'static>>,
+        store: Arc<RootCertStore>,
+    ) -> Result<Self, VerifierBuilderError> {
+        let standard = WebPkiServerVerifier::builder_with_provider(store, provider()).build()?;
+        Ok(Self { standard: Some(standard), authorities, ..Self::trusting_any() })
     }
 }
 
@@ -170,8 +189,9 @@ impl ServerCertVerifier for UpstreamVerifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Verified<ServerCertVerified> {
+        let Some(standard) = &self.standard else { return Ok(ServerCertVerified::assertion()) };
         let Some(trusted) = self.authorities.contains(leaf).then(|| files::parse(leaf)).flatten() else {
-            return self.standard.verify_server_cert(leaf, chain, name, ocsp, now);
+            return standard.verify_server_cert(leaf, chain, name, ocsp, now);
         };
         check_period(&trusted, now)?;
         verify_server_name(&ParsedCertificate::try_from(leaf)?, name).map(|()| ServerCertVerified::assertion())
@@ -183,7 +203,7 @@ impl ServerCertVerifier for UpstreamVerifier {
         leaf: &CertificateDer,
         signed: &DigitallySignedStruct,
     ) -> Verified<HandshakeSignatureValid> {
-        self.standard.verify_tls12_signature(message, leaf, signed)
+        rustls::crypto::verify_tls12_signature(message, leaf, signed, &self.algorithms)
     }
 
     fn verify_tls13_signature(
@@ -192,10 +212,10 @@ impl ServerCertVerifier for UpstreamVerifier {
         leaf: &CertificateDer,
         signed: &DigitallySignedStruct,
     ) -> Verified<HandshakeSignatureValid> {
-        self.standard.verify_tls13_signature(message, leaf, signed)
+        rustls::crypto::verify_tls13_signature(message, leaf, signed, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.standard.supported_verify_schemes()
+        self.algorithms.supported_schemes()
     }
 }

@@ -10,7 +10,7 @@ use crate::lab::{Component, LabSpec, Role, Start, Version};
 use crate::model::Word;
 use crate::plan::read_name;
 
-const ROLE_KEYS: [(&str, Role); 6] = [
+pub const ROLE_KEYS: [(&str, Role); 6] = [
     ("etcd", Role::Etcd),
     ("apiservers", Role::Apiserver),
     ("controllerManagers", Role::ControllerManager),
@@ -26,10 +26,7 @@ pub const TOOLS: [Program; 3] = [Program::Kubectl, Program::Kubeadm, Program::Et
 const MOST_OF_A_KIND: usize = 32;
 
 pub fn read_lab(field: Option<&Field>, selector: &Selector) -> Parsed<LabSpec> {
-    let Some(field) = field else {
-        let components = [Role::Etcd, Role::Apiserver].map(|role| Component::numbered(role, 1)).into();
-        return Ok(LabSpec { components, ..LabSpec::default() });
-    };
+    let Some(field) = field else { return Ok(LabSpec::plain(None, None)) };
     let fields = field.fields(LAB_KEYS)?;
     let mut spec = LabSpec {
         kubernetes: fields.optional("kubernetes", |field| version(field, Program::KubeApiserver))?,

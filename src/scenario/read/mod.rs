@@ -1,21 +1,25 @@
 //! From a document to a scenario. The file is read once for each case, so every case is checked before any runs.
 
+mod alone;
 mod lab;
+mod matrix;
 mod steps;
 mod variables;
 
 use std::path::Path;
 
 pub use lab::{COMPONENT_KEYS, LAB_KEYS, TOOLS};
+use matrix::{MOST_CELLS, Matrix};
 pub use steps::{CHECK_KEYS, STEP_KEYS};
 use variables::Variables;
 
 use super::{Action, Case, Cycle, Presence, Scenario};
 use crate::document::{Field, Fields, Invalid, Kind, Node, Parsed, Problems, Source, top_level};
 use crate::lab::Start;
-use crate::plan::{NAME_FORM, Plan, RULE_KEYS, is_name, name_after, read_rules};
+use crate::plan::{Draft, NAME_FORM, Plan, RULE_KEYS, is_name, name_after, read_rules};
 
-pub const SCENARIO_KEYS: &[&str] = &["description", "source", "seed", "vars", "lab", "rules", "steps", "cases"];
+pub const SCENARIO_KEYS: &[&str] =
+    &["description", "source", "scenarioDir", "seed", "vars", "matrix", "lab", "rules", "steps", "cases"];
 pub const CASE_KEYS: &[&str] = &["description", "vars", "faults", "symptom"];
 const MOST_CASES: usize = 64;
 
@@ -31,8 +35,13 @@ pub fn read_scenarios(source: &Source, path: &Path) -> Result<Vec<Scenario>, Inv
 }
 
 /// A case's own settings.
+#[derive(Clone)]
 struct Outline {
     name: String,
+    /// Its place in the matrix.
+    combination: String,
+    /// A matrix's `seed`.
+    seed: Option<String>,
     variables: Variables,
     faults: bool,
     symptom: Option<Presence>,
@@ -67,26 +76,36 @@ impl Selector<'_> {
 
 fn read_scenario(document: &Node, name: String, path: &Path, problems: &mut Problems) -> Option<Scenario> {
     let fields = problems.keep(top_level(&Field::root(document), Kind::Scenario, SCENARIO_KEYS))?;
-    let outlines = problems.keep(read_outlines(&fields))?;
+    let plain = problems.keep(read_outlines(&fields))?;
+    let outlines = problems.keep(multiply(&plain, &fields, document))?;
     let read_one = |outline: &Outline| {
         let filled = problems.keep(outline.variables.fill_in(document, &outline.name))?;
         let fields = problems.keep(top_level(&Field::root(&filled), Kind::Scenario, SCENARIO_KEYS))?;
-        let selector = Selector { case: &outline.name, all: outlines.iter().map(|other| &*other.name).collect() };
+        let selector = Selector { case: &outline.name, all: plain.iter().map(|other| &*other.name).collect() };
         read_case(&fields, outline, &selector, problems)
     };
     let cases: Vec<_> = outlines.iter().map(read_one).collect();
+    let folder = std::path::absolute(path).ok().and_then(|path| Some(path.parent()?.to_owned())).unwrap_or_default();
     Some(Scenario {
         name,
         description: problems.keep(fields.optional("description", Field::string))?,
         source: problems.keep(fields.optional("source", Field::string))?,
-        folder: std::path::absolute(path).ok().and_then(|path| Some(path.parent()?.to_owned())).unwrap_or_default(),
+        folder: problems
+            .keep(fields.optional("scenarioDir", Field::text))?
+            .map_or(folder.clone(), |own| folder.join(own)),
         cases: cases.into_iter().collect::<Option<_>>()?,
     })
 }
 
 fn read_outlines(fields: &Fields) -> Parsed<Vec<Outline>> {
-    let defaults = Variables::default().with(fields.get("vars"))?;
-    let plain = |name: &str| Outline { name: name.into(), variables: defaults.clone(), faults: true, symptom: None };
+    let plain = |name: &str| Outline {
+        name: name.into(),
+        combination: String::new(),
+        seed: None,
+        variables: Variables::default(),
+        faults: true,
+        symptom: None,
+    };
     let Some(cases) = fields.get("cases") else { return Ok(vec![plain("default")]) };
     let entries = cases.entries()?;
     cases.require((1..=MOST_CASES).contains(&entries.len()), format!("there must be from 1 to {MOST_CASES} cases"))?;
@@ -97,13 +116,43 @@ fn read_outlines(fields: &Fields) -> Parsed<Vec<Outline>> {
         }
         let fields = case.fields(CASE_KEYS)?;
         Ok(Outline {
-            name: name.to_string(),
-            variables: defaults.with(fields.get("vars"))?,
+            variables: Variables::default().with(fields.get("vars"))?,
             faults: fields.optional("faults", Field::boolean)?.unwrap_or(true),
             symptom: fields.optional("symptom", Field::word)?,
+            ..plain(name)
         })
     };
     entries.iter().map(outline).collect()
+}
+
+/// One outline for each cell. A case's own variables beat the matrix's, and those beat the file's.
+fn multiply(cases: &[Outline], fields: &Fields, document: &Node) -> Parsed<Vec<Outline>> {
+    let names: Vec<&str> = cases.iter().map(|case| &*case.name).collect();
+    let is_used = |name: &str| name == "seed" || Variables::is_used_in(document, name);
+    let matrix = fields.or_default("matrix", |matrix| Matrix::read(matrix, &names, is_used))?;
+    let (defaults, mut cells) = (Variables::default().with(fields.get("vars"))?, Vec::new());
+    for case in cases {
+        for (values, named) in matrix.expand(&case.name, |name| case.variables.get(name).is_some()) {
+            cells.push(Outline {
+                combination: named.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(","),
+                seed: values.iter().rfind(|(name, _)| name == "seed").map(|(_, seed)| seed.clone()),
+                variables: defaults.with_values(&values).under(&case.variables),
+                ..case.clone()
+            });
+        }
+    }
+    let count = format!("with the cases it makes {} cells, and there must be from 1 to {MOST_CELLS}", cells.len());
+    fields.get("matrix").unwrap_or(&fields.whole).require((1..=MOST_CELLS).contains(&cells.len()), count)?;
+    Ok(cells)
+}
+
+fn read_seed(fields: &Fields, outline: &Outline) -> Parsed<Option<u64>> {
+    match (&outline.seed, fields.get("matrix")) {
+        (Some(seed), Some(matrix)) => {
+            seed.parse().map(Some).map_err(|_| matrix.problem(format!("the seed `{seed}` is not a whole number")))
+        }
+        _ => fields.optional("seed", Field::whole_number),
+    }
 }
 
 fn read_case(fields: &Fields, outline: &Outline, selector: &Selector, problems: &mut Problems) -> Option<Case> {
@@ -111,10 +160,11 @@ fn read_case(fields: &Fields, outline: &Outline, selector: &Selector, problems: 
     let listed = problems.keep(fields.or_default("rules", |rules| selector.select(rules)))?;
     let listed: Vec<Field> = listed.into_iter().map(|(_, rule)| rule).collect();
     let rules = read_rules(&listed, &[RULE_KEYS, &["cases"]].concat(), Some(&lab.deployment()), problems)?;
-    let plan = Plan { description: None, seed: problems.keep(fields.optional("seed", Field::whole_number))?, rules };
+    let plan = Plan { description: None, seed: problems.keep(read_seed(fields, outline))?, rules };
     let step_list = problems.keep(fields.required("steps"))?;
     let steps = problems.keep(selector.select(step_list))?;
     problems.keep(step_list.require(!steps.is_empty(), format!("case {} has no step", outline.name)))?;
+    let written_steps = steps.iter().map(|(_, step)| alone::untagged(step)).collect();
     let names = steps::Names { lab: &lab, plan: &plan, case: &outline.name };
     let steps: Vec<_> =
         steps.iter().map(|(index, step)| problems.keep(steps::read_step(step, index + 1, &names))).collect();
@@ -136,5 +186,18 @@ fn read_case(fields: &Fields, outline: &Outline, selector: &Selector, problems: 
         problems.keep(field.require(rule.optional || steps.iter().any(is_enabled) || enabled_elsewhere(), idle));
     }
     let symptom = outline.symptom.unwrap_or(if outline.faults { Presence::Present } else { Presence::Absent });
-    Some(Case { name: outline.name.clone(), faults: outline.faults, symptom, lab, plan, steps })
+    let Outline { name, combination, faults, .. } = outline.clone();
+    Some(Case {
+        name: if combination.is_empty() { name.clone() } else { format!("{name}[{combination}]") },
+        base_name: name,
+        written_lab: problems.keep(alone::lab(fields, &lab, selector))?,
+        draft: Draft::new(&plan, &listed),
+        combination,
+        faults,
+        symptom,
+        lab,
+        plan,
+        steps,
+        written_steps,
+    })
 }

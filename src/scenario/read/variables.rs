@@ -20,11 +20,37 @@ impl Variables {
         Ok(Self(all))
     }
 
-    /// Fills in `lab`, `rules` and `steps`, apart from the items that belong to other cases.
+    pub fn with_values(&self, values: &[(String, String)]) -> Self {
+        Self(self.0.clone().into_iter().chain(values.iter().cloned()).collect())
+    }
+
+    pub fn under(self, others: &Self) -> Self {
+        Self(self.0.into_iter().chain(others.0.clone()).collect())
+    }
+
+    pub fn get(&self, name: &str) -> Option<&String> {
+        // `matrix.NAME` is how GitHub Actions spells it.
+        self.0.get(name).or_else(|| self.0.get(name.strip_prefix("matrix.")?))
+    }
+
+    /// Whether the variable stands anywhere in the document.
+    pub fn is_used_in(node: &Node, name: &str) -> bool {
+        let names_it = |rest: &str| {
+            rest.split("}}").next().is_some_and(|found| found.trim().trim_start_matches("matrix.") == name)
+        };
+        match &node.value {
+            Value::Null => false,
+            Value::Text(text) => text.split("${{").skip(1).any(names_it),
+            Value::List(items) => items.iter().any(|item| Self::is_used_in(item, name)),
+            Value::Map(entries) => entries.iter().any(|entry| Self::is_used_in(&entry.node, name)),
+        }
+    }
+
+    /// Fills in `seed`, `lab`, `rules` and `steps`, apart from the items that belong to other cases.
     pub fn fill_in(&self, document: &Node, case: &str) -> Parsed<Node> {
         let (mut filled, mut budget) = (document.clone(), MOST_GROWTH);
         if let Value::Map(entries) = &mut filled.value {
-            for entry in entries.iter_mut().filter(|entry| ["lab", "rules", "steps"].contains(&&*entry.key)) {
+            for entry in entries.iter_mut().filter(|entry| ["seed", "lab", "rules", "steps"].contains(&&*entry.key)) {
                 self.fill_node(&mut entry.node, case, &mut budget)?;
             }
         }
@@ -55,7 +81,7 @@ impl Variables {
         let mut filled = String::new();
         while let Some((before, rest)) = text.split_once("${{") {
             let (name, after) = rest.split_once("}}").ok_or("`${{` has no `}}`")?;
-            let value = self.0.get(name.trim()).ok_or_else(|| {
+            let value = self.get(name.trim()).ok_or_else(|| {
                 let known: Vec<&str> = self.0.keys().map(String::as_str).collect();
                 format!("case {case} has no variable `{}`; {}", name.trim(), suggest(name.trim(), &known))
             })?;

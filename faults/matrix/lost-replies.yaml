@@ -1,0 +1,13 @@
+apiVersion: kubefault/v1
+kind: Plan
+description: A few writes get a 504, although they were applied.
+rules:
+  - name: first-write
+    match: &match {link: kube, verb: write}
+    when: {count: 1}
+    fault: &fault {timeout: {after: 500ms, commit: true}}
+  - name: later-writes
+    match: *match
+    when: {probability: 0.3, count: 5}
+    fault: *fault
+    optional: true

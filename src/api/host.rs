@@ -1,0 +1,45 @@
+//! Keeps a proxy or a lab on a thread of its own, so that the API can block whatever runtime its caller has.
+
+use std::sync::{Arc, mpsc};
+
+use tokio::runtime::Handle;
+
+use super::{Error, could_not_run};
+use crate::journal::Journal;
+use crate::proxy::{Control, Thread};
+
+pub struct Host {
+    pub control: Control,
+    runtime: Handle,
+    _thread: Thread,
+}
+
+impl Host {
+    /// `start` gives the controls, something for the caller, and what has to live as long as the host.
+    pub fn start<T: Send + 'static, Kept>(
+        start: impl AsyncFnOnce(Arc<Journal>) -> Result<(Control, T, Kept), Error> + Send + 'static,
+    ) -> Result<(Self, T), Error> {
+        let (tell, started) = mpsc::channel();
+        let thread = Thread::spawn("kubefault", move || async move {
+            match start(Arc::new(Journal::new("kubefault"))).await {
+                Ok((control, value, _kept)) => {
+                    tell.send(Ok((control, value, Handle::current()))).ok();
+                    std::future::pending().await
+                }
+                Err(error) => drop(tell.send(Err(error))),
+            }
+        });
+        let thread = thread.map_err(could_not_run)?;
+        let (control, value, runtime) = started.recv().map_err(could_not_run)??;
+        Ok((Self { control, runtime, _thread: thread }, value))
+    }
+
+    pub fn wait_for<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
+        &self,
+        action: impl FnOnce(Control) -> F,
+    ) -> Result<T, Error> {
+        let ((tell, done), action) = (mpsc::channel(), action(self.control.clone()));
+        self.runtime.spawn(async move { tell.send(action.await).ok() });
+        done.recv().map_err(could_not_run)
+    }
+}

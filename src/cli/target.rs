@@ -1,0 +1,176 @@
+//! The arguments of `exec`, `matrix` and `shrink` that say what to run, and against which cluster.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::fetch::Binaries;
+use super::output::tell;
+use super::{Stop, files};
+use crate::kubeconfig;
+use crate::lab::binaries::Program;
+use crate::lab::{LabSpec, Version};
+use crate::model::units::{parse_duration, show_duration};
+use crate::plan::{Deployment, Draft, name_after};
+use crate::report::terminal::printable;
+use crate::report::{Cell, REPRO, shell_words};
+use crate::trial::{Cluster, ClusterError, Faults, Target, Test};
+
+/// For a cell that nobody is watching.
+const CELL_LIMIT: Duration = Duration::from_secs(600);
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Target")]
+#[group(id = "target")]
+pub struct Arguments {
+    /// The cluster's kubeconfig, which is only read [default: $KUBECONFIG, or ~/.kube/config]
+    #[arg(long, value_name = "FILE", conflicts_with = "lab")]
+    kubeconfig: Option<PathBuf>,
+    /// One of its contexts, in place of the current one
+    #[arg(long, value_name = "NAME", conflicts_with = "lab")]
+    context: Option<String>,
+    /// Start a fresh etcd and kube-apiserver for each run of the command
+    #[arg(long)]
+    pub lab: bool,
+    /// The lab's version of Kubernetes; `matrix` takes several [default: 1.34.3]
+    #[arg(long, value_name = "VERSION", requires = "lab", value_delimiter = ',', value_parser = |text: &str| Program::KubeApiserver.parse_version(text))]
+    kubernetes: Vec<Version>,
+    /// The lab's version of etcd [default: 3.4.16]
+    #[arg(long, value_name = "VERSION", requires = "lab", value_parser = |text: &str| Program::Etcd.parse_version(text))]
+    etcd: Option<Version>,
+    #[command(flatten)]
+    binaries: Binaries,
+    /// Permit faults that leave lasting changes on a cluster that is no lab
+    #[arg(long)]
+    allow_destructive: bool,
+    /// A shell command to run before each run of the command, around the proxy
+    #[arg(long, value_name = "CMD")]
+    pub reset: Option<String>,
+    /// End the command after this long [default: none for exec, or else 10m]
+    #[arg(long, value_name = "DURATION", value_parser = limit)]
+    timeout: Option<Duration>,
+    /// The command and its arguments. It finds the proxy in $KUBECONFIG
+    #[arg(last = true, required = true, value_name = "COMMAND", help_heading = None::<&str>)]
+    command: Vec<OsString>,
+}
+
+fn limit(text: &str) -> Result<Duration, String> {
+    Some(parse_duration(text).map_err(|error| error.to_string())?)
+        .filter(|limit| !limit.is_zero())
+        .ok_or("must be longer than 0s".into())
+}
+
+/// A target, with the flags that select it again.
+pub struct Chosen {
+    pub target: Target,
+    pub kubernetes: Option<Version>,
+    /// The arguments that run a reproducer against it.
+    pub rerun: Vec<String>,
+}
+
+impl Arguments {
+    pub fn test(&self, is_attached: bool) -> Test {
+        let limit = self.timeout.or((!is_attached).then_some(CELL_LIMIT));
+        Test { command: self.command.clone(), limit, reset: self.reset.clone(), is_attached }
+    }
+
+    /// What follows the `--` of a line that runs a reproducer.
+    pub fn command_line(&self) -> String {
+        let words: Vec<_> = self.command.iter().map(|word| word.to_string_lossy()).collect();
+        shell_words(words.iter().map(|word| &**word))
+    }
+
+    pub fn account(&self, cell: &Cell) -> String {
+        self.with_reset(super::suite::account(cell, Some(&self.command_line())))
+    }
+
+    /// Like the command, the `--reset` script is shown at the terminal and kept in no file.
+    pub fn with_reset(&self, text: String) -> String {
+        const START: &str = "run it again: kubefault exec";
+        let Some(script) = &self.reset else { return text };
+        text.replacen(START, &format!("{START} --reset {}", shell_words([&**script])), 1)
+    }
+
+    pub fn one_target(&self) -> Result<Chosen, Stop> {
+        match self.kubernetes.len() {
+            0 | 1 => Ok(self.targets()?.remove(0)),
+            _ => Err(Stop::bad_input("only `matrix` takes several versions for --kubernetes")),
+        }
+    }
+
+    /// One for each version. There is at least one.
+    pub fn targets(&self) -> Result<Vec<Chosen>, Stop> {
+        if !self.lab {
+            let mut cluster = Cluster::new(
+                kubeconfig::load(self.kubeconfig.as_deref(), self.context.as_deref()).map_err(Stop::bad_input)?,
+            )?;
+            tell(&printable(&format!("kubefault: using {}", cluster.summary())));
+            cluster.proxy.allow_destructive = self.allow_destructive;
+            return Ok(vec![self.choose(Target::Cluster(Arc::new(cluster)), None)]);
+        }
+        let mut versions = Vec::from_iter(self.kubernetes.is_empty().then_some(None));
+        for version in self.kubernetes.iter().copied().map(Some) {
+            versions.extend((!versions.contains(&version)).then_some(version));
+        }
+        let store = Arc::new(self.binaries.store()?);
+        Ok(versions
+            .into_iter()
+            .map(|version| self.choose(Target::Lab(LabSpec::plain(version, self.etcd), store.clone()), version))
+            .collect())
+    }
+
+    fn choose(&self, target: Target, kubernetes: Option<Version>) -> Chosen {
+        let shown = |path: &PathBuf| path.to_string_lossy().into_owned();
+        let settings = [
+            ("--kubeconfig", self.kubeconfig.as_ref().map(shown)),
+            ("--context", self.context.clone()),
+            ("--kubernetes", kubernetes.map(|version| version.to_string())),
+            ("--etcd", self.etcd.map(|version| version.to_string())),
+            ("--timeout", self.timeout.map(show_duration)),
+        ];
+        let folders = self.binaries.bin_dir.iter().map(|folder| ("--bin-dir", Some(shown(folder))));
+        let settings =
+            settings.into_iter().chain(folders).filter_map(|(flag, value)| Some(format!("{flag}={}", value?)));
+        let switches = [self.lab.then_some("--lab"), self.allow_destructive.then_some("--allow-destructive")];
+        let start = ["exec", "--plan", REPRO].into_iter().chain(switches.into_iter().flatten()).map(String::from);
+        Chosen { target, kubernetes, rerun: start.chain(settings).chain(["--".into()]).collect() }
+    }
+
+    pub fn read_plans(&self, paths: &[PathBuf], deployment: &Deployment) -> Result<Vec<Faults>, Stop> {
+        let read = |path: &Path, source: &_| {
+            Draft::read(source, deployment).map(|(plan, draft)| Faults {
+                name: name_after(path),
+                plan,
+                draft,
+                is_offered: false,
+            })
+        };
+        let plans = files::read_all(paths, read).map_err(|Stop(exit, message)| {
+            let needs_lab = !self.lab && message.contains("no listener fits");
+            Stop(
+                exit,
+                message
+                    + if needs_lab {
+                        "\nA kubeconfig leads only to the kube link. A rule for etcd needs --lab."
+                    } else {
+                        ""
+                    },
+            )
+        })?;
+        files::require_distinct("plan", plans.iter().map(|faults| &faults.name)).map(|()| plans)
+    }
+
+    pub fn read_plan(&self, path: &Path, deployment: &Deployment) -> Result<Faults, Stop> {
+        match path.is_dir() {
+            true => Err(Stop::bad_input(format!("{} is a folder; only `matrix` takes several plans", path.display()))),
+            false => Ok(self.read_plans(&[path.into()], deployment)?.remove(0)),
+        }
+    }
+}
+
+impl From<ClusterError> for Stop {
+    fn from(error: ClusterError) -> Self {
+        if matches!(error, ClusterError::Kubeconfig(_)) { Self::bad_input(error) } else { Self::could_not_run(error) }
+    }
+}

@@ -1,0 +1,137 @@
+//! One HTML file that needs nothing else: the grid, and each cell's timeline.
+
+mod timeline;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use ring::digest;
+
+use super::grid::{Grid, grids, label};
+use super::terminal::{printable, printable_lines};
+use super::{Cell, overall, tally};
+use crate::journal::{RuleResult, Verdict};
+
+const STYLE: &str = include_str!("report.css");
+const SCRIPT: &str =
+    concat!(include_str!("model.js"), include_str!("chart.js"), include_str!("timeline.js"), include_str!("report.js"));
+const TEMPLATE: &str = include_str!("timeline.html");
+/// About 40 bytes each.
+const MOST_CALLS: usize = 2_000_000;
+const MOST_CALLS_OF_A_CELL: usize = 250_000;
+
+fn escaped(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+}
+
+fn text(raw: &str) -> String {
+    escaped(&printable(raw))
+}
+
+fn block(raw: &str) -> String {
+    format!("<pre>{}</pre>", escaped(&printable_lines(raw)))
+}
+
+pub fn render(cells: &[Cell]) -> String {
+    // Should any text ever get past the escaping, it still cannot run or load anything.
+    let hash = BASE64_STANDARD.encode(digest::digest(&digest::SHA256, SCRIPT.as_bytes()));
+    let (tally, verdict) = (text(&tally(cells)), overall(cells));
+    let tables: String = grids(cells).iter().map(|grid| table(grid, cells)).collect();
+    let first = cells
+        .iter()
+        .position(|cell| cell.verdict == Verdict::Failed)
+        .or(cells.iter().position(|cell| cell.verdict == verdict));
+    let sections: String =
+        cells.iter().enumerate().map(|(index, cell)| section(index, cell, allowance(cell, cells))).collect();
+    format!(
+        r#"<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{hash}'">
+<title>kubefault: {tally}</title>
+<style>{STYLE}</style>
+</head>
+<body data-first="cell-{first}">
+<header><h1>kubefault</h1><span class="verdict {verdict}">{tally}</span></header>
+<nav aria-label="Cells">{tables}</nav>
+<main>{sections}</main>
+{TEMPLATE}<script>{SCRIPT}</script>
+</body>
+</html>
+"#,
+        first = first.unwrap_or(0)
+    )
+}
+
+/// The cells that went wrong share one half of the room, and the others the rest.
+fn allowance(cell: &Cell, cells: &[Cell]) -> usize {
+    let alike = cells.iter().filter(|other| (other.verdict > Verdict::Passed) == (cell.verdict > Verdict::Passed));
+    (MOST_CALLS / 2 / alike.count().max(1)).min(MOST_CALLS_OF_A_CELL)
+}
+
+fn table(Grid { suite, columns, rows }: &Grid, cells: &[Cell]) -> String {
+    let entry = |index: &Option<usize>| match index.map(|index| (index, cells[index].verdict)) {
+        Some((index, verdict)) => {
+            format!(r##"<td><a class="verdict {verdict}" href="#cell-{index}">{}</a></td>"##, label(verdict))
+        }
+        None => "<td></td>".into(),
+    };
+    let head: String = columns.iter().map(|name| format!(r#"<th scope="col">{}</th>"#, text(name))).collect();
+    let row = |(name, row): &(&str, Vec<_>)| {
+        format!(r#"<tr><th scope="row">{}</th>{}</tr>"#, text(name), row.iter().map(entry).collect::<String>())
+    };
+    format!(
+        "<table><thead><tr><th>{}</th>{head}</tr></thead><tbody>{}</tbody></table>\n",
+        text(suite),
+        rows.iter().map(row).collect::<String>()
+    )
+}
+
+fn rule_table(rules: &[RuleResult]) -> String {
+    let row = |RuleResult { name, matched, fired, skipped, never_fired, does, breaks }: &RuleResult| {
+        let remarks = [never_fired.then_some("never fired"), breaks.as_ref().map(|_| "only a buggy server could")];
+        let remarks: String = remarks.into_iter().flatten().map(|remark| format!(" <em>{remark}</em>")).collect();
+        let does = text(does.as_deref().unwrap_or_default());
+        format!(
+            "<tr><td>{}</td><td>{matched}</td><td>{fired}</td><td>{skipped}</td><td>{does}{remarks}</td></tr>",
+            text(name)
+        )
+    };
+    let head = "<tr><th>Rule</th><th>Matched</th><th>Fired</th><th>Skipped</th><th>Does</th></tr>";
+    format!(
+        r#"<table class="rules"><thead>{head}</thead><tbody>{}</tbody></table>"#,
+        rules.iter().map(row).collect::<String>()
+    )
+}
+
+fn section(index: usize, cell: &Cell, most_calls: usize) -> String {
+    let Cell { place, verdict, duration, .. } = cell;
+    let heading = format!(
+        r#"<h2>{} / {} <span class="verdict {verdict}">{}</span> <small>{:.1} s</small></h2>"#,
+        text(&place.suite),
+        text(&place.name),
+        label(*verdict),
+        duration.as_secs_f64()
+    );
+    let explanation = cell.explanation();
+    let parts = [
+        explanation.split_once('\n').map_or_else(
+            || Some(format!("<p>{}</p>", text(&explanation))),
+            |(first, rest)| Some(format!("<details open><summary>{}</summary>{}</details>", text(first), block(rest))),
+        ),
+        cell.rerun(None).map(|line| {
+            format!(
+                "<details><summary>Run it again: <code>{}</code></summary>{}</details>",
+                text(&line),
+                block(&cell.repro_text().unwrap_or_default())
+            )
+        }),
+        (!cell.rules.is_empty()).then(|| rule_table(&cell.rules)),
+        // In JSON a `<` stands only inside strings, where it can be written as an escape.
+        cell.journal
+            .as_ref()
+            .and_then(|journal| timeline::data(journal, most_calls))
+            .map(|data| format!(r#"<script type="application/json">{}</script>"#, data.replace('<', "\\u003c"))),
+    ];
+    format!("<section id=\"cell-{index}\">{heading}{}</section>\n", parts.into_iter().flatten().collect::<String>())
+}

@@ -1,0 +1,91 @@
+"use strict";
+// One cell's calls and marks, from the form that timeline.rs writes. Times are in microseconds.
+
+/**
+ * @typedef {"ok" | "refused" | "error" | "cut"} Tone
+ * @typedef {{start: number, end: number, lane: string, verb: string, resource: string, name: string, outcome: string,
+ *   revision: number, rules: string, tone: Tone, isWatch: boolean, seenBefore: number, words?: string}} Call
+ * @typedef {{kind: string, lane: string, start: number, end: number, text: string}} Mark
+ * @typedef {{calls: Call[], marks: Mark[], start: number, end: number, origin: string, remarks: string[]}} Model
+ */
+
+/** @param {string} outcome @returns {Tone} */
+function toneOf(outcome) {
+  if (/^(OK|[123]\d\d)$/.test(outcome)) return "ok";
+  if (/^(reset|cancelled|disconnected|Canceled)/.test(outcome)) return "cut";
+  return /^4\d\d$/.test(outcome) && outcome !== "429" ? "refused" : "error";
+}
+
+/**
+ * Marks each read that is older than what had been answered before it began: for that object, or for a list's resource.
+ * @param {Call[]} calls in the order of their starts
+ */
+function findStepsBack(calls) {
+  const dated = calls.filter((call) => call.revision > 0);
+  const byEnd = dated.slice().sort((a, b) => a.end - b.end);
+  const newest = new Map();
+  const collection = (call) => call.lane.split(":", 1)[0] + " " + call.resource.split("/", 1)[0];
+  const object = (call) => collection(call) + " " + call.name;
+  let ended = 0;
+  for (const call of dated) {
+    for (; ended < byEnd.length && byEnd[ended].end < call.start; ended++) {
+      const done = byEnd[ended];
+      for (const key of [collection(done), object(done)]) newest.set(key, Math.max(newest.get(key) ?? 0, done.revision));
+    }
+    const seen = call.verb === "get" ? newest.get(object(call)) : call.verb === "list" ? newest.get(collection(call)) : 0;
+    if (seen > call.revision) call.seenBefore = seen;
+  }
+}
+
+/** @returns {Model} */
+function readModel(data) {
+  const { texts } = data;
+  const tones = [];
+  const calls = data.calls.map(([start, duration, lane, verb, resource, name, outcome, revision, rules]) => ({
+    start,
+    end: start + duration,
+    lane: texts[lane],
+    verb: texts[verb],
+    resource: texts[resource],
+    name: texts[name],
+    outcome: texts[outcome],
+    revision,
+    rules: texts[rules],
+    tone: (tones[outcome] ??= toneOf(texts[outcome])),
+    isWatch: texts[verb] === "watch" || texts[verb] === "Watch",
+    seenBefore: 0,
+  }));
+  calls.sort((a, b) => a.start - b.start);
+  findStepsBack(calls);
+  const marks = data.marks.map((mark) => ({ ...mark, lane: texts[mark.lane], text: texts[mark.text], end: mark.end ?? data.end }));
+  const remarks = [
+    [data.leftOut, "records are left out to keep this page small; the journal has them"],
+    [data.lost, "records were lost before they reached the journal"],
+    [data.unreadable, "lines of the journal could not be read"],
+  ].filter(([count]) => count > 0).map(([count, what]) => `${count.toLocaleString("en")} ${what}.`);
+  const start = Math.min(0, calls[0]?.start ?? 0);
+  return { calls, marks, start, end: Math.max(data.end, start + 1000), origin: data.origin, remarks };
+}
+
+/** @param {number} micros */
+function showSpan(micros) {
+  if (micros < 1e3) return `${Math.round(micros)} µs`;
+  return micros < 1e6 ? `${+(micros / 1e3).toPrecision(3)} ms` : `${+(micros / 1e6).toFixed(2)} s`;
+}
+
+/** @param {Call} call */
+function showRevision(call) {
+  return call.seenBefore ? `${call.revision}, a step back from ${call.seenBefore}` : String(call.revision || "");
+}
+
+/**
+ * Every word must occur in a call, unless it starts with a minus.
+ * @param {string} query @returns {(call: Call) => boolean}
+ */
+function matcher(query) {
+  const words = query.toLowerCase().split(/\s+/).filter((word) => word && word !== "-");
+  return (call) => words.every((word) => {
+    call.words ??= [call.lane, call.verb, call.resource, call.name, call.outcome, call.rules].join(" ").toLowerCase();
+    return word.startsWith("-") ? !call.words.includes(word.slice(1)) : call.words.includes(word);
+  });
+}

@@ -1,0 +1,22 @@
+//! The report for scripts.
+
+use serde_json::json;
+
+use super::{Cell, overall};
+
+pub fn render(cells: &[Cell]) -> String {
+    let one = |cell: &Cell| {
+        json!({
+            "suite": cell.place.suite,
+            "name": cell.place.name,
+            "verdict": cell.verdict,
+            "reason": cell.reason,
+            "durationMs": cell.duration.as_millis() as u64,
+            "rules": cell.rules,
+            "folder": cell.folder().map(|path| path.to_string_lossy()),
+            "repro": cell.repro().map(|path| path.to_string_lossy().into_owned()),
+            "rerun": cell.rerun(None),
+        })
+    };
+    format!("{:#}\n", json!({"v": 1, "verdict": overall(cells), "cells": cells.iter().map(one).collect::<Vec<_>>()}))
+}

@@ -1,0 +1,51 @@
+//! The report for a CI job's summary page.
+
+use super::grid::{Grid, grids, label};
+use super::terminal::{printable, printable_lines, rule_table};
+use super::{Cell, tally};
+use crate::journal::Verdict;
+
+/// GitHub refuses a summary of more than 1 MiB.
+const LONGEST: usize = 800 << 10;
+
+/// As character references, which no dialect takes for markup.
+fn text(raw: &str) -> String {
+    let is_markup = |c: char| "\\`*_[]<>&|~#!$@:\"'".contains(c);
+    printable(raw).chars().map(|c| if is_markup(c) { format!("&#{};", c as u32) } else { c.into() }).collect()
+}
+
+fn block(content: &str) -> String {
+    let longest_run = content.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest_run.max(2) + 1);
+    format!("{fence}text\n{}\n{fence}\n\n", printable_lines(content))
+}
+
+fn table(Grid { suite, columns, rows }: &Grid, cells: &[Cell]) -> String {
+    let line = |first: String, rest: Vec<String>| format!("| {first} | {} |\n", rest.join(" | "));
+    let entry = |index: &Option<usize>| match index.map(|index| cells[index].verdict) {
+        Some(verdict) if verdict > Verdict::Passed => format!("**{}**", label(verdict)),
+        verdict => verdict.map(label).unwrap_or_default(),
+    };
+    let head = line(text(suite), columns.iter().map(|name| text(name)).collect());
+    let body = rows.iter().map(|(name, row)| line(text(name), row.iter().map(entry).collect()));
+    format!("{head}{}{}\n", line("---".into(), vec!["---".into(); columns.len()]), body.collect::<String>())
+}
+
+fn details(cell: &Cell) -> String {
+    let heading = format!("### {} / {}: {}\n\n", text(&cell.place.suite), text(&cell.place.name), label(cell.verdict));
+    let rules = (!cell.rules.is_empty()).then(|| block(&rule_table(&cell.rules)));
+    let rerun = cell.rerun(None).map(|line| format!("Run it again:\n\n{}", block(&line)));
+    [heading, block(&cell.explanation())].into_iter().chain(rules).chain(rerun).collect()
+}
+
+pub fn render(cells: &[Cell]) -> String {
+    let mut page = format!("## kubefault: {}\n\n", tally(cells));
+    let tables: Vec<String> = grids(cells).iter().map(|grid| table(grid, cells)).collect();
+    for part in tables.into_iter().chain(cells.iter().filter(|cell| cell.verdict > Verdict::Passed).map(details)) {
+        if page.len() + part.len() > LONGEST {
+            return page + "The rest is in report.html.\n";
+        }
+        page += &part;
+    }
+    page
+}

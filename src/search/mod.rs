@@ -1,0 +1,3 @@
+//! Searches among plans.
+
+pub mod shrink;

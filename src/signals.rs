@@ -1,0 +1,70 @@
+//! The signals that kubefault is sent. It stops for some, and `exec` passes all of them on.
+
+use std::io;
+use std::time::Duration;
+
+use rustix::process::Signal;
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+use tokio::sync::{broadcast, watch};
+
+pub const INTERRUPTIONS: [Signal; 2] = [Signal::INT, Signal::TERM];
+/// What a command may have a use for.
+pub const RELAYED: [Signal; 6] = [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT, Signal::USR1, Signal::USR2];
+
+#[derive(Clone, Copy)]
+pub struct Caught {
+    pub signal: Signal,
+    /// Such as by Ctrl-C, which reaches every process of the terminal's foreground group.
+    pub by_terminal: bool,
+}
+
+pub struct Signals {
+    /// The first that asks for an end.
+    interruption: watch::Receiver<Option<Signal>>,
+    all: broadcast::Sender<Caught>,
+}
+
+impl Signals {
+    /// Catches them from now on, for as long as the process lives.
+    pub fn catch(signals: &[Signal]) -> io::Result<Self> {
+        let wanted = signals.iter().filter(|signal| **signal != Signal::HUP || !is_under_nohup());
+        let mut arrivals = SignalsInfo::<WithRawSiginfo>::new(wanted.map(|signal| signal.as_raw()))?;
+        let ((first, interruption), all) = (watch::channel(None), broadcast::Sender::new(16));
+        let relay = all.clone();
+        std::thread::Builder::new().name("signals".into()).spawn(move || {
+            for info in &mut arrivals {
+                let Some(signal) = Signal::from_named_raw(info.si_signo) else { continue };
+                if ![Signal::USR1, Signal::USR2].contains(&signal) {
+                    first.send_modify(|first| *first = first.or(Some(signal)));
+                }
+                relay.send(Caught { signal, by_terminal: info.si_code == libc::SI_KERNEL }).ok();
+            }
+        })?;
+        Ok(Self { interruption, all })
+    }
+
+    pub fn interruption(&self) -> Option<Signal> {
+        *self.interruption.borrow()
+    }
+
+    pub async fn interrupted(&self) -> Signal {
+        let first = self.interruption.clone().wait_for(Option::is_some).await.ok().and_then(|first| *first);
+        first.unwrap_or(Signal::TERM)
+    }
+
+    /// A command can die of Ctrl-C a moment before kubefault hears of it.
+    pub async fn has_settled_on_interruption(&self) -> bool {
+        tokio::time::timeout(Duration::from_millis(20), self.interrupted()).await.is_ok()
+    }
+
+    pub fn relay(&self) -> broadcast::Receiver<Caught> {
+        self.all.subscribe()
+    }
+}
+
+fn is_under_nohup() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    ignored.is_some_and(|mask| mask & 1 << (Signal::HUP.as_raw() - 1) != 0)
+}

@@ -1,0 +1,104 @@
+//! A proxy with a cluster behind it, and the variables that lead a command to both.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+
+use super::Cluster;
+use crate::journal::Journal;
+use crate::lab::binaries::Store;
+use crate::lab::{self, Lab, LabError, LabSpec, Scratch, isolate};
+use crate::plan::Deployment;
+use crate::proxy::Proxy;
+
+#[derive(Clone)]
+pub enum Target {
+    /// A fresh one each time.
+    Lab(LabSpec, Arc<Store>),
+    Cluster(Arc<Cluster>),
+}
+
+/// Dropping it ends the proxy, and a lab with it.
+pub struct Stage {
+    backing: Backing,
+    pub kubeconfig: PathBuf,
+    pub direct_kubeconfig: PathBuf,
+}
+
+enum Backing {
+    Lab(Box<Lab>),
+    Cluster(Proxy, Scratch),
+}
+
+impl Target {
+    pub fn deployment(&self) -> Deployment {
+        match self {
+            Self::Lab(spec, _) => spec.deployment(),
+            Self::Cluster(cluster) => cluster.proxy.deployment(),
+        }
+    }
+
+    /// The error says why it could not be set up.
+    pub async fn start(&self, journal: Arc<Journal>, logs: Option<&Path>) -> Result<Stage, String> {
+        match self {
+            Self::Lab(spec, store) => {
+                let options =
+                    lab::Options { store, journal, logs, seed: None, variables: Vec::new(), on_starting: &|_| {} };
+                let lab = Lab::start(spec, options).await.map_err(|error| error.to_string())?;
+                let [kubeconfig, direct_kubeconfig] = lab.shell.kubeconfigs();
+                Ok(Stage { backing: Backing::Lab(Box::new(lab)), kubeconfig, direct_kubeconfig })
+            }
+            Self::Cluster(cluster) => {
+                cluster.reach().await?;
+                in_front_of(cluster, journal).await.map_err(|error| error.to_string())
+            }
+        }
+    }
+}
+
+async fn in_front_of(cluster: &Cluster, journal: Arc<Journal>) -> Result<Stage, LabError> {
+    let (proxy, folder) = (Proxy::start(&cluster.proxy, journal)?, Scratch::new(&std::env::temp_dir(), "kubefault-")?);
+    let [kubeconfig, direct_kubeconfig] = ["kubeconfig", "direct.kubeconfig"].map(|name| folder.path().join(name));
+    cluster.write_kubeconfigs(proxy.addresses()[0].1, &kubeconfig, &direct_kubeconfig)?;
+    proxy.control().open().await;
+    Ok(Stage { backing: Backing::Cluster(proxy, folder), kubeconfig, direct_kubeconfig })
+}
+
+impl Stage {
+    pub fn proxy(&self) -> &Proxy {
+        match &self.backing {
+            Backing::Lab(lab) => lab.proxy(),
+            Backing::Cluster(proxy, _) => proxy,
+        }
+    }
+
+    /// A program whose `KUBECONFIG` leads through the proxy.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        match &self.backing {
+            Backing::Lab(lab) => lab.shell.equip(&mut command),
+            Backing::Cluster(_, folder) => {
+                isolate(&mut command);
+                // kubectl would otherwise leave a folder in the user's home for each port that a proxy ever had.
+                command.env("KUBECACHEDIR", folder.path().join("cache"));
+            }
+        }
+        command.env("KUBECONFIG", &self.kubeconfig).env("KUBEFAULT_DIRECT_KUBECONFIG", &self.direct_kubeconfig);
+        command.env("USE_EXISTING_CLUSTER", "true");
+        command
+    }
+
+    pub fn kubectl(&self) -> PathBuf {
+        match &self.backing {
+            Backing::Lab(lab) => lab.shell.bin.join("kubectl"),
+            Backing::Cluster(..) => "kubectl".into(),
+        }
+    }
+
+    /// What became of a lab that is no longer whole.
+    pub fn casualty(&mut self) -> Option<String> {
+        let Backing::Lab(lab) = &mut self.backing else { return None };
+        lab.ended().next().map(|(name, status)| format!("the lab's {name} ended ({status})"))
+    }
+}
