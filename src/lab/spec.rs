@@ -101,10 +101,13 @@ impl Component {
 }
 
 impl LabSpec {
-    /// One etcd and one apiserver.
+    /// One etcd and one apiserver, set to start quickly.
     pub fn plain(kubernetes: Option<Version>, etcd: Option<Version>) -> Self {
-        let etcd = Component { version: etcd, ..Component::numbered(Role::Etcd, 1) };
-        Self { kubernetes, components: vec![etcd, Component::numbered(Role::Apiserver, 1)], ..Self::default() }
+        let flags = vec!["--heartbeat-interval=10".into(), "--election-timeout=100".into()];
+        let etcd = Component { version: etcd, flags, ..Component::numbered(Role::Etcd, 1) };
+        let apiserver =
+            Component { env: vec![("GOGC".into(), "400".into())], ..Component::numbered(Role::Apiserver, 1) };
+        Self { kubernetes, components: vec![etcd, apiserver], ..Self::default() }
     }
 
     pub fn all(&self, role: Role) -> impl Iterator<Item = &Component> {

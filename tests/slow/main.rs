@@ -1,11 +1,15 @@
-//! The second suite, `cargo test --test slow`: other versions of etcd and Kubernetes, and tests that need openssl.
+//! The second suite, `cargo test --test slow`: other versions of etcd and Kubernetes, and tests that need
+//! more programs, such as a browser.
 
 #![allow(clippy::duplicate_mod, reason = "the etcd tests run once for each version")]
 
+mod browser;
+mod examples;
 mod labs;
 mod legacy_pki;
 mod limits;
 mod ready_made;
+mod report_page;
 #[allow(dead_code, reason = "the first suite uses the rest")]
 #[path = "../support/mod.rs"]
 mod support;

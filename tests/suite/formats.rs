@@ -8,17 +8,17 @@ use serde_json::Value;
 
 use crate::support::process::{Folder, kubefault, run};
 
-fn files(folder: &str, ending: &str) -> Vec<PathBuf> {
-    let mut found = Vec::new();
-    for path in
-        Path::new(env!("CARGO_MANIFEST_DIR")).join(folder).read_dir().unwrap().map(|entry| entry.unwrap().path())
-    {
-        if path.is_dir() {
-            found.extend(files(path.to_str().unwrap(), ending));
-        } else if path.extension().is_some_and(|found| found == ending) {
-            found.push(path);
-        }
+fn below(path: PathBuf) -> Vec<PathBuf> {
+    if path.is_dir() {
+        path.read_dir().unwrap().flat_map(|entry| below(entry.unwrap().path())).collect()
+    } else {
+        vec![path]
     }
+}
+
+fn files(folder: &str, ending: &str) -> Vec<PathBuf> {
+    let mut found = below(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder));
+    found.retain(|path| path.extension().is_some_and(|found| found == ending));
     assert!(!found.is_empty(), "no .{ending} file in {folder}");
     found
 }

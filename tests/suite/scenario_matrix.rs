@@ -41,8 +41,10 @@ fn include_and_exclude_work_as_in_github_actions() {
         ]
     );
     assert_eq!(
-        cells("matrix: {a: [1, 2], b: x, exclude: [{case: free, a: 1}]}\ncases: {free: {}, fixed: {vars: {a: 9}}}"),
-        ["free[a=2,b=x] 2 x none", "fixed[b=x] 9 x none"]
+        cells(
+            "matrix: {a: [1, 2], b: x, exclude: [{case: free, a: 1}], include: [{a: 2, c: extra}]}\ncases: {free: {}, fixed: {vars: {a: 9}}}"
+        ),
+        ["free[a=2,b=x] 2 x extra", "fixed[b=x] 9 x none"]
     );
 }
 

@@ -1,5 +1,6 @@
 //! `matrix`: runs each case once for each combination of some variables. `include` and `exclude` are GitHub Actions'.
 
+use super::variables::Variables;
 use crate::document::{Field, Parsed, suggest};
 
 pub const MOST_CELLS: usize = 256;
@@ -66,11 +67,14 @@ impl Matrix {
         if values.contains(&value.text()?) { Ok(()) } else { Err(value.not_among(&values)) }
     }
 
-    /// Each combination for a case, with the part of it that is its name. A variable that the case sets itself is no axis.
-    pub fn expand(&self, case: &str, is_fixed: impl Fn(&str) -> bool) -> Vec<(Combination, Combination)> {
-        let is_for_case = |entry: &&Entry| entry.case.as_ref().is_none_or(|name| name == case);
+    /// Each combination for a case, with the part of it that is its name. A variable that the case sets has that one value.
+    pub fn expand(&self, case: &str, own: &Variables) -> Vec<(Combination, Combination)> {
+        let agrees = |(name, value): &(String, String)| own.get(name).is_none_or(|own| own == value);
+        let is_for_case =
+            |entry: &&Entry| entry.case.as_ref().is_none_or(|name| name == case) && entry.values.iter().all(agrees);
         let mut product = vec![Combination::new(); usize::from(!self.axes.is_empty())];
         for (name, values) in &self.axes {
+            let values = own.get(name).map_or(&values[..], std::slice::from_ref);
             let longer = |start: &Combination| {
                 values.iter().map(|value| [&start[..], &[(name.clone(), value.clone())]].concat()).collect::<Vec<_>>()
             };
@@ -95,8 +99,8 @@ impl Matrix {
             return vec![Default::default()];
         }
         let mut distinct: Vec<(Combination, Combination)> = Vec::new();
-        for (mut all, mut named) in cells {
-            [&mut all, &mut named].into_iter().for_each(|pairs| pairs.retain(|(name, _)| !is_fixed(name)));
+        for (all, mut named) in cells {
+            named.retain(|(name, _)| own.get(name).is_none());
             if distinct.iter().all(|(_, earlier)| *earlier != named) {
                 distinct.push((all, named));
             }

@@ -132,7 +132,7 @@ fn multiply(cases: &[Outline], fields: &Fields, document: &Node) -> Parsed<Vec<O
     let matrix = fields.or_default("matrix", |matrix| Matrix::read(matrix, &names, is_used))?;
     let (defaults, mut cells) = (Variables::default().with(fields.get("vars"))?, Vec::new());
     for case in cases {
-        for (values, named) in matrix.expand(&case.name, |name| case.variables.get(name).is_some()) {
+        for (values, named) in matrix.expand(&case.name, &case.variables) {
             cells.push(Outline {
                 combination: named.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(","),
                 seed: values.iter().rfind(|(name, _)| name == "seed").map(|(_, seed)| seed.clone()),

@@ -1,0 +1,85 @@
+//! The HTML report in a real browser.
+
+use serde_json::json;
+
+use crate::browser::Browser;
+use crate::support::process::{Folder, kubefault, run};
+use crate::support::rig::Rig;
+use crate::support::{DEFAULT_ETCD, wait_until};
+
+const HOSTILE: &str = "</script><img src=x onerror=alert(1)>";
+
+fn report_of(folder: &Folder, records: impl Iterator<Item = serde_json::Value>) -> Browser {
+    let journal = folder.write("journal.jsonl", records.map(|record| format!("{record}\n")).collect::<String>());
+    run(kubefault().args(["report", &journal, "--out", &folder.join("out")])).succeeded();
+    Browser::open(&format!("file://{}", folder.join("out/report.html")))
+}
+
+#[tokio::test]
+async fn a_stale_read_shows_as_a_step_back_and_a_name_stays_text() {
+    let (rig, key, folder) =
+        (Rig::start(DEFAULT_ETCD), format!("/registry/configmaps/default/{HOSTILE}"), Folder::new());
+    for value in ["old", "new"] {
+        rig.client.put(&key, value).await;
+        assert_eq!(rig.client.values(&key).await, [value]);
+    }
+    rig.proxy.inject("match: {link: etcd, verb: get}, fault: {stale: {versions: 1}}");
+    assert_eq!(rig.client.values(&key).await, ["old"]);
+    rig.proxy.record(json!({"type": "call", "faults": [{"plan": "test", "rule": "it", "fault": "stale"}]})).await;
+
+    let page = report_of(&folder, rig.proxy.journal().into_iter());
+    page.shows(".count", "5 of 5 calls in view, 1 with a step back");
+    page.click("[name=back]");
+    page.shows(".count", "1 of 5 calls");
+    page.shows(".calls td", "2, a step back from 3");
+    page.shows(".calls td", "<img src=x onerror=alert(1)>");
+    assert_eq!((page.evaluate("document.images.length"), page.errors()), (json!(0), vec![]));
+}
+
+#[test]
+fn a_hundred_thousand_calls_can_be_filtered_and_zoomed() {
+    let call = |number: i64| {
+        json!({
+            "v": 1, "type": "call", "time": jiff::Timestamp::from_millisecond(number).unwrap(), "durationMs": 0.5,
+            "link": "kube", "client": format!("client-{}", number % 40), "verb": "update", "resource": "leases",
+            "name": format!("lease-{number}."), "revision": number + 1, "outcome": if number % 100 == 7 { "500" } else { "200" },
+        })
+    };
+    let folder = Folder::new();
+    let page = report_of(&folder, (0..100_000).map(call));
+    page.shows(".count", "100,000 of 100,000 calls in view");
+    let colours = "new Set(new Uint32Array(document.querySelector('canvas').getContext('2d').getImageData(300, 0, 400, 1400).data.buffer))";
+    assert_eq!(
+        page.evaluate(&format!("[0xffb86f1f, 0xff2e22cf].map(colour => {colours}.has(colour))")),
+        json!([true, true])
+    );
+
+    page.click("[name=ok]");
+    page.shows(".count", "1,000 of 100,000");
+    page.click("[name=ok]");
+    page.type_in("[name=filter]", "lease-99999.");
+    page.shows(".count", "1 of 100,000");
+    page.shows(".calls td", "client-39");
+    page.type_in("[name=filter]", "");
+    page.shows(".count", "100,000 of");
+
+    let in_view = || page.text(".count").split(' ').next().unwrap().replace(',', "").parse::<u32>().unwrap();
+    page.click("[data-key='+']");
+    wait_until("half of them are in view", || (49_990..50_010).contains(&in_view()));
+    page.drag("canvas", 0, 40);
+    wait_until("the dragged span is in view", || (500..5000).contains(&in_view()));
+    page.click("[data-key='0']");
+    page.shows(".count", "100,000 of");
+    assert_eq!(page.errors(), [""; 0]);
+}
+
+#[test]
+fn the_grid_leads_to_each_cell() {
+    let (out, sample) = (Folder::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples/results-v1"));
+    run(kubefault().args(["report", sample, "--out"]).arg(out.path())).exited(4);
+    let page = Browser::open(&format!("file://{}", out.join("report.html")));
+    page.shows("h2", "dice[seed=1]");
+    page.click("nav a.passed");
+    page.shows("h2", "baseline");
+    assert!(!page.text("h2").contains("dice"));
+}
