@@ -14,14 +14,18 @@ mod document;
 mod engine;
 mod etcd;
 mod exchange;
+mod intercept;
 mod journal;
 mod kube;
 mod kubeconfig;
 mod lab;
+mod metrics;
 mod model;
 mod plan;
 mod protobuf;
 mod proxy;
+mod remote;
+mod renewable;
 mod report;
 mod scenario;
 mod search;
@@ -31,6 +35,7 @@ mod switchboard;
 #[cfg(test)]
 mod testing;
 mod trial;
+mod upkeep;
 
 pub use api::{Counters, Error, Faults, Lab, Proxy};
 pub use cli::main;

@@ -3,6 +3,7 @@
 use std::io::Read;
 use std::net::IpAddr;
 use std::path::Path;
+use std::sync::Arc;
 
 use http::header::{AUTHORIZATION, HOST, ORIGIN};
 use http::uri::Authority;
@@ -10,7 +11,8 @@ use http::{HeaderMap, StatusCode};
 use subtle::ConstantTimeEq;
 
 use super::AdminError;
-use super::routes::Refusal;
+use super::answer::Refusal;
+use crate::renewable::Renewable;
 
 const LONGEST_TOKEN: u64 = 4096;
 
@@ -24,7 +26,8 @@ pub enum Reach {
 }
 
 pub struct Access {
-    pub token: Option<String>,
+    pub token: Option<Arc<Renewable<String>>>,
+    pub is_secure: bool,
     pub reach: Reach,
 }
 
@@ -56,16 +59,21 @@ impl Access {
                 return Err(Refusal::new(StatusCode::FORBIDDEN, "the Host header names another server"));
             }
         }
-        match headers.get(ORIGIN) {
-            Some(origin) if *origin != format!("http://{host}") => {
-                Err(Refusal::new(StatusCode::FORBIDDEN, "requests from other origins are refused"))
-            }
-            _ => Ok(()),
+        let own = format!("{}://{host}", if self.is_secure { "https" } else { "http" });
+        let says = |name: &str, values: &[&str]| {
+            headers.get(name).is_some_and(|found| values.iter().any(|value| found == value))
+        };
+        // A browser sends no Origin for an image or a script. A link from elsewhere may still open the page.
+        let is_embedded =
+            says("sec-fetch-site", &["cross-site", "same-site"]) && !says("sec-fetch-dest", &["document"]);
+        if is_embedded || headers.get(ORIGIN).is_some_and(|origin| *origin != own) {
+            return Err(Refusal::new(StatusCode::FORBIDDEN, "requests from other origins are refused"));
         }
+        Ok(())
     }
 
     pub fn check_token(&self, headers: &HeaderMap) -> Result<(), Refusal> {
-        let Some(token) = &self.token else { return Ok(()) };
+        let Some(token) = self.token.as_ref().map(|token| token.get()) else { return Ok(()) };
         let given = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
         match given {
             Some((scheme, given))

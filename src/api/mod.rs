@@ -133,13 +133,20 @@ impl Proxy {
         Self::of(ProxyConfig { listeners: vec![listener], ..ProxyConfig::default() })
     }
 
-    /// Starts the listeners of a `kind: Proxy` file. One that names plans, a control API or a journal is refused.
+    /// Starts the listeners of a `kind: Proxy` file. One that has plans, a control API, a journal, guards or
+    /// interception is refused.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
         let setup = Source::read(path).and_then(|source| Setup::from_source(&source, path)).map_err(bad_input)?;
-        if !setup.plans.is_empty() || setup.admin.is_some() || setup.journal.is_some() {
+        let intercepts = setup.proxy.listeners.iter().any(|listener| listener.intercept.is_some());
+        if !setup.plans.is_empty()
+            || setup.admin.is_some()
+            || setup.journal.is_some()
+            || !setup.guards.is_empty()
+            || intercepts
+        {
             return Err(bad_input(format!(
-                "{}: `plans`, `admin` and `journal` are only for `kubefault proxy`",
+                "{}: `plans`, `admin`, `journal`, `guards` and `intercept` are only for `kubefault proxy`",
                 path.display()
             )));
         }

@@ -6,6 +6,7 @@ use super::output::{indented, say};
 use super::{Exit, Stop, files};
 use crate::document::{Field, Invalid, Kind, Source, kind_of};
 use crate::lab::{Component, Start};
+use crate::model::units::show_duration;
 use crate::plan::{Plan, Rule};
 use crate::proxy::{IdentityMode, ListenerConfig};
 use crate::report::terminal::printable;
@@ -89,7 +90,15 @@ fn setup_lines(setup: &Setup) -> Vec<String> {
     let plans = setup.plans.iter().map(|path| format!("plans from {}", path.display()));
     let admin = setup.admin.iter().map(|address| format!("control API on {address}"));
     let journal = setup.journal.iter().map(|path| format!("journal to {}", path.display()));
-    let others = plans.chain(admin).chain(journal).map(|line| indented("  ", &line));
+    let guards = setup.guards.iter().map(|guard| {
+        let (name, every, failures) = (&guard.name, show_duration(guard.every), guard.failures);
+        format!(
+            "guard {name} probes {} every {every}, and lifts every fault after {failures} failures in a row",
+            guard.url()
+        )
+    });
+    let dry_run = setup.proxy.dry_run.then(|| "a dry run: no fault is carried out".into());
+    let others = plans.chain(admin).chain(journal).chain(guards).chain(dry_run).map(|line| indented("  ", &line));
     setup.proxy.listeners.iter().flat_map(listener_lines).chain(others).collect()
 }
 
@@ -106,7 +115,13 @@ fn listener_lines(listener: &ListenerConfig) -> Vec<String> {
     };
     let heading = format!("listener {name}: {link} on {listen}{}", if tls.is_some() { ", with TLS" } else { "" });
     let lines = [("  ", heading), ("    to ", names.join(" or ") + &how)].into_iter();
+    let steered = listener.intercept.as_ref().map(|targets| match &targets[..] {
+        [] => upstreams[0].endpoint.to_string(),
+        _ => targets.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and "),
+    });
     lines
+        .chain(steered.map(|targets| ("    intercepts ", targets)))
+        .chain(listener.rewrite_members.as_ref().map(|_| ("    rewrites ", "the member list".into())))
         .chain(callers.map(|callers| ("    callers with a certificate arrive ", callers)))
         .map(|(lead, text)| indented(lead, &text))
         .collect()

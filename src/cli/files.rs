@@ -4,28 +4,19 @@ use std::path::{Path, PathBuf};
 
 use super::Stop;
 use crate::catalog;
-use crate::document::{Invalid, Source, suggest};
+use crate::document::{Invalid, Source, documents_in, suggest};
 
 /// Puts the YAML and JSON files of a folder, in name order, in the place of the folder.
 pub fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Stop> {
     let mut files = Vec::new();
     for path in paths {
-        if path.is_dir() { files.extend(documents_in(path)?) } else { files.push(path.clone()) }
+        if path.is_dir() { files.extend(some_documents_in(path)?) } else { files.push(path.clone()) }
     }
     Ok(files)
 }
 
-fn documents_in(folder: &Path) -> Result<Vec<PathBuf>, Stop> {
-    let entries = folder.read_dir().map_err(|error| Stop::bad_input(format!("{}: {error}", folder.display())))?;
-    let is_document = |path: &PathBuf| {
-        let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-        let has_ending = path
-            .extension()
-            .is_some_and(|found| ["yaml", "yml", "json"].iter().any(|known| found.eq_ignore_ascii_case(known)));
-        has_ending && !is_hidden && path.is_file()
-    };
-    let mut files: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).filter(is_document).collect();
-    files.sort();
+fn some_documents_in(folder: &Path) -> Result<Vec<PathBuf>, Stop> {
+    let files = documents_in(folder).map_err(|error| Stop::bad_input(format!("{}: {error}", folder.display())))?;
     if files.is_empty() {
         Err(Stop::bad_input(format!("{}: holds no .yaml, .yml or .json file", folder.display())))
     } else {
@@ -34,7 +25,7 @@ fn documents_in(folder: &Path) -> Result<Vec<PathBuf>, Stop> {
 }
 
 /// A file of that name comes before what is built in.
-fn open(path: &Path) -> Result<Source, Invalid> {
+pub fn open(path: &Path) -> Result<Source, Invalid> {
     let Some(name) = path.to_str().filter(|name| !path.exists() && !name.contains(['/', '.'])) else {
         return Source::read(path);
     };

@@ -1,15 +1,14 @@
 //! `kubefault lab`
 
 use std::path::PathBuf;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::fetch::Binaries;
 use super::output::{begin_activity, indented, say, tell};
-use super::proxy::{open_journal, read_plans, summarize};
-use super::{Exit, Stop, interruption};
-use crate::admin::Admin;
+use super::proxy::{Orders, open_journal, read_plans, summarize};
+use super::{Exit, Stop};
+use crate::admin::{Admin, AdminConfig};
 use crate::lab::binaries::Program;
 use crate::lab::{Component, Lab, LabSpec, Options, Role, Version, log_tail};
 use crate::setup::Setup;
@@ -78,8 +77,8 @@ impl Arguments {
 pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
     let spec = arguments.spec();
     let plans = read_plans(&arguments.plan, &spec.deployment())?;
-    let (admin, mut interrupted) =
-        (Admin::bind(&arguments.admin, arguments.admin_token_file.as_deref()).await?, pin!(interruption()?));
+    let admin = AdminConfig { token_file: arguments.admin_token_file.clone(), ..AdminConfig::at(&arguments.admin) };
+    let (admin, mut orders) = (Admin::bind(&admin).await?, Orders::catch()?);
     if let Some(out) = &arguments.out {
         std::fs::create_dir_all(out)
             .map_err(|error| Stop::could_not_run(format!("cannot write to {}: {error}", out.display())))?;
@@ -100,7 +99,7 @@ pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
     };
     let mut lab = tokio::select! {
         lab = Lab::start(&spec, options) => lab.map_err(Stop::could_not_run)?,
-        signal = &mut interrupted => return Ok(Exit::Interrupted(signal)),
+        signal = orders.until_stop(None) => return Ok(Exit::Interrupted(signal)),
     };
     let control = lab.proxy().control().clone();
     for (name, plan) in plans {
@@ -108,8 +107,8 @@ pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
     }
     introduce(&lab, &admin.address);
     tokio::select! {
-        _ = interrupted => {}
-        never = admin.serve(control.clone()) => match never {},
+        _ = orders.until_stop(Some(&control)) => {}
+        never = admin.serve(control.clone(), Arc::default()) => match never {},
         () = report_deaths(&mut lab) => {}
     }
     drop(lab);

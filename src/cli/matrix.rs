@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::output::{begin_activity, say, tell};
+use super::output::{begin_activity, say, tell, warn};
 use super::suite::{Output, Split, Suite};
 use super::target::{self, Chosen};
 use super::{Exit, Stop};
@@ -106,7 +106,7 @@ pub fn run(mut arguments: Arguments) -> Result<Exit, Stop> {
                 "with --jobs, --reset would run while other cells use the cluster; add --lab, or drop one",
             ));
         }
-        tell("warning: the cells share one cluster, so the command has to keep its runs apart");
+        warn("the cells share one cluster, so the command has to keep its runs apart");
     }
     let (targets, test) = (arguments.target.targets()?, arguments.target.test(false));
     let plans = arguments.plans(&targets[0])?;

@@ -1,12 +1,12 @@
 //! The command line.
 
 mod check;
+mod ctl;
 mod exec;
 mod fetch;
 mod files;
 mod lab;
 mod list;
-mod listeners;
 mod matrix;
 mod output;
 mod proxy;
@@ -18,12 +18,13 @@ mod target;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand, ValueEnum};
-use output::{say, tell};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
+use output::say;
 use rustix::process::Signal;
 
 use crate::journal::Verdict;
-use crate::signals::{INTERRUPTIONS, Signals};
+use crate::model::Word;
 
 /// A transparent fault-injection proxy for the Kubernetes control plane.
 #[derive(Parser)]
@@ -44,6 +45,8 @@ const EXIT_CODES: &str = "Exit codes:
 enum Command {
     /// Run the proxy in front of etcd or the apiservers
     Proxy(Box<proxy::Arguments>),
+    /// Apply, watch and lift plans on running proxies
+    Ctl(ctl::Arguments),
     /// Validate plans, scenarios and Proxy files, and say in words what they do
     Check(check::Arguments),
     /// Run scenarios against real etcd and Kubernetes programs
@@ -69,6 +72,8 @@ enum Command {
         #[arg(value_enum, default_value = "plan")]
         kind: SchemaKind,
     },
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -136,7 +141,7 @@ pub fn main() -> ExitCode {
         ended
     });
     let exit = ended.unwrap_or_else(|Stop(exit, message)| {
-        tell(&format!("error: {message}"));
+        output::complain(&message);
         exit
     });
     exit.into()
@@ -145,6 +150,7 @@ pub fn main() -> ExitCode {
 async fn dispatch(command: Command) -> Result<Exit, Stop> {
     match command {
         Command::Proxy(arguments) => proxy::run(*arguments).await,
+        Command::Ctl(arguments) => ctl::run(arguments).await,
         Command::Check(arguments) => check::run(&arguments),
         Command::Run(arguments) => run::run(arguments),
         Command::Exec(arguments) => exec::run(arguments),
@@ -155,6 +161,12 @@ async fn dispatch(command: Command) -> Result<Exit, Stop> {
         Command::List => list::list(),
         Command::Show { name } => list::show(&name),
         Command::Fetch(arguments) => fetch::run(arguments),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "kubefault", &mut script);
+            say(String::from_utf8_lossy(&script).trim_end());
+            Ok(Exit::Held)
+        }
         Command::Schema { kind } => {
             let schema = match kind {
                 SchemaKind::Plan => crate::plan::schema::plan(),
@@ -167,8 +179,7 @@ async fn dispatch(command: Command) -> Result<Exit, Stop> {
     }
 }
 
-/// Catches SIGINT and SIGTERM from now on. The future gives the first.
-fn interruption() -> Result<impl Future<Output = Signal>, Stop> {
-    let signals = Signals::catch(&INTERRUPTIONS).map_err(Stop::could_not_run)?;
-    Ok(async move { signals.interrupted().await })
+/// For an argument that is one of a set of words.
+fn one_of<W: Word + Default + Send + Sync>() -> impl TypedValueParser<Value = W> {
+    PossibleValuesParser::new(W::names()).map(|name| W::parse(&name).unwrap_or_default())
 }

@@ -1,6 +1,7 @@
 //! Writing to the terminal. Results go to stdout and all else to stderr; a closed pipe is no error.
 
 use std::io::{IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -10,15 +11,41 @@ use crate::lab::binaries::{Progress, Reporter};
 use crate::report::terminal::printable;
 
 static ACTIVITY: Mutex<Option<ProgressBar>> = Mutex::new(None);
+static LOGS_JSON: AtomicBool = AtomicBool::new(false);
 
 pub fn say(text: &str) {
     end_activity();
     writeln!(std::io::stdout(), "{text}").ok();
 }
 
-pub fn tell(text: &str) {
+/// From now on, each line on stderr is a JSON object.
+pub fn log_json() {
+    LOGS_JSON.store(true, Ordering::Relaxed);
+}
+
+fn log(level: Option<&str>, text: &str) {
     end_activity();
-    writeln!(std::io::stderr(), "{text}").ok();
+    let line = match level {
+        _ if LOGS_JSON.load(Ordering::Relaxed) => {
+            serde_json::json!({"time": jiff::Timestamp::now(), "level": level.unwrap_or("info"), "msg": text})
+                .to_string()
+        }
+        Some(level) => format!("{level}: {text}"),
+        None => text.into(),
+    };
+    std::io::stderr().write_all(format!("{line}\n").as_bytes()).ok();
+}
+
+pub fn tell(text: &str) {
+    log(None, text);
+}
+
+pub fn warn(text: &str) {
+    log(Some("warning"), text);
+}
+
+pub fn complain(text: &str) {
+    log(Some("error"), text);
 }
 
 /// Text from files and programs, made safe and indented. The first line gets `lead` in place of the indent.

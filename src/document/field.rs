@@ -134,6 +134,10 @@ impl<'a> Field<'a> {
         Ok(duration)
     }
 
+    pub fn size(&self) -> Parsed<u64> {
+        units::parse_size(self.text()?).map_err(|error| self.problem(error.to_string()))
+    }
+
     pub fn word<W: Word>(&self) -> Parsed<W> {
         self.text().ok().and_then(W::parse).ok_or_else(|| self.not_among(&W::names()))
     }

@@ -9,7 +9,7 @@ mod tree;
 
 pub use field::{Field, Fields, suggest};
 pub use problem::{Invalid, Parsed, Problem, Problems};
-pub use source::{MAX_BYTES, Source, decode};
+pub use source::{MAX_BYTES, Source, decode, documents_in};
 pub use tree::{Node, Value};
 
 use crate::model::words;

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use regex::{Captures, Regex};
@@ -41,6 +41,10 @@ impl Source {
         Ok(Self { name, text, documents })
     }
 
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     /// There is at least one.
     pub fn documents(&self) -> &[Node] {
         &self.documents
@@ -54,6 +58,20 @@ impl Source {
             _ => Err(Invalid::new(&self.name, &self.text, problems.0)),
         }
     }
+}
+
+/// The YAML and JSON files of a folder, in name order. Hidden ones are left out, such as a ConfigMap volume's own.
+pub fn documents_in(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
+    let is_document = |path: &PathBuf| {
+        let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+        let has_ending = path
+            .extension()
+            .is_some_and(|found| ["yaml", "yml", "json"].iter().any(|known| found.eq_ignore_ascii_case(known)));
+        has_ending && !is_hidden && path.is_file()
+    };
+    let mut files: Vec<PathBuf> = folder.read_dir()?.flatten().map(|entry| entry.path()).filter(is_document).collect();
+    files.sort();
+    Ok(files)
 }
 
 pub fn decode(bytes: &[u8]) -> Result<String, Problem> {

@@ -25,13 +25,29 @@ use crate::plan::{Plan, Rule, Trigger};
 const MAX_PLANS: usize = 256;
 
 words! {
-    pub enum PlanState { Active = "active", Deleted = "deleted", Expired = "expired", Replaced = "replaced" }
+    pub enum PlanState {
+        Active = "active",
+        Deleted = "deleted",
+        Expired = "expired",
+        Replaced = "replaced",
+        /// Lifted by a signal or a guard.
+        Aborted = "aborted",
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct PlanStatus {
     pub name: String,
     pub state: PlanState,
+    /// Why it was aborted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Arc<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires_in_ms: Option<u64>,
+    /// `fired` then counts what would have been altered.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub dry_run: bool,
     pub seed: u64,
     pub rules: Vec<RuleStatus>,
 }
@@ -42,10 +58,12 @@ pub enum EngineError {
     NoSuchPlan(String),
     #[error("plan `{0}` has no rule called `{1}`")]
     NoSuchRule(String, String),
-    #[error("plan `{0}` has been lifted; load it again")]
-    Lifted(String),
+    #[error("plan `{0}` has been lifted ({1})")]
+    Lifted(String, String),
     #[error("{MAX_PLANS} plans are active, which is the limit")]
     TooManyPlans,
+    #[error("no plan can be loaded for now: {0}")]
+    Barred(Arc<str>),
 }
 
 /// What the shell has to act on, in the order in which it happened.
@@ -55,6 +73,7 @@ pub enum Change {
         name: Arc<str>,
         state: PlanState,
         seed: u64,
+        reason: Option<Arc<str>>,
     },
     /// The rule's clock was set, so the next deadline may have moved.
     Scheduled,
@@ -76,7 +95,10 @@ pub struct LoadOptions {
     /// Beats the plan's own seed.
     pub seed: Option<u64>,
     pub fallback_seed: u64,
+    /// From the start.
     pub ttl: Option<Duration>,
+    /// When its clocks start, if not now. It may have passed.
+    pub start: Option<Duration>,
     /// Its rules are switched on by the first call on the kube link, and not by being loaded.
     pub awaits_first_call: bool,
 }
@@ -84,6 +106,7 @@ pub struct LoadOptions {
 struct LoadedPlan {
     plan: Plan,
     state: PlanState,
+    reason: Option<Arc<str>>,
     seed: u64,
     loaded_at: Duration,
     expires_at: Option<Duration>,
@@ -110,42 +133,96 @@ pub struct Engine {
     ledger: Ledger,
     deadline: Option<Duration>,
     awaits_first_call: bool,
+    /// Why no plan can be loaded, by who says so.
+    bars: BTreeMap<String, Arc<str>>,
+    dry_run: bool,
 }
 
 impl Engine {
+    pub fn new(dry_run: bool) -> Self {
+        Self { dry_run, ..Self::default() }
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.dry_run
+    }
+
     /// Loads or replaces a plan. The same plan again, while it is active, only gets the new ttl.
     pub fn load(&mut self, name: &str, plan: Plan, options: LoadOptions, now: Duration) -> Result<(), EngineError> {
         self.advance(now);
-        let expires_at = options.ttl.map(|ttl| now + ttl);
+        self.check_room_for(name)?;
+        let start = options.start.unwrap_or(now);
+        let expires_at = options.ttl.map(|ttl| start.max(now) + ttl);
         match self.plans.get_mut(name) {
             Some(old) if old.state == PlanState::Active && old.plan == plan => {
-                old.expires_at = expires_at;
-                self.ledger.changes.push(Change::Scheduled);
-                self.reschedule(now);
-                return Ok(());
+                return self.renew(name, options.ttl, now);
             }
             Some(old) => old.lift(name.into(), PlanState::Replaced, &mut self.ledger),
-            None => self.make_room()?,
+            None => self.make_room(),
         }
         let name: Arc<str> = name.into();
         let seed = options.seed.or(plan.seed).unwrap_or(options.fallback_seed);
-        let start = (!options.awaits_first_call).then_some(now);
+        let start = (!options.awaits_first_call).then_some(start);
         self.awaits_first_call |= options.awaits_first_call;
         let load = |rule: &Rule| RuleState::new(RuleId(self.ledger.fresh_id()), &name, rule, seed, start);
         let rules = plan.rules.iter().map(load).collect();
-        self.ledger.changes.push(Change::Plan { name: name.clone(), state: PlanState::Active, seed });
-        self.plans.insert(name, LoadedPlan { plan, state: PlanState::Active, seed, loaded_at: now, expires_at, rules });
+        let (state, reason) = (PlanState::Active, None);
+        self.ledger.changes.push(Change::Plan { name: name.clone(), state, seed, reason: None });
+        self.plans.insert(name, LoadedPlan { plan, state, reason, seed, loaded_at: now, expires_at, rules });
         self.reschedule(now);
         Ok(())
     }
 
-    fn make_room(&mut self) -> Result<(), EngineError> {
-        if self.plans.len() >= MAX_PLANS {
-            let lifted = self.plans.iter().filter(|(_, plan)| plan.state != PlanState::Active);
-            let (oldest, _) = lifted.min_by_key(|(_, plan)| plan.loaded_at).ok_or(EngineError::TooManyPlans)?;
+    /// Whether a plan of this name could be loaded now.
+    pub fn check_room_for(&self, name: &str) -> Result<(), EngineError> {
+        let others = self.plans.iter().filter(|(other, plan)| ***other != *name && plan.state == PlanState::Active);
+        match self.bars.values().next() {
+            Some(reason) => Err(EngineError::Barred(reason.clone())),
+            None if others.count() >= MAX_PLANS => Err(EngineError::TooManyPlans),
+            None => Ok(()),
+        }
+    }
+
+    fn make_room(&mut self) {
+        let lifted = self.plans.iter().filter(|(_, plan)| plan.state != PlanState::Active);
+        if let Some((oldest, _)) =
+            lifted.min_by_key(|(_, plan)| plan.loaded_at).filter(|_| self.plans.len() >= MAX_PLANS)
+        {
             self.plans.remove(&oldest.clone());
         }
+    }
+
+    /// Unlike loading it again, this never brings a lifted plan back.
+    pub fn renew(&mut self, name: &str, ttl: Option<Duration>, now: Duration) -> Result<(), EngineError> {
+        self.advance(now);
+        let plan = self.plans.get_mut(name).ok_or_else(|| EngineError::NoSuchPlan(name.into()))?;
+        if plan.state != PlanState::Active {
+            return Err(plan.as_lifted(name));
+        }
+        plan.expires_at = ttl.map(|ttl| now + ttl);
+        self.ledger.changes.push(Change::Scheduled);
+        self.reschedule(now);
         Ok(())
+    }
+
+    /// Lifts every plan, for this reason.
+    pub fn abort(&mut self, reason: &str, now: Duration) {
+        self.advance(now);
+        for (name, plan) in self.plans.iter_mut().filter(|(_, plan)| plan.state == PlanState::Active) {
+            plan.reason = Some(reason.into());
+            plan.lift(name.clone(), PlanState::Aborted, &mut self.ledger);
+        }
+        self.reschedule(now);
+    }
+
+    /// Aborts, and refuses every plan until `by` has called [`Self::unbar`].
+    pub fn bar(&mut self, by: &str, reason: &str, now: Duration) {
+        self.bars.insert(by.into(), reason.into());
+        self.abort(reason, now);
+    }
+
+    pub fn unbar(&mut self, by: &str) {
+        self.bars.remove(by);
     }
 
     pub fn delete(&mut self, name: &str, now: Duration) -> Result<(), EngineError> {
@@ -167,12 +244,15 @@ impl Engine {
     pub fn switch(&mut self, plan: &str, rule: &str, on: bool, now: Duration) -> Result<(), EngineError> {
         self.advance(now);
         let loaded = self.plans.get_mut(plan).ok_or_else(|| EngineError::NoSuchPlan(plan.into()))?;
+        if on && loaded.state != PlanState::Active {
+            return Err(loaded.as_lifted(plan));
+        }
         let state = loaded.rules.iter_mut().find(|state| state.loaded.rule.name == rule);
         let state = state.ok_or_else(|| EngineError::NoSuchRule(plan.into(), rule.into()))?;
-        match on {
-            true if loaded.state != PlanState::Active => return Err(EngineError::Lifted(plan.into())),
-            true => state.enable(now, &mut self.ledger),
-            false => state.disable(&mut self.ledger),
+        if on {
+            state.enable(now, &mut self.ledger)
+        } else {
+            state.disable(&mut self.ledger)
         }
         self.reschedule(now);
         Ok(())
@@ -261,12 +341,22 @@ impl Engine {
         self.plans.values().filter(|plan| plan.state == PlanState::Active).flat_map(|plan| &plan.plan.rules)
     }
 
-    pub fn status(&self, name: &str) -> Result<PlanStatus, EngineError> {
-        self.plans.get(name).map(|plan| plan.status(name)).ok_or_else(|| EngineError::NoSuchPlan(name.into()))
+    pub fn status(&self, name: &str, now: Duration) -> Result<PlanStatus, EngineError> {
+        let plan = self.plans.get(name).ok_or_else(|| EngineError::NoSuchPlan(name.into()))?;
+        let expires_at = plan.expires_at.filter(|_| plan.state == PlanState::Active);
+        Ok(PlanStatus {
+            name: name.into(),
+            state: plan.state,
+            reason: plan.reason.clone(),
+            expires_in_ms: expires_at.map(|expiry| expiry.saturating_sub(now).as_millis() as u64),
+            dry_run: self.dry_run,
+            seed: plan.seed,
+            rules: plan.rules.iter().map(RuleState::status).collect(),
+        })
     }
 
-    pub fn statuses(&self) -> Vec<PlanStatus> {
-        self.plans.iter().map(|(name, plan)| plan.status(name)).collect()
+    pub fn statuses(&self, now: Duration) -> Vec<PlanStatus> {
+        self.plans.keys().filter_map(|name| self.status(name, now).ok()).collect()
     }
 }
 
@@ -275,12 +365,11 @@ impl LoadedPlan {
         if self.state == PlanState::Active {
             self.state = state;
             self.rules.iter_mut().for_each(|rule| rule.disable(ledger));
-            ledger.changes.push(Change::Plan { name, state, seed: self.seed });
+            ledger.changes.push(Change::Plan { name, state, seed: self.seed, reason: self.reason.clone() });
         }
     }
 
-    fn status(&self, name: &str) -> PlanStatus {
-        let rules = self.rules.iter().map(RuleState::status).collect();
-        PlanStatus { name: name.into(), state: self.state, seed: self.seed, rules }
+    fn as_lifted(&self, name: &str) -> EngineError {
+        EngineError::Lifted(name.into(), self.reason.as_deref().map_or_else(|| self.state.to_string(), String::from))
     }
 }

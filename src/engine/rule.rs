@@ -38,6 +38,8 @@ pub struct RuleStatus {
     /// It was switched on at some point, and is not optional.
     #[serde(skip)]
     pub expected: bool,
+    #[serde(skip)]
+    pub loaded: Arc<LoadedRule>,
 }
 
 impl RuleStatus {
@@ -50,6 +52,7 @@ impl RuleStatus {
 enum Clock {
     Off,
     AwaitingFirstCall,
+    StartingAt(Duration),
     AwaitingTrigger,
     RunningSince(Duration),
 }
@@ -81,8 +84,7 @@ impl RuleState {
         let clock = match (&rule.when, start) {
             (When { manual: true, .. }, _) => Clock::Off,
             (_, None) => Clock::AwaitingFirstCall,
-            (When { trigger: Some(_), .. }, _) => Clock::AwaitingTrigger,
-            (_, Some(start)) => Clock::RunningSince(start),
+            (_, Some(start)) => Clock::StartingAt(start),
         };
         Self {
             loaded: Arc::new(LoadedRule { id, plan: plan.clone(), rule: rule.clone() }),
@@ -119,7 +121,7 @@ impl RuleState {
     pub fn enable(&mut self, now: Duration, ledger: &mut Ledger) {
         self.switched_on = true;
         match self.clock {
-            Clock::Off | Clock::AwaitingFirstCall if self.when().trigger.is_some() => {
+            Clock::Off | Clock::AwaitingFirstCall | Clock::StartingAt(_) if self.when().trigger.is_some() => {
                 self.clock = Clock::AwaitingTrigger
             }
             Clock::RunningSince(start) if schedule(self.when(), start, now) != (None, None) => {}
@@ -141,6 +143,12 @@ impl RuleState {
 
     /// Brings the window up to date, and returns when it next changes.
     pub fn move_to(&mut self, now: Duration, ledger: &mut Ledger) -> Option<Duration> {
+        self.clock = match self.clock {
+            Clock::StartingAt(start) if now < start => return Some(start),
+            Clock::StartingAt(_) if self.when().trigger.is_some() => Clock::AwaitingTrigger,
+            Clock::StartingAt(start) => Clock::RunningSince(start),
+            clock => clock,
+        };
         let Clock::RunningSince(start) = self.clock else { return None };
         let (open_since, next_change) = schedule(self.when(), start, now);
         if open_since != self.window.map(|window| window.since) {
@@ -213,6 +221,7 @@ impl RuleState {
             fired: self.fired,
             skipped: self.skipped,
             expected: self.switched_on && !self.loaded.rule.optional,
+            loaded: self.loaded.clone(),
         }
     }
 }

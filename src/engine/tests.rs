@@ -71,7 +71,7 @@ fn a_skipped_fault_gives_its_count_back() {
     assert_eq!(fires_at(&mut engine, 1..2), [0; 0]);
     engine.settle(&under_way, false, seconds(2));
     assert_eq!(fires_at(&mut engine, 2..5), [2]);
-    let status = &engine.status("plan").unwrap().rules[0];
+    let status = &engine.status("plan", Duration::ZERO).unwrap().rules[0];
     assert_eq!((status.matched, status.fired, status.skipped), (5, 1, 1));
 }
 
@@ -79,9 +79,9 @@ fn a_skipped_fault_gives_its_count_back() {
 fn a_manual_rule_runs_from_enable_to_disable_and_can_run_again() {
     let mut engine = hanging("manual: true, after: 1s, for: 2s");
     assert_eq!(fires_at(&mut engine, 0..5), [0; 0]);
-    assert!(!engine.status("plan").unwrap().rules[0].never_fired());
+    assert!(!engine.status("plan", Duration::ZERO).unwrap().rules[0].never_fired());
     engine.switch("plan", "it", true, seconds(5)).unwrap();
-    assert!(engine.status("plan").unwrap().rules[0].never_fired());
+    assert!(engine.status("plan", Duration::ZERO).unwrap().rules[0].never_fired());
     assert_eq!(fires_at(&mut engine, 5..10), [6, 7]);
 
     engine.switch("plan", "it", true, seconds(10)).unwrap();
@@ -127,7 +127,7 @@ fn the_same_plan_again_renews_its_ttl_and_keeps_its_counters() {
     assert_eq!(fires_at(&mut engine, 0..2), [1]);
     engine.load("plan", plan.clone(), options, seconds(2)).unwrap();
     assert_eq!(fires_at(&mut engine, 2..8), [2, 3, 4]);
-    assert_eq!(engine.status("plan").unwrap().state, PlanState::Expired);
+    assert_eq!(engine.status("plan", Duration::ZERO).unwrap().state, PlanState::Expired);
 
     engine.load("plan", plan, options, seconds(8)).unwrap();
     assert_eq!(fires_at(&mut engine, 8..10), [9]);
@@ -141,7 +141,7 @@ fn lifted_plans_make_room_and_active_ones_do_not() {
     assert_eq!(load(&mut engine, "extra"), Err(EngineError::TooManyPlans));
     engine.delete("7", seconds(0)).unwrap();
     assert_eq!(load(&mut engine, "extra"), Ok(()));
-    assert_eq!(engine.statuses().len(), MAX_PLANS);
+    assert_eq!(engine.statuses(Duration::ZERO).len(), MAX_PLANS);
 }
 
 /// A saved plan has to hit the same calls in every later release.

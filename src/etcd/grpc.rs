@@ -11,7 +11,8 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode, utf8_percent_encode};
 
 use super::messages::{HEADER, HEADER_REVISION};
 use crate::exchange::{Body, Reading};
-use crate::model::{GrpcCode, Word};
+use crate::metrics::Operation;
+use crate::model::{ETCD_METHODS, GrpcCode, Word};
 use crate::protobuf;
 
 /// A flag that says whether the message is compressed, then its length.
@@ -151,14 +152,21 @@ impl fmt::Display for Status {
 
 /// What the journal says of a gRPC call.
 pub struct Outcome {
+    operation: Option<Operation>,
     shows_revision: bool,
     code: Option<u16>,
 }
 
 impl Outcome {
+    /// The path is empty for a request that is not gRPC.
     pub fn new(path: &str) -> Self {
-        // A snapshot has no such header, and a member list has one without a revision.
+        let operation = path.rsplit_once('/').map(|(_, method)| {
+            let name = ETCD_METHODS.iter().map(|(name, _)| *name).find(|name| *name == method).unwrap_or("other");
+            Operation { name, is_stream: matches!(name, "Watch" | "LeaseKeepAlive" | "Snapshot" | "Observe") }
+        });
         Self {
+            operation,
+            // A snapshot has no such header, and a member list has one without a revision.
             shows_revision: path.starts_with("/etcdserverpb.KV/") && path != super::messages::RANGE_STREAM,
             code: None,
         }
@@ -166,6 +174,10 @@ impl Outcome {
 }
 
 impl Reading for Outcome {
+    fn operation(&self) -> Option<Operation> {
+        self.operation
+    }
+
     fn headers(&mut self, response: &Response<Body>) {
         if response.body().is_over() {
             self.code = code_in(response.headers());

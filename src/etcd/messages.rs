@@ -9,6 +9,7 @@ pub const PUT: &str = "/etcdserverpb.KV/Put";
 pub const DELETE_RANGE: &str = "/etcdserverpb.KV/DeleteRange";
 pub const TXN: &str = "/etcdserverpb.KV/Txn";
 pub const WATCH: &str = "/etcdserverpb.Watch/Watch";
+pub const MEMBER_LIST: &str = "/etcdserverpb.Cluster/MemberList";
 pub const STATUS: &str = "/etcdserverpb.Maintenance/Status";
 
 // Field numbers for edits.

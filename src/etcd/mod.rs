@@ -5,6 +5,7 @@ mod conflict;
 mod describe;
 mod grpc;
 mod keys;
+mod members;
 mod messages;
 mod past;
 mod rewind;
@@ -23,6 +24,7 @@ use futures_util::future::Either;
 pub use grpc::{frame as grpc_frame, is_grpc};
 use http::{Request, Response};
 use keys::Layout;
+pub use members::{Entrance, MemberUrls};
 
 use crate::engine::Offer;
 use crate::exchange::faults::{self, Attempt, Protocol};
@@ -39,12 +41,13 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(7);
 #[derive(Clone)]
 pub struct Service {
     layout: Arc<Layout>,
+    members: Option<Arc<MemberUrls>>,
 }
 
 impl Service {
     /// `prefix` is the apiserver's `--etcd-prefix`.
-    pub fn new(prefix: &str) -> Self {
-        Self { layout: Arc::new(Layout::new(prefix)) }
+    pub fn new(prefix: &str, members: Option<MemberUrls>) -> Self {
+        Self { layout: Arc::new(Layout::new(prefix)), members: members.map(Arc::new) }
     }
 
     pub fn serve<U: Upstream>(
@@ -56,7 +59,7 @@ impl Service {
         let path = request.uri().path();
         let is_grpc = is_grpc(request.headers());
         let observed = Observed::new(scope.clone(), grpc::Outcome::new(if is_grpc { path } else { "" }));
-        if is_grpc && (path == messages::WATCH || scope.is_curious()) {
+        if is_grpc && (path == messages::WATCH || path == messages::MEMBER_LIST || scope.is_curious()) {
             // Boxed, so that the calls which need none of this keep a small future.
             Either::Left(Box::pin(self.serve_with_rules(scope, upstream, request, observed)))
         } else {
@@ -88,7 +91,8 @@ impl Service {
         observed.describe(call.clone(), firings.clone());
         let watches =
             (request.uri().path() == messages::WATCH).then(|| watch::follow(&self.layout, &scope, &mut request));
-        let reply = if firings.is_empty() {
+        let members = self.members.as_ref().filter(|_| request.uri().path() == messages::MEMBER_LIST);
+        let mut reply = if firings.is_empty() {
             drop((operation, message));
             upstream.send(request).await
         } else {
@@ -96,6 +100,9 @@ impl Service {
             faults::carry_out(&Exchange { scope: &scope, client, call: &call, operation, message }, &firings, request)
                 .await
         };
+        if let (Some(members), Ok(response)) = (members, &mut reply) {
+            members.rewrite(&scope, response).await;
+        }
         observed.follow(match watches {
             Some(watches) => reply.map(|response| watches.filter(response)),
             None => reply,

@@ -104,6 +104,11 @@ impl Body {
         &self.head
     }
 
+    /// How many bytes peeking has taken in.
+    pub fn peeked(&self) -> usize {
+        self.head.len()
+    }
+
     /// The trailers, if peeking has got as far as them.
     pub fn peeked_trailers(&self) -> Option<&HeaderMap> {
         match &self.rest {

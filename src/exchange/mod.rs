@@ -10,6 +10,7 @@ mod pace;
 pub mod past;
 pub mod watch;
 
+use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -51,6 +52,8 @@ pub struct Scope {
     /// Of the listener's cluster.
     pub history: Arc<History>,
     pub peer: Peer,
+    /// The proxy's end of the connection.
+    pub local: IpAddr,
     /// Stands for the verified certificate that the client showed, or for none.
     pub certificate: [u8; 32],
 }

@@ -1,19 +1,23 @@
-//! Follows a call to its end, and writes its journal record.
+//! Follows a call to its end, and writes its journal record and its metrics.
 
 use std::borrow::Cow;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use http::{HeaderMap, Response};
 use tokio::time::Instant;
 
 use super::{Abort, Body, Frame, Reply, Scope, Source};
 use crate::journal::Record;
+use crate::metrics::Operation;
 use crate::model::{Call, Http2Code, Word};
 use crate::switchboard::Firing;
 
 /// How a protocol reads the result of a call from its answer.
 pub trait Reading: 'static {
+    /// `None` for what is no call of this protocol.
+    fn operation(&self) -> Option<Operation>;
     fn headers(&mut self, response: &Response<Body>);
     /// The revision that the answer shows, from its first bytes.
     fn revision(&mut self, data: &[u8]) -> Option<i64>;
@@ -25,8 +29,9 @@ pub trait Reading: 'static {
 pub struct Observed<R: Reading> {
     scope: Rc<Scope>,
     /// `None` for a call that nothing was curious about.
-    described: Option<(Rc<Call>, Instant)>,
-    firings: Option<Rc<[Firing]>>,
+    described: Option<(Rc<Call>, Rc<[Firing]>)>,
+    /// `None` unless it is described or measured.
+    started: Option<Instant>,
     reading: R,
     body: Body,
     revision: Option<Option<i64>>,
@@ -35,12 +40,13 @@ pub struct Observed<R: Reading> {
 
 impl<R: Reading> Observed<R> {
     pub fn new(scope: Rc<Scope>, reading: R) -> Self {
-        Self { scope, described: None, firings: None, reading, body: Body::default(), revision: None, ending: None }
+        let started = scope.board.metrics.measures_calls().then(Instant::now);
+        Self { scope, described: None, started, reading, body: Body::default(), revision: None, ending: None }
     }
 
     pub fn describe(&mut self, call: Rc<Call>, firings: Rc<[Firing]>) {
-        self.described = Some((call, Instant::now()));
-        self.firings = Some(firings);
+        self.started.get_or_insert_with(Instant::now);
+        self.described = Some((call, firings));
     }
 
     pub fn follow(mut self, reply: Reply) -> Reply {
@@ -82,23 +88,33 @@ impl<R: Reading> Source for Observed<R> {
 
 impl<R: Reading> Drop for Observed<R> {
     fn drop(&mut self) {
-        let Some((call, started)) = &self.described else { return };
-        let fired = self.firings.iter().flat_map(|firings| firings.iter()).filter(|firing| firing.has_fired());
-        let faults: Vec<_> = fired.map(Firing::rule).collect();
-        if faults.is_empty() && !self.scope.board.journal.wants_traffic() {
-            return;
-        }
+        let Some(started) = self.started else { return };
+        let Scope { board, peer, .. } = &*self.scope;
+        let firings = self.described.as_ref().map_or(&[][..], |(_, firings)| firings);
+        let (injected_ms, duration_ms) =
+            (firings.iter().map(Firing::injected_time).sum::<Duration>(), started.elapsed());
         let delivered_whole = self.revision.is_some() && self.body.is_over();
         let outcome = match self.ending {
             Some(Err(Abort::Disconnected)) => "disconnected".into(),
-            Some(Err(Abort::Reset(code))) => match Http2Code::ALL.get(code as usize) {
-                Some(name) => format!("reset {name}").into(),
-                None => format!("reset {code}").into(),
-            },
+            Some(Err(Abort::Reset(_))) => "reset".into(),
             None if !delivered_whole => "cancelled".into(),
             _ => self.reading.outcome(),
         };
-        let (peer, duration_ms, revision) = (&self.scope.peer, started.elapsed(), self.revision.flatten());
-        self.scope.board.journal.write(Record::Call { peer, call, duration_ms, outcome: &outcome, revision, faults });
+        if let Some(operation) = self.reading.operation().filter(|_| board.metrics.measures_calls()) {
+            board.metrics.count_call(&peer.listener, operation, Cow::clone(&outcome), duration_ms, injected_ms);
+        }
+        let faults: Vec<_> = firings.iter().filter(|firing| firing.has_fired()).map(Firing::rule).collect();
+        if let Some((call, _)) = self.described.as_ref().filter(|_| !faults.is_empty() || board.journal.wants_traffic())
+        {
+            let outcome = match self.ending {
+                Some(Err(Abort::Reset(code))) => &match Http2Code::ALL.get(code as usize) {
+                    Some(name) => format!("reset {name}"),
+                    None => format!("reset {code}"),
+                },
+                _ => &*outcome,
+            };
+            let revision = self.revision.flatten();
+            board.journal.write(Record::Call { peer, call, duration_ms, injected_ms, outcome, revision, faults });
+        }
     }
 }

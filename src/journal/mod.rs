@@ -1,14 +1,19 @@
 //! The one typed event stream: calls, faults, steps and verdicts. Writing to it never waits.
 
+mod feed;
 mod read;
 mod record;
+mod rotate;
 mod spool;
 
 use std::io::Write;
 
+use feed::Feeds;
+pub use feed::{Feed, MOST_FEEDS};
 use jiff::Timestamp;
 pub use read::{Line, hits, read};
 pub use record::{Entry, FaultOutcome, Record, RuleRef, RuleResult, Verdict};
+pub use rotate::{Rotation, open};
 use spool::Spool;
 
 /// Appends an entry's line to a buffer, or leaves the buffer alone.
@@ -21,23 +26,19 @@ struct Sink {
 }
 
 pub struct Journal {
-    proxy: String,
+    pub proxy: String,
     sinks: Vec<Sink>,
+    feeds: Feeds,
 }
 
 impl Journal {
     pub fn new(proxy: impl Into<String>) -> Self {
-        Self { proxy: proxy.into(), sinks: Vec::new() }
+        Self { proxy: proxy.into(), sinks: Vec::new(), feeds: Feeds::default() }
     }
 
     /// Adds an output in JSON Lines. Without `traffic` it leaves out calls and connections that no fault touched.
     pub fn with_json(self, output: impl Write + Send + 'static, traffic: bool) -> Self {
-        let render = |entry: &Entry, line: &mut Vec<u8>| {
-            if serde_json::to_writer(&mut *line, entry).is_ok() {
-                line.push(b'\n');
-            }
-        };
-        self.with_sink(output, Box::new(render), traffic)
+        self.with_sink(output, Box::new(as_json), traffic)
     }
 
     pub fn with_sink(mut self, output: impl Write + Send + 'static, render: Render, wants_traffic: bool) -> Self {
@@ -46,19 +47,33 @@ impl Journal {
     }
 
     pub fn wants_traffic(&self) -> bool {
-        self.sinks.iter().any(|sink| sink.wants_traffic)
+        self.sinks.iter().any(|sink| sink.wants_traffic) || self.feeds.want(true)
     }
 
     pub fn write(&self, record: Record) {
         let is_traffic = record.is_plain_traffic();
         let mut sinks = self.sinks.iter().filter(|sink| sink.wants_traffic || !is_traffic).peekable();
-        if sinks.peek().is_some() {
+        if sinks.peek().is_some() || self.feeds.want(is_traffic) {
             let entry = self.entry(record);
+            self.feeds.push(&entry, is_traffic);
             for sink in sinks {
                 self.report_losses(sink);
                 sink.push(&entry);
             }
         }
+    }
+
+    pub fn notice(&self, message: &str) {
+        self.write(Record::Notice { message, warning: false });
+    }
+
+    pub fn warn(&self, message: &str) {
+        self.write(Record::Notice { message, warning: true });
+    }
+
+    /// How many records were lost by files and the log, and by live readers.
+    pub fn losses(&self) -> (u64, u64) {
+        (self.sinks.iter().map(|sink| sink.spool.total_lost()).sum(), self.feeds.lost())
     }
 
     fn entry<'a>(&'a self, record: Record<'a>) -> Entry<'a> {
@@ -80,6 +95,12 @@ impl Journal {
             sink.spool.total_lost()
         };
         self.sinks.iter().map(flush).sum()
+    }
+}
+
+fn as_json(entry: &Entry, line: &mut Vec<u8>) {
+    if serde_json::to_writer(&mut *line, entry).is_ok() {
+        line.push(b'\n');
     }
 }
 

@@ -21,9 +21,11 @@ pub struct Line {
     #[serde(rename = "type")]
     pub kind: String,
     pub time: Option<Timestamp>,
+    pub proxy: String,
     pub duration_ms: f64,
 
     pub link: String,
+    pub listener: String,
     pub source: String,
     pub client: String,
     pub user_agent: String,
@@ -43,6 +45,7 @@ pub struct Line {
     pub faults: Vec<Named>,
 
     pub plan: String,
+    pub state: String,
     pub rule: String,
     pub open: bool,
     nth: u64,

@@ -32,7 +32,7 @@ impl<'a> From<&'a LoadedRule> for RuleRef<'a> {
 }
 
 words! {
-    pub enum FaultOutcome { Fired = "fired", Skipped = "skipped" }
+    pub enum FaultOutcome { Fired = "fired", Skipped = "skipped", WouldFire = "would-fire" }
 }
 
 words! {
@@ -103,6 +103,8 @@ pub enum Record<'a> {
         plan: &'a str,
         state: PlanState,
         seed: u64,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        reason: Option<&'a str>,
     },
     Window {
         #[serde(flatten)]
@@ -122,6 +124,9 @@ pub enum Record<'a> {
         call: &'a Call,
         #[serde(serialize_with = "millis")]
         duration_ms: Duration,
+        /// The part of it for which faults kept the call waiting.
+        #[serde(serialize_with = "millis", skip_serializing_if = "Duration::is_zero")]
+        injected_ms: Duration,
         outcome: &'a str,
         #[serde(skip_serializing_if = "Option::is_none")]
         revision: Option<i64>,
@@ -161,6 +166,14 @@ pub enum Record<'a> {
         #[serde(flatten)]
         call: Option<&'a Call>,
     },
+    /// Something about the proxy as a whole: a reload, a guard, interception, or its end.
+    Notice {
+        message: &'a str,
+        /// Somebody should look into it.
+        warning: bool,
+    },
+    /// Tells a live reader that the proxy is still there.
+    Heartbeat,
     Step {
         step: usize,
         action: &'a str,
@@ -173,10 +186,7 @@ pub enum Record<'a> {
         duration_ms: Duration,
     },
     /// The first record of a case or cell, so that a journal that was cut off is known for one.
-    Start {
-        scenario: &'a str,
-        case: &'a str,
-    },
+    Start { scenario: &'a str, case: &'a str },
     Verdict {
         scenario: &'a str,
         case: &'a str,
@@ -191,9 +201,7 @@ pub enum Record<'a> {
         rerun: &'a [String],
     },
     /// Records that an output was too slow or too full to take.
-    Dropped {
-        records: u64,
-    },
+    Dropped { records: u64 },
 }
 
 impl Record<'_> {

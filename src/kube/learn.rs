@@ -10,10 +10,11 @@ use http::{Response, StatusCode};
 use tokio::time::Instant;
 
 use super::Asked;
-use super::describe::{is_about_whole_objects, parameter};
+use super::describe::{is_about_whole_objects, is_long_running, parameter};
 use super::encoding::{Document, Encoding};
 use crate::exchange::{Body, Frame, Reading, Source};
-use crate::model::{Call, Verb};
+use crate::metrics::Operation;
+use crate::model::{Call, Verb, Word};
 
 /// Past this the apiserver compresses, and no copy is kept.
 pub const LARGEST_COPY: usize = 128 << 10;
@@ -87,13 +88,21 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    pub fn new(call: Rc<Call>) -> Self {
-        let is_stored = is_about_whole_objects(&call) && parameter(&call, "dryRun").is_none();
+    pub fn new(call: Rc<Call>, wants_revision: bool) -> Self {
+        let is_stored = wants_revision && is_about_whole_objects(&call) && parameter(&call, "dryRun").is_none();
         Self { shows_revision: is_stored && call.verb != Some(Verb::Watch), call, status: StatusCode::OK }
     }
 }
 
 impl Reading for Outcome {
+    fn operation(&self) -> Option<Operation> {
+        Some(match self.call.verb {
+            Some(Verb::Watch) => Operation { name: "watch", is_stream: true },
+            _ if is_long_running(&self.call) => Operation { name: "connect", is_stream: true },
+            verb => Operation { name: verb.map_or("other", Verb::as_str), is_stream: false },
+        })
+    }
+
     fn headers(&mut self, response: &Response<Body>) {
         self.status = response.status();
     }

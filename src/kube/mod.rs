@@ -98,8 +98,12 @@ impl Service {
             scope.watches.listed(&asked.watch_id());
         }
         let firings: Rc<[Firing]> = scope.board.decide(Offer::Call, &asked.subject_of_rules(), None).into();
-        let mut observed = is_curious.then(|| Observed::new(scope.clone(), learn::Outcome::new(call.clone())));
-        observed.iter_mut().for_each(|observed| observed.describe(call.clone(), firings.clone()));
+        let mut observed = (is_curious || scope.board.metrics.measures_calls())
+            .then(|| Observed::new(scope.clone(), learn::Outcome::new(call.clone(), is_curious)));
+        observed
+            .iter_mut()
+            .filter(|_| is_curious)
+            .for_each(|observed| observed.describe(call.clone(), firings.clone()));
         let lists = Lists { asked: &asked, upstream };
         let initial = if call.verb == Some(Verb::Watch) { Some(Box::pin(Initial::of(&lists)).await) } else { None };
         let reply = if firings.is_empty() {

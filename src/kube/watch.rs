@@ -218,6 +218,8 @@ impl Source for Stream {
             if let Some(frame) = self.ready.pop_front() {
                 return Poll::Ready(frame);
             }
+            // Asked first, so that the faults' end has been seen by the time that the watch ends.
+            let is_draining = self.asked.scope.board.is_draining();
             if self.signal.poll_changed(cx) {
                 self.watcher.refresh();
             }
@@ -229,6 +231,8 @@ impl Source for Stream {
                 return Poll::Ready(Frame::Data(event));
             } else if let Some(piece) = self.splitter.next() {
                 self.receive(piece);
+            } else if is_draining && can_insert {
+                self.end(Ending::Close);
             } else if self.has_ended && (self.may_end() || !can_insert) {
                 let unfinished = self.splitter.take_unfinished();
                 self.ready.extend(

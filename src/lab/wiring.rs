@@ -77,7 +77,8 @@ impl Wiring {
             })
         };
         let listeners = spec.deployment().listeners.into_iter().map(listener).collect::<io::Result<_>>()?;
-        let proxy = Proxy::start(&ProxyConfig { listeners, seed, allow_destructive: true }, journal)?;
+        let proxy =
+            Proxy::start(&ProxyConfig { listeners, seed, allow_destructive: true, ..ProxyConfig::default() }, journal)?;
         Ok(Self { proxy, token_key: kubernetes.authority.signing_key()?, etcd, kubernetes, ports })
     }
 

@@ -1,4 +1,4 @@
-//! Durations as Go writes them, and transfer rates.
+//! Durations as Go writes them, sizes and transfer rates.
 
 use std::time::Duration;
 
@@ -15,6 +15,8 @@ pub enum UnitError {
     TooLong(String),
     #[error("`{0}` is not a rate; write one like `64KiB/s` or `1MiB/s` (units: B, kB, KiB, MB, MiB, GB, GiB)")]
     NotARate(String),
+    #[error("`{0}` is not a size; write one like `64KiB` or `100MiB` (units: B, kB, KiB, MB, MiB, GB, GiB)")]
+    NotASize(String),
 }
 
 /// Splits off a leading decimal number.
@@ -74,19 +76,30 @@ const SIZES: [(&str, u64); 8] = [
     ("B", 1),
 ];
 
-/// Bytes a second, at least 1. Case matters, since `Mb/s` would be bits.
-pub fn parse_rate(text: &str) -> Result<u64, UnitError> {
+/// Bytes, at least 1. Case matters, since `Mb` would be bits.
+pub fn parse_size(text: &str) -> Result<u64, UnitError> {
     let parsed = number(text.trim()).and_then(|(amount, unit)| {
-        let unit = unit.strip_suffix("/s")?;
         let (_, scale) = SIZES.iter().find(|(name, _)| *name == unit)?;
         Some((amount * *scale as f64) as u64)
     });
-    parsed.filter(|rate| *rate > 0).ok_or_else(|| UnitError::NotARate(text.into()))
+    parsed.filter(|size| *size > 0).ok_or_else(|| UnitError::NotASize(text.into()))
+}
+
+pub fn show_size(bytes: u64) -> String {
+    let (name, scale) = SIZES.iter().find(|(_, scale)| bytes.is_multiple_of(*scale)).unwrap_or(&("B", 1));
+    format!("{}{name}", bytes / scale)
+}
+
+/// Bytes a second.
+pub fn parse_rate(text: &str) -> Result<u64, UnitError> {
+    text.trim()
+        .strip_suffix("/s")
+        .and_then(|size| parse_size(size).ok())
+        .ok_or_else(|| UnitError::NotARate(text.into()))
 }
 
 pub fn show_rate(bytes_per_second: u64) -> String {
-    let (name, scale) = SIZES.iter().find(|(_, scale)| bytes_per_second.is_multiple_of(*scale)).unwrap_or(&("B", 1));
-    format!("{}{name}/s", bytes_per_second / scale)
+    format!("{}/s", show_size(bytes_per_second))
 }
 
 #[cfg(test)]

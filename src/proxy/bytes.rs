@@ -14,6 +14,7 @@ use super::conditions::{Conditions, Flow, Shape};
 use super::transport::Buffered;
 use crate::exchange::Pace;
 use crate::exchange::watch::Alarm;
+use crate::switchboard::Share;
 
 /// What a slowed direction holds before its sender has to wait.
 const MOST_HELD: usize = 4 << 20;
@@ -25,7 +26,7 @@ pub async fn relay(
     (mut client, request): (Buffered, Bytes),
     (mut upstream, response): (Buffered, Bytes),
 ) {
-    let (mut up, mut down) = (Pipe::new(request), Pipe::new(response));
+    let (mut up, mut down) = (Pipe::new(request, conditions), Pipe::new(response, conditions));
     let copied = poll_fn(|cx| {
         conditions.skip_goaway();
         let up = up.poll(cx, &mut client, &mut upstream, conditions.shape(Flow::Request))?;
@@ -38,11 +39,12 @@ pub async fn relay(
 }
 
 /// One direction.
-#[derive(Default)]
 struct Pipe {
     /// With the times at which they came. An empty chunk is the end.
     held: VecDeque<(Instant, Bytes)>,
     held_bytes: usize,
+    share: Share,
+    has_room: bool,
     pace: Pace,
     slice: Option<(usize, Instant)>,
     alarm: Alarm,
@@ -51,8 +53,10 @@ struct Pipe {
 }
 
 impl Pipe {
-    fn new(start: Bytes) -> Self {
-        let mut pipe = Self::default();
+    fn new(start: Bytes, conditions: &Conditions) -> Self {
+        let (held, held_bytes, pace, slice, alarm, source_ended, is_done) = Default::default();
+        let share = conditions.share_of_holdings();
+        let mut pipe = Self { held, held_bytes, share, has_room: true, pace, slice, alarm, source_ended, is_done };
         if !start.is_empty() {
             pipe.hold(start);
         }
@@ -61,6 +65,7 @@ impl Pipe {
 
     fn hold(&mut self, chunk: Bytes) {
         self.held_bytes += chunk.len() + CHUNK_COST;
+        self.has_room = self.share.resize(self.held_bytes);
         self.held.push_back((Instant::now(), chunk));
     }
 
@@ -88,7 +93,7 @@ impl Pipe {
         to: &mut Buffered,
         shape: Shape,
     ) -> Poll<io::Result<()>> {
-        if self.source_ended || self.held_bytes >= MOST_HELD {
+        if self.source_ended || self.held_bytes >= MOST_HELD || !(self.has_room || self.held.is_empty()) {
             return Poll::Pending;
         }
         self.source_ended = from.input.is_empty() && ready!(from.poll_fill(cx))? == 0;
@@ -124,6 +129,7 @@ impl Pipe {
         if chunk.is_empty() {
             self.held.pop_front();
             self.held_bytes -= CHUNK_COST;
+            self.has_room = self.share.resize(self.held_bytes);
         }
         Poll::Ready(Ok(()))
     }

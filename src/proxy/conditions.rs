@@ -11,7 +11,7 @@ use super::gate::Gate;
 use crate::engine::{Offer, Seen};
 use crate::model::{Peer, Stage, Subject};
 use crate::plan::{Direction, Fault, Partition, PartitionHeal, PartitionMode, Phase};
-use crate::switchboard::{Firing, Signal, Switchboard, Window};
+use crate::switchboard::{Firing, Share, Signal, Switchboard, Window};
 
 /// The way that bytes are going.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,6 +43,7 @@ pub struct Conditions {
     brakes: RefCell<Vec<Firing>>,
     severed: Cell<bool>,
     goaway: Cell<Option<Firing>>,
+    has_drained: Cell<bool>,
     task: Waker,
 }
 
@@ -61,6 +62,7 @@ impl Conditions {
             brakes: RefCell::default(),
             severed: Cell::new(false),
             goaway: Cell::new(None),
+            has_drained: Cell::new(false),
             task,
         }
     }
@@ -156,6 +158,15 @@ impl Conditions {
     pub fn take_goaway(&self) -> Option<Firing> {
         self.refresh();
         self.goaway.take()
+    }
+
+    /// True once, when the proxy has begun to stop.
+    pub fn take_drain(&self) -> bool {
+        self.board.is_draining() && !self.has_drained.replace(true)
+    }
+
+    pub fn share_of_holdings(&self) -> Share {
+        self.board.holdings.share()
     }
 
     pub fn skip_goaway(&self) {

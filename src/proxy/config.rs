@@ -1,6 +1,7 @@
 //! What a proxy is told to do.
 
 use std::fmt;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -17,6 +18,10 @@ pub struct ProxyConfig {
     /// Beats the seed of every plan.
     pub seed: Option<u64>,
     pub allow_destructive: bool,
+    /// Faults are counted and journaled, and not carried out.
+    pub dry_run: bool,
+    /// What faults may hold in all, in bytes.
+    pub most_held: Option<u64>,
 }
 
 #[derive(Clone, Debug)]
@@ -33,6 +38,10 @@ pub struct ListenerConfig {
     pub etcd_prefix: String,
     /// With it, requests are addressed to the upstream's own host and to below this path, as its clients would do.
     pub base_path: Option<String>,
+    /// The addresses whose traffic is steered to this listener. An empty list stands for its upstream's.
+    pub intercept: Option<Vec<SocketAddr>>,
+    /// Has etcd's member list lead to the proxy. These URLs get a replacement of the user's.
+    pub rewrite_members: Option<Vec<(String, String)>>,
 }
 
 #[derive(Clone, Debug)]
@@ -84,6 +93,18 @@ pub enum WithoutCa {
     TrustAny,
 }
 
+impl CertifiedKeyFiles {
+    pub fn both(&self) -> [PathBuf; 2] {
+        [self.cert.clone(), self.key.clone()]
+    }
+}
+
+impl UpstreamTls {
+    pub fn files(&self) -> Vec<PathBuf> {
+        self.identity.iter().flat_map(CertifiedKeyFiles::both).chain(self.ca.clone()).collect()
+    }
+}
+
 impl ProxyConfig {
     pub fn deployment(&self) -> Deployment {
         let shape = |listener: &ListenerConfig| ListenerShape {
@@ -104,8 +125,21 @@ impl ListenerConfig {
         let upstreams =
             endpoints.into_iter().map(|endpoint| UpstreamConfig { name: endpoint.to_string(), endpoint }).collect();
         let etcd_prefix = Self::DEFAULT_ETCD_PREFIX.into();
-        let (tls, upstream_tls, identity, balance) = Default::default();
-        Self { name, link, listen, upstreams, tls, upstream_tls, identity, balance, etcd_prefix, base_path: None }
+        let (tls, upstream_tls, identity, balance, base_path, intercept, rewrite_members) = Default::default();
+        Self {
+            name,
+            link,
+            listen,
+            upstreams,
+            tls,
+            upstream_tls,
+            identity,
+            balance,
+            etcd_prefix,
+            base_path,
+            intercept,
+            rewrite_members,
+        }
     }
 
     pub(super) fn client_ca(&self) -> Option<&PathBuf> {
@@ -114,6 +148,11 @@ impl ListenerConfig {
 
     pub(super) fn issuer(&self) -> Option<&CertifiedKeyFiles> {
         if let Some(IdentityMode::Reissue(issuer)) = &self.identity { Some(issuer) } else { None }
+    }
+
+    pub(super) fn tls_files(&self) -> Vec<PathBuf> {
+        let pairs = self.tls.iter().map(|tls| &tls.identity).chain(self.issuer()).flat_map(CertifiedKeyFiles::both);
+        pairs.chain(self.client_ca().cloned()).chain(self.upstream_tls.files()).collect()
     }
 
     /// Refuses settings that cannot work, or that would give a caller more than it has by itself.
@@ -156,9 +195,22 @@ impl ListenerConfig {
                 !any_secure && (ca.is_some() || has_own || server_name.is_some()),
                 "--upstream-ca, --upstream-cert and --upstream-server-name have no effect on an http upstream; did you mean https?",
             ),
+            (
+                self.upstreams.len() > 1 && self.intercept.as_ref().is_some_and(Vec::is_empty),
+                "--intercept would balance what is meant for one upstream over all; give each a listener, or name the balancer's address",
+            ),
             (is_bad_name, "--upstream-server-name is neither a DNS name nor an IP address"),
         ];
         mistakes.iter().find(|(is_made, _)| *is_made).map_or(Ok(()), |(_, mistake)| Err(mistake))
+    }
+
+    /// An address to intercept.
+    pub fn target(text: &str) -> Result<SocketAddr, String> {
+        let target =
+            text.parse().ok().filter(|target: &SocketAddr| target.port() != 0 && !target.ip().is_unspecified());
+        target.ok_or_else(|| {
+            format!("`{text}` is not an IP address and port that clients dial, such as 10.0.0.1:6443 or [::1]:2379")
+        })
     }
 
     /// Refuses what is not `host:port`.
@@ -189,6 +241,14 @@ impl Endpoint {
 
     pub fn is_secure(&self) -> bool {
         self.secure
+    }
+
+    pub fn url(&self) -> String {
+        format!("{}://{self}", if self.secure { "https" } else { "http" })
+    }
+
+    pub fn resolve(&self) -> std::io::Result<Vec<SocketAddr>> {
+        std::net::ToSocketAddrs::to_socket_addrs(&(self.host(), self.port())).map(Iterator::collect)
     }
 
     /// Without the brackets of an IPv6 address.

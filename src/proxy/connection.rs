@@ -1,6 +1,7 @@
 //! The life of one client connection, up to the relay for the protocol that it speaks.
 
 use std::future::poll_fn;
+use std::net::IpAddr;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -14,12 +15,13 @@ use http::request::Parts;
 
 use super::conditions::{Conditions, Flow};
 use super::config::Endpoint;
+use super::credentials::Credentials;
 use super::identity::Passport;
 use super::listener::Listener;
 use super::service::Service;
 use super::tls::Caller;
 use super::transport::{Alpn, Buffered, Socket, Transport};
-use super::{bytes, http1, http2};
+use super::{bytes, http1, http2, loopback_client};
 use crate::exchange::{Scope, fingerprint};
 use crate::journal::Record;
 use crate::model::{Link, Peer, Stage};
@@ -41,11 +43,14 @@ pub struct Accepted {
 pub struct Route {
     pub listener: Arc<Listener>,
     pub service: Service,
+    /// As they were when the connection began.
+    pub credentials: Arc<Credentials>,
     pub conditions: Rc<Conditions>,
     pub endpoint: Endpoint,
     pub passport: Passport,
     pub client_is_secure: bool,
     certificate: [u8; 32],
+    local: IpAddr,
 }
 
 impl Route {
@@ -56,6 +61,7 @@ impl Route {
             watches: watches.clone(),
             history: history.clone(),
             peer: self.conditions.peer().clone(),
+            local: self.local,
             certificate: self.certificate,
         })
     }
@@ -75,7 +81,7 @@ impl Route {
 
     async fn secure(&self, socket: Socket, alpn: Alpn) -> Result<Buffered, String> {
         let certificate = self.passport.certificate.clone();
-        self.listener.connector.secure(socket, &self.endpoint, alpn, certificate).await.map(Buffered::new)
+        self.credentials.connector.secure(socket, &self.endpoint, alpn, certificate).await.map(Buffered::new)
     }
 
     /// One more HTTP/1.1 connection to the same upstream, as the same caller.
@@ -114,7 +120,15 @@ async fn open_and_relay(
     conditions: Rc<Conditions>,
     stream: std::net::TcpStream,
 ) -> Result<(), String> {
-    let socket = Socket::accepted(stream, conditions.clone()).map_err(|error| error.to_string())?;
+    let (credentials, local) = (listener.credentials.get(), stream.local_addr().unwrap_or(listener.address).ip());
+    let stream = tokio::net::TcpStream::from_std(stream).map_err(|error| error.to_string())?;
+    if listener.intercepts
+        && listener.link == Link::Kube
+        && opening(&conditions, loopback_client::is_on(&stream)).await?
+    {
+        return loopback_client::pass_by(stream, &listener.upstreams()[0].endpoint).await;
+    }
+    let socket = Socket::accepted(stream, Some(conditions.clone()));
     // The upstream comes first, so that a client never gets further with the proxy than it would with a dead server.
     let (upstream, endpoint) = dial(&listener, &conditions).await.inspect_err(|_| conditions.sever())?;
     let Some(service) = listener.service.clone() else {
@@ -124,7 +138,7 @@ async fn open_and_relay(
         bytes::relay(&conditions, client, upstream).await;
         return Ok(());
     };
-    let (client, caller) = match &listener.acceptor {
+    let (client, caller) = match &credentials.acceptor {
         Some(acceptor) => match opening(&conditions, acceptor.accept(socket)).await?? {
             Some(accepted) => accepted,
             None => return Ok(()),
@@ -141,9 +155,10 @@ async fn open_and_relay(
     };
     conditions.reach(Stage::Handshaken, |peer| peer.client = shown.and_then(|shown| shown.name.clone()));
     let (passport, certificate) =
-        (listener.identity.passport(&caller), fingerprint(shown.map(|shown| &shown.leaf[..])));
+        (credentials.identity.passport(&caller), fingerprint(shown.map(|shown| &shown.leaf[..])));
     let client_is_secure = client.is_secure();
-    let route = Route { listener, service, conditions, endpoint, passport, client_is_secure, certificate };
+    let route =
+        Route { listener, service, credentials, conditions, endpoint, passport, client_is_secure, certificate, local };
     relay_http(Rc::new(route), client, upstream).await
 }
 

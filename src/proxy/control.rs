@@ -1,5 +1,6 @@
 //! Loads, switches and lifts plans. Each action is in force when it returns.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,12 +16,15 @@ use crate::switchboard::Switchboard;
 
 /// How long an action waits for an upstream's revision, or for a listener to close or reopen.
 const PATIENCE: Duration = Duration::from_secs(1);
+const DRAIN_CHECK: Duration = Duration::from_millis(10);
 
 #[derive(Clone)]
 pub struct Control {
     pub board: Arc<Switchboard>,
     pub deployment: Arc<Deployment>,
-    listeners: Arc<[Arc<Listener>]>,
+    /// Each listener's name and address, in the order of the config.
+    pub addresses: Arc<[(Arc<str>, SocketAddr)]>,
+    pub(super) listeners: Arc<[Arc<Listener>]>,
     seed: Option<u64>,
     opened: CancellationToken,
 }
@@ -28,7 +32,15 @@ pub struct Control {
 impl Control {
     pub(super) fn new(board: Arc<Switchboard>, config: &ProxyConfig, listeners: Vec<Arc<Listener>>) -> Self {
         let deployment = Arc::new(config.deployment());
-        Self { board, deployment, listeners: listeners.into(), seed: config.seed, opened: CancellationToken::new() }
+        let addresses = listeners.iter().map(|listener| (listener.name.clone(), listener.address)).collect();
+        Self {
+            board,
+            deployment,
+            addresses,
+            listeners: listeners.into(),
+            seed: config.seed,
+            opened: CancellationToken::new(),
+        }
     }
 
     pub(super) fn opened(&self) -> CancellationToken {
@@ -50,7 +62,7 @@ impl Control {
         self.load_with(name, plan, LoadOptions { awaits_first_call: true, ..LoadOptions::default() }).await
     }
 
-    async fn load_with(&self, name: &str, plan: Plan, options: LoadOptions) -> Result<PlanStatus, EngineError> {
+    pub async fn load_with(&self, name: &str, plan: Plan, options: LoadOptions) -> Result<PlanStatus, EngineError> {
         if plan.rules.iter().any(historian::is_needed_for) {
             self.learn_revisions().await;
         }
@@ -84,12 +96,30 @@ impl Control {
         self.settle().await;
     }
 
+    pub async fn abort(&self, reason: &str) {
+        self.board.with_engine(|engine, now| engine.abort(reason, now));
+        self.settle().await;
+    }
+
+    /// Lifts every fault, stops listening, asks clients to leave, and returns once all have.
+    pub async fn drain(&self, reason: &str) {
+        self.board.drain(reason);
+        self.settle().await;
+        while self.open_connections() > 0 {
+            tokio::time::sleep(DRAIN_CHECK).await;
+        }
+    }
+
+    pub fn open_connections(&self) -> i64 {
+        self.addresses.iter().map(|(name, _)| self.board.metrics.open_on(name)[0]).sum()
+    }
+
     pub fn status(&self, plan: &str) -> Result<PlanStatus, EngineError> {
-        self.board.with_engine(|engine, _| engine.status(plan))
+        self.board.with_engine(|engine, now| engine.status(plan, now))
     }
 
     pub fn statuses(&self) -> Vec<PlanStatus> {
-        self.board.with_engine(|engine, _| engine.statuses())
+        self.board.with_engine(|engine, now| engine.statuses(now))
     }
 
     /// So that `frozen` is exact, even for writes that went around the proxy.

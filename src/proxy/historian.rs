@@ -74,8 +74,12 @@ async fn sample(listener: &Listener, connection: &mut Option<Connection>, turn: 
     let endpoint = &listener.upstreams()[turn % listener.upstreams().len()].endpoint;
     if connection.is_none() {
         let socket = Socket::connect(endpoint, None).await.ok()?;
-        let transport =
-            listener.connector.secure(socket, endpoint, Alpn::Http2, listener.identity.own_certificate()).await.ok()?;
+        let credentials = listener.credentials.get();
+        let transport = credentials
+            .connector
+            .secure(socket, endpoint, Alpn::Http2, credentials.identity.own_certificate())
+            .await
+            .ok()?;
         let (requests, driver) = h2::client::handshake(transport).await.ok()?;
         let driver = AbortOnDropHandle::new(tokio::task::spawn_local(async { drop(driver.await) }));
         *connection = Some((Sender::standalone(requests, endpoint.clone()), driver));

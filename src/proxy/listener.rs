@@ -7,22 +7,23 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockRef, Socket, Type};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::config::{Balance, IdentityMode, ListenerConfig, UpstreamConfig};
+use super::config::{Balance, ListenerConfig, UpstreamConfig};
+use super::credentials::Credentials;
 use super::gate::{Gate, Position};
 use super::historian::Samples;
-use super::identity::Identity;
 use super::service::Service;
-use super::tls::{Acceptor, Connector, Demand};
+use super::spare::Spare;
 use super::workers::Workers;
 use super::{StartError, connection};
 use crate::exchange::History;
 use crate::exchange::watch::WatchMemory;
 use crate::model::{Link, Peer};
+use crate::renewable::Renewable;
 use crate::switchboard::{Signal, Switchboard};
 
 const BACKLOG: i32 = 4096;
@@ -37,9 +38,9 @@ pub struct Listener {
     pub gate: Arc<Gate>,
     pub samples: Samples,
     pub service: Option<Service>,
-    pub identity: Identity,
-    pub acceptor: Option<Acceptor>,
-    pub connector: Connector,
+    pub credentials: Arc<Renewable<Credentials>>,
+    pub address: SocketAddr,
+    pub intercepts: bool,
     pub base_path: Option<String>,
     upstreams: Vec<UpstreamConfig>,
     balance: Balance,
@@ -83,7 +84,7 @@ pub fn bind(config: &ListenerConfig) -> Result<Bound, StartError> {
         .iter()
         .map(|upstream| &upstream.endpoint)
         .filter(|endpoint| endpoint.port() == bound.address.port());
-    if same_port.flat_map(|endpoint| (endpoint.host(), endpoint.port()).to_socket_addrs()).flatten().any(is_itself) {
+    if same_port.flat_map(|endpoint| endpoint.resolve()).flatten().any(is_itself) {
         return Err(StartError::Config {
             name: config.name.clone(),
             problem: "its upstream is its own address".into(),
@@ -95,18 +96,14 @@ pub fn bind(config: &ListenerConfig) -> Result<Bound, StartError> {
 impl Listener {
     pub fn new(
         config: &ListenerConfig,
+        address: SocketAddr,
+        service: Option<Service>,
+        credentials: Arc<Renewable<Credentials>>,
         board: Arc<Switchboard>,
         watches: Arc<WatchMemory>,
-    ) -> Result<Self, StartError> {
-        config.check().map_err(|problem| StartError::Config { name: config.name.clone(), problem: problem.into() })?;
-        let demand = match config.link {
-            Link::Kube if !matches!(config.identity, Some(IdentityMode::Lend)) => Demand::Nothing,
-            // Whoever gets through acts with the proxy's certificate, so then each caller must have one of its own.
-            _ if config.upstream_tls.identity.is_some() => Demand::GoodCertificate,
-            _ => Demand::GoodCertificateOrNone,
-        };
-        let acceptor = config.tls.as_ref().map(|tls| Acceptor::new(tls, demand)).transpose()?;
-        Ok(Self {
+    ) -> Self {
+        board.metrics.add_listener(&config.name.as_str().into());
+        Self {
             name: config.name.as_str().into(),
             link: config.link,
             gate: Arc::new(Gate::new(board.clone(), Peer::listener(config.link, config.name.as_str().into()))),
@@ -114,16 +111,16 @@ impl Listener {
             watches,
             history: Arc::default(),
             samples: Samples::default(),
-            service: Service::new(config),
-            identity: Identity::new(config, acceptor.as_ref())?,
-            acceptor,
-            connector: Connector::new(&config.upstream_tls, config.issuer())?,
+            service,
+            credentials,
+            address,
+            intercepts: config.intercept.is_some(),
             base_path: config.base_path.clone(),
             balance: config.balance,
             upstreams: config.upstreams.clone(),
             next_upstream: AtomicUsize::new(0),
             generation: watch::Sender::new(0),
-        })
+        }
     }
 
     /// All upstreams, starting with the one that this client is meant for.
@@ -152,7 +149,8 @@ impl Listener {
         let address = bound.address;
         let (mut listening, mut reserved) = (bound.listen().ok(), None);
         let (mut signal, mut failing) = (Signal::new(&self.board), false);
-        loop {
+        let mut spare = Spare::new(1);
+        while !self.board.is_draining() {
             let generation = self.board.generation();
             let Position { is_closed, resets } = self.gate.position();
             let mut outcome = Ok(());
@@ -170,34 +168,49 @@ impl Listener {
                 outcome = tokio::select! {
                     biased;
                     () = signal.changed() => continue,
-                    outcome = self.accept_one(listening.as_ref(), &workers, resets) => outcome,
+                    outcome = self.accept_one(listening.as_ref(), &workers, &mut spare, resets) => outcome,
                 };
             }
             if let Err(error) = &outcome {
                 if !failing {
                     self.board.note(&self.gate.peer, None, &format!("cannot accept connections for now: {error}"));
                 }
-                tokio::time::sleep(RETRY_PAUSE).await;
+                if error.kind() != io::ErrorKind::QuotaExceeded {
+                    tokio::time::sleep(RETRY_PAUSE).await;
+                }
             }
             failing = outcome.is_err();
         }
+        drop(listening);
+        self.generation.send_replace(u64::MAX);
     }
 
     async fn accept_one(
         self: &Arc<Self>,
         socket: Option<&TcpListener>,
         workers: &Workers,
+        spare: &mut Spare,
         resets: u64,
     ) -> io::Result<()> {
         static CONNECTIONS: AtomicU64 = AtomicU64::new(1);
         let Some(socket) = socket else { return std::future::pending().await };
-        let permit = workers.room.clone().acquire_owned().await.map_err(io::Error::other)?;
-        let (stream, source) = socket.accept().await?;
+        let ((stream, source), took_spare) = spare.accept(|cx| socket.poll_accept(cx)).await?;
+        let Some(permit) = workers.room.clone().try_acquire_owned().ok().filter(|_| !took_spare) else {
+            // A reset, so that the client can turn to another server at once.
+            SockRef::from(&stream).set_linger(Some(Duration::ZERO)).ok();
+            self.board.metrics.count_refusal(&self.name);
+            return Err(io::Error::new(
+                io::ErrorKind::QuotaExceeded,
+                "the limit on connections or file descriptors is reached",
+            ));
+        };
         let connection = CONNECTIONS.fetch_add(1, Ordering::Relaxed);
         let peer = Peer { connection, source: Some(source), ..self.gate.peer.clone() };
         let accepted = connection::Accepted { stream: stream.into_std()?, peer, at: self.board.now(), resets };
-        let listener = self.clone();
-        workers.run(Box::new(move || connection::serve(listener, accepted).map(|()| drop(permit)).boxed_local()));
+        let (listener, counted) = (self.clone(), self.board.metrics.open_connection(&self.name));
+        workers.run(Box::new(move || {
+            connection::serve(listener, accepted).map(|()| drop((permit, counted))).boxed_local()
+        }));
         Ok(())
     }
 }

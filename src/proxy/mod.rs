@@ -8,16 +8,20 @@ mod conditions;
 mod config;
 mod connection;
 mod control;
+mod credentials;
 mod gate;
 mod historian;
 mod http1;
 mod http2;
 mod identity;
 mod listener;
+mod loopback_client;
 mod probe;
 mod service;
+mod spare;
 mod tls;
 mod transport;
+mod web;
 mod workers;
 
 use std::io;
@@ -33,14 +37,19 @@ pub use control::Control;
 pub use http2::with_any_authority;
 use listener::Listener;
 pub use probe::probe;
-pub use tls::{TlsError, authorities, certified_key, common_name, provider as crypto_provider};
+use service::Service;
+pub use spare::Spare;
+pub use tls::{TlsError, authorities, certified_key, common_name, plain_acceptor, provider as crypto_provider};
+pub use transport::{OWN_MARK, mark_own_connections};
+pub use web::{Answer, Site, WebClient};
 pub use workers::Thread;
 use workers::Workers;
 
 use crate::exchange::watch::WatchMemory;
 use crate::journal::Journal;
 use crate::model::Link;
-use crate::switchboard::Switchboard;
+use crate::renewable::Renew;
+use crate::switchboard::{Holdings, Switchboard};
 
 const SWEEP_PERIOD: Duration = Duration::from_secs(1);
 
@@ -66,7 +75,6 @@ impl StartError {
 /// Dropping it closes every listener and connection.
 pub struct Proxy {
     control: Control,
-    addresses: Vec<(Arc<str>, SocketAddr)>,
     _listeners: Thread,
     _workers: Arc<Workers>,
 }
@@ -74,13 +82,16 @@ pub struct Proxy {
 impl Proxy {
     /// Clients can connect once this returns, and are served after [`Control::open`].
     pub fn start(config: &ProxyConfig, journal: Arc<Journal>) -> Result<Self, StartError> {
-        let board = Switchboard::new(journal);
+        let board = Switchboard::new(journal, config.dry_run, Holdings::new(config.most_held));
         let watches = Arc::new(WatchMemory::default());
-        let prepare = |config| Listener::new(config, board.clone(), watches.clone()).map(Arc::new);
-        let listeners = config.listeners.iter().map(prepare).collect::<Result<Vec<_>, _>>()?;
+        let credentials = config.listeners.iter().map(credentials::load).collect::<Result<Vec<_>, _>>()?;
         let sockets = config.listeners.iter().map(listener::bind).collect::<Result<Vec<_>, _>>()?;
-        let addresses =
-            listeners.iter().zip(&sockets).map(|(listener, socket)| (listener.name.clone(), socket.address)).collect();
+        let placed: Vec<_> = config.listeners.iter().zip(sockets.iter().map(|socket| socket.address)).collect();
+        let prepare = |(&(config, address), credentials)| {
+            let service = Service::new(config, &placed);
+            Arc::new(Listener::new(config, address, service, credentials, board.clone(), watches.clone()))
+        };
+        let listeners: Vec<_> = placed.iter().zip(credentials).map(prepare).collect();
         let workers = Arc::new(Workers::start()?);
         let control = Control::new(board.clone(), config, listeners.clone());
         let (pool, opened) = (workers.clone(), control.opened());
@@ -97,7 +108,7 @@ impl Proxy {
                 watches.sweep();
             }
         })?;
-        Ok(Self { control, addresses, _listeners: thread, _workers: workers })
+        Ok(Self { control, _listeners: thread, _workers: workers })
     }
 
     pub fn control(&self) -> &Control {
@@ -106,6 +117,10 @@ impl Proxy {
 
     /// Each listener's name and address, in the order of the config.
     pub fn addresses(&self) -> &[(Arc<str>, SocketAddr)] {
-        &self.addresses
+        &self.control.addresses
+    }
+
+    pub fn certificates(&self) -> impl Iterator<Item = Arc<dyn Renew>> {
+        self.control.listeners.iter().map(|listener| listener.credentials.clone() as Arc<dyn Renew>)
     }
 }

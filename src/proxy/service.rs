@@ -1,5 +1,6 @@
 //! The protocol that a listener's calls are read in.
 
+use std::net::SocketAddr;
 use std::rc::Rc;
 
 use futures_util::future::Either;
@@ -17,10 +18,10 @@ pub enum Service {
 }
 
 impl Service {
-    /// The tcp link has no calls.
-    pub fn new(config: &ListenerConfig) -> Option<Self> {
+    /// The tcp link has no calls. `all` has each of the proxy's listeners, with the address that it got.
+    pub fn new(config: &ListenerConfig, all: &[(&ListenerConfig, SocketAddr)]) -> Option<Self> {
         match config.link {
-            Link::Etcd => Some(Self::Etcd(etcd::Service::new(&config.etcd_prefix))),
+            Link::Etcd => Some(Self::Etcd(etcd::Service::new(&config.etcd_prefix, member_urls(config, all)))),
             Link::Kube => Some(Self::Kube(kube::Service::default())),
             Link::Tcp => None,
         }
@@ -38,4 +39,15 @@ impl Service {
             Self::Kube(service) => Either::Right(Box::pin(service.serve(scope, upstream, request))),
         }
     }
+}
+
+fn member_urls(config: &ListenerConfig, all: &[(&ListenerConfig, SocketAddr)]) -> Option<etcd::MemberUrls> {
+    let on_etcd = all.iter().filter(|(listener, _)| listener.link == Link::Etcd);
+    let entrances =
+        on_etcd.map(|&(listener, address)| (listener, etcd::Entrance { secure: listener.tls.is_some(), address }));
+    let (_, own) = entrances.clone().find(|(listener, _)| listener.name == config.name)?;
+    let fronted = entrances.flat_map(|(listener, entrance)| {
+        listener.upstreams.iter().map(move |upstream| (upstream.endpoint.url(), entrance))
+    });
+    Some(etcd::MemberUrls { given: config.rewrite_members.clone()?, fronted: fronted.collect(), own })
 }

@@ -12,7 +12,7 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 const MOST_WORKERS: usize = 8;
 /// Connections go to the workers in blocks: one thread serves a few of them with fewer wake-ups than several would.
 const BLOCK: usize = 16;
-/// Further clients wait in the kernel's backlog.
+/// Further clients are refused.
 const MOST_CONNECTIONS: usize = 30_000;
 
 /// Dropping it ends the thread, with all its tasks.

@@ -2,9 +2,10 @@
 
 mod cell;
 mod grid;
-mod html;
+pub mod html;
 mod json;
 mod junit;
+pub mod log;
 mod manifest;
 mod markdown;
 pub mod terminal;

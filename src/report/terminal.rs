@@ -1,19 +1,9 @@
 //! Lines and tables for a terminal.
 
-use std::collections::VecDeque;
-use std::sync::{Mutex, PoisonError};
-
-use jiff::{SignedDuration, Timestamp};
-
 use super::Cell;
 use super::grid::{Grid, grids, label};
-use crate::engine::PlanState;
-use crate::journal::{Entry, Record, Render, RuleResult, Verdict};
-use crate::model::{Call, Peer};
+use crate::journal::{RuleResult, Verdict};
 
-/// A client that redials a dead upstream would otherwise fill the screen with one note.
-const NOTE_PAUSE: SignedDuration = SignedDuration::from_secs(10);
-const RECENT_NOTES: usize = 32;
 const LONGEST_LINE: usize = 400;
 const WIDEST_GRID: usize = 100;
 
@@ -34,43 +24,6 @@ pub fn printable(text: &str) -> String {
 
 pub fn printable_lines(text: &str) -> String {
     text.lines().map(printable).collect::<Vec<_>>().join("\n")
-}
-
-fn traffic_in_words(peer: &Peer, call: Option<&Call>) -> String {
-    let caller = peer.client.as_deref().map(String::from).or(peer.source.map(|source| source.to_string()));
-    match (call, caller) {
-        (Some(call), Some(caller)) => format!("{} from {caller}", call.in_words()),
-        (_, Some(caller)) => format!("connection from {caller} to {}", peer.listener),
-        (_, None) => format!("listener {}", peer.listener),
-    }
-}
-
-/// Shows plans and notes, and with `faults` one line for each fault.
-pub fn live_log(faults: bool) -> Render {
-    let recent = Mutex::new(VecDeque::<(String, Timestamp)>::new());
-    Box::new(move |entry: &Entry, out: &mut Vec<u8>| {
-        let line = match entry.record {
-            Record::Plan { plan, state: PlanState::Active, seed } => {
-                format!("plan    {plan} is active, with seed {seed}")
-            }
-            Record::Plan { plan, state, .. } => format!("plan    {plan} is {state}"),
-            Record::Fault { rule, outcome, detail, peer, call, .. } if faults => {
-                format!("{outcome:<7} {}/{}  {}: {detail}", rule.plan, rule.rule, traffic_in_words(peer, call))
-            }
-            Record::Note { message, peer, call } => {
-                let mut recent = recent.lock().unwrap_or_else(PoisonError::into_inner);
-                recent.retain(|(_, shown)| entry.time.duration_since(*shown) < NOTE_PAUSE);
-                if recent.len() == RECENT_NOTES || recent.iter().any(|(shown, _)| shown == message) {
-                    return;
-                }
-                recent.push_back((message.into(), entry.time));
-                format!("note    {}: {message}", traffic_in_words(peer, call))
-            }
-            Record::Dropped { records } => format!("note    {records} lines were dropped"),
-            _ => return,
-        };
-        out.extend(format!("{} {}\n", entry.time.strftime("%H:%M:%S%.3fZ"), printable(&line)).bytes());
-    })
 }
 
 pub fn rule_table(rules: &[RuleResult]) -> String {
@@ -114,6 +67,12 @@ fn padded(entries: impl Iterator<Item = String>) -> Vec<String> {
     let entries: Vec<String> = entries.collect();
     let width = entries.iter().map(|entry| entry.chars().count()).max().unwrap_or(0);
     entries.iter().map(|entry| format!("{entry:<width$}  ")).collect()
+}
+
+/// In columns, with the first row as their heading.
+pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
+    let columns: Vec<_> = (0..N).map(|column| padded(rows.iter().map(|row| printable(&row[column])))).collect();
+    paragraph(&(0..rows.len()).map(|row| columns.iter().map(|column| &*column[row]).collect()).collect::<Vec<_>>())
 }
 
 fn paragraph(lines: &[String]) -> String {

@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::Setup;
+use super::{Setup, guards};
 use crate::document::{Field, Fields, Kind, Parsed, Problems, top_level};
+use crate::journal::Rotation;
 use crate::model::Link;
 use crate::plan::read_name;
 use crate::proxy::{
@@ -17,13 +18,33 @@ pub const SETUP_KEYS: &[&str] = &[
     "plans",
     "seed",
     "allowDestructive",
+    "dryRun",
+    "maxHeld",
+    "guards",
+    "drainTimeout",
+    "interceptExisting",
     "admin",
     "adminTokenFile",
+    "adminTLS",
     "journal",
     "journalFaultsOnly",
+    "journalMaxSize",
+    "journalKeep",
+    "logFormat",
 ];
-pub const LISTENER_KEYS: &[&str] =
-    &["name", "link", "listen", "upstreams", "balance", "tls", "upstreamTLS", "identity", "etcdPrefix"];
+pub const LISTENER_KEYS: &[&str] = &[
+    "name",
+    "link",
+    "listen",
+    "upstreams",
+    "balance",
+    "tls",
+    "upstreamTLS",
+    "identity",
+    "etcdPrefix",
+    "intercept",
+    "rewriteMembers",
+];
 pub const TLS_KEYS: &[&str] = &["cert", "key", "clientCA"];
 pub const UPSTREAM_TLS_KEYS: &[&str] = &["ca", "cert", "key", "serverName"];
 pub const IDENTITY_KEYS: &[&str] = &["mode", "issuerCert", "issuerKey"];
@@ -31,7 +52,8 @@ pub const IDENTITY_MODES: &[&str] = &["reissue", "front-proxy"];
 const MOST_LISTENERS: usize = 256;
 
 /// A listener's mistakes are worded for the command line.
-const FLAGS_AS_KEYS: [(&str, &str); 5] = [
+const FLAGS_AS_KEYS: [(&str, &str); 6] = [
+    ("--intercept", "`intercept`"),
     ("--upstream-cert", "`upstreamTLS.cert`"),
     ("--upstream-ca", "`upstreamTLS.ca`"),
     ("--upstream-server-name", "`upstreamTLS.serverName`"),
@@ -71,12 +93,28 @@ impl Reader<'_> {
             Some(path) => Ok(format!("unix:{}", self.folder.join(path).display())),
             None => ListenerConfig::address(field.text()?).map_err(|problem| field.problem(problem + ", or unix:PATH")),
         };
+        let guards =
+            fields.or_default("guards", |list| guards::read(list, &listeners, |tls| self.upstream_tls(tls)))?;
         Ok(Setup {
             name: fields.optional("name", read_name)?,
             proxy: ProxyConfig {
                 listeners,
                 seed: fields.optional("seed", Field::whole_number)?,
                 allow_destructive: fields.or_default("allowDestructive", Field::boolean)?,
+                dry_run: fields.or_default("dryRun", Field::boolean)?,
+                most_held: fields.optional("maxHeld", Field::size)?,
+            },
+            guards,
+            drain_timeout: fields.optional("drainTimeout", Field::duration)?,
+            intercept_existing: fields.or_default("interceptExisting", Field::boolean)?,
+            admin_tls: fields.optional("adminTLS", |tls| self.pair(&tls.fields(&["cert", "key"])?, "cert", "key"))?,
+            log_format: fields.or_default("logFormat", Field::word)?,
+            rotation: Rotation {
+                size: fields.optional("journalMaxSize", Field::size)?,
+                keep: fields.optional("journalKeep", |keep| {
+                    keep.require(keep.whole_number()? <= 1000, "must be at most 1000")?;
+                    Ok(keep.whole_number()? as u16)
+                })?,
             },
             plans: fields.or_default("plans", |plans| {
                 plans.items().unwrap_or_else(|_| vec![plans.clone()]).iter().map(|plan| self.path(plan)).collect()
@@ -96,12 +134,16 @@ impl Reader<'_> {
             fields.forbid(&["tls", "upstreamTLS", "identity"], "has no use on the tcp link, which does not end TLS")?;
         }
         if link != Link::Etcd {
-            fields.forbid(&["etcdPrefix"], "exists only on the etcd link")?;
+            fields.forbid(&["etcdPrefix", "rewriteMembers"], "exists only on the etcd link")?;
         }
         let number = earlier.iter().filter(|listener| listener.link == link).count() + 1;
         let (listen, upstreams) = (fields.required("listen")?, fields.required("upstreams")?);
         let listener = ListenerConfig {
             base_path: None,
+            intercept: switch_or(&fields, "intercept", |addresses| {
+                addresses.one_or_more(|one| ListenerConfig::target(one.text()?).map_err(|problem| one.problem(problem)))
+            })?,
+            rewrite_members: switch_or(&fields, "rewriteMembers", member_urls)?,
             name: fields.optional("name", read_name)?.unwrap_or_else(|| format!("{link}-{number}")),
             link,
             listen: ListenerConfig::address(listen.text()?).map_err(|problem| listen.problem(problem))?,
@@ -170,4 +212,17 @@ fn upstream(field: &Field, link: Link) -> Parsed<UpstreamConfig> {
     let endpoint = Endpoint::on(link, url.text()?).map_err(|problem| url.problem(problem))?;
     let name = field.peek("name").as_ref().map(read_name).transpose()?;
     Ok(UpstreamConfig { name: name.unwrap_or_else(|| endpoint.to_string()), endpoint })
+}
+
+/// `true` stands for an empty list.
+fn switch_or<T>(fields: &Fields, key: &str, read: impl FnOnce(&Field) -> Parsed<Vec<T>>) -> Parsed<Option<Vec<T>>> {
+    fields.or_default(key, |field| field.boolean().map(|on| on.then(Vec::new)).or_else(|_| read(field).map(Some)))
+}
+
+fn member_urls(map: &Field) -> Parsed<Vec<(String, String)>> {
+    let pair = |(real, instead): (&str, Field)| {
+        let url = |text: &str| text.parse().map(|url: Endpoint| url.url()).map_err(|problem| instead.problem(problem));
+        Ok((url(real)?, url(instead.text()?)?))
+    };
+    map.entries()?.into_iter().map(pair).collect()
 }

@@ -2,10 +2,12 @@
 
 use serde_json::{Value, json};
 
+use super::guards::GUARD_KEYS;
 use super::read::{IDENTITY_KEYS, IDENTITY_MODES, LISTENER_KEYS, SETUP_KEYS, TLS_KEYS, UPSTREAM_TLS_KEYS};
 use crate::model::Link;
 use crate::plan::schema::{complete, document, object, one_or_more, properties, reference, words};
 use crate::proxy::Balance;
+use crate::report::log::LogFormat;
 
 pub fn schema() -> Value {
     complete("kubefault proxy", document("Proxy", properties(SETUP_KEYS.iter().copied(), setting), &["listeners"]))
@@ -21,8 +23,18 @@ fn setting(key: &str) -> Value {
             json!({"type": "array", "minItems": 1, "items": map(LISTENER_KEYS, &["link", "listen", "upstreams"])})
         }
         "plans" => json!({"anyOf": [text, {"type": "array", "items": text}]}),
-        "seed" => json!({"type": "integer", "minimum": 0}),
-        "allowDestructive" | "journalFaultsOnly" => json!({"type": "boolean"}),
+        "seed" | "journalKeep" => json!({"type": "integer", "minimum": 0}),
+        "failures" => json!({"type": "integer", "minimum": 1}),
+        "allowDestructive" | "journalFaultsOnly" | "dryRun" | "interceptExisting" => json!({"type": "boolean"}),
+        "drainTimeout" | "every" | "timeout" => reference("duration"),
+        "logFormat" => words::<LogFormat>(),
+        "adminTLS" => map(&["cert", "key"], &["cert", "key"]),
+        "guards" => {
+            let setting = |key: &str| setting(if key == "tls" { "upstreamTLS" } else { key });
+            json!({"type": "array", "items": object(properties(GUARD_KEYS.iter().copied(), setting), &["url"])})
+        }
+        "intercept" => json!({"anyOf": [{"type": "boolean"}, one_or_more(text)]}),
+        "rewriteMembers" => json!({"anyOf": [{"type": "boolean"}, {"type": "object", "additionalProperties": text}]}),
         "link" => words::<Link>(),
         "upstreams" => one_or_more(json!({"anyOf": [text, map(&["name", "url"], &["url"])]})),
         "balance" => words::<Balance>(),

@@ -1,5 +1,6 @@
 //! A rule that was chosen for one unit, and the window that it belongs to.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::Switchboard;
+use super::{Share, Switchboard};
 use crate::engine::{Choice, WindowId};
 use crate::journal::{FaultOutcome, Record, RuleRef};
 use crate::model::{Call, Peer, Subject};
@@ -74,6 +75,8 @@ pub struct Firing {
     peer: Peer,
     call: Option<Call>,
     outcome: OnceLock<FaultOutcome>,
+    /// When it began to keep its call waiting, and when that ended.
+    waiting: Cell<Option<(Instant, Option<Instant>)>>,
 }
 
 impl Firing {
@@ -85,7 +88,38 @@ impl Firing {
             peer: subject.peer.clone(),
             call: subject.call.cloned(),
             outcome: OnceLock::new(),
+            waiting: Cell::new(None),
         }
+    }
+
+    /// Reports those of one unit's faults that would have acted: every delay, and the first other.
+    pub(super) fn rehearse(firings: Vec<Self>) {
+        let (delays, others): (Vec<_>, Vec<_>) = firings.iter().partition(|it| matches!(it.fault(), Fault::Delay(_)));
+        for firing in delays.into_iter().chain(others.into_iter().find(|firing| firing.claim())) {
+            firing.settle(FaultOutcome::WouldFire, &firing.choice.rule.rule.effect_in_words());
+        }
+    }
+
+    /// From now on, the call's time counts as injected.
+    pub fn begin_waiting(&self) {
+        self.waiting.set(Some((Instant::now(), None)));
+    }
+
+    pub async fn keep_waiting<T>(&self, wait: impl Future<Output = T>) -> T {
+        self.begin_waiting();
+        let result = wait.await;
+        self.waiting.update(|waiting| waiting.map(|(began, _)| (began, Some(Instant::now()))));
+        result
+    }
+
+    pub fn injected_time(&self) -> Duration {
+        self.waiting.get().map_or(Duration::ZERO, |(began, ended)| ended.unwrap_or_else(Instant::now) - began)
+    }
+
+    /// Room for a call that is to be held. The error is the reason to skip the fault.
+    pub fn room_for(&self, bytes: usize) -> Result<Share, String> {
+        let mut share = self.board.holdings.share();
+        if share.resize(bytes) { Ok(share) } else { Err(self.board.holdings.limit_in_words()) }
     }
 
     pub fn fault(&self) -> &Fault {
@@ -148,7 +182,7 @@ impl Firing {
                 peer,
                 call,
             });
-            self.board.with_engine(|engine, now| engine.settle(&self.choice, outcome == FaultOutcome::Fired, now));
+            self.board.with_engine(|engine, now| engine.settle(&self.choice, outcome != FaultOutcome::Skipped, now));
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The engine with a clock and a lock around it, shared by the data path and the control API.
 
 mod firing;
+mod holdings;
 mod signal;
 
 use std::collections::HashMap;
@@ -9,23 +10,28 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 pub use firing::{Firing, Window};
+pub use holdings::{Holdings, Share};
 pub use signal::Signal;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::engine::{Change, Engine, Offer, RuleId, Seen, WindowId};
 use crate::journal::{Journal, Record};
+use crate::metrics::Metrics;
 use crate::model::{Call, Peer, Subject};
 use crate::plan::Match;
 
 pub struct Switchboard {
     pub journal: Arc<Journal>,
+    pub metrics: Metrics,
+    pub holdings: Holdings,
     epoch: Instant,
     state: Mutex<State>,
     /// Grows with every change, so that the data path needs no lock to learn that nothing changed.
     generation: AtomicU64,
     /// Some rule or tally may care about traffic.
     armed: AtomicBool,
+    draining: AtomicBool,
 }
 
 #[derive(Default)]
@@ -40,11 +46,14 @@ struct State {
 }
 
 impl Switchboard {
-    pub fn new(journal: Arc<Journal>) -> Arc<Self> {
+    pub fn new(journal: Arc<Journal>, dry_run: bool, holdings: Holdings) -> Arc<Self> {
         Arc::new(Self {
             journal,
             epoch: Instant::now(),
-            state: Mutex::default(),
+            metrics: Metrics::default(),
+            holdings,
+            state: Mutex::new(State { engine: Engine::new(dry_run), ..State::default() }),
+            draining: AtomicBool::new(false),
             generation: AtomicU64::new(1),
             armed: AtomicBool::new(false),
         })
@@ -67,6 +76,17 @@ impl Switchboard {
         self.armed.load(Ordering::Acquire)
     }
 
+    pub fn is_draining(&self) -> bool {
+        self.draining.load(Ordering::Acquire)
+    }
+
+    /// Lifts every fault for good, and has listeners close, connections go away and watches end.
+    pub fn drain(&self, reason: &str) {
+        self.with_engine(|engine, now| engine.bar("", reason, now));
+        self.draining.store(true, Ordering::Release);
+        self.announce(&mut self.lock());
+    }
+
     /// Runs `action` on an up-to-date engine, and puts what it changed into force before returning.
     pub fn with_engine<T>(&self, action: impl FnOnce(&mut Engine, Duration) -> T) -> T {
         let mut state = self.lock();
@@ -77,7 +97,7 @@ impl Switchboard {
         result
     }
 
-    /// The faults for one unit. Calls and events are shown to triggers and tallies first.
+    /// The faults for one unit; in a dry run they are only reported. Calls and events are shown to triggers and tallies first.
     pub fn decide(self: &Arc<Self>, offer: Offer, subject: &Subject, seen: Option<&mut Seen>) -> Vec<Firing> {
         if !self.is_armed() {
             return Vec::new();
@@ -94,7 +114,13 @@ impl Switchboard {
             let window = state.windows.get(&choice.window)?.clone();
             Some(Firing::new(self.clone(), choice, window, subject))
         });
-        firings.collect()
+        let firings: Vec<Firing> = firings.collect();
+        if state.engine.is_dry_run() {
+            drop(state);
+            Firing::rehearse(firings);
+            return Vec::new();
+        }
+        firings
     }
 
     /// Shows triggers and tallies a watch that starts inside another call.
@@ -138,13 +164,19 @@ impl Switchboard {
         }
         let armed = state.engine.active_rules().next().is_some() || !state.tallies.is_empty();
         self.armed.store(armed, Ordering::Release);
+        self.announce(state);
+    }
+
+    fn announce(&self, state: &mut State) {
         self.generation.fetch_add(1, Ordering::AcqRel);
         std::mem::take(&mut state.until_changed).cancel();
     }
 
     fn apply(&self, state: &mut State, change: Change) {
         match change {
-            Change::Plan { name, state, seed } => self.journal.write(Record::Plan { plan: &name, state, seed }),
+            Change::Plan { name, state, seed, reason } => {
+                self.journal.write(Record::Plan { plan: &name, state, seed, reason: reason.as_deref() })
+            }
             Change::Scheduled => {}
             Change::Opened { rule, window, at } => {
                 let lifted = state.until_lifted.entry(rule.id).or_default().clone();

@@ -14,7 +14,7 @@ pub use cluster::{Cluster, ClusterError};
 use command::{Ended, Ending};
 pub use stage::{Stage, Target};
 
-use crate::admin::Admin;
+use crate::admin::{Admin, AdminConfig};
 use crate::cell::{Bench, Conclusion, Repro};
 use crate::journal::{Record, RuleResult, Verdict};
 use crate::lab::{NOT_RUNNABLE, log_tail};
@@ -100,7 +100,7 @@ impl Trial<'_> {
     async fn run_on(&self, mut stage: Stage, bench: &Bench<'_>) -> Result<Conclusion, String> {
         self.reset(&stage, bench).await?;
         let control = stage.proxy().control().clone();
-        let admin = Admin::bind("127.0.0.1:0", None).await.map_err(|error| error.to_string())?;
+        let admin = Admin::bind(&AdminConfig::at("127.0.0.1:0")).await.map_err(|error| error.to_string())?;
         let calls = control.board.tally(Match::of_api());
         if let Some(Faults { name, plan, .. }) = self.faults {
             control.load_for_first_call(name, plan.clone()).await.map_err(|error| error.to_string())?;
@@ -112,7 +112,7 @@ impl Trial<'_> {
         let (log, started) = (log.map_err(|error| format!("cannot write {COMMAND_LOG}: {error}"))?, Instant::now());
         let ended = tokio::select! {
             ended = command::run(command, log, self.test.limit, &bench.site.signals) => ended.map_err(explain)?,
-            never = admin.serve(control.clone()) => match never {},
+            never = admin.serve(control.clone(), Default::default()) => match never {},
         };
         let held = ended.ending == Ending::Exited(0);
         bench.journal.write(Record::Step { step: 1, action: "run", names: &[], held, duration_ms: started.elapsed() });

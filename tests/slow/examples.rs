@@ -53,10 +53,7 @@ fn the_workflow_passes_actionlint() {
 }
 
 #[test]
-fn an_apiserver_accepts_the_manifests() {
-    for (manifest, collection) in [("ci/indexed-job.yml", "/apis/batch/v1/namespaces/default/jobs")] {
-        let text = std::fs::read_to_string(format!("{EXAMPLES}/{manifest}")).unwrap();
-        let line = format!("POST {collection}?dryRun=All&fieldValidation=Strict");
-        CLUSTER.direct().send(&line, format!("---\n{text}")).is(201);
-    }
+fn an_apiserver_accepts_the_job() {
+    let job = concat!("---\n", include_str!("../../examples/ci/indexed-job.yml"));
+    CLUSTER.direct().send("POST /apis/batch/v1/namespaces/default/jobs?dryRun=All&fieldValidation=Strict", job).is(201);
 }

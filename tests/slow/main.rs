@@ -5,9 +5,13 @@
 
 mod browser;
 mod examples;
+mod interception;
+mod kubeadm;
 mod labs;
 mod legacy_pki;
 mod limits;
+mod live_page;
+mod network;
 mod ready_made;
 mod report_page;
 #[allow(dead_code, reason = "the first suite uses the rest")]

@@ -1,6 +1,5 @@
 //! The tests that `cargo test` runs. They need only the programs that kubefault fetches by itself.
 
-mod admin;
 mod binaries;
 mod command_line;
 #[path = "../commands/mod.rs"]
@@ -14,6 +13,8 @@ mod proxy_files;
 mod scenario_matrix;
 mod scenarios;
 mod scripted;
+#[path = "../staging/mod.rs"]
+mod staging;
 mod streams;
 #[path = "../support/mod.rs"]
 mod support;

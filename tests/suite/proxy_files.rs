@@ -59,6 +59,23 @@ fn a_mistake_in_a_file_is_named_in_the_files_own_words() {
 }
 
 #[test]
+fn a_guard_or_interception_that_cannot_work_is_refused() {
+    let (folder, sample) = (Folder::new(), include_str!("../samples/proxy-staging-v1.yaml"));
+    for (right, wrong, cause) in [
+        ("127.0.0.1:2381", "127.0.0.1:12379", "this is a listener of the proxy"),
+        ("http://127.0.0.1:2381", "127.0.0.1:2381", "is not a URL"),
+        ("https://127.0.0.1:6443", "http://127.0.0.1:6443", "`tls` has no use"),
+        ("failures: 4", "failures: 0", "a whole number from 1"),
+        ("name: apiserver", "name: guard-1", "also called `guard-1`"),
+        (r#""http://127.0.0.1:2379""#, r#"["http://a:1", "http://b:1"]"#, "`intercept` would balance"),
+        (r#"["10.0.0.2:2379""#, r#"["etcd:2379""#, "is not an IP address"),
+    ] {
+        let file = folder.write("proxy.yaml", sample.replace(right, wrong));
+        assert_contains(&run(kubefault().args(["check", &file])).exited(2).stderr, cause);
+    }
+}
+
+#[test]
 fn flags_that_would_lend_out_the_proxys_identity_are_refused() {
     let authority = Authority::new("ca");
     let (own, ca) = (authority.issue("admin"), &authority.files);

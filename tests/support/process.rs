@@ -130,8 +130,12 @@ impl Running {
         assert_eq!(self.child.try_wait().unwrap(), None, "{} has ended", self.name);
     }
 
+    pub fn id(&self) -> Pid {
+        Pid::from_child(&self.child)
+    }
+
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        kill_process(self.id(), signal).unwrap();
     }
 
     /// Returns once no thread of it runs any more.

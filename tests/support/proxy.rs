@@ -64,6 +64,19 @@ impl Proxy {
         self.admin_with(method, path, &[], body)
     }
 
+    pub fn metrics(&self) -> String {
+        http("GET", &format!("http://{}/metrics", self.listener("admin")), &[], b"").unwrap().1
+    }
+
+    /// Of a series such as `calls_total{..}`. It is NaN until that exists.
+    pub fn metric(&self, series: &str) -> f64 {
+        let start = format!("kubefault_{series} ");
+        self.metrics()
+            .lines()
+            .find_map(|line| line.strip_prefix(&start))
+            .map_or(f64::NAN, |value| value.parse().unwrap())
+    }
+
     /// Loads these rules as the plan `test`.
     #[track_caller]
     pub fn load(&self, rules: &str) {

@@ -256,6 +256,8 @@ impl Stream {
 impl Source for Stream {
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Frame> {
         loop {
+            // Asked first, so that the faults' end has been seen by the time that the stream ends.
+            let is_draining = self.followed.scope.board.is_draining();
             if self.signal.poll_changed(cx) {
                 self.refresh();
             }
@@ -273,6 +275,9 @@ impl Source for Stream {
             if let Some(piece) = self.splitter.next() {
                 self.receive(piece);
                 continue;
+            }
+            if is_draining && can_insert {
+                return Poll::Ready(Frame::End(Some(preset_status(Preset::ServerStopped).into_trailers())));
             }
             match self.body.poll_frame(cx) {
                 Poll::Ready(Frame::Data(data)) => self.splitter.feed(data),

@@ -16,6 +16,7 @@ pub fn throttle(body: Body, rate: u64, firing: &Firing) -> Body {
         return body;
     }
     firing.fired();
+    firing.begin_waiting();
     let window = firing.window.clone();
     Body::streaming(Throttled { body, rate, window, unsent: Bytes::new(), pace: Pace::default(), pause: None })
 }

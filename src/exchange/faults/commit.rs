@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use super::Protocol;
 use crate::exchange::{Abort, Body, Reply, Upstream};
 use crate::plan::Commit;
-use crate::switchboard::Firing;
+use crate::switchboard::{Firing, Share};
 
 /// A write that is to land by itself must be here whole, since its caller may leave. Servers refuse far less.
 const LARGEST_WRITE: usize = 16 << 20;
@@ -32,6 +32,7 @@ impl Withheld {
         protocol: &P,
         firing: &Firing,
         mut request: Request<Body>,
+        room: &mut Option<Share>,
     ) -> Result<Self, Box<Reply>> {
         match firing.fault().commit() {
             Commit::Now if protocol.call().nature.writes => {
@@ -49,17 +50,24 @@ impl Withheld {
                     firing.skipped("the write is too large to keep for later");
                     return Err(Box::new(protocol.upstream().send(request).await));
                 }
-                Ok(Self::send_late(protocol.upstream().clone(), firing, after, request))
+                Ok(Self::send_late(protocol.upstream().clone(), firing, after, request, room.take()))
             }
             _ => Ok(Self::Unsent(request)),
         }
     }
 
-    fn send_late(upstream: impl Upstream, firing: &Firing, after: Duration, request: Request<Body>) -> Self {
+    fn send_late(
+        upstream: impl Upstream,
+        firing: &Firing,
+        after: Duration,
+        request: Request<Body>,
+        room: Option<Share>,
+    ) -> Self {
         let request: Unsent = Rc::new(Cell::new(Some(request)));
         let (tell, answer) = oneshot::channel();
         let (unsent, window, note) = (request.clone(), firing.window.clone(), firing.noter());
         tokio::task::spawn_local(async move {
+            let _room = room;
             let was_lifted = tokio::time::timeout(after, window.lifted()).await.is_ok();
             if !was_lifted && let Some(request) = unsent.take() {
                 let reply = tokio::time::timeout(LATE_ANSWER_LIMIT, upstream.send(request)).await;

@@ -2,6 +2,7 @@
 
 mod bandwidth;
 mod commit;
+mod delay;
 
 use std::time::Duration;
 
@@ -10,9 +11,11 @@ use http::{Request, Response};
 
 use super::{Abort, Body, Reply, Upstream};
 use crate::model::Call;
-use crate::model::units::show_duration;
-use crate::plan::{Failure, Fault, Past, Phase};
-use crate::switchboard::Firing;
+use crate::plan::{Commit, Failure, Fault, Past};
+use crate::switchboard::{Firing, Share};
+
+/// What a held call takes beside its body: its state, and the read buffer that its headers lie in.
+const CALL_COST: usize = 16 << 10;
 
 /// An answer, or the reason why the fault has to be skipped.
 pub type Attempt = Result<Reply, String>;
@@ -42,23 +45,10 @@ pub trait Protocol {
 }
 
 pub async fn carry_out<P: Protocol>(protocol: &P, firings: &[Firing], request: Request<Body>) -> Reply {
-    hold(firings, Phase::Request).await;
-    let reply = inject_first(protocol, firings, request).await;
-    if !matches!(reply, Err(Abort::Disconnected)) {
-        hold(firings, Phase::Response).await;
-    }
-    reply
-}
-
-async fn hold(firings: &[Firing], phase: Phase) {
-    for firing in firings.iter().filter(|firing| matches!(firing.fault(), Fault::Delay(delay) if delay.phase == phase))
-    {
-        if firing.window.is_open() {
-            firing.fired_with(&format!("holds the {phase} for {}", show_duration(firing.delay())));
-            firing.window.wait(firing.delay()).await;
-        } else {
-            firing.skipped("the window closed first");
-        }
+    delay::hold_request(firings, &request).await;
+    match inject_first(protocol, firings, request).await {
+        Err(Abort::Disconnected) => Err(Abort::Disconnected),
+        reply => delay::hold_reply(firings, reply).await,
     }
 }
 
@@ -80,7 +70,15 @@ async fn inject_first<P: Protocol>(protocol: &P, firings: &[Firing], request: Re
                 let response = protocol.upstream().send(request).await?;
                 return Ok(response.map(|body| bandwidth::throttle(body, *rate, firing)));
             }
-            _ => return withhold(protocol, firing, request).await,
+            Fault::Error { commit: Commit::No | Commit::Now, .. }
+            | Fault::Reset { commit: Commit::No | Commit::Now, .. } => {
+                return withhold(protocol, firing, request, None).await;
+            }
+            // A write that is committed is answered with about as much again.
+            _ => match firing.room_for(CALL_COST + 2 * request.body().peeked()) {
+                Ok(room) => return withhold(protocol, firing, request, Some(room)).await,
+                Err(reason) => reason,
+            },
         };
         firing.skipped(&reason);
     }
@@ -88,9 +86,14 @@ async fn inject_first<P: Protocol>(protocol: &P, firings: &[Firing], request: Re
 }
 
 /// The faults that keep the real answer from the caller.
-async fn withhold<P: Protocol>(protocol: &P, firing: &Firing, request: Request<Body>) -> Reply {
+async fn withhold<P: Protocol>(
+    protocol: &P,
+    firing: &Firing,
+    request: Request<Body>,
+    mut room: Option<Share>,
+) -> Reply {
     let started = tokio::time::Instant::now();
-    let withheld = match Withheld::begin(protocol, firing, request).await {
+    let withheld = match Withheld::begin(protocol, firing, request, &mut room).await {
         Ok(withheld) => withheld,
         Err(real) => return *real,
     };
@@ -100,12 +103,12 @@ async fn withhold<P: Protocol>(protocol: &P, firing: &Firing, request: Request<B
         Fault::Reset { code, .. } => return Err(Abort::Reset(code.number())),
         Fault::Timeout { after, .. } => {
             let (after, answer) = protocol.timeout(*after);
-            if firing.window.wait(after.saturating_sub(started.elapsed())).await {
+            if firing.keep_waiting(firing.window.wait(after.saturating_sub(started.elapsed()))).await {
                 return Ok(answer);
             }
             firing.note("the fault stopped before its timeout was due, so the call was only held");
         }
-        _ => firing.window.closed().await,
+        _ => firing.keep_waiting(firing.window.closed()).await,
     }
     withheld.release(protocol.upstream()).await
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::task::Context;
 use std::time::Duration;
 
-use backlog::Backlog;
+use backlog::{Backlog, OverLimit};
 use bytes::Bytes;
 use http::HeaderMap;
 use memory::{Mark, MarkKind};
@@ -21,6 +21,7 @@ use tokio::time::{Instant, Sleep};
 use super::Scope;
 use crate::engine::{Offer, Seen};
 use crate::journal::Record;
+use crate::metrics::Open;
 use crate::model::{Call, Subject};
 use crate::plan::{EventEdit, Failure, Fault, WatchFault};
 use crate::switchboard::{Firing, Window};
@@ -55,6 +56,7 @@ pub struct Watcher {
     /// The first revision that the client has not been told about.
     position: i64,
     ending: Option<Ending>,
+    _counted: Open,
 }
 
 impl Watcher {
@@ -68,8 +70,9 @@ impl Watcher {
         position: i64,
     ) -> Self {
         scope.board.journal.write(Record::Watch { peer: &scope.peer, call: &call, from_revision: from });
-        let (seen, backlog) = (Seen::default(), Backlog::default());
+        let (seen, backlog) = (Seen::default(), Backlog::new(scope.board.holdings.share()));
         let mut watcher = Self {
+            _counted: scope.board.metrics.open_watch(&scope.peer.listener),
             scope,
             call,
             headers,
@@ -197,11 +200,17 @@ impl Watcher {
     /// Queues a message, after which the client would resume at `next_revision`.
     pub fn push(&mut self, message: Bytes, next_revision: Option<i64>, arrived: Instant) {
         self.mark_stalls_fired();
-        // A slice would keep its whole read buffer alive, and the bound would count too little.
-        let message = if self.is_stalled() { Bytes::copy_from_slice(&message) } else { message };
-        if self.backlog.push(message, next_revision, arrived).is_err() && self.is_stalled() {
-            self.expire_because("64 MiB of events are held, which is the limit, so the watch is expired");
+        if !self.is_stalled() {
+            return self.backlog.push(message, next_revision, arrived);
         }
+        // A slice would keep its whole read buffer alive, and the bound would count too little.
+        self.backlog.push(Bytes::copy_from_slice(&message), next_revision, arrived);
+        let excess = match self.backlog.hold() {
+            Ok(()) => return,
+            Err(OverLimit::OfWatch) => "64 MiB of events are held, which is the limit".into(),
+            Err(OverLimit::OfProxy) => self.scope.board.holdings.limit_in_words(),
+        };
+        self.expire_because(&format!("{excess}, so the watch is expired"));
     }
 
     pub fn mark_stalls_fired(&mut self) {

@@ -82,7 +82,9 @@ async fn serve_requests(route: &Rc<Route>, pool: &Pool, client: Buffered) -> (Re
                     return Poll::Ready(Err(format!("the client broke the rules of HTTP/1.1: {error}")));
                 }
                 Poll::Ready(_) => return Poll::Ready(Ok(())),
-                Poll::Pending if pool.poll_hung_up(cx) => Pin::new(&mut server).graceful_shutdown(),
+                Poll::Pending if pool.poll_hung_up(cx) || route.conditions.take_drain() => {
+                    Pin::new(&mut server).graceful_shutdown()
+                }
                 Poll::Pending if !alarm.has_rung(idle_since.get().map(|since| since + IDLE_LIMIT), cx) => {
                     return Poll::Pending;
                 }

@@ -40,7 +40,10 @@ pub async fn bridge(route: Rc<Route>, client: Buffered, upstream: Buffered) -> R
             let fault = route.conditions.take_goaway().inspect(|firing| firing.fired());
             if let Some(Fault::GoAway(Some(code))) = fault.as_ref().map(|firing| firing.fault()) {
                 connection.abrupt_shutdown(code.number().into());
-            } else if fault.is_some() || shared.as_ref().is_some_and(|shared| shared.take_wish_to_close()) {
+            } else if fault.is_some()
+                || route.conditions.take_drain()
+                || shared.as_ref().is_some_and(|shared| shared.take_wish_to_close())
+            {
                 connection.graceful_shutdown();
             }
             match std::task::ready!(connection.poll_accept(cx)) {

@@ -56,7 +56,7 @@ pub async fn sniff(client: &mut Buffered) -> Option<Alpn> {
 pub async fn relay(route: Rc<Route>, client: Buffered, upstream: Buffered) -> Result<(), String> {
     let (client, upstream) = (Leg::to_client(client, route.endpoint.authority.clone()), Leg::to_upstream(upstream));
     let refused =
-        |error: h2::Error| route.listener.connector.explain(&route.endpoint, &error.to_string(), error.get_io());
+        |error: h2::Error| route.credentials.connector.explain(&route.endpoint, &error.to_string(), error.get_io());
     let (requests, mut up) = h2::client::Builder::new()
         .initial_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)

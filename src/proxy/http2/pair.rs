@@ -192,7 +192,8 @@ impl Pair {
                 None => {}
             }
         }
-        if self.shared.as_ref().is_some_and(|shared| shared.take_wish_to_close()) {
+        if self.shared.as_ref().is_some_and(|shared| shared.take_wish_to_close()) || self.route.conditions.take_drain()
+        {
             self.drain(client);
         }
         if let Some(firing) = self.route.conditions.take_goaway() {

@@ -103,6 +103,14 @@ impl Acceptor {
     }
 }
 
+/// For HTTP/1.1, with no client certificates.
+pub fn plain_acceptor(files: &CertifiedKeyFiles) -> Result<TlsAcceptor, TlsError> {
+    let tls = ServerTls { identity: files.clone(), client_ca: None };
+    let mut config = ServerConfig::clone(Acceptor::new(&tls, Demand::Nothing)?.acceptor.config());
+    config.alpn_protocols = vec![Alpn::Http1.name().into()];
+    Ok(Arc::new(config).into())
+}
+
 pub struct Connector {
     config: Option<ClientConfig>,
     server_name: Option<String>,

@@ -9,7 +9,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 pub use buffered::{Buffered, CLOSING_LIMIT};
-pub use socket::Socket;
+pub use socket::{OWN_MARK, Socket, mark_own_connections};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_rustls::TlsStream;
 

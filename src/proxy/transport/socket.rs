@@ -1,20 +1,39 @@
 //! A TCP socket whose bytes a partition can stop. It lies below TLS, so handshakes and pings stop too.
 
 use std::io::{self, IoSlice};
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::rc::Rc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
 
 use crate::proxy::conditions::{Conditions, Flow};
 use crate::proxy::config::Endpoint;
 
 /// As Go's listeners and dialers have it, so that a host which vanished is noticed about as soon.
 const KEEPALIVE: Duration = Duration::from_secs(30);
+
+/// The packet mark that interception leaves alone. It has none of the bits that kube-proxy, Calico or Cilium use.
+pub const OWN_MARK: u32 = 0x6b;
+/// For the whole process, since a rule that intercepts is for the whole host.
+static IS_MARKING: AtomicBool = AtomicBool::new(false);
+
+pub fn mark_own_connections() {
+    IS_MARKING.store(true, Ordering::Release);
+}
+
+async fn connect_to(address: SocketAddr) -> io::Result<TcpStream> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    if IS_MARKING.load(Ordering::Acquire) {
+        SockRef::from(&socket).set_mark(OWN_MARK)?;
+    }
+    socket.connect(address).await
+}
 
 pub struct Socket {
     stream: TcpStream,
@@ -24,17 +43,19 @@ pub struct Socket {
 }
 
 impl Socket {
-    pub fn accepted(stream: std::net::TcpStream, conditions: Rc<Conditions>) -> io::Result<Self> {
-        Ok(Self::new(TcpStream::from_std(stream)?, Some(conditions), Flow::Request, Flow::Response))
+    pub fn accepted(stream: TcpStream, conditions: Option<Rc<Conditions>>) -> Self {
+        Self::new(stream, conditions, Flow::Request, Flow::Response)
     }
 
     pub async fn connect(endpoint: &Endpoint, conditions: Option<Rc<Conditions>>) -> io::Result<Self> {
-        Ok(Self::new(
-            TcpStream::connect((endpoint.host(), endpoint.port())).await?,
-            conditions,
-            Flow::Response,
-            Flow::Request,
-        ))
+        let mut failure = io::Error::other("the name has no address");
+        for address in tokio::net::lookup_host((endpoint.host(), endpoint.port())).await? {
+            match connect_to(address).await {
+                Ok(stream) => return Ok(Self::new(stream, conditions, Flow::Response, Flow::Request)),
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
     }
 
     fn new(stream: TcpStream, conditions: Option<Rc<Conditions>>, reads: Flow, writes: Flow) -> Self {

@@ -10,10 +10,11 @@ use super::terminal::{printable, printable_lines};
 use super::{Cell, overall, tally};
 use crate::journal::{RuleResult, Verdict};
 
-const STYLE: &str = include_str!("report.css");
-const SCRIPT: &str =
-    concat!(include_str!("model.js"), include_str!("chart.js"), include_str!("timeline.js"), include_str!("report.js"));
-const TEMPLATE: &str = include_str!("timeline.html");
+pub const STYLE: &str = include_str!("report.css");
+/// The timeline, which the live page has too.
+pub const TIMELINE_SCRIPT: &str =
+    concat!(include_str!("model.js"), include_str!("chart.js"), include_str!("timeline.js"));
+pub const TEMPLATE: &str = include_str!("timeline.html");
 /// About 40 bytes each.
 const MOST_CALLS: usize = 2_000_000;
 const MOST_CALLS_OF_A_CELL: usize = 250_000;
@@ -30,9 +31,15 @@ fn block(raw: &str) -> String {
     format!("<pre>{}</pre>", escaped(&printable_lines(raw)))
 }
 
+/// Should any text ever get past the escaping, it still cannot run or load anything.
+pub fn security_policy(script: &str) -> String {
+    let hash = BASE64_STANDARD.encode(digest::digest(&digest::SHA256, script.as_bytes()));
+    format!("default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{hash}'")
+}
+
 pub fn render(cells: &[Cell]) -> String {
-    // Should any text ever get past the escaping, it still cannot run or load anything.
-    let hash = BASE64_STANDARD.encode(digest::digest(&digest::SHA256, SCRIPT.as_bytes()));
+    let script = [TIMELINE_SCRIPT, include_str!("report.js")].concat();
+    let policy = security_policy(&script);
     let (tally, verdict) = (text(&tally(cells)), overall(cells));
     let tables: String = grids(cells).iter().map(|grid| table(grid, cells)).collect();
     let first = cells
@@ -47,7 +54,7 @@ pub fn render(cells: &[Cell]) -> String {
 <head>
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{hash}'">
+<meta http-equiv="Content-Security-Policy" content="{policy}">
 <title>kubefault: {tally}</title>
 <style>{STYLE}</style>
 </head>
@@ -55,7 +62,7 @@ pub fn render(cells: &[Cell]) -> String {
 <header><h1>kubefault</h1><span class="verdict {verdict}">{tally}</span></header>
 <nav aria-label="Cells">{tables}</nav>
 <main>{sections}</main>
-{TEMPLATE}<script>{SCRIPT}</script>
+{TEMPLATE}<script>{script}</script>
 </body>
 </html>
 "#,

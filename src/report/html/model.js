@@ -6,7 +6,8 @@
  * @typedef {{start: number, end: number, lane: string, verb: string, resource: string, name: string, outcome: string,
  *   revision: number, rules: string, tone: Tone, isWatch: boolean, seenBefore: number, words?: string}} Call
  * @typedef {{kind: string, lane: string, start: number, end: number, text: string}} Mark
- * @typedef {{calls: Call[], marks: Mark[], start: number, end: number, origin: string, remarks: string[]}} Model
+ * @typedef {{calls: Call[], marks: Mark[], start: number, end: number, origin: string, remarks: string[],
+ *   isLive?: boolean}} Model
  */
 
 /** @param {string} outcome @returns {Tone} */

@@ -18,6 +18,14 @@ class Timeline {
     new ResizeObserver(() => this.show(this.view.from, this.view.to)).observe(this.root);
   }
 
+  /** Takes in a model that has grown. A view that reached to the end moves along. @param {Model} model */
+  update(model) {
+    const shift = this.view.to >= this.model.end - 1 ? model.end - this.model.end : 0;
+    Object.assign(this, { model, view: { from: this.view.from + shift, to: this.view.to + shift } });
+    this.part(".remarks").textContent = model.remarks.join(" ");
+    this.filter();
+  }
+
   part(selector) {
     return this.root.querySelector(selector);
   }
@@ -63,8 +71,9 @@ class Timeline {
       `${count(calls.length)} of ${count(this.model.calls.length)} calls in view` + (back ? `, ${count(back)} with a step back` : "");
     // Watches that began earlier would fill the table wherever one looks.
     const listed = calls.filter((call) => !call.isWatch || call.start >= this.view.from);
-    this.part("tbody").replaceChildren(...listed.slice(0, MOST_ROWS).map((call) => this.row(call)));
-    this.part(".more").textContent = listed.length > MOST_ROWS ? `These are the first ${MOST_ROWS}. Filter or zoom for the others.` : "";
+    const [which, rows] = this.model.isLive ? ["newest", listed.slice(-MOST_ROWS).reverse()] : ["first", listed.slice(0, MOST_ROWS)];
+    this.part("tbody").replaceChildren(...rows.map((call) => this.row(call)));
+    this.part(".more").textContent = listed.length > MOST_ROWS ? `These are the ${which} ${MOST_ROWS}. Filter or zoom for the others.` : "";
   }
 
   /** @param {Call} call */

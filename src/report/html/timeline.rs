@@ -88,16 +88,17 @@ impl Timeline {
                 open.into_iter().for_each(|index| self.marks[index].end = Some(end));
             }
             "fault" => {
-                let kind = if line.outcome == "fired" { "fired" } else { "skipped" };
+                let kind = if line.outcome == "skipped" { "skipped" } else { "fired" };
                 let words = format!(
-                    "{kind} on {} from {}: {}",
+                    "{} on {} from {}: {}",
+                    line.outcome,
                     Some(line.call().in_words()).filter(|words| !words.is_empty()).as_deref().unwrap_or("a connection"),
                     lane(line),
                     line.detail
                 );
                 self.mark(kind, &line.rule, end, Some(end), &words);
             }
-            "note" => drop(self.mark("note", "", end, Some(end), &line.message)),
+            "note" | "notice" => drop(self.mark("note", "", end, Some(end), &line.message)),
             "step" => {
                 let (kind, result) = match (line.action == "symptom", line.held) {
                     (true, true) => ("symptom", " seen"),

@@ -1,11 +1,10 @@
 //! The flags of `kubefault proxy` that describe its listeners.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
-
-use super::Stop;
-use crate::model::{Link, Word};
+use crate::cli::{Stop, one_of};
+use crate::model::Link;
 use crate::proxy::{Balance, CertifiedKeyFiles, Endpoint, IdentityMode, ListenerConfig, ServerTls, UpstreamTls};
 
 #[derive(clap::Args)]
@@ -21,11 +20,17 @@ pub struct Listeners {
     #[arg(long, value_name = "LISTEN=HOST:PORT[,..]", value_parser = |text: &str| route(Link::Tcp, text))]
     tcp: Vec<Route>,
     /// How a listener picks one of several upstreams for a connection [default: round-robin]
-    #[arg(long, value_name = "HOW", value_parser = PossibleValuesParser::new(Balance::names()).map(|name| Balance::parse(&name).unwrap_or_default()))]
+    #[arg(long, value_name = "HOW", value_parser = one_of::<Balance>())]
     balance: Option<Balance>,
     /// The apiserver's --etcd-prefix [default: /registry]
     #[arg(long, value_name = "PREFIX", requires = "etcd")]
     etcd_prefix: Option<String>,
+    /// Put the proxy's addresses into etcd's member list, for clients that sync their endpoints from it
+    #[arg(long, requires = "etcd")]
+    rewrite_members: bool,
+    /// Steer traffic for each listener's upstream, or for these addresses, into the proxy. It needs CAP_NET_ADMIN
+    #[arg(long, value_name = "IP:PORT", num_args = 0.., value_delimiter = ',', value_parser = ListenerConfig::target)]
+    intercept: Option<Vec<SocketAddr>>,
 
     /// The certificate that clients are shown
     #[arg(long, value_name = "FILE", requires = "tls_key", help_heading = "TLS")]
@@ -123,12 +128,19 @@ impl Listeners {
                 let mut listener = ListenerConfig::new(format!("{link}-{number}"), link, listen, upstreams);
                 listener.balance = self.balance.unwrap_or_default();
                 listener.etcd_prefix = self.etcd_prefix.clone().unwrap_or(listener.etcd_prefix);
+                listener.intercept = self.intercept.clone();
+                listener.rewrite_members = self.rewrite_members.then(Vec::new);
                 if link != Link::Tcp {
                     (listener.tls, listener.upstream_tls, listener.identity) =
                         (tls.clone(), upstream_tls.clone(), identity.clone());
                 }
                 listeners.push(listener);
             }
+        }
+        if listeners.len() > 1 && self.intercept.as_ref().is_some_and(|named| !named.is_empty()) {
+            return Err(Stop::bad_input(
+                "--intercept takes addresses only with one listener; use --config for several",
+            ));
         }
         Ok(listeners)
     }

@@ -7,6 +7,7 @@ use std::os::unix::net::UnixStream;
 use rustix::process::Signal;
 use serde_json::json;
 
+use super::FULL;
 use crate::support::client::Client;
 use crate::support::etcd::Etcd;
 use crate::support::process::{Folder, Port, kubefault, run};
@@ -14,12 +15,10 @@ use crate::support::proxy::Proxy;
 use crate::support::rig::Rig;
 use crate::support::{DEFAULT_ETCD, assert_contains, eventually, plan};
 
-const FULL: &str = "- {name: full, match: {link: etcd, verb: write}, fault: {error: no-space}}";
-
 #[tokio::test]
 async fn a_plan_is_in_force_from_its_put_to_its_delete_and_stays_readable() {
     let rig = Rig::start(DEFAULT_ETCD);
-    let (status, loaded) = rig.proxy.admin("PUT", "/v1/plans/disk", &format!("seed: 7\n{}", plan(FULL)));
+    let (status, loaded) = rig.proxy.admin("PUT", "/v1/plans/disk?ttl=none", &format!("seed: 7\n{}", plan(FULL)));
     let report = |state, open, count| {
         let rule = json!({"name": "full", "open": open, "matched": count, "fired": count, "skipped": 0});
         json!({"name": "disk", "state": state, "seed": 7, "rules": [rule]})
@@ -42,7 +41,7 @@ async fn a_bad_put_leaves_the_old_plan_in_force() {
         ("/v1/plans/test", plan(&FULL.replace("etcd", "tcp")), "does not exist on the tcp link"),
         ("/v1/plans/test", "#".repeat(2 << 20), "limit of 1 MiB"),
         ("/v1/plans/test?ttl=5", plan(FULL), "has no unit"),
-        ("/v1/plans/test?tll=5m", plan(FULL), "the only parameter is `ttl`"),
+        ("/v1/plans/test?tll=5m", plan(FULL), "the parameters are: ttl"),
         ("/v1/plans/a%20b", plan(FULL), "a plan's name is"),
     ] {
         let (status, answer) = rig.proxy.admin("PUT", path, &body);
@@ -98,6 +97,7 @@ fn a_foreign_origin_or_host_and_a_wrong_token_are_refused() {
         (&[], 401),
         (&[("Authorization", "Bearer sesam")], 401),
         (&[token, ("Origin", "http://example.com")], 403),
+        (&[token, ("Sec-Fetch-Site", "cross-site"), ("Sec-Fetch-Dest", "image")], 403),
         (&[token, ("Host", "example.com")], 403),
     ] {
         assert_eq!(proxy.admin_with("GET", "/v1/plans", headers, "").0, status, "{headers:?}");
@@ -174,17 +174,4 @@ async fn the_proxy_prints_a_line_for_each_fault_and_a_table_when_it_stops() {
     assert_contains(&log, "disk is active, with seed 5");
     assert_contains(&log, r"fired   disk/full  update nodes evil\u{1b}[2J from 127.0.0.1:");
     assert_contains(&log, "disk/full        1        1        0\ndisk/idle        0        0        0  never fired");
-}
-
-#[tokio::test]
-async fn a_fault_can_be_lifted_when_clients_would_use_up_all_descriptors() {
-    let etcd = Etcd::start(DEFAULT_ETCD, &[]);
-    let script = format!("ulimit -n 128; exec \"$0\" proxy --admin 127.0.0.1:0 --etcd 127.0.0.1:0={}", etcd.url);
-    let proxy = Proxy::of(std::process::Command::new("sh").args(["-c", &script]).arg(kubefault().get_program()));
-    proxy.inject("match: {link: etcd}, fault: {partition: {direction: response}}");
-    let crowd: Vec<_> = (0..200).map(|_| std::net::TcpStream::connect(proxy.address).unwrap()).collect();
-    proxy.has_fired(43).await;
-    proxy.lift();
-    drop(crowd);
-    Client::new(proxy.address).put("k", "v").await;
 }

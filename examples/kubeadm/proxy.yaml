@@ -1,0 +1,29 @@
+# Save as /etc/kubernetes/kubefault/proxy.yaml, with this node's address in place of 192.0.2.10.
+apiVersion: kubefault/v1
+kind: Proxy
+name: cp1
+admin: unix:/run/kubefault/admin.sock
+journal: /var/log/kubefault/journal.jsonl
+journalFaultsOnly: true
+# Without this, the apiserver's long-lived connections to etcd would stay direct until it restarts.
+interceptExisting: true
+listeners:
+  - name: etcd
+    link: etcd
+    listen: 127.0.0.1:12379
+    intercept: true
+    upstreams: ["https://127.0.0.1:2379"]
+    tls: {cert: ../pki/etcd/server.crt, key: ../pki/etcd/server.key, clientCA: ../pki/etcd/ca.crt}
+    upstreamTLS: {ca: ../pki/etcd/ca.crt, cert: ../pki/apiserver-etcd-client.crt, key: ../pki/apiserver-etcd-client.key}
+  - name: kube
+    link: kube
+    listen: 192.0.2.10:16443
+    intercept: true
+    upstreams: ["https://192.0.2.10:6443"]
+    tls: {cert: ../pki/apiserver.crt, key: ../pki/apiserver.key, clientCA: ../pki/ca.crt}
+    upstreamTLS: {ca: ../pki/ca.crt, cert: ../pki/front-proxy-client.crt, key: ../pki/front-proxy-client.key}
+    identity: {mode: front-proxy}
+guards:
+  # The kubelet restarts the apiserver after 80 s of a failing /livez. This lifts every fault long before.
+  - {name: apiserver, url: "https://192.0.2.10:6443/livez", every: 5s, failures: 4, tls: {ca: ../pki/ca.crt}}
+  - {name: etcd, url: "http://127.0.0.1:2381/health"}

@@ -1,0 +1,96 @@
+// The live page: polls the status, follows the events, and stops everything. Text goes in only as textContent.
+
+const REFRESH_MS = 1000;
+const ANSWER_LIMIT_MS = 5000;
+const part = (id) => document.getElementById(id);
+/** The token stays in memory, so that nothing keeps it once the tab is closed. */
+const live = { token: "", traffic: undefined, timeline: undefined, isFollowing: false, stopFailure: "" };
+
+/** @param {string} path @param {RequestInit} options @returns {Promise<Response>} */
+async function ask(path, options = { signal: AbortSignal.timeout(ANSWER_LIMIT_MS) }) {
+  const answer = await fetch(path, { ...options, headers: live.token ? { Authorization: `Bearer ${live.token}` } : {} });
+  part("login").hidden = answer.status !== 401;
+  if (!answer.ok) throw new Error(answer.status === 401 ? "the token is missing or wrong" : (await answer.json()).message);
+  return answer;
+}
+
+async function follow() {
+  live.isFollowing = true;
+  try {
+    const reader = (await ask("v1/events", {})).body.pipeThrough(new TextDecoderStream()).getReader();
+    document.body.dataset.following = "";
+    for (let [rest, chunk] = ["", null]; !(chunk = await reader.read()).done; ) {
+      const lines = (rest + chunk.value).split("\n");
+      rest = lines.pop();
+      for (const line of lines) live.traffic.add(JSON.parse(line));
+    }
+  } catch {
+    // The next refresh says so, and tries again.
+  }
+  delete document.body.dataset.following;
+  live.isFollowing = false;
+}
+
+/** @param {string} text @param {string} verdict @param {string[]} alerts */
+function showState(text, verdict, alerts) {
+  Object.assign(part("state"), { textContent: text, className: `verdict ${verdict}` });
+  const items = [live.stopFailure, ...alerts].filter(Boolean).map((textContent) => Object.assign(document.createElement("li"), { textContent }));
+  part("alerts").replaceChildren(...items);
+}
+
+/** @param {Record<string, any>} plan @param {Record<string, any>} rule */
+function ruleRow(plan, rule) {
+  const [row, isActive] = [document.createElement("tr"), plan.state === "active"];
+  const expiry = plan.expiresInMs === undefined ? "" : `, expires in ${Math.ceil(plan.expiresInMs / 1e3)} s`;
+  const state = isActive ? (rule.open ? "open" : "closed") + expiry : plan.state;
+  const does = plan.reason ?? `${rule.does}, on ${rule.on}`;
+  for (const text of [`${plan.name}/${rule.name}`, state, rule.matched, rule.fired, rule.skipped, does]) row.insertCell().textContent = text;
+  row.className = rule.open ? "open" : isActive ? "" : "lifted";
+  return row;
+}
+
+/** @param {Record<string, any>} status */
+function showStatus(status) {
+  const active = status.plans.filter((plan) => plan.state === "active");
+  const summary = active.length ? `${active.length} ${active.length > 1 ? "plans" : "plan"} in force` : "no faults";
+  const tripped = status.guards.filter((guard) => guard.tripped).map((guard) => `Guard ${guard.name} has tripped: ${guard.problem}`);
+  const alerts = [...tripped, ...status.problems, status.draining && "The proxy is stopping."];
+  showState(status.dryRun ? `dry run: ${summary}` : summary, active.length && !status.dryRun ? "failed" : "passed", alerts);
+  document.title = `${status.name}: ${summary}`;
+  part("name").textContent = status.name;
+  part("fired").textContent = status.dryRun ? "Would fire" : "Fired";
+  part("listeners").textContent = status.listeners.map((it) => `${it.name} on ${it.address}: ${it.connections} connections, ${it.watches} watches`).join(" · ");
+  const plans = [...active, ...status.plans.filter((plan) => plan.state !== "active")];
+  part("rules").replaceChildren(...plans.flatMap((plan) => plan.rules.map((rule) => [plan, rule])).slice(0, MOST_ROWS).map((pair) => ruleRow(...pair)));
+}
+
+async function refresh() {
+  try {
+    const status = await (await ask("v1/status")).json();
+    showStatus(status);
+    const traffic = (live.traffic ??= new Traffic(status.time));
+    const now = traffic.micros(status.time);
+    if (!live.isFollowing) {
+      for (const plan of status.plans) for (const rule of plan.rules) traffic.setWindow(plan.name, rule.name, rule.open, now);
+      follow();
+    }
+    if (live.timeline) live.timeline.update(traffic.model(now));
+    else live.timeline = new Timeline(document.querySelector("main"), traffic.model(now));
+  } catch (error) {
+    showState("not connected", "inconclusive", [`What this page shows may be out of date: ${error.message}`]);
+  }
+}
+
+part("stop").addEventListener("click", async () => {
+  const stopped = ask("v1/plans", { method: "DELETE", signal: AbortSignal.timeout(ANSWER_LIMIT_MS) });
+  live.stopFailure = await stopped.then(() => "", (error) => `The faults were NOT stopped: ${error.message}. Send the proxy SIGUSR1.`);
+  refresh();
+});
+part("login").addEventListener("submit", (event) => {
+  event.preventDefault();
+  live.token = event.target.token.value.trim();
+  refresh();
+});
+(async () => {
+  for (;;) await refresh().then(() => new Promise((wake) => setTimeout(wake, REFRESH_MS)));
+})();

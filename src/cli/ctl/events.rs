@@ -1,0 +1,72 @@
+//! `kubefault ctl events`
+
+use std::io::Write;
+
+use serde_json::Value;
+
+use super::Format;
+use super::fleet::Fleet;
+use crate::cli::output::warn;
+use crate::cli::{Exit, Stop};
+use crate::journal::Line;
+use crate::report::terminal::printable;
+use crate::signals::{INTERRUPTIONS, Signals};
+
+/// It goes on for as long as any proxy does.
+pub async fn run(fleet: &Fleet, faults_only: bool) -> Result<Exit, Stop> {
+    let (signals, reader_left) =
+        (Signals::catch(&INTERRUPTIONS).map_err(Stop::could_not_run)?, tokio::sync::Notify::new());
+    let following = fleet.each(async |remote| {
+        let show = |record: &[u8]| {
+            let Some(line) = serde_json::from_slice::<Line>(record).ok().filter(|line| line.kind != "heartbeat") else {
+                return true;
+            };
+            let name = if line.proxy == "kubefault" { &remote.address } else { &line.proxy };
+            let shown = match fleet.format {
+                Format::Json => Some(String::from_utf8_lossy(record).trim_end().into()),
+                Format::Table => line.time.zip(in_words(&line)).map(|(time, (kind, text))| {
+                    printable(&format!("{} {name} {kind:<7} {text}", time.strftime("%H:%M:%S%.3fZ")))
+                }),
+            };
+            shown.is_none_or(|shown| writeln!(std::io::stdout(), "{shown}").is_ok())
+        };
+        let ended = remote.follow(faults_only, show).await;
+        match &ended {
+            Ok(()) => reader_left.notify_one(),
+            Err(error) if fleet.remotes.len() > 1 => warn(&printable(&format!("{}: {error}", remote.address))),
+            Err(_) => {}
+        }
+        ended.map(|()| Value::Null)
+    });
+    tokio::select! {
+        answers = following => answers.conclude("there are no events from"),
+        () = reader_left.notified() => Ok(Exit::Held),
+        _ = signals.interrupted() => Ok(Exit::Held),
+    }
+}
+
+fn in_words(line: &Line) -> Option<(&str, String)> {
+    let caller = [&line.client, &line.source, &line.listener]
+        .into_iter()
+        .find(|name| !name.is_empty())
+        .cloned()
+        .unwrap_or_default();
+    let what = Some(line.call().in_words()).filter(|words| !words.is_empty()).unwrap_or("a connection".into());
+    let (traffic, rule) = (format!("{}: {what} from {caller}", line.link), format!("{}/{}", line.plan, line.rule));
+    Some(match &*line.kind {
+        "call" => {
+            let rules: String = line.faults.iter().map(|fault| format!(", hit by {}", fault.rule)).collect();
+            ("call", format!("{traffic}: {} in {:.1} ms{rules}", line.outcome, line.duration_ms))
+        }
+        "watch" => ("watch", traffic),
+        "fault" => (&line.outcome, format!("{rule}  {traffic}: {}", line.detail)),
+        "window" => ("window", format!("{rule} {}", if line.open { "opens" } else { "closes" })),
+        "plan" => {
+            ("plan", format!("{} is {}: {}", line.plan, line.state, line.reason).trim_end_matches([':', ' ']).into())
+        }
+        "note" => ("note", format!("{traffic}: {}", line.message)),
+        "notice" => ("note", line.message.clone()),
+        "dropped" => ("note", format!("{} records came faster than they were read", line.records)),
+        _ => return None,
+    })
+}

@@ -1,0 +1,141 @@
+//! `kubefault ctl`
+
+mod apply;
+mod events;
+mod fleet;
+mod tables;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use fleet::Fleet;
+use http::Method;
+
+use super::output::warn;
+use super::{Exit, Stop};
+use crate::admin::read_token;
+use crate::model::units::parse_duration;
+use crate::plan::{NAME_FORM, is_name};
+use crate::proxy::{Endpoint, ListenerConfig, Site, UpstreamTls, WebClient, WithoutCa};
+use crate::remote::Remote;
+
+#[derive(clap::Args)]
+#[command(subcommand_precedence_over_arg = true)]
+pub struct Arguments {
+    /// The proxies' control APIs: HOST:PORT, https://HOST:PORT or unix:PATH
+    #[arg(long, global = true, env = "KUBEFAULT_ADMIN", value_name = "ADDR", num_args = 1.., value_delimiter = ',')]
+    admin: Vec<String>,
+    /// A file with their bearer token
+    #[arg(long, global = true, env = "KUBEFAULT_ADMIN_TOKEN_FILE", value_name = "FILE", alias = "token-file")]
+    admin_token_file: Option<PathBuf>,
+    /// The CA of their certificates. With it, HOST:PORT means https
+    #[arg(long, global = true, env = "KUBEFAULT_ADMIN_CA", value_name = "FILE")]
+    admin_ca: Option<PathBuf>,
+    /// How long a proxy gets to answer
+    #[arg(long, global = true, value_name = "DURATION", default_value = "5s", value_parser = positive)]
+    timeout: Duration,
+    /// Tables for people, or JSON for scripts
+    #[arg(long, short, global = true, value_name = "FORMAT", default_value = "table")]
+    output: Format,
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    Table,
+    Json,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Put a plan in force on all proxies at the same moment, or on none
+    Apply(apply::Arguments),
+    /// Show each proxy, its guards, and its rules' counters
+    Status,
+    /// Follow the traffic and the faults
+    Events {
+        /// Leave out what no fault touched
+        #[arg(long)]
+        faults_only: bool,
+    },
+    /// Start a rule's clock
+    Enable {
+        #[arg(value_name = "PLAN/RULE", value_parser = rule_path)]
+        rule: String,
+    },
+    /// Close a rule's window
+    Disable {
+        #[arg(value_name = "PLAN/RULE", value_parser = rule_path)]
+        rule: String,
+    },
+    /// Lift every plan, or one, on each proxy that can be reached
+    Clear {
+        #[arg(value_parser = name)]
+        plan: Option<String>,
+    },
+}
+
+fn positive(text: &str) -> Result<Duration, String> {
+    let duration = parse_duration(text).map_err(|error| error.to_string())?;
+    if duration.is_zero() { Err("must be longer than 0s".into()) } else { Ok(duration) }
+}
+
+fn name(text: &str) -> Result<String, String> {
+    if is_name(text) { Ok(text.into()) } else { Err(format!("a name is {NAME_FORM}")) }
+}
+
+fn rule_path(text: &str) -> Result<String, String> {
+    let (plan, rule) = text.split_once('/').ok_or("expected PLAN/RULE, as `ctl status` shows it")?;
+    Ok(format!("/v1/plans/{}/rules/{}", name(plan)?, name(rule)?))
+}
+
+impl Arguments {
+    fn remote(&self, address: &str, token: Option<String>) -> Result<Remote, String> {
+        let scheme = if self.admin_ca.is_some() { "https" } else { "http" };
+        let site = match address.strip_prefix("unix:") {
+            Some(path) => Site::Unix(path.into()),
+            None if address.contains("://") => Site::Network(address.parse()?),
+            None => Site::Network(format!("{scheme}://{}", ListenerConfig::address(address)?).parse::<Endpoint>()?),
+        };
+        let is_secure = matches!(&site, Site::Network(endpoint) if endpoint.is_secure());
+        let without_ca = if is_secure { WithoutCa::TrustSystem } else { WithoutCa::Refuse };
+        let tls = UpstreamTls { ca: self.admin_ca.clone(), without_ca, ..UpstreamTls::default() };
+        let client = WebClient::new(site, &tls).map_err(|error| error.to_string())?;
+        Ok(Remote { address: address.into(), client, token, timeout: self.timeout })
+    }
+
+    fn fleet(&self) -> Result<Fleet, Stop> {
+        let token = self.admin_token_file.as_deref().map(read_token).transpose()?;
+        let mut remotes: Vec<Remote> = Vec::new();
+        for address in self.admin.iter().map(|address| address.trim()).filter(|address| !address.is_empty()) {
+            if remotes.iter().any(|earlier| earlier.address == address) {
+                warn(&format!("{address} is named twice"));
+            } else {
+                remotes.push(self.remote(address, token.clone()).map_err(Stop::bad_input)?);
+            }
+        }
+        match remotes.is_empty() {
+            true => Err(Stop::bad_input("name the proxies with --admin, or in KUBEFAULT_ADMIN")),
+            false => Ok(Fleet { remotes, format: self.output }),
+        }
+    }
+}
+
+pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
+    let fleet = arguments.fleet()?;
+    let (answers, done, not_done) = match arguments.action {
+        Action::Apply(arguments) => return apply::run(&fleet, &arguments).await,
+        Action::Events { faults_only } => return events::run(&fleet, faults_only).await,
+        Action::Status => return fleet.show_status(None).await.conclude("nothing is known of"),
+        Action::Enable { rule } => {
+            (fleet.ask(Method::POST, &format!("{rule}/enable")).await, "enabled", "the rule is not enabled on")
+        }
+        Action::Disable { rule } => {
+            (fleet.ask(Method::POST, &format!("{rule}/disable")).await, "disabled", "the rule is not disabled on")
+        }
+        Action::Clear { plan } => (fleet.lift(plan.as_deref()).await, "cleared", "faults may still be in force on"),
+    };
+    fleet.show_done(&answers, done);
+    answers.conclude(not_done)
+}

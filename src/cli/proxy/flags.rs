@@ -1,0 +1,113 @@
+//! The flags of `kubefault proxy`, and how they join a Proxy file.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::listeners::Listeners;
+use crate::cli::{Stop, one_of};
+use crate::document::Source;
+use crate::model::units::{parse_duration, parse_size};
+use crate::proxy::{CertifiedKeyFiles, ProxyConfig};
+use crate::report::log::LogFormat;
+use crate::setup::Setup;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "SIGUSR1 lifts every fault. SIGTERM lifts them, drains and exits. Plan files and certificates are reloaded when they change."
+)]
+pub struct Arguments {
+    /// A `kind: Proxy` file, in place of the flags for listeners, TLS and identity. Only it can have guards
+    #[arg(long, value_name = "FILE", conflicts_with = "listener-flags")]
+    config: Option<PathBuf>,
+    /// Reset the connections that are older than the interception, so that their clients come back through the proxy
+    #[arg(long)]
+    intercept_existing: bool,
+    /// How long open calls get after SIGTERM [default: 5s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    drain_timeout: Option<Duration>,
+    #[command(flatten)]
+    listeners: Listeners,
+
+    /// A plan to load at the start: a file, a folder or a name from `kubefault list` (repeatable)
+    #[arg(long, value_name = "FILE", help_heading = "Faults")]
+    plan: Vec<PathBuf>,
+    /// The seed for every draw, in place of each plan's own
+    #[arg(long, value_name = "N", help_heading = "Faults")]
+    seed: Option<u64>,
+    /// Count and journal what would fire, and alter nothing
+    #[arg(long, help_heading = "Faults")]
+    dry_run: bool,
+    /// Permit faults that leave lasting changes: rewind, conflict on etcd, and heal: none
+    #[arg(long, help_heading = "Faults")]
+    allow_destructive: bool,
+    /// What held calls and events may take in all [default: 512MiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Faults")]
+    max_held: Option<u64>,
+
+    /// Serve the control API, the live page and metrics on HOST:PORT or unix:PATH
+    #[arg(long, value_name = "ADDR", help_heading = "Control API")]
+    admin: Option<String>,
+    /// A file with its bearer token; needed beyond loopback
+    #[arg(long, value_name = "FILE", help_heading = "Control API")]
+    admin_token_file: Option<PathBuf>,
+    /// Serve it over TLS, with this certificate
+    #[arg(long, value_name = "FILE", requires = "admin_tls_key", help_heading = "Control API")]
+    admin_tls_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, value_name = "FILE", requires = "admin_tls_cert", help_heading = "Control API")]
+    admin_tls_key: Option<PathBuf>,
+
+    /// Append every call and fault to this file as JSON Lines; `-` is stdout
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    journal: Option<PathBuf>,
+    /// Leave calls and connections that no fault touched out of the journal
+    #[arg(long, help_heading = "Output")]
+    journal_faults_only: bool,
+    /// Begin a new journal file at this size [default: 100MiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Output")]
+    journal_max_size: Option<u64>,
+    /// Keep this many earlier ones, as FILE.1 to FILE.N [default: 4]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(..=1000), help_heading = "Output")]
+    journal_keep: Option<u16>,
+    /// The form of the log on stderr [default: text]
+    #[arg(long, value_name = "FORMAT", value_parser = one_of::<LogFormat>(), help_heading = "Output")]
+    pub log_format: Option<LogFormat>,
+    /// Print a line for each fault even when stderr is not a terminal
+    #[arg(long, short, help_heading = "Output")]
+    pub verbose: bool,
+}
+
+impl Arguments {
+    /// A flag beats the file, and `--plan` adds to it.
+    pub fn setup(self) -> Result<Setup, Stop> {
+        let mut setup = match &self.config {
+            Some(path) => {
+                Source::read(path).and_then(|source| Setup::from_source(&source, path)).map_err(Stop::bad_input)?
+            }
+            None => Setup {
+                proxy: ProxyConfig { listeners: self.listeners.configs()?, ..ProxyConfig::default() },
+                ..Setup::default()
+            },
+        };
+        setup.plans.extend(self.plan);
+        setup.proxy.seed = self.seed.or(setup.proxy.seed);
+        setup.proxy.allow_destructive |= self.allow_destructive;
+        setup.proxy.dry_run |= self.dry_run;
+        setup.proxy.most_held = self.max_held.or(setup.proxy.most_held);
+        setup.intercept_existing |= self.intercept_existing;
+        setup.drain_timeout = self.drain_timeout.or(setup.drain_timeout);
+        setup.admin = self.admin.or(setup.admin);
+        setup.admin_token_file = self.admin_token_file.or(setup.admin_token_file);
+        setup.admin_tls = self
+            .admin_tls_cert
+            .zip(self.admin_tls_key)
+            .map(|(cert, key)| CertifiedKeyFiles { cert, key })
+            .or(setup.admin_tls);
+        setup.journal = self.journal.or(setup.journal);
+        setup.journal_faults_only |= self.journal_faults_only;
+        setup.rotation.size = self.journal_max_size.or(setup.rotation.size);
+        setup.rotation.keep = self.journal_keep.or(setup.rotation.keep);
+        setup.log_format = self.log_format.unwrap_or(setup.log_format);
+        setup.check().map(|()| setup).map_err(Stop::bad_input)
+    }
+}

@@ -1,0 +1,39 @@
+//! What signals mean to a running proxy.
+
+use std::io::IsTerminal;
+
+use rustix::process::Signal;
+use tokio::sync::broadcast::Receiver;
+
+use crate::cli::Stop;
+use crate::proxy::Control;
+use crate::signals::{Caught, Signals};
+
+pub struct Orders {
+    caught: Receiver<Caught>,
+    /// A proxy goes with its terminal. A service is sent SIGHUP to make it reload, which it does anyway.
+    ends_on_hangup: bool,
+}
+
+impl Orders {
+    pub fn catch() -> Result<Self, Stop> {
+        let signals =
+            Signals::catch(&[Signal::INT, Signal::TERM, Signal::HUP, Signal::USR1]).map_err(Stop::could_not_run)?;
+        Ok(Self {
+            caught: signals.relay(),
+            ends_on_hangup: std::io::stderr().is_terminal() || std::io::stdin().is_terminal(),
+        })
+    }
+
+    /// Lifts every fault at each SIGUSR1, and returns the signal that asks for an end.
+    pub async fn until_stop(&mut self, control: Option<&Control>) -> Signal {
+        loop {
+            match (self.caught.recv().await.map(|caught| caught.signal), control) {
+                (Ok(Signal::USR1), Some(control)) => control.abort("the proxy got SIGUSR1").await,
+                (Ok(signal @ (Signal::INT | Signal::TERM)), _) => return signal,
+                (Ok(Signal::HUP), _) if self.ends_on_hangup => return Signal::HUP,
+                _ => {}
+            }
+        }
+    }
+}

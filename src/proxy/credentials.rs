@@ -1,0 +1,37 @@
+//! All that a listener reads from files. It is replaced as a whole, so that the checks between its parts always hold.
+
+use std::sync::Arc;
+
+use super::StartError;
+use super::config::{IdentityMode, ListenerConfig};
+use super::identity::Identity;
+use super::tls::{Acceptor, Connector, Demand};
+use crate::model::Link;
+use crate::renewable::Renewable;
+
+pub struct Credentials {
+    pub identity: Identity,
+    pub acceptor: Option<Acceptor>,
+    pub connector: Connector,
+}
+
+pub fn load(config: &ListenerConfig) -> Result<Arc<Renewable<Credentials>>, StartError> {
+    config.check().map_err(|problem| StartError::Config { name: config.name.clone(), problem: problem.into() })?;
+    let (subject, own) = (format!("the certificates of listener {}", config.name), config.clone());
+    Renewable::new(subject, config.tls_files(), move || read(&own))
+}
+
+fn read(config: &ListenerConfig) -> Result<Credentials, StartError> {
+    let demand = match config.link {
+        Link::Kube if !matches!(config.identity, Some(IdentityMode::Lend)) => Demand::Nothing,
+        // Whoever gets through acts with the proxy's certificate, so then each caller must have one of its own.
+        _ if config.upstream_tls.identity.is_some() => Demand::GoodCertificate,
+        _ => Demand::GoodCertificateOrNone,
+    };
+    let acceptor = config.tls.as_ref().map(|tls| Acceptor::new(tls, demand)).transpose()?;
+    Ok(Credentials {
+        identity: Identity::new(config, acceptor.as_ref())?,
+        acceptor,
+        connector: Connector::new(&config.upstream_tls, config.issuer())?,
+    })
+}

@@ -1,0 +1,93 @@
+//! kubefault's own HTTP requests, each on a new connection. They go around interception, and use no HTTP proxy.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::{Fuse, LocalBoxFuture};
+use http::header::{HOST, USER_AGENT};
+use http::{HeaderValue, Request, StatusCode};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
+use rustls::sign::CertifiedKey;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::UnixStream;
+
+use super::config::{Endpoint, UpstreamTls};
+use super::tls::{Connector, TlsError, certified_key};
+use super::transport::{Alpn, Socket};
+
+#[derive(Clone)]
+pub enum Site {
+    Unix(PathBuf),
+    Network(Endpoint),
+}
+
+pub struct WebClient {
+    site: Site,
+    connector: Connector,
+    certificate: Option<Arc<CertifiedKey>>,
+}
+
+type Driver = Fuse<LocalBoxFuture<'static, ()>>;
+
+pub struct Answer {
+    pub status: StatusCode,
+    body: Incoming,
+    driver: Driver,
+}
+
+impl WebClient {
+    pub fn new(site: Site, tls: &UpstreamTls) -> Result<Self, TlsError> {
+        let certificate = tls.identity.as_ref().map(certified_key).transpose()?.map(Arc::new);
+        Ok(Self { site, connector: Connector::new(tls, None)?, certificate })
+    }
+
+    /// The error says why there is no answer.
+    pub async fn send(&self, mut request: Request<Full<Bytes>>) -> Result<Answer, String> {
+        let host = if let Site::Network(endpoint) = &self.site { endpoint.authority.as_str() } else { "localhost" };
+        request.headers_mut().extend(HeaderValue::from_str(host).map(|host| (HOST, host)));
+        request.headers_mut().insert(USER_AGENT, HeaderValue::from_static("kubefault"));
+        match &self.site {
+            Site::Unix(path) => {
+                exchange(UnixStream::connect(path).await.map_err(|error| error.to_string())?, request).await
+            }
+            Site::Network(endpoint) => {
+                let socket = Socket::connect(endpoint, None).await.map_err(|error| error.to_string())?;
+                exchange(self.connector.secure(socket, endpoint, Alpn::Http1, self.certificate.clone()).await?, request)
+                    .await
+            }
+        }
+    }
+}
+
+fn explain(error: hyper::Error) -> String {
+    std::error::Error::source(&error).map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}"))
+}
+
+async fn exchange(
+    io: impl AsyncRead + AsyncWrite + Unpin + 'static,
+    request: Request<Full<Bytes>>,
+) -> Result<Answer, String> {
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(io)).await.map_err(explain)?;
+    let mut driver = connection.map(drop).boxed_local().fuse();
+    let (head, body) = driven(&mut driver, sender.send_request(request)).await.map_err(explain)?.into_parts();
+    Ok(Answer { status: head.status, body, driver })
+}
+
+async fn driven<T>(driver: &mut Driver, work: impl Future<Output = T>) -> T {
+    tokio::select! {
+        done = work => done,
+        never = driver.then(|()| std::future::pending()) => never,
+    }
+}
+
+impl Answer {
+    /// `None` at the end.
+    pub async fn chunk(&mut self) -> Result<Option<Bytes>, String> {
+        let frame = driven(&mut self.driver, self.body.frame()).await.transpose().map_err(explain)?;
+        Ok(frame.and_then(|frame| frame.into_data().ok()))
+    }
+}
