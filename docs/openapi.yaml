@@ -69,7 +69,8 @@ paths:
       summary: Loads or replaces a plan, whole or not at all. The same plan again, while it is active, only gets the new ttl
       parameters:
         - $ref: "#/components/parameters/ttl"
-        - {name: startIn, in: query, description: "Its clocks start this long after the request came, at most 1h", schema: {type: string}, example: 1ms}
+        - $ref: "#/components/parameters/holder"
+        - {name: startIn, in: query, description: "Its clocks start anew this long after the request came, at most 1h", schema: {type: string}, example: 1ms}
       requestBody: {$ref: "#/components/requestBodies/Plan"}
       responses:
         "200": {$ref: "#/components/responses/Plan"}
@@ -80,8 +81,10 @@ paths:
         "409": {$ref: "#/components/responses/Refusal"}
     delete:
       summary: Lifts a plan
+      parameters: [{$ref: "#/components/parameters/holder"}]
       responses:
         "204": {description: It is not in force}
+        "400": {$ref: "#/components/responses/Refusal"}
         "401": {$ref: "#/components/responses/Refusal"}
         "403": {$ref: "#/components/responses/Refusal"}
         "404": {$ref: "#/components/responses/Refusal"}
@@ -101,7 +104,7 @@ paths:
     parameters: [{$ref: "#/components/parameters/name"}]
     post:
       summary: Gives an active plan a new ttl. Unlike a PUT, it never brings a lifted one back
-      parameters: [{$ref: "#/components/parameters/ttl"}]
+      parameters: [{$ref: "#/components/parameters/ttl"}, {$ref: "#/components/parameters/holder"}]
       responses:
         "200": {$ref: "#/components/responses/Plan"}
         "400": {$ref: "#/components/responses/Refusal"}
@@ -141,6 +144,7 @@ components:
   parameters:
     name: {name: name, in: path, required: true, schema: {type: string, pattern: "^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$"}}
     rule: {name: rule, in: path, required: true, schema: {type: string}}
+    holder: {name: holder, in: query, description: "A number of your own. With it, renewing or lifting acts only on a plan that was loaded with it", schema: {type: integer}, example: "7"}
     ttl: {name: ttl, in: query, description: "It is lifted after this long, or never with `none`", schema: {type: string, default: 15m}, example: 5m}
   requestBodies:
     Plan:
@@ -152,7 +156,7 @@ components:
     Refusal:
       description: >-
         400 a bad plan or parameter; 401 no token or a wrong one; 403 a foreign Origin or Host; 404 no such plan or rule;
-        408 the body took over 10 s; 409 the plan is lifted, a guard has tripped, the proxy is stopping, or 256 plans are
+        408 the body took over 10 s; 409 the plan is lifted or was so during the request, a guard has tripped, the proxy is stopping, or 256 plans are
         active; 429 the events have 32 readers
       content: {application/json: {schema: {type: object, required: [message], properties: {message: {type: string}}}}}
   schemas:

@@ -4,6 +4,7 @@
 //! minds being made inside an async runtime. `examples/from_rust.rs` shows a whole test.
 
 #![warn(missing_docs)]
+#![cfg_attr(all(fuzzing, feature = "fuzz"), no_main)]
 
 mod admin;
 mod api;
@@ -14,6 +15,8 @@ mod document;
 mod engine;
 mod etcd;
 mod exchange;
+#[cfg(any(test, all(fuzzing, feature = "fuzz")))]
+mod fuzz;
 mod intercept;
 mod journal;
 mod kube;

@@ -27,7 +27,8 @@ pub enum RemoteError {
 pub struct Remote {
     /// As the user wrote it.
     pub address: String,
-    pub client: WebClient,
+    /// A mistake in one address must not keep a lift from the others, so it shows only when it is asked.
+    pub client: Result<WebClient, String>,
     pub token: Option<String>,
     pub timeout: Duration,
 }
@@ -58,7 +59,9 @@ impl Remote {
         let request =
             self.token.iter().fold(request, |request, token| request.header(AUTHORIZATION, format!("Bearer {token}")));
         let request = request.body(body.into()).map_err(|error| RemoteError::Unreachable(error.to_string()))?;
-        let answer = self.client.send(request).await.map_err(RemoteError::Unreachable)?;
+        let unusable =
+            |message: &String| RemoteError::Refused { status: StatusCode::BAD_REQUEST, message: message.clone() };
+        let answer = self.client.as_ref().map_err(unusable)?.send(request).await.map_err(RemoteError::Unreachable)?;
         let message = match answer.status {
             status if status.is_success() => return Ok(answer),
             StatusCode::UNAUTHORIZED if self.token.is_none() => "it needs its token; give --admin-token-file".into(),

@@ -4,6 +4,8 @@ WORKDIR /source
 COPY Cargo.toml Cargo.lock ./
 COPY src src
 COPY faults faults
+# Cargo.toml names these.
+COPY benches benches
 COPY examples/from_rust.rs examples/
 COPY tests/slow/main.rs tests/slow/
 RUN cargo install --locked --path . --root /usr/local

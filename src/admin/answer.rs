@@ -69,7 +69,10 @@ impl From<EngineError> for Refusal {
     fn from(error: EngineError) -> Self {
         let status = match error {
             EngineError::NoSuchPlan(_) | EngineError::NoSuchRule(..) => StatusCode::NOT_FOUND,
-            EngineError::Lifted(..) | EngineError::TooManyPlans | EngineError::Barred(_) => StatusCode::CONFLICT,
+            EngineError::Lifted(..)
+            | EngineError::TooManyPlans
+            | EngineError::Barred(_)
+            | EngineError::Overtaken(_) => StatusCode::CONFLICT,
         };
         Self::new(status, error.to_string())
     }

@@ -29,7 +29,13 @@ pub async fn put(control: &Control, name: &str, query: &Query, body: Incoming) -
     if wait > Some(LATEST_START) {
         return Err(Refusal::bad("startIn: must be at most 1h"));
     }
-    let options = LoadOptions { ttl: ttl(query)?, start: wait.map(|wait| arrived + wait), ..LoadOptions::default() };
+    let options = LoadOptions {
+        ttl: ttl(query)?,
+        start: wait.map(|wait| arrived + wait),
+        asked_at: Some(arrived),
+        holder: holder(query)?,
+        ..LoadOptions::default()
+    };
     Ok(control.load_with(name, plan, options).await?)
 }
 
@@ -39,8 +45,8 @@ pub async fn check(control: &Control, name: &str, body: Incoming) -> Result<(), 
 }
 
 pub fn renew(control: &Control, name: &str, query: &Query) -> Result<PlanStatus, Refusal> {
-    let ttl = ttl(query)?;
-    control.board.with_engine(|engine, now| engine.renew(name, ttl, now))?;
+    let (ttl, holder) = (ttl(query)?, holder(query)?);
+    control.board.with_engine(|engine, now| engine.renew(name, ttl, holder, now))?;
     Ok(control.status(name)?)
 }
 
@@ -75,6 +81,10 @@ async fn read_body(body: Incoming) -> Result<Bytes, Refusal> {
         Refusal::new(StatusCode::REQUEST_TIMEOUT, format!("the plan did not arrive within {}s", READ_LIMIT.as_secs()))
     };
     tokio::time::timeout(READ_LIMIT, read).await.map_err(|_| late())?
+}
+
+pub fn holder(query: &Query) -> Result<Option<u64>, Refusal> {
+    query.get("holder").map(str::parse).transpose().map_err(|_| Refusal::bad("holder: must be a whole number"))
 }
 
 fn ttl(query: &Query) -> Result<Option<Duration>, Refusal> {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::StreamExt;
 use http::StatusCode;
 use http_body_util::{Full, StreamBody};
 use hyper::body::Frame;
@@ -15,7 +16,6 @@ use super::Service;
 use super::answer::{Answer, Refusal, typed};
 use crate::engine::{PlanState, PlanStatus};
 use crate::journal::{Feed, MOST_FEEDS};
-use crate::proxy::Control;
 use crate::upkeep::Guard;
 
 /// Those of active plans come first.
@@ -23,13 +23,16 @@ const MOST_RULES_IN_METRICS: usize = 2000;
 
 type Labelled<M> = Family<Vec<(&'static str, String)>, M>;
 
-pub fn events(control: &Control, faults_only: bool) -> Result<Answer, Refusal> {
+/// They end when the token changes, since whoever had the old one could else read on for good.
+pub fn events(Service { control, access, .. }: &Service, faults_only: bool) -> Result<Answer, Refusal> {
     let full = || {
         Refusal::new(StatusCode::TOO_MANY_REQUESTS, format!("the events have {MOST_FEEDS} readers, which is the limit"))
     };
     let feed = Feed::open(&control.board.journal, !faults_only).ok_or_else(full)?;
     let batches =
         futures_util::stream::unfold(feed, |feed| async { Some((Ok(Frame::data(feed.next().await.into())), feed)) });
+    let (token, first) = (access.token.clone(), access.token.as_ref().map(|token| token.get()));
+    let batches = batches.take_while(move |_| std::future::ready(token.as_ref().map(|token| token.get()) == first));
     Ok(typed("application/x-ndjson", StreamBody::new(batches)))
 }
 

@@ -3,6 +3,7 @@
 //! Times are offsets from the proxy's start. Nothing here reads a clock or does I/O.
 
 mod draw;
+mod lifts;
 mod offer;
 mod rule;
 #[cfg(test)]
@@ -14,6 +15,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use lifts::Lifts;
 pub use offer::{Choice, Number, Offer, Seen};
 use rule::RuleState;
 pub use rule::{LoadedRule, RuleId, RuleStatus, WindowId};
@@ -64,6 +66,8 @@ pub enum EngineError {
     TooManyPlans,
     #[error("no plan can be loaded for now: {0}")]
     Barred(Arc<str>),
+    #[error("`{0}` was lifted while this request was under way")]
+    Overtaken(String),
 }
 
 /// What the shell has to act on, in the order in which it happened.
@@ -97,8 +101,12 @@ pub struct LoadOptions {
     pub fallback_seed: u64,
     /// From the start.
     pub ttl: Option<Duration>,
-    /// When its clocks start, if not now. It may have passed.
+    /// When its clocks start, even if the same plan is active. It may have passed.
     pub start: Option<Duration>,
+    /// A lift since then wins.
+    pub asked_at: Option<Duration>,
+    /// Lets its sender tell it from a later plan of the same name.
+    pub holder: Option<u64>,
     /// Its rules are switched on by the first call on the kube link, and not by being loaded.
     pub awaits_first_call: bool,
 }
@@ -107,6 +115,7 @@ struct LoadedPlan {
     plan: Plan,
     state: PlanState,
     reason: Option<Arc<str>>,
+    holder: Option<u64>,
     seed: u64,
     loaded_at: Duration,
     expires_at: Option<Duration>,
@@ -133,6 +142,8 @@ pub struct Engine {
     ledger: Ledger,
     deadline: Option<Duration>,
     awaits_first_call: bool,
+    awaits_triggers: bool,
+    lifts: Lifts,
     /// Why no plan can be loaded, by who says so.
     bars: BTreeMap<String, Arc<str>>,
     dry_run: bool,
@@ -151,11 +162,13 @@ impl Engine {
     pub fn load(&mut self, name: &str, plan: Plan, options: LoadOptions, now: Duration) -> Result<(), EngineError> {
         self.advance(now);
         self.check_room_for(name)?;
+        options.asked_at.map_or(Ok(()), |asked_at| self.lifts.check(name, asked_at))?;
         let start = options.start.unwrap_or(now);
         let expires_at = options.ttl.map(|ttl| start.max(now) + ttl);
         match self.plans.get_mut(name) {
-            Some(old) if old.state == PlanState::Active && old.plan == plan => {
-                return self.renew(name, options.ttl, now);
+            Some(old) if old.state == PlanState::Active && old.plan == plan && options.start.is_none() => {
+                old.holder = options.holder;
+                return self.renew(name, options.ttl, None, now);
             }
             Some(old) => old.lift(name.into(), PlanState::Replaced, &mut self.ledger),
             None => self.make_room(),
@@ -168,7 +181,10 @@ impl Engine {
         let rules = plan.rules.iter().map(load).collect();
         let (state, reason) = (PlanState::Active, None);
         self.ledger.changes.push(Change::Plan { name: name.clone(), state, seed, reason: None });
-        self.plans.insert(name, LoadedPlan { plan, state, reason, seed, loaded_at: now, expires_at, rules });
+        self.plans.insert(
+            name,
+            LoadedPlan { plan, state, reason, holder: options.holder, seed, loaded_at: now, expires_at, rules },
+        );
         self.reschedule(now);
         Ok(())
     }
@@ -193,10 +209,18 @@ impl Engine {
     }
 
     /// Unlike loading it again, this never brings a lifted plan back.
-    pub fn renew(&mut self, name: &str, ttl: Option<Duration>, now: Duration) -> Result<(), EngineError> {
+    pub fn renew(
+        &mut self,
+        name: &str,
+        ttl: Option<Duration>,
+        holder: Option<u64>,
+        now: Duration,
+    ) -> Result<(), EngineError> {
         self.advance(now);
         let plan = self.plans.get_mut(name).ok_or_else(|| EngineError::NoSuchPlan(name.into()))?;
-        if plan.state != PlanState::Active {
+        if !plan.is_of(holder) {
+            return Err(EngineError::Lifted(name.into(), PlanState::Replaced.to_string()));
+        } else if plan.state != PlanState::Active {
             return Err(plan.as_lifted(name));
         }
         plan.expires_at = ttl.map(|ttl| now + ttl);
@@ -208,6 +232,7 @@ impl Engine {
     /// Lifts every plan, for this reason.
     pub fn abort(&mut self, reason: &str, now: Duration) {
         self.advance(now);
+        self.lifts.note_all(now);
         for (name, plan) in self.plans.iter_mut().filter(|(_, plan)| plan.state == PlanState::Active) {
             plan.reason = Some(reason.into());
             plan.lift(name.clone(), PlanState::Aborted, &mut self.ledger);
@@ -225,15 +250,20 @@ impl Engine {
         self.bars.remove(by);
     }
 
-    pub fn delete(&mut self, name: &str, now: Duration) -> Result<(), EngineError> {
+    /// With a holder, it leaves anybody else's plan alone.
+    pub fn delete(&mut self, name: &str, holder: Option<u64>, now: Duration) -> Result<(), EngineError> {
         self.advance(now);
+        self.lifts.note(name, now);
         let plan = self.plans.get_mut(name).ok_or_else(|| EngineError::NoSuchPlan(name.into()))?;
-        plan.lift(name.into(), PlanState::Deleted, &mut self.ledger);
+        if plan.is_of(holder) {
+            plan.lift(name.into(), PlanState::Deleted, &mut self.ledger);
+        }
         self.reschedule(now);
         Ok(())
     }
 
     pub fn delete_all(&mut self, now: Duration) {
+        self.lifts.note_all(now);
         self.advance(now);
         for (name, plan) in &mut self.plans {
             plan.lift(name.clone(), PlanState::Deleted, &mut self.ledger);
@@ -241,8 +271,16 @@ impl Engine {
         self.reschedule(now);
     }
 
+    /// Whether a rule can still be enabled for a request of that time.
+    pub fn check_not_disabled_since(&self, plan: &str, rule: &str, asked_at: Duration) -> Result<(), EngineError> {
+        self.lifts.check(&format!("{plan}/{rule}"), asked_at)
+    }
+
     pub fn switch(&mut self, plan: &str, rule: &str, on: bool, now: Duration) -> Result<(), EngineError> {
         self.advance(now);
+        if !on {
+            self.lifts.note(&format!("{plan}/{rule}"), now);
+        }
         let loaded = self.plans.get_mut(plan).ok_or_else(|| EngineError::NoSuchPlan(plan.into()))?;
         if on && loaded.state != PlanState::Active {
             return Err(loaded.as_lifted(plan));
@@ -276,6 +314,8 @@ impl Engine {
             deadlines.extend(plan.rules.iter_mut().filter_map(|rule| rule.move_to(now, &mut self.ledger)));
         }
         self.deadline = deadlines.into_iter().min();
+        self.awaits_triggers =
+            self.plans.values().flat_map(|plan| &plan.rules).any(|rule| rule.awaited_trigger().is_some());
     }
 
     /// When [`Self::advance`] next has something to do.
@@ -302,6 +342,9 @@ impl Engine {
     }
 
     fn pull_triggers(&mut self, now: Duration, pulled: impl Fn(&LoadedRule, &Trigger) -> bool) {
+        if !self.awaits_triggers {
+            return;
+        }
         let mut any = false;
         for state in self.plans.values_mut().flat_map(|plan| &mut plan.rules) {
             if state.awaited_trigger().is_some_and(|trigger| pulled(&state.loaded, trigger)) {
@@ -367,6 +410,10 @@ impl LoadedPlan {
             self.rules.iter_mut().for_each(|rule| rule.disable(ledger));
             ledger.changes.push(Change::Plan { name, state, seed: self.seed, reason: self.reason.clone() });
         }
+    }
+
+    fn is_of(&self, holder: Option<u64>) -> bool {
+        holder.is_none() || holder == self.holder
     }
 
     fn as_lifted(&self, name: &str) -> EngineError {

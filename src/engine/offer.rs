@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::rule::{OpenWindow, WindowId};
 use super::{Engine, LoadedRule};
 use crate::model::{Stage, Subject, Verb};
-use crate::plan::{Connections, Fault, Rule, Unit, WatchFault};
+use crate::plan::{Connections, Fault, Rule, Traits, Unit, WatchFault};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Offer {
@@ -90,11 +90,14 @@ impl Engine {
             seen.0.retain(|(window, _)| open.contains(window));
         }
         let (mut choices, mut winner) = (Vec::new(), None);
+        let traits = subject.call.map(Traits::of_call).unwrap_or_default();
         for state in self.plans.values_mut().flat_map(|plan| &mut plan.rules) {
             let Some(window) = state.window else { continue };
             let is_open = |window| seen.as_ref().is_some_and(|seen| seen.get(window).is_some());
             let number = match seen.as_ref().and_then(|seen| seen.get(window.id)) {
-                None if fits(&state.loaded.rule, window, offer, subject) => state.count_match(subject.call),
+                None if traits.include(&state.needs) && fits(&state.loaded.rule, window, offer, subject) => {
+                    state.count_match(subject.call)
+                }
                 Some(Standing::Behind { winner, number }) if !is_open(winner) => number,
                 _ => continue,
             };

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::draw::Dice;
 use super::{Change, Choice, Ledger, Number};
 use crate::model::Call;
-use crate::plan::{Fault, Rule, Trigger, When};
+use crate::plan::{Fault, Rule, Traits, Trigger, When};
 
 const MOST_KINDS: usize = 256;
 
@@ -66,6 +66,7 @@ pub(super) struct OpenWindow {
 pub(super) struct RuleState {
     pub loaded: Arc<LoadedRule>,
     pub window: Option<OpenWindow>,
+    pub needs: Traits,
     clock: Clock,
     dice: Dice,
     switched_on: bool,
@@ -89,6 +90,7 @@ impl RuleState {
         Self {
             loaded: Arc::new(LoadedRule { id, plan: plan.clone(), rule: rule.clone() }),
             window: None,
+            needs: Traits::needed_by(&rule.matcher),
             clock,
             dice: Dice::new(seed, &rule.name),
             switched_on: !rule.when.manual,

@@ -139,7 +139,7 @@ fn lifted_plans_make_room_and_active_ones_do_not() {
     let load = |engine: &mut Engine, name: &str| engine.load(name, plan.clone(), LoadOptions::default(), seconds(0));
     (0..MAX_PLANS).for_each(|index| load(&mut engine, &index.to_string()).unwrap());
     assert_eq!(load(&mut engine, "extra"), Err(EngineError::TooManyPlans));
-    engine.delete("7", seconds(0)).unwrap();
+    engine.delete("7", None, seconds(0)).unwrap();
     assert_eq!(load(&mut engine, "extra"), Ok(()));
     assert_eq!(engine.statuses(Duration::ZERO).len(), MAX_PLANS);
 }

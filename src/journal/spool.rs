@@ -80,7 +80,8 @@ impl Shared {
 
     fn write_until_closed(&self, mut output: impl Write) {
         let mut torn = false;
-        while let Some(batch) = self.next_batch() {
+        let mut batch = Vec::new();
+        while self.next_batch(&mut batch) {
             // A failed write may have left half a line, which must not swallow the next one.
             let separator: &[u8] = if torn { b"\n" } else { b"" };
             torn = output
@@ -96,17 +97,21 @@ impl Shared {
         }
     }
 
-    fn next_batch(&self) -> Option<Vec<u8>> {
+    /// The two buffers take turns, so that neither has to grow again. False once it is closed.
+    fn next_batch(&self, batch: &mut Vec<u8>) -> bool {
+        batch.clear();
+        batch.shrink_to(CAPACITY / 8);
         let mut state = self.lock();
         while state.waiting.is_empty() {
             state.writer_busy = false;
             self.changed.notify_all();
             if state.closed {
-                return None;
+                return false;
             }
             state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
         }
-        Some(std::mem::take(&mut state.waiting))
+        std::mem::swap(&mut state.waiting, batch);
+        true
     }
 }
 

@@ -7,6 +7,7 @@ mod matcher;
 mod pattern;
 mod read;
 pub mod schema;
+mod sieve;
 #[cfg(test)]
 mod tests;
 
@@ -16,6 +17,7 @@ pub use draft::{Draft, DraftRule, Hit};
 pub use fault::*;
 pub use matcher::Match;
 pub use read::{Deployment, ListenerShape, RULE_KEYS, check_reach, read_match, read_name, read_rules};
+pub use sieve::Traits;
 
 use crate::document::{Invalid, Source};
 
@@ -78,7 +80,7 @@ pub fn name_after(path: &std::path::Path) -> String {
 
 pub const NAME_FORM: &str = "up to 128 letters, digits, `-`, `_` and `.`, starting with a letter or digit";
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 impl Plan {
     /// A plan of these rules, for tests.
     pub fn of(rules: &str) -> Self {

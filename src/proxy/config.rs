@@ -150,6 +150,17 @@ impl ListenerConfig {
         if let Some(IdentityMode::Reissue(issuer)) = &self.identity { Some(issuer) } else { None }
     }
 
+    /// For a listener that is bound to `address`.
+    pub fn opens_loopback_to_all(&self, address: SocketAddr) -> bool {
+        let is_local =
+            |host: &str| host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
+        let checks_callers =
+            self.client_ca().is_some() && (self.link == Link::Kube || self.upstream_tls.identity.is_some());
+        !address.ip().to_canonical().is_loopback()
+            && !checks_callers
+            && self.upstreams.iter().any(|upstream| is_local(upstream.endpoint.host()))
+    }
+
     pub(super) fn tls_files(&self) -> Vec<PathBuf> {
         let pairs = self.tls.iter().map(|tls| &tls.identity).chain(self.issuer()).flat_map(CertifiedKeyFiles::both);
         pairs.chain(self.client_ca().cloned()).chain(self.upstream_tls.files()).collect()

@@ -63,11 +63,12 @@ impl Control {
     }
 
     pub async fn load_with(&self, name: &str, plan: Plan, options: LoadOptions) -> Result<PlanStatus, EngineError> {
+        let asked_at = options.asked_at.or(Some(self.board.now()));
         if plan.rules.iter().any(historian::is_needed_for) {
             self.learn_revisions().await;
         }
         // Small enough for any JSON reader to keep exact.
-        let options = LoadOptions { seed: self.seed, fallback_seed: rand::random::<u32>().into(), ..options };
+        let options = LoadOptions { seed: self.seed, fallback_seed: rand::random::<u32>().into(), asked_at, ..options };
         self.board.with_engine(|engine, now| engine.load(name, plan, options, now))?;
         self.settle().await;
         self.status(name)
@@ -77,16 +78,26 @@ impl Control {
         let is_about_history = |engine: &crate::engine::Engine| {
             engine.active_rules().any(|it| it.name == rule && historian::is_needed_for(it))
         };
+        let asked_at = self.board.now();
         if on && self.board.with_engine(|engine, _| is_about_history(engine)) {
             self.learn_revisions().await;
         }
-        self.board.with_engine(|engine, now| engine.switch(plan, rule, on, now))?;
+        self.board.with_engine(|engine, now| {
+            if on {
+                engine.check_not_disabled_since(plan, rule, asked_at)?;
+            }
+            engine.switch(plan, rule, on, now)
+        })?;
         self.settle().await;
         Ok(())
     }
 
     pub async fn delete(&self, plan: &str) -> Result<(), EngineError> {
-        self.board.with_engine(|engine, now| engine.delete(plan, now))?;
+        self.delete_held(plan, None).await
+    }
+
+    pub async fn delete_held(&self, plan: &str, holder: Option<u64>) -> Result<(), EngineError> {
+        self.board.with_engine(|engine, now| engine.delete(plan, holder, now))?;
         self.settle().await;
         Ok(())
     }

@@ -34,6 +34,8 @@ pub use config::{
     UpstreamTls, WithoutCa,
 };
 pub use control::Control;
+#[cfg(any(test, fuzzing))]
+pub use http2::fuzz::fuzz_frames;
 pub use http2::with_any_authority;
 use listener::Listener;
 pub use probe::probe;

@@ -9,6 +9,8 @@ use futures_util::future::LocalBoxFuture;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
+use crate::switchboard::keep_exact_time;
+
 const MOST_WORKERS: usize = 8;
 /// Connections go to the workers in blocks: one thread serves a few of them with fewer wake-ups than several would.
 const BLOCK: usize = 16;
@@ -65,6 +67,7 @@ impl Workers {
         let worker = |_| {
             let (queue, mut jobs) = mpsc::channel::<(Job, Arc<()>)>(MOST_CONNECTIONS);
             let thread = Thread::spawn("worker", || async move {
+                tokio::task::spawn_local(keep_exact_time());
                 while let Some((job, load)) = jobs.recv().await {
                     tokio::task::spawn_local(job().map(|()| drop(load)));
                 }

@@ -80,6 +80,13 @@ fn find(path: &Path, depth: usize, found: &mut Vec<PathBuf>) -> std::io::Result<
     if !path.metadata()?.is_dir() {
         found.push(path.into());
     } else if let Some(own) = [FILE, JOURNAL].into_iter().map(|name| path.join(name)).find(|own| own.is_file()) {
+        if path.read_dir()?.flatten().any(|entry| {
+            entry.file_name().as_encoded_bytes().starts_with(b"shard-") && entry.path().join(FILE).is_file()
+        }) {
+            return Err(std::io::Error::other(
+                "holds both a whole run and shards, so one is left from earlier; remove it, or name the shards",
+            ));
+        }
         found.push(own);
     } else if let Some(depth) = depth.checked_sub(1) {
         let folders = path.read_dir()?.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));

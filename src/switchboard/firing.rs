@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::{Share, Switchboard};
+use super::{Share, Switchboard, timer};
 use crate::engine::{Choice, WindowId};
 use crate::journal::{FaultOutcome, Record, RuleRef};
 use crate::model::{Call, Peer, Subject};
@@ -50,7 +50,11 @@ impl Window {
 
     /// Waits for `duration`, or less if the window closes. Returns whether the full time passed.
     pub async fn wait(&self, duration: Duration) -> bool {
-        tokio::time::timeout(duration, self.closed()).await.is_err()
+        tokio::select! {
+            biased;
+            () = self.closed() => false,
+            () = timer::sleep(duration) => true,
+        }
     }
 
     pub fn pinned(&self, subject: &[u8; 32]) -> Option<i64> {

@@ -3,6 +3,7 @@
 mod firing;
 mod holdings;
 mod signal;
+mod timer;
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -12,6 +13,7 @@ use std::time::Duration;
 pub use firing::{Firing, Window};
 pub use holdings::{Holdings, Share};
 pub use signal::Signal;
+pub use timer::keep_exact_time;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 

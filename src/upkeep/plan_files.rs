@@ -5,6 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::document::{Source, documents_in};
+use crate::engine::PlanState;
 use crate::plan::{Plan, name_after};
 use crate::proxy::Control;
 use crate::renewable::{Settling, Stamp};
@@ -18,7 +19,7 @@ struct Followed {
     stamp: Settling<Option<Stamp>>,
     /// It was named by itself, and so is waited for when it has gone.
     is_named: bool,
-    /// What was last loaded from it.
+    /// What it last meant. That is kept while the file is away, if somebody else had lifted the plan.
     plan: Option<Plan>,
 }
 
@@ -41,8 +42,8 @@ impl PlanFiles {
         Self { files: files.collect(), folders }
     }
 
-    /// Acts on what has changed, and gives each such file with the result.
-    pub async fn catch_up(&mut self, control: &Control) -> Vec<(PathBuf, Result<(), String>)> {
+    /// Acts on what has changed, and gives each such file with a remark or an error.
+    pub async fn catch_up(&mut self, control: &Control) -> Vec<(PathBuf, Result<&'static str, String>)> {
         let listings = self.folders.iter().map(|folder| documents_in(folder));
         for path in listings.flat_map(io::Result::unwrap_or_default) {
             self.files.entry(path).or_insert(Followed { stamp: Settling::new(None), is_named: false, plan: None });
@@ -58,29 +59,42 @@ impl PlanFiles {
             let result = if exists { self.load(&path, control).await } else { self.lift(&path, control).await };
             results.push((path, result));
         }
-        self.files.retain(|_, file| file.is_named || !file.stamp.rests_at(&None));
+        self.files.retain(|path, file| {
+            let is_remembered = file.plan.is_some() && control.status(&name_after(path)).is_ok();
+            file.is_named || is_remembered || !file.stamp.rests_at(&None)
+        });
         results
     }
 
-    async fn load(&mut self, path: &Path, control: &Control) -> Result<(), String> {
+    async fn load(&mut self, path: &Path, control: &Control) -> Result<&'static str, String> {
         let (name, plan) = (name_after(path), read(path, Some(control))?);
-        let has_name =
-            |(other, file): &(&PathBuf, &Followed)| *other != path && file.plan.is_some() && name_after(other) == name;
+        let has_name = |(other, file): &(&PathBuf, &Followed)| {
+            *other != path && file.plan.is_some() && name_after(other) == name && other.exists()
+        };
         if let Some((other, _)) = self.files.iter().find(has_name) {
             return Err(format!("{} is also called `{name}`; rename one", other.display()));
         }
-        // A file that is only written again must not bring back what somebody has lifted.
-        if let Some(file) = self.files.get_mut(path).filter(|file| file.plan.as_ref() != Some(&plan)) {
-            control.load(&name, plan.clone(), None).await.map_err(|error| error.to_string())?;
-            file.plan = Some(plan);
-        }
-        Ok(())
+        // A file that is only written again must not bring back what a person or a guard has lifted or refused.
+        let Some(file) = self.files.get_mut(path).filter(|file| file.plan.as_ref() != Some(&plan)) else {
+            return Ok(if is_active(&name, control) {
+                ", which means the same"
+            } else {
+                "; it means the same, so its plan stays lifted"
+            });
+        };
+        file.plan = Some(plan.clone());
+        control.load(&name, plan, None).await.map(|_| "").map_err(|error| error.to_string())
     }
 
-    async fn lift(&mut self, path: &Path, control: &Control) -> Result<(), String> {
-        if self.files.get_mut(path).and_then(|file| file.plan.take()).is_some() {
-            control.delete(&name_after(path)).await.ok();
+    async fn lift(&mut self, path: &Path, control: &Control) -> Result<&'static str, String> {
+        let name = name_after(path);
+        if self.files.get_mut(path).and_then(|file| file.plan.take_if(|_| is_active(&name, control))).is_some() {
+            control.delete(&name).await.ok();
         }
-        Ok(())
+        Ok(", which has gone")
     }
+}
+
+fn is_active(name: &str, control: &Control) -> bool {
+    control.status(name).is_ok_and(|plan| plan.state == PlanState::Active)
 }

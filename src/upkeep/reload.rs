@@ -28,20 +28,20 @@ pub fn keep_reloading(
                 other
                     .renew()
                     .into_iter()
-                    .for_each(|result| upkeep.report(other.subject(), result, &control.board.journal));
+                    .for_each(|result| upkeep.report(other.subject(), result.map(|()| ""), &control.board.journal));
             }
         }
     })
 }
 
 impl Upkeep {
-    fn report(&self, subject: &str, result: Result<(), String>, journal: &Journal) {
+    fn report(&self, subject: &str, result: Result<&str, String>, journal: &Journal) {
         let mut reloads = self.reloads();
         match result {
-            Ok(()) => {
+            Ok(remark) => {
                 reloads.done += 1;
                 reloads.problems.remove(subject);
-                journal.notice(&format!("reloaded {subject}"));
+                journal.notice(&format!("reloaded {subject}{remark}"));
             }
             Err(cause) => {
                 let problem = format!("cannot reload {subject}, so what was in force stays: {cause}");

@@ -130,6 +130,8 @@ fn shards_cover_every_cell_once_and_merge_into_the_whole() {
     desk.run("report parts --out merged", "").exited(1);
     assert_eq!(desk.verdicts("merged"), desk.verdicts("whole"));
 
+    desk.folder.write("whole/shard-1-of-4/cells.json", desk.folder.read("parts/shard-1-of-4/cells.json"));
+    assert_contains(&desk.run("report whole", "").exited(2).stderr, "both a whole run and shards");
     fs::remove_dir_all(desk.folder.join("parts/shard-3-of-4")).unwrap();
     assert_contains(&desk.run("report parts", "").exited(4).stderr, "shard 3/4 is missing");
     assert_contains(&matrix("--shard 9/9").succeeded().stdout, "no cells");

@@ -132,6 +132,7 @@ fn other_hosts_are_steered_unless_the_listener_is_on_loopback() {
             let put =
                 || sh(&format!("{there} {} --endpoints=http://{host}:2379 put k v", program(PROGRAMS[1]).display()));
             put().succeeded();
+            assert_eq!(proxy.process.log().contains("to a server that is on loopback"), is_steered);
             proxy.inject(FULL);
             assert_eq!(put().stderr.contains("space exceeded"), is_steered, "{listen} for {host}");
         }

@@ -195,3 +195,23 @@ async fn events_follow_the_traffic_in_kubernetes_words() {
     proxy.process.end_with(Signal::KILL);
     assert_eq!(events.exit_code(), Some(4));
 }
+
+#[tokio::test]
+async fn a_second_apply_starts_anew_and_the_first_ones_holder_leaves_it_alone() {
+    let (rig, folder) = (Rig::start(DEFAULT_ETCD), Folder::new());
+    let once = folder.write("once.yaml", plan(&FULL.replace("fault:", "when: {count: 1}, fault:")));
+    let mut held = holding(&[&rig.proxy], &once);
+    rig.client.try_put("k", "v").await.unwrap_err();
+    run(kubefault().args(["ctl", "apply", "--admin", &rig.proxy.listener("admin").to_string(), &once])).succeeded();
+    assert_eq!(held.exit_code(), Some(1));
+    assert_contains(&held.log(), "has been lifted (replaced)");
+    rig.client.try_put("k", "v").await.unwrap_err();
+}
+
+#[tokio::test]
+async fn a_mistyped_address_keeps_no_other_proxy_from_being_cleared() {
+    let rig = Rig::start(DEFAULT_ETCD);
+    rig.proxy.load(FULL);
+    assert_contains(&run(&mut ctl(&[&rig.proxy], "cp2 clear")).exited(2).stderr, "`cp2` is not HOST:PORT");
+    rig.client.put("k", "v").await;
+}

@@ -95,7 +95,7 @@ fn the_description_and_the_api_agree() {
     let mut checker = Checker { description, proxy, seen: BTreeSet::new() };
     for operation in &operations {
         let (good, bad) = (checker.query(operation, None), checker.query(operation, Some("nonsense")));
-        checker.proxy.admin_with("PUT", "/v1/plans/test", &[TOKEN], &body);
+        checker.proxy.admin_with("PUT", "/v1/plans/test?holder=7", &[TOKEN], &body);
         checker.call(operation, "test", &good, &[TOKEN], if operation.1 == "get" { "" } else { &body });
         if !checker.description["paths"][&operation.0][operation.1].is_null() {
             checker.call(operation, "absent", "", &[TOKEN], "");

@@ -1,6 +1,7 @@
 //! Plan files and certificates that change under a running proxy.
 
 use std::fs;
+use std::io::{Read, Write};
 use std::os::unix::fs::symlink;
 
 use serde_json::json;
@@ -58,11 +59,16 @@ async fn a_config_map_volume_is_followed_and_a_broken_edit_keeps_the_old_plan() 
 #[tokio::test]
 async fn a_lifted_plan_comes_back_only_when_its_file_means_something_else() {
     let (etcd, folder) = (Etcd::start(DEFAULT_ETCD, &[]), Folder::new());
-    let proxy = Proxy::in_front_of(&etcd.url, &["--plan", &folder.write("disk.yaml", plan(FULL))]);
+    folder.write("disk.yaml", plan(FULL));
+    let proxy = Proxy::in_front_of(&etcd.url, &["--plan", &folder.join("")]);
     let client = Client::new(proxy.address);
     proxy.lift();
     folder.write("disk.yaml", format!("# a comment\n{}", plan(FULL)));
     proxy.record(json!({"type": "notice", "message": "reloaded"})).await;
+    fs::remove_file(folder.join("disk.yaml")).unwrap();
+    proxy.record(json!({"type": "notice", "message": "has gone"})).await;
+    folder.write("disk.yaml", plan(FULL));
+    eventually("it is back", async || proxy.metric("reloads_total") == 3.0).await;
     client.put("k", "v").await;
 
     folder.write("disk.yaml", plan(&FULL.replace("no-space", "no-leader")));
@@ -116,10 +122,14 @@ fn a_new_token_takes_the_place_of_the_old() {
     let proxy = Proxy::in_front_of("http://127.0.0.1:1", &["--admin-token-file", &folder.write("token", "old")]);
     let status =
         |token: &str| proxy.admin_with("GET", "/v1/plans", &[("Authorization", &format!("Bearer {token}"))], "").0;
+    let mut events = crate::support::connect(proxy.listener("admin"));
+    events.write_all(b"GET /v1/events HTTP/1.0\r\nHost: localhost\r\nAuthorization: Bearer old\r\n\r\n").unwrap();
+    events.read_exact(&mut [0; 12]).unwrap();
     folder.write("token", "");
     wait_until("an empty one is refused", || proxy.process.log().contains("must hold one token"));
     assert_eq!(["old", ""].map(status), [200, 401]);
     folder.write("token", "new");
     wait_until("the new one is taken", || status("new") == 200);
     assert_eq!(status("old"), 401);
+    events.read_to_end(&mut Vec::new()).unwrap();
 }

@@ -1,5 +1,6 @@
 //! Signals, guards and the dry run.
 
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 
 use rustix::process::Signal;
@@ -196,5 +197,23 @@ fn settings_without_effect_are_refused() {
     ] {
         let refused = run(kubefault().args(["proxy", "--etcd=127.0.0.1:0=http://127.0.0.1:1"]).args(flags.split(' ')));
         assert_contains(&refused.exited(2).stderr, cause);
+    }
+}
+
+#[test]
+fn a_lift_wins_over_a_put_that_was_under_way() {
+    let (proxy, body) = (Proxy::in_front_of("http://127.0.0.1:1", &[]), plan(FULL));
+    for (lift, status) in [("/v1/plans/other", "200"), ("/v1/plans", "409"), ("/v1/plans/test", "409")] {
+        let mut put = BufReader::new(crate::support::connect(proxy.listener("admin")));
+        let head = format!(
+            "PUT /v1/plans/test HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\nContent-Length: {}\r\n\r\n",
+            body.len()
+        );
+        put.get_mut().write_all(head.as_bytes()).unwrap();
+        assert_contains(&put.by_ref().lines().next().unwrap().unwrap(), "100 Continue");
+        proxy.admin("DELETE", lift, "");
+        put.get_mut().write_all(body.as_bytes()).unwrap();
+        assert_contains(&put.lines().nth(1).unwrap().unwrap(), status);
+        assert_eq!(proxy.rule(0)["open"], status == "200");
     }
 }

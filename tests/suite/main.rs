@@ -4,6 +4,9 @@ mod binaries;
 mod command_line;
 #[path = "../commands/mod.rs"]
 mod commands;
+mod consistency;
+#[path = "../endurance/mod.rs"]
+mod endurance;
 #[path = "../etcd/mod.rs"]
 mod etcd;
 mod formats;

@@ -99,14 +99,18 @@ impl Client {
 
     /// Opens a stream, and returns once its first watch is created.
     pub async fn watch_from(&self, key: &str, revision: i64) -> Watches {
+        self.try_watch_from(key, revision).await.unwrap()
+    }
+
+    pub async fn try_watch_from(&self, key: &str, revision: i64) -> Result<Watches, Status> {
         let (requests, mut queue) = mpsc::unbounded_channel();
         requests.send(watch_from(key, revision)).unwrap();
         let request = Request::new(futures_util::stream::poll_fn(move |cx| queue.poll_recv(cx)));
-        let (mut grpc, path) = (self.ready().await.unwrap(), "/etcdserverpb.Watch/Watch".parse().unwrap());
-        let responses = in_time(grpc.streaming(request, path, ProstCodec::default())).await.unwrap().into_inner();
+        let (mut grpc, path) = (self.ready().await?, "/etcdserverpb.Watch/Watch".parse().unwrap());
+        let responses = in_time(grpc.streaming(request, path, ProstCodec::default())).await?.into_inner();
         let mut watches = Watches { requests, responses, unread: VecDeque::new() };
-        assert!(watches.next().await.unwrap().created);
-        watches
+        assert!(watches.next().await?.created);
+        Ok(watches)
     }
 }
 
@@ -132,7 +136,7 @@ impl Watches {
 
     pub async fn next(&mut self) -> Result<WatchResponse, Status> {
         assert_eq!(self.unread, [], "events came that the test did not expect");
-        Ok(in_time(self.responses.message()).await?.expect("the stream ended without an error"))
+        in_time(self.responses.message()).await?.ok_or(Status::data_loss("the stream ended without an error"))
     }
 
     pub async fn event(&mut self) -> Event {

@@ -36,12 +36,19 @@ pub enum Mode {
 
 impl Cluster {
     pub fn start(etcd_version: &str, flags: &[&str]) -> Self {
-        let (etcd, port, folder) = (Etcd::start(etcd_version, &[]), Port::reserve(), Folder::new());
+        let etcd = Etcd::start(etcd_version, &[]);
+        let url = etcd.url.clone();
+        Self::on(etcd, &url, flags)
+    }
+
+    /// The apiserver reaches that etcd at `url`.
+    pub fn on(etcd: Etcd, url: &str, flags: &[&str]) -> Self {
+        let (port, folder) = (Port::reserve(), Folder::new());
         let (ca, front_proxy_ca) = (Authority::new("kubernetes"), Authority::new("front-proxy"));
         let own = ca.issue("apiserver");
         let mut command = Command::new(program(&format!("kube-apiserver@{KUBERNETES}")));
         let settings = [
-            ("etcd-servers", &*etcd.url),
+            ("etcd-servers", url),
             ("bind-address", "127.0.0.1"),
             ("advertise-address", "192.0.2.1"),
             ("secure-port", &port.address.port().to_string()),

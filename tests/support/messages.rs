@@ -143,7 +143,7 @@ pub struct WatchCreate {
     #[prost(int64, tag = "3")]
     start_revision: i64,
     #[prost(bool, tag = "6")]
-    prev_kv: bool,
+    pub prev_kv: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -1,6 +1,7 @@
 //! Certificate authorities for the tests.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair};
 use rustls::pki_types::pem::PemObject;
@@ -27,7 +28,8 @@ pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
 }
 
 fn save(folder: &Folder, name: &str, cert: String, key: &KeyPair) -> Identity {
-    let stem = format!("{}-{}", name.replace(':', "-"), folder.path().read_dir().unwrap().count());
+    static SAVED: AtomicUsize = AtomicUsize::new(0);
+    let stem = format!("{}-{}", name.replace(':', "-"), SAVED.fetch_add(1, Ordering::Relaxed));
     Identity {
         cert: folder.write(&format!("{stem}.crt"), cert),
         key: folder.write(&format!("{stem}.key"), key.serialize_pem()),

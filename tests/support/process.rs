@@ -15,8 +15,9 @@ use tempfile::TempDir;
 
 use super::wait_until;
 
+/// `KUBEFAULT_BINARY` names another build.
 pub fn kubefault() -> Command {
-    Command::new(env!("CARGO_BIN_EXE_kubefault"))
+    Command::new(std::env::var_os("KUBEFAULT_BINARY").unwrap_or(env!("CARGO_BIN_EXE_kubefault").into()))
 }
 
 /// The path of a program such as `etcd@3.4.16`, which kubefault fetches if it has to.
@@ -157,11 +158,32 @@ impl Running {
         self.child.wait().unwrap().code()
     }
 
+    fn bytes_in_status(&self, key: &str) -> usize {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let line = status.lines().find(|line| line.starts_with(key)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() << 10
+    }
+
     /// The most memory that it has had, in bytes.
     pub fn peak_memory(&self) -> usize {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        let line = status.lines().find(|line| line.starts_with("VmHWM:")).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() << 10
+        self.bytes_in_status("VmHWM:")
+    }
+
+    #[allow(dead_code, reason = "for the benchmarks")]
+    pub fn memory(&self) -> usize {
+        self.bytes_in_status("VmRSS:")
+    }
+
+    /// By the scheduler's own count, which is exact.
+    pub fn cpu_seconds_by_thread(&self) -> Vec<f64> {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.child.id())).unwrap().flatten();
+        let counts = threads.filter_map(|thread| fs::read_to_string(thread.path().join("schedstat")).ok());
+        counts.map(|counts| counts.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9).collect()
+    }
+
+    #[allow(dead_code, reason = "for the benchmarks")]
+    pub fn cpu_seconds(&self) -> f64 {
+        self.cpu_seconds_by_thread().iter().sum()
     }
 
     pub fn open_descriptors(&self) -> usize {

@@ -17,7 +17,7 @@ use crate::cli::output::{tell, warn};
 use crate::cli::{Exit, Stop, files};
 use crate::model::units::show_duration;
 use crate::plan::{Plan, name_after};
-use crate::remote::Remote;
+use crate::remote::{Remote, RemoteError};
 use crate::report::terminal::printable;
 use crate::signals::Signals;
 
@@ -48,6 +48,8 @@ struct Experiment<'a> {
     fleet: &'a Fleet,
     name: String,
     path: String,
+    /// Keeps this command from renewing or lifting a plan that has replaced its own.
+    holder: u64,
     ttl: Option<Duration>,
 }
 
@@ -59,7 +61,7 @@ pub async fn run(fleet: &Fleet, arguments: &Arguments) -> Result<Exit, Stop> {
     let source = files::open(&arguments.file).map_err(Stop::bad_input)?;
     Plan::from_source(&source, None).map_err(Stop::bad_input)?;
     let name = arguments.name.clone().unwrap_or_else(|| name_after(&arguments.file));
-    let experiment = Experiment { fleet, path: format!("/v1/plans/{name}"), name, ttl };
+    let experiment = Experiment { fleet, path: format!("/v1/plans/{name}"), name, holder: rand::random(), ttl };
     // From here on, an interruption must not leave the plan on some proxies.
     let signals = Signals::catch(&[Signal::INT, Signal::TERM, Signal::HUP]).map_err(Stop::could_not_run)?;
     experiment.start(Bytes::copy_from_slice(source.text().as_bytes())).await?;
@@ -74,8 +76,8 @@ pub async fn run(fleet: &Fleet, arguments: &Arguments) -> Result<Exit, Stop> {
 }
 
 impl Experiment<'_> {
-    fn ttl_query(&self) -> String {
-        format!("ttl={}", self.ttl.map_or("none".into(), show_duration))
+    fn query(&self) -> String {
+        format!("holder={}&ttl={}", self.holder, self.ttl.map_or("none".into(), show_duration))
     }
 
     async fn start(&self, plan: Bytes) -> Result<(), Stop> {
@@ -87,11 +89,14 @@ impl Experiment<'_> {
         let start = Instant::now() + LEAD + 2 * began.elapsed();
         let put = async |remote: &Remote| {
             let wait = show_duration(start.saturating_duration_since(Instant::now()));
-            remote.ask(Method::PUT, &format!("{path}?{}&startIn={wait}", self.ttl_query()), plan.clone()).await
+            remote.ask(Method::PUT, &format!("{path}?{}&startIn={wait}", self.query()), plan.clone()).await
         };
-        if let Err(Stop(exit, cause)) = self.require(&fleet.each(put).await, "the plan was rolled back, because of") {
-            let left = self.lift().await.err().map(|Stop(_, left)| format!("\n{left}"));
-            return Err(Stop(exit, cause + &left.unwrap_or_default()));
+        let loaded = fleet.each(put).await;
+        if let Err(Stop(exit, cause)) = self.require(&loaded, "the plan was rolled back, because of") {
+            let is_in_doubt = loaded.errors().any(|(_, error)| matches!(error, RemoteError::Unreachable(_)));
+            let doubt = is_in_doubt.then(|| "a request without an answer may still arrive; see `ctl status`".into());
+            let left = self.lift().await.err().map(|Stop(_, left)| left).or(doubt);
+            return Err(Stop(exit, [cause].into_iter().chain(left).collect::<Vec<_>>().join("\n")));
         }
         tokio::time::sleep_until(start).await;
         Ok(())
@@ -108,7 +113,7 @@ impl Experiment<'_> {
     async fn lift(&self) -> Result<Exit, Stop> {
         let until = if self.ttl.is_some() { ", until its ttl is over," } else { "" };
         self.fleet
-            .ask(Method::DELETE, &self.path)
+            .ask(Method::DELETE, &format!("{}?holder={}", self.path, self.holder))
             .await
             .forgiving_absence()
             .conclude(&format!("the plan may be in force{until} on"))
@@ -141,7 +146,7 @@ impl Experiment<'_> {
     /// Until it cannot go on. Each proxy has its own pace, so that one which hangs lets no other's ttl run out.
     async fn keep_renewing(&self, remote: &Remote, ttl: Duration) -> Stop {
         let (path, mut renewed, mut is_failing) =
-            (format!("{}/renew?{}", self.path, self.ttl_query()), Instant::now(), false);
+            (format!("{}/renew?{}", self.path, self.query()), Instant::now(), false);
         loop {
             tokio::time::sleep((ttl / 4).min(Duration::from_secs(1))).await;
             let (asked, answer) = (Instant::now(), remote.ask(Method::POST, &path, Bytes::new()).await);

@@ -20,7 +20,7 @@ use crate::proxy::{Endpoint, ListenerConfig, Site, UpstreamTls, WebClient, Witho
 use crate::remote::Remote;
 
 #[derive(clap::Args)]
-#[command(subcommand_precedence_over_arg = true)]
+#[command(subcommand_precedence_over_arg = true, mut_subcommands = |action| action.arg(admin_after_action()))]
 pub struct Arguments {
     /// The proxies' control APIs: HOST:PORT, https://HOST:PORT or unix:PATH
     #[arg(long, global = true, env = "KUBEFAULT_ADMIN", value_name = "ADDR", num_args = 1.., value_delimiter = ',')]
@@ -76,6 +76,13 @@ enum Action {
     },
 }
 
+/// There it takes one word, so that it leaves the action's own argument alone.
+fn admin_after_action() -> clap::Arg {
+    let arg =
+        clap::Arg::new("admin").long("admin").value_name("ADDR").value_delimiter(',').action(clap::ArgAction::Append);
+    arg.help("The proxies' control APIs, with commas between them")
+}
+
 fn positive(text: &str) -> Result<Duration, String> {
     let duration = parse_duration(text).map_err(|error| error.to_string())?;
     if duration.is_zero() { Err("must be longer than 0s".into()) } else { Ok(duration) }
@@ -91,7 +98,7 @@ fn rule_path(text: &str) -> Result<String, String> {
 }
 
 impl Arguments {
-    fn remote(&self, address: &str, token: Option<String>) -> Result<Remote, String> {
+    fn client(&self, address: &str) -> Result<WebClient, String> {
         let scheme = if self.admin_ca.is_some() { "https" } else { "http" };
         let site = match address.strip_prefix("unix:") {
             Some(path) => Site::Unix(path.into()),
@@ -101,8 +108,7 @@ impl Arguments {
         let is_secure = matches!(&site, Site::Network(endpoint) if endpoint.is_secure());
         let without_ca = if is_secure { WithoutCa::TrustSystem } else { WithoutCa::Refuse };
         let tls = UpstreamTls { ca: self.admin_ca.clone(), without_ca, ..UpstreamTls::default() };
-        let client = WebClient::new(site, &tls).map_err(|error| error.to_string())?;
-        Ok(Remote { address: address.into(), client, token, timeout: self.timeout })
+        WebClient::new(site, &tls).map_err(|error| error.to_string())
     }
 
     fn fleet(&self) -> Result<Fleet, Stop> {
@@ -112,7 +118,12 @@ impl Arguments {
             if remotes.iter().any(|earlier| earlier.address == address) {
                 warn(&format!("{address} is named twice"));
             } else {
-                remotes.push(self.remote(address, token.clone()).map_err(Stop::bad_input)?);
+                remotes.push(Remote {
+                    address: address.into(),
+                    client: self.client(address),
+                    token: token.clone(),
+                    timeout: self.timeout,
+                });
             }
         }
         match remotes.is_empty() {

@@ -71,6 +71,13 @@ pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
     let journal = Arc::new(open_journal(&setup, shows_faults)?);
     let proxy = Proxy::start(&setup.proxy, journal.clone())?;
     let (control, interceptions) = (proxy.control().clone(), intercept(&setup, &proxy)?);
+    for (config, (name, address)) in setup.proxy.listeners.iter().zip(proxy.addresses()) {
+        if config.opens_loopback_to_all(*address) {
+            warn(&format!(
+                "listener {name} lets anybody who can reach {address} through to a server that is on loopback"
+            ));
+        }
+    }
     if setup.proxy.dry_run {
         journal.warn("this is a dry run: faults are counted, and not carried out");
     }
@@ -81,6 +88,10 @@ pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
     let secrets = proxy.certificates().chain(admin.iter().flat_map(Admin::secrets)).chain(of_guards).collect();
     let reloading =
         keep_reloading(upkeep.clone(), control.clone(), plan_files, secrets).map_err(Stop::could_not_run)?;
+    let is_own = |target: &String| admin.as_ref().is_some_and(|admin| admin.address == *target);
+    if let Some(target) = interceptions.iter().map(|interception| interception.target.to_string()).find(is_own) {
+        return Err(Stop::bad_input(format!("{target} is the control API, which must not be intercepted")));
+    }
     let ready = ready_line(&proxy, admin.as_ref().map(|admin| &*admin.address));
     let serving = OptionFuture::from(admin.map(|admin| admin.serve(control.clone(), upkeep.clone())));
     control.open().await;

@@ -31,6 +31,9 @@ pub struct Inbound {
     /// h2 sends SETTINGS once, so every later acknowledgement is the relay's.
     pub first_settings_acked: bool,
     pub last_stream: u32,
+    /// Whether one ping at a time that is not diverted is left in [`Self::own_ping`], in place of going to h2.
+    pub keeps_own_ping: bool,
+    pub own_ping: Option<PingData>,
     repair: Option<Repair>,
     /// Bytes that go on without a look.
     passing: usize,
@@ -64,6 +67,12 @@ impl Inbound {
                 let size = HEAD + head.length;
                 if !self.is_of_interest(head) {
                     self.passing = size;
+                    // Given only the head, h2 makes room for the frame, and does not have to move half of it there.
+                    if size > out.remaining() && out.remaining() >= HEAD {
+                        out.put_slice(&rest[..HEAD]);
+                        (self.passing, rest) = (head.length, &rest[HEAD..]);
+                        break;
+                    }
                 } else if let Some(frame) = rest.get(..size) {
                     if self.take(head, frame, &diverts_pings)? { rest = &rest[size..] } else { self.passing = size }
                 } else {
@@ -96,6 +105,10 @@ impl Inbound {
             (frames::PING, false, Ok(data)) if diverts_pings() => {
                 let pings = &mut self.noticed.get_or_insert_default().pings;
                 pings.extend((pings.len() < MOST_PINGS).then_some(data));
+                true
+            }
+            (frames::PING, false, Ok(data)) if self.keeps_own_ping && self.own_ping.is_none() => {
+                self.own_ping = Some(data);
                 true
             }
             (frames::PING, true, Ok(data)) => {

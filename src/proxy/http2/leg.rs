@@ -13,13 +13,18 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
 
 use super::frames::{self, Head, Settings};
-use super::inbound::Inbound;
+use super::inbound::{Inbound, PingData};
 use super::repair::Repair;
-use crate::proxy::transport::pool::Buffer;
+use crate::exchange::watch::Alarm;
+use crate::proxy::transport::pool::{BUFFER_SIZE, Buffer};
 use crate::proxy::transport::{Buffered, CLOSING_LIMIT};
 
 /// gRPC pings right after it receives data, to measure bandwidth. That is no question about the far side's health.
 const PING_AFTER_DATA: Duration = Duration::from_millis(500);
+/// gRPC sends its next such ping once it has the answer, so under load this spares a write and a wake-up for each call.
+const PONG_PAUSE: Duration = Duration::from_millis(10);
+/// After a read of this size it is passed on before the next, while it is still in the CPU's cache.
+const LARGE_READ: usize = BUFFER_SIZE / 2;
 /// A peer that reads nothing gets no further frames of the relay's own.
 const MOST_INJECTED: usize = 64 << 10;
 
@@ -37,6 +42,9 @@ struct State {
     h2_awaits_room: bool,
     unflushed: bool,
     payload_sent_at: Option<Instant>,
+    next_pong: Instant,
+    pong_alarm: Alarm,
+    has_read_much: bool,
 }
 
 impl Leg {
@@ -48,7 +56,8 @@ impl Leg {
         Self::new(io, Inbound::default())
     }
 
-    fn new(io: Buffered, inbound: Inbound) -> Self {
+    fn new(io: Buffered, mut inbound: Inbound) -> Self {
+        inbound.keeps_own_ping = true;
         Self(Rc::new(RefCell::new(State {
             io,
             inbound,
@@ -58,6 +67,9 @@ impl Leg {
             h2_awaits_room: false,
             unflushed: false,
             payload_sent_at: None,
+            next_pong: Instant::now(),
+            pong_alarm: Alarm::default(),
+            has_read_much: false,
         })))
     }
 
@@ -79,6 +91,8 @@ impl Leg {
 
     /// Sends all that has been gathered.
     pub fn poll_send(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let pong = self.0.borrow_mut().take_due_pong(cx);
+        pong.inspect(|ping| self.inject(frames::PING, frames::ACK, &ping[..]));
         let state = &mut *self.0.borrow_mut();
         loop {
             if state.between_frames && !state.injected.is_empty() && state.injected.len() <= state.output.room() {
@@ -115,6 +129,15 @@ impl Leg {
 }
 
 impl State {
+    fn take_due_pong(&mut self, cx: &mut Context<'_>) -> Option<PingData> {
+        let ping = self
+            .inbound
+            .own_ping
+            .take_if(|_| self.next_pong <= Instant::now() || self.pong_alarm.has_rung(Some(self.next_pong), cx))?;
+        self.next_pong = Instant::now() + PONG_PAUSE;
+        Some(ping)
+    }
+
     fn poll_write_some(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let written = ready!(Pin::new(&mut self.io).poll_write(cx, self.output.bytes()))?;
         self.output.consume(written);
@@ -141,8 +164,15 @@ impl AsyncRead for Leg {
         loop {
             let taken = state.inbound.filter(state.io.input.bytes(), buf, is_quiet)?;
             state.io.input.consume(taken);
-            if buf.filled().len() > before || ready!(state.io.poll_fill(cx))? == 0 {
+            if buf.filled().len() > before {
                 return Poll::Ready(Ok(()));
+            } else if std::mem::take(&mut state.has_read_much) {
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            match ready!(state.io.poll_fill(cx))? {
+                0 => return Poll::Ready(Ok(())),
+                length => state.has_read_much = length >= LARGE_READ,
             }
         }
     }

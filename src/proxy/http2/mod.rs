@@ -4,6 +4,8 @@ mod any_authority;
 mod bridge;
 mod call;
 mod frames;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod inbound;
 mod leg;
 mod pair;
