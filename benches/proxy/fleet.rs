@@ -78,7 +78,7 @@ impl Node {
         loop {
             let spec =
                 serde_json::json!({"holderIdentity": self.name, "renewTime": format!("{:.6}", jiff::Timestamp::now())});
-            let lease = serde_json::json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "spec": spec});
+            let lease = serde_json::json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": self.name}, "spec": spec});
             read_to_end(
                 &mut connection.start(&line, "application/apply-patch+yaml", lease.to_string().into(), true).await?.0,
             )

@@ -92,7 +92,10 @@ async fn route(service: &Service, request: Request<Incoming>) -> Result<Answer, 
         (["v1", "events"], _) => views::events(service, query.flag("faultsOnly")?)?,
         (["v1", "status"], _) => json(views::status(service)),
         (["v1", "plans"], "GET") => json(json!({"plans": control.statuses()})),
-        (["v1", "plans"], _) => done(control.delete_all().await),
+        (["v1", "plans"], _) => {
+            control.delete_all().await;
+            done(())
+        }
         (["v1", "plans", name], "GET") => json(control.status(name)?),
         (["v1", "plans", name], "PUT") => json(plans::put(control, name, &query, body).await?),
         (["v1", "plans", name], _) => done(control.delete_held(name, plans::holder(&query)?).await?),

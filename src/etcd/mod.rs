@@ -76,7 +76,6 @@ impl Service {
     ) -> Reply {
         let scope = scope.for_request(request.headers());
         let Described { call, operation, message } = describe::request(&self.layout, &scope, &mut request).await;
-        let call = Rc::new(call);
         if let Operation::Range(range) = &operation
             && scope.watches.awaits_lists()
         {
@@ -86,22 +85,33 @@ impl Service {
                 Target::new(&range.key, &range.range_end),
             ));
         }
-        let firings: Rc<[Firing]> =
-            scope.board.decide(Offer::Call, &Subject::call(&scope.peer, &call, request.headers()), None).into();
-        observed.describe(call.clone(), firings.clone());
+        let firings = scope.board.decide(Offer::Call, &Subject::call(&scope.peer, &call, request.headers()), None);
         let watches =
             (request.uri().path() == messages::WATCH).then(|| watch::follow(&self.layout, &scope, &mut request));
         let members = self.members.as_ref().filter(|_| request.uri().path() == messages::MEMBER_LIST);
         let mut reply = if firings.is_empty() {
             drop((operation, message));
+            if let Some(call) = Some(call).filter(|_| watches.is_some() || scope.board.journal.wants_traffic()) {
+                observed.describe(Rc::new(call), Rc::default());
+            }
             upstream.send(request).await
         } else {
-            let client = Client::in_place_of(upstream, &request);
-            faults::carry_out(&Exchange { scope: &scope, client, call: &call, operation, message }, &firings, request)
+            let (call, firings): (_, Rc<[Firing]>) = (Rc::new(call), firings.into());
+            observed.describe(call.clone(), firings.clone());
+            // Boxed, so that a call which meets no fault does not carry room for all of them.
+            Box::pin(async {
+                let client = Client::in_place_of(upstream, &request);
+                faults::carry_out(
+                    &Exchange { scope: &scope, client, call: &call, operation, message },
+                    &firings,
+                    request,
+                )
                 .await
+            })
+            .await
         };
         if let (Some(members), Ok(response)) = (members, &mut reply) {
-            members.rewrite(&scope, response).await;
+            Box::pin(members.rewrite(&scope, response)).await;
         }
         observed.follow(match watches {
             Some(watches) => reply.map(|response| watches.filter(response)),

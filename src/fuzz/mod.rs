@@ -3,7 +3,9 @@
 mod files;
 mod links;
 
-pub const TARGETS: [(&str, fn(&[u8])); 7] = [
+type Target = fn(&[u8]);
+
+const TARGETS: [(&str, Target); 7] = [
     ("frames", crate::proxy::fuzz_frames),
     ("protobuf", protobuf),
     ("etcd", links::etcd),
@@ -15,7 +17,7 @@ pub const TARGETS: [(&str, fn(&[u8])); 7] = [
 
 #[cfg(fuzzing)]
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    static CHOSEN: std::sync::LazyLock<fn(&[u8])> = std::sync::LazyLock::new(|| {
+    static CHOSEN: std::sync::LazyLock<Target> = std::sync::LazyLock::new(|| {
         let name = std::env::var("FUZZ_TARGET").unwrap_or_default();
         TARGETS.iter().find(|(known, _)| *known == name).expect("FUZZ_TARGET names no target").1
     });

@@ -34,7 +34,10 @@ impl Keys {
 
     /// ECDSA, for certificates that no apiserver sees.
     pub fn quick() -> Result<Self, LabError> {
-        Ok(Self { authorities: Arc::new(KeyPair::generate()?), holders: Arc::new(KeyPair::generate()?) })
+        Ok(Self {
+            authorities: Arc::new(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?),
+            holders: Arc::new(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?),
+        })
     }
 }
 

@@ -38,8 +38,9 @@ pub struct Issuer {
     key: Arc<dyn SigningKey>,
 }
 
+/// Not rcgen's default, P-384: that takes many times as long, in each handshake here and each request at the apiserver.
 fn fresh_key() -> Result<(rcgen::KeyPair, Arc<dyn SigningKey>), String> {
-    let pair = rcgen::KeyPair::generate().map_err(|error| error.to_string())?;
+    let pair = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).map_err(|error| error.to_string())?;
     let key = tls::provider().key_provider.load_private_key(PrivateKeyDer::Pkcs8(pair.serialize_der().into()));
     Ok((pair, key.map_err(|error| error.to_string())?))
 }
