@@ -5,6 +5,7 @@
 
 mod browser;
 mod examples;
+mod incidents;
 mod interception;
 mod kubeadm;
 mod labs;
