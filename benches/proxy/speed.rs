@@ -27,7 +27,7 @@ struct Sample {
 impl Store {
     async fn start(is_secure: bool) -> Self {
         // The disk is not what is measured.
-        let (authority, flags) = (is_secure.then(|| Authority::new("etcd")), ["--unsafe-no-fsync"]);
+        let (authority, flags) = (is_secure.then(|| Authority::new("ca")), ["--unsafe-no-fsync"]);
         let etcd = authority
             .as_ref()
             .map_or_else(|| Etcd::start(DEFAULT_ETCD, &flags), |ca| Etcd::secure(DEFAULT_ETCD, ca, &flags));

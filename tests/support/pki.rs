@@ -24,7 +24,9 @@ pub struct Identity {
 
 #[allow(deprecated, reason = "it is the provider that kubefault is built with")]
 pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
+    use rustls::crypto::ring::{default_provider, kx_group};
+    // As Go's clients choose.
+    rustls::crypto::CryptoProvider { kx_groups: vec![kx_group::X25519], ..default_provider() }.into()
 }
 
 fn save(folder: &Folder, name: &str, cert: String, key: &KeyPair) -> Identity {
