@@ -33,14 +33,21 @@ pub struct Node {
     name: String,
     tls: Tls,
     heartbeat: Duration,
+    /// Makes its Lease larger.
+    ballast: String,
 }
 
 impl Node {
     /// As an administrator, so that the apiserver neither queues nor checks much: it has the same cores.
-    pub fn new(cluster: &Cluster, number: usize, heartbeat: Duration) -> Self {
+    pub fn new(cluster: &Cluster, number: usize, heartbeat: Duration, ballast: usize) -> Self {
         let name = format!("node-{number}");
         let identity = cluster.user(&format!("system:node:{name}"), "system:masters");
-        Self { name, tls: Some(cluster.ca.client_config(Some(&identity), "h2")), heartbeat }
+        Self {
+            name,
+            tls: Some(cluster.ca.client_config(Some(&identity), "h2")),
+            heartbeat,
+            ballast: "x".repeat(ballast),
+        }
     }
 
     pub async fn live(self, address: SocketAddr, tally: Arc<Tally>) {
@@ -78,7 +85,8 @@ impl Node {
         loop {
             let spec =
                 serde_json::json!({"holderIdentity": self.name, "renewTime": format!("{:.6}", jiff::Timestamp::now())});
-            let lease = serde_json::json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": self.name}, "spec": spec});
+            let metadata = serde_json::json!({"name": self.name, "annotations": {"ballast": self.ballast}});
+            let lease = serde_json::json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec});
             read_to_end(
                 &mut connection.start(&line, "application/apply-patch+yaml", lease.to_string().into(), true).await?.0,
             )
@@ -129,7 +137,7 @@ pub async fn run(sizes: &[usize]) {
         let (url, tally, mut nodes) = (etcd.url.clone(), Arc::new(Tally::default()), JoinSet::new());
         let cluster = Cluster::on(etcd, &url, &[]);
         let (proxy, waiting) =
-            (cluster.proxy(), (0..count).map(|number| Node::new(&cluster, number, HEARTBEAT)).collect::<Vec<_>>());
+            (cluster.proxy(), (0..count).map(|number| Node::new(&cluster, number, HEARTBEAT, 0)).collect::<Vec<_>>());
         let (idle, online, beats) =
             (proxy.process.memory(), || tally.online.load(Relaxed), || tally.heartbeats.load(Relaxed));
         let (_, to_connect) = cost(&proxy, async {

@@ -19,6 +19,8 @@ use crate::support::{DEFAULT_ETCD, eventually, plan, process};
 
 const STEP: Duration = Duration::from_millis(500);
 const PERIODS: u32 = 10;
+/// So that the kube link's 32 MiB of old copies are full within the first minutes, and do not pass for a leak.
+const BALLAST: usize = 12 << 10;
 
 pub async fn run(minutes: u64) {
     let (rig, cluster) = (Rig::start(DEFAULT_ETCD), Cluster::start(ETCD, &[]));
@@ -28,7 +30,9 @@ pub async fn run(minutes: u64) {
     let idle = proxies.map(|proxy| proxy.process.open_descriptors());
     let traffic = Traffic::start(rig.proxy.address, Duration::from_millis(50));
     (0..20).for_each(|number| {
-        drop(nodes.spawn(Node::new(&cluster, number, Duration::from_secs(1)).live(kube.address, tally.clone())))
+        drop(
+            nodes.spawn(Node::new(&cluster, number, Duration::from_secs(1), BALLAST).live(kube.address, tally.clone())),
+        )
     });
     let built_in = [
         "slow-calls",
