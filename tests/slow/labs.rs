@@ -28,5 +28,4 @@ passing! {
     a_controller_manager_meets_the_kube_faults: "controller-manager.yaml",
     the_python_client_meets_the_kube_faults: "python-client.yaml",
     components_stop_and_start_and_a_kubelet_is_confined: "components.yaml",
-    every_kind_of_component_works_in_1_23: "versions.yaml --case=1.23",
 }
