@@ -36,8 +36,7 @@ impl<'a> Faults<'a> {
             source.and_then(|source| Plan::from_source(&source, Some(&host.control.deployment))).map_err(bad_input)?;
         // Plans are tried in name order, which this makes the order in which they were applied.
         let name = format!("plan-{:06}", APPLIED.fetch_add(1, Ordering::Relaxed));
-        let status =
-            host.wait_for(|control| async move { control.load(&name, plan, None).await })?.map_err(bad_input)?;
+        let status = host.wait_for(|control| async move { control.load(&name, plan).await })?.map_err(bad_input)?;
         Ok(Self { host, name: status.name, seed: status.seed })
     }
 

@@ -103,7 +103,7 @@ pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
     };
     let control = lab.proxy().control().clone();
     for (name, plan) in plans {
-        control.load(&name, plan, None).await.map_err(Stop::bad_input)?;
+        control.load(&name, plan).await.map_err(Stop::bad_input)?;
     }
     introduce(&lab, &admin.address);
     tokio::select! {

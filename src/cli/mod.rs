@@ -17,6 +17,7 @@ mod suite;
 mod target;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
@@ -25,6 +26,7 @@ use rustix::process::Signal;
 
 use crate::journal::Verdict;
 use crate::model::Word;
+use crate::model::units::parse_duration;
 
 /// A transparent fault-injection proxy for the Kubernetes control plane.
 #[derive(Parser)]
@@ -182,4 +184,9 @@ async fn dispatch(command: Command) -> Result<Exit, Stop> {
 /// For an argument that is one of a set of words.
 fn one_of<W: Word + Default + Send + Sync>() -> impl TypedValueParser<Value = W> {
     PossibleValuesParser::new(W::names()).map(|name| W::parse(&name).unwrap_or_default())
+}
+
+fn positive_duration(text: &str) -> Result<Duration, String> {
+    let duration = parse_duration(text).map_err(|error| error.to_string())?;
+    if duration.is_zero() { Err("must be longer than 0s".into()) } else { Ok(duration) }
 }

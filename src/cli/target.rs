@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use super::fetch::Binaries;
 use super::output::tell;
-use super::{Stop, files};
+use super::{Stop, files, positive_duration};
 use crate::kubeconfig;
 use crate::lab::binaries::Program;
 use crate::lab::{LabSpec, Version};
-use crate::model::units::{parse_duration, show_duration};
+use crate::model::units::show_duration;
 use crate::plan::{Deployment, Draft, name_after};
 use crate::report::terminal::printable;
 use crate::report::{Cell, REPRO, shell_words};
@@ -48,17 +48,11 @@ pub struct Arguments {
     #[arg(long, value_name = "CMD")]
     pub reset: Option<String>,
     /// End the command after this long [default: none for exec, or else 10m]
-    #[arg(long, value_name = "DURATION", value_parser = limit)]
+    #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
     timeout: Option<Duration>,
     /// The command and its arguments. It finds the proxy in $KUBECONFIG
     #[arg(last = true, required = true, value_name = "COMMAND", help_heading = None::<&str>)]
     command: Vec<OsString>,
-}
-
-fn limit(text: &str) -> Result<Duration, String> {
-    Some(parse_duration(text).map_err(|error| error.to_string())?)
-        .filter(|limit| !limit.is_zero())
-        .ok_or("must be longer than 0s".into())
 }
 
 /// A target, with the flags that select it again.

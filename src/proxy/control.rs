@@ -53,8 +53,8 @@ impl Control {
         self.settle().await;
     }
 
-    pub async fn load(&self, name: &str, plan: Plan, ttl: Option<Duration>) -> Result<PlanStatus, EngineError> {
-        self.load_with(name, plan, LoadOptions { ttl, ..LoadOptions::default() }).await
+    pub async fn load(&self, name: &str, plan: Plan) -> Result<PlanStatus, EngineError> {
+        self.load_with(name, plan, LoadOptions::default()).await
     }
 
     /// Its clocks wait for the first call on the kube link.

@@ -99,7 +99,7 @@ impl<'a> Session<'a> {
             return Ok(None);
         }
         let plan = crate::plan::Plan { seed: seed.or(self.case.plan.seed), ..self.case.plan.clone() };
-        Ok(Some(self.lab.proxy().control().load(&self.scenario.name, plan, None).await?.seed))
+        Ok(Some(self.lab.proxy().control().load(&self.scenario.name, plan).await?.seed))
     }
 
     pub fn rules(&self) -> Vec<RuleStatus> {

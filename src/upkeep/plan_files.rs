@@ -83,7 +83,7 @@ impl PlanFiles {
             });
         };
         file.plan = Some(plan.clone());
-        control.load(&name, plan, None).await.map(|_| "").map_err(|error| error.to_string())
+        control.load(&name, plan).await.map(|_| "").map_err(|error| error.to_string())
     }
 
     async fn lift(&mut self, path: &Path, control: &Control) -> Result<&'static str, String> {

@@ -12,9 +12,9 @@ use tokio::time::Instant;
 
 use super::fleet::{Answers, Fleet, has_status};
 use super::tables::items;
-use super::{Format, name, positive};
+use super::{Format, name};
 use crate::cli::output::{tell, warn};
-use crate::cli::{Exit, Stop, files};
+use crate::cli::{Exit, Stop, files, positive_duration};
 use crate::model::units::show_duration;
 use crate::plan::{Plan, name_after};
 use crate::remote::{Remote, RemoteError};
@@ -34,7 +34,7 @@ pub struct Arguments {
     #[arg(long, value_parser = name)]
     name: Option<String>,
     /// It is lifted after this long, or never with `none` [default: 15m, or 15s with --hold]
-    #[arg(long, value_name = "DURATION", value_parser = |text: &str| if text == "none" { Ok(Ttl(None)) } else { positive(text).map(|ttl| Ttl(Some(ttl))) })]
+    #[arg(long, value_name = "DURATION", value_parser = |text: &str| if text == "none" { Ok(Ttl(None)) } else { positive_duration(text).map(|ttl| Ttl(Some(ttl))) })]
     ttl: Option<Ttl>,
     /// Keep renewing the ttl until Ctrl-C. If one proxy lifts the plan or is lost, all lift it
     #[arg(long)]

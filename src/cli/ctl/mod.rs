@@ -12,9 +12,8 @@ use fleet::Fleet;
 use http::Method;
 
 use super::output::warn;
-use super::{Exit, Stop};
+use super::{Exit, Stop, positive_duration};
 use crate::admin::read_token;
-use crate::model::units::parse_duration;
 use crate::plan::{NAME_FORM, is_name};
 use crate::proxy::{Endpoint, ListenerConfig, Site, UpstreamTls, WebClient, WithoutCa};
 use crate::remote::Remote;
@@ -32,7 +31,7 @@ pub struct Arguments {
     #[arg(long, global = true, env = "KUBEFAULT_ADMIN_CA", value_name = "FILE")]
     admin_ca: Option<PathBuf>,
     /// How long a proxy gets to answer
-    #[arg(long, global = true, value_name = "DURATION", default_value = "5s", value_parser = positive)]
+    #[arg(long, global = true, value_name = "DURATION", default_value = "5s", value_parser = positive_duration)]
     timeout: Duration,
     /// Tables for people, or JSON for scripts
     #[arg(long, short, global = true, value_name = "FORMAT", default_value = "table")]
@@ -81,11 +80,6 @@ fn admin_after_action() -> clap::Arg {
     let arg =
         clap::Arg::new("admin").long("admin").value_name("ADDR").value_delimiter(',').action(clap::ArgAction::Append);
     arg.help("The proxies' control APIs, with commas between them")
-}
-
-fn positive(text: &str) -> Result<Duration, String> {
-    let duration = parse_duration(text).map_err(|error| error.to_string())?;
-    if duration.is_zero() { Err("must be longer than 0s".into()) } else { Ok(duration) }
 }
 
 fn name(text: &str) -> Result<String, String> {

@@ -82,7 +82,7 @@ pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
         journal.warn("this is a dry run: faults are counted, and not carried out");
     }
     for (name, plan) in plans {
-        control.load(&name, plan, None).await.map_err(Stop::bad_input)?;
+        control.load(&name, plan).await.map_err(Stop::bad_input)?;
     }
     let of_guards = upkeep.guards.iter().map(|guard| guard.client.clone() as Arc<dyn Renew>);
     let secrets = proxy.certificates().chain(admin.iter().flat_map(Admin::secrets)).chain(of_guards).collect();
