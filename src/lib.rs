@@ -34,6 +34,7 @@ mod scenario;
 mod search;
 mod setup;
 mod signals;
+mod state;
 mod switchboard;
 #[cfg(test)]
 mod testing;

@@ -18,6 +18,11 @@ impl Shard {
         Self { number: index % self.of + 1, ..self }
     }
 
+    /// Those of the same run.
+    pub fn all(self) -> impl Iterator<Item = Self> {
+        (0..self.of).map(move |index| self.owner_of(index))
+    }
+
     /// Shards may share a volume, or be unpacked into one folder.
     pub fn folder(self) -> String {
         format!("shard-{}-of-{}", self.number, self.of)

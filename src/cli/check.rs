@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::output::{indented, say};
 use super::{Exit, Stop, files};
 use crate::document::{Field, Invalid, Kind, Source, kind_of};
-use crate::lab::{Component, Start};
+use crate::lab::{Component, Pods, Start};
 use crate::model::units::show_duration;
 use crate::plan::{Plan, Rule};
 use crate::proxy::{IdentityMode, ListenerConfig};
@@ -80,7 +80,16 @@ fn case_lines(case: &Case) -> Vec<String> {
         parts.chain(config).chain(apiserver).chain(start).collect::<Vec<_>>().join(" ")
     };
     lines.extend(case.lab.components.iter().map(|each| indented("    runs ", &component(each))));
-    lines.extend(case.plan.rules.iter().filter(|_| case.faults).flat_map(|rule| rule_lines(rule, "    ")));
+    lines.extend((case.lab.pods == Pods::Simulated).then(|| "    pods are simulated".into()));
+    for rule in case.plan.rules.iter().filter(|_| case.faults) {
+        let then =
+            case.reactions.iter().filter(|reaction| reaction.rule == rule.name).flat_map(|reaction| &reaction.steps);
+        lines.extend(
+            rule_lines(rule, "    ")
+                .into_iter()
+                .chain(then.map(|step| indented("      then  ", &step.action.to_string()))),
+        );
+    }
     lines
         .extend(case.steps.iter().map(|step| indented(&format!("    {:>2}. ", step.number), &step.action.to_string())));
     lines

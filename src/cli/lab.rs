@@ -97,7 +97,7 @@ pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
         variables: Vec::new(),
         on_starting: &|names| begin_activity(&format!("starting {}", names.join(", "))),
     };
-    let mut lab = tokio::select! {
+    let lab = tokio::select! {
         lab = Lab::start(&spec, options) => lab.map_err(Stop::could_not_run)?,
         signal = orders.until_stop(None) => return Ok(Exit::Interrupted(signal)),
     };
@@ -109,7 +109,7 @@ pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
     tokio::select! {
         _ = orders.until_stop(Some(&control)) => {}
         never = admin.serve(control.clone(), Arc::default()) => match never {},
-        () = report_deaths(&mut lab) => {}
+        () = report_deaths(&lab) => {}
     }
     drop(lab);
     summarize(&control, journal.flush());
@@ -135,7 +135,7 @@ fn introduce(lab: &Lab, admin: &str) {
 }
 
 /// The lab stays up, since that may be the very thing to look into.
-async fn report_deaths(lab: &mut Lab) {
+async fn report_deaths(lab: &Lab) {
     let mut reported = Vec::new();
     loop {
         tokio::time::sleep(HEALTH_PERIOD).await;

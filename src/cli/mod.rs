@@ -3,6 +3,7 @@
 mod check;
 mod ctl;
 mod exec;
+mod explore;
 mod fetch;
 mod files;
 mod lab;
@@ -59,6 +60,8 @@ enum Command {
     Matrix(matrix::Arguments),
     /// Cut a plan that makes a command fail down to the fewest rules and firings
     Shrink(shrink::Arguments),
+    /// Find a controller's bugs from a workload alone, with no plan
+    Explore(explore::Arguments),
     /// Merge runs, shards and journals into one report
     Report(report::Arguments),
     /// Start a cluster with the proxy in both links, for trying faults by hand
@@ -158,6 +161,7 @@ async fn dispatch(command: Command) -> Result<Exit, Stop> {
         Command::Exec(arguments) => exec::run(arguments),
         Command::Matrix(arguments) => matrix::run(arguments),
         Command::Shrink(arguments) => shrink::run(arguments),
+        Command::Explore(arguments) => explore::run(arguments),
         Command::Report(arguments) => report::run(arguments),
         Command::Lab(arguments) => lab::run(arguments).await,
         Command::List => list::list(),

@@ -96,7 +96,7 @@ fn place(scenario: &Scenario, case: &Case, taken: &mut HashSet<PathBuf>) -> Plac
     }
 }
 
-fn select<'a>(scenarios: &'a [Scenario], names: &[String]) -> Result<Vec<(&'a Scenario, &'a Case)>, Stop> {
+pub fn select<'a>(scenarios: &'a [Scenario], names: &[String]) -> Result<Vec<(&'a Scenario, &'a Case)>, Stop> {
     let mut all: Vec<_> =
         scenarios.iter().flat_map(|scenario| scenario.cases.iter().map(move |case| (scenario, case))).collect();
     let mut known: Vec<&str> = all.iter().flat_map(|(_, case)| [&*case.base_name, &*case.name]).collect();

@@ -62,6 +62,8 @@ pub struct Suite {
     output: Output,
     /// This shard's, also those that have not run yet.
     cells: Mutex<Vec<Cell>>,
+    /// For a run that lists its cells as it goes.
+    manifest: Mutex<Manifest>,
     _scratch: Option<Scratch>,
 }
 
@@ -75,7 +77,13 @@ impl Suite {
         cells.iter().try_for_each(|each| protect(inputs, &root.join(&each.place.folder)))?;
         let site =
             Site { root, is_kept: scratch.is_none(), signals: Signals::catch(signals).map_err(Stop::could_not_run)? };
-        let suite = Self { site, output, cells: Mutex::default(), _scratch: scratch };
+        let suite = Self {
+            site,
+            output,
+            cells: Mutex::default(),
+            manifest: Manifest::new(Vec::new()).into(),
+            _scratch: scratch,
+        };
         suite.announce(cells).map(|()| suite)
     }
 
@@ -91,6 +99,26 @@ impl Suite {
         self.output.write(&cells)?;
         *self.cells.lock().unwrap_or_else(PoisonError::into_inner) = cells;
         Ok(())
+    }
+
+    /// Lists more cells, so that a merged report misses them if they never run.
+    pub fn expect(&self, listed: impl IntoIterator<Item = Listed>) -> Result<(), Stop> {
+        let mut manifest = self.manifest.lock().unwrap_or_else(PoisonError::into_inner);
+        manifest.cells.extend(listed);
+        manifest.write(&self.site.root).map_err(Stop::could_not_run)
+    }
+
+    /// Takes in cells that have run without being announced.
+    pub fn add(&self, new: impl IntoIterator<Item = Cell>) -> Result<(), Stop> {
+        let mut cells = self.cells.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = cells.len();
+        cells.extend(new);
+        self.output
+            .junit
+            .iter()
+            .try_for_each(|junit| report::write_junit(junit, &cells))
+            .map_err(Stop::could_not_run)?;
+        self.expect(cells[known..].iter().map(|cell| Listed { place: cell.place.clone(), elsewhere: None }))
     }
 
     pub fn in_parallel<T: Sync>(&self, items: &[T], jobs: u16, work: impl AsyncFn(&T) + Sync) -> Result<(), Stop> {

@@ -3,6 +3,7 @@
 mod client;
 mod conflict;
 mod describe;
+mod follower;
 mod grpc;
 mod keys;
 mod members;
@@ -19,6 +20,7 @@ use std::time::Duration;
 use bytes::Bytes;
 pub use client::{Client, Revision};
 use describe::{Described, Operation};
+pub use follower::{Follower, Written};
 use futures_util::FutureExt;
 use futures_util::future::Either;
 pub use grpc::{frame as grpc_frame, is_grpc};

@@ -40,6 +40,8 @@ pub struct Line {
     method: Option<String>,
     keys: Vec<String>,
     path: Option<String>,
+    pub streaming_list: bool,
+    pub resource_version: Option<u64>,
     pub outcome: String,
     pub revision: i64,
     pub faults: Vec<Named>,

@@ -1,5 +1,6 @@
 //! One component of a running lab, which can be stopped and started again.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
@@ -12,59 +13,79 @@ use tokio::time::Instant;
 
 use super::door::Door;
 use super::jail::Jail;
+use super::process::POLL_PERIOD;
 use super::readiness::Sign;
 use super::{LabError, Process, log_tail, runtime};
 
 const PROBE_PAUSE: Duration = Duration::from_millis(100);
 
+/// A step may stop it while another looks at it, so nothing here stays borrowed across a wait.
 pub struct Member {
     pub name: String,
     pub log: PathBuf,
-    command: Command,
+    command: RefCell<Command>,
     jail: Option<(Jail, Door)>,
     signs: Vec<Sign>,
-    process: Option<Process>,
+    life: RefCell<Option<Life>>,
+}
+
+struct Life {
+    process: Process,
     /// They serve the sockets in its jail.
-    helpers: JoinSet<()>,
+    _helpers: JoinSet<()>,
+    was_stopped: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Death {
+    pub status: ExitStatus,
+    /// Otherwise it ended by itself.
+    pub was_stopped: bool,
 }
 
 impl Member {
     pub fn new(name: String, log: PathBuf, command: Command, jail: Option<(Jail, Door)>, signs: Vec<Sign>) -> Self {
-        Self { name, log, command, jail, signs, process: None, helpers: JoinSet::new() }
+        Self { name, log, command: command.into(), jail, signs, life: None.into() }
+    }
+
+    fn with_life<T>(&self, act: impl FnOnce(&mut Life) -> T) -> Option<T> {
+        self.life.borrow_mut().as_mut().map(act)
     }
 
     /// `None` while it runs, and before it has.
-    pub fn exit_status(&mut self) -> Option<ExitStatus> {
-        self.process.as_mut()?.exit_status()
+    pub fn death(&self) -> Option<Death> {
+        self.with_life(|life| Some(Death { status: life.process.exit_status()?, was_stopped: life.was_stopped }))?
     }
 
-    pub fn is_running(&mut self) -> bool {
-        self.process.is_some() && self.exit_status().is_none()
+    pub fn is_running(&self) -> bool {
+        self.with_life(|life| life.process.exit_status().is_none()).unwrap_or(false)
     }
 
-    pub fn spawn(&mut self) -> Result<(), LabError> {
-        (self.process, self.helpers) = (None, JoinSet::new());
+    pub fn spawn(&self) -> Result<(), LabError> {
+        self.life.take();
         self.signs.iter().for_each(Sign::reset);
+        let (mut command, mut helpers) = (self.command.borrow_mut(), JoinSet::new());
         let spawned = File::options().append(true).open(&self.log).and_then(|log| match &self.jail {
-            None => Process::spawn(&mut self.command, log),
+            None => Process::spawn(&mut command, log),
             Some((jail, door)) => {
-                let (process, sockets) = jail.spawn(&mut self.command, log)?;
-                self.helpers.spawn(door.serve(sockets.api));
-                self.helpers.spawn(runtime::serve(sockets.runtime));
+                let (process, sockets) = jail.spawn(&mut command, log)?;
+                helpers.spawn(door.serve(sockets.api));
+                helpers.spawn(runtime::serve(sockets.runtime));
                 Ok(process)
             }
         });
-        self.process =
-            Some(spawned.map_err(|source: io::Error| LabError::CannotStart { name: self.name.clone(), source })?);
+        let process = spawned.map_err(|source: io::Error| LabError::CannotStart { name: self.name.clone(), source })?;
+        self.life.replace(Some(Life { process, _helpers: helpers, was_stopped: false }));
         Ok(())
     }
 
-    pub async fn wait_until_ready(&mut self, deadline: Instant) -> Result<(), LabError> {
+    pub async fn wait_until_ready(&self, deadline: Instant) -> Result<(), LabError> {
         let mut missing = 0;
         let problem = loop {
             let Some(sign) = self.signs.get(missing) else { return Ok(()) };
-            match (sign.look().await, self.exit_status()) {
-                (_, Some(status)) => break format!("ended while starting ({status})"),
+            // Whoever stopped it may be about to start it again.
+            match (sign.look().await, self.death().filter(|death| !death.was_stopped)) {
+                (_, Some(death)) => break format!("ended while starting ({})", death.status),
                 (Ok(()), None) => missing += 1,
                 (Err(why), None) if Instant::now() > deadline => break format!("was not ready in time ({why})"),
                 (Err(_), None) => tokio::time::sleep(PROBE_PAUSE).await,
@@ -74,13 +95,19 @@ impl Member {
     }
 
     /// Sends SIGTERM, and SIGKILL once `patience` has run out.
-    pub async fn stop(&mut self, patience: Duration) {
-        let Some(process) = &mut self.process else { return };
+    pub async fn stop(&self, patience: Duration) {
+        self.with_life(|life| life.was_stopped |= life.process.exit_status().is_none());
         if !patience.is_zero() {
-            process.signal(Signal::TERM);
-            tokio::time::timeout(patience, process.exited()).await.ok();
+            self.with_life(|life| life.process.signal(Signal::TERM));
+            tokio::time::timeout(patience, self.has_ended()).await.ok();
         }
-        process.kill();
-        process.exited().await;
+        self.with_life(|life| life.process.kill());
+        self.has_ended().await;
+    }
+
+    async fn has_ended(&self) {
+        while self.is_running() {
+            tokio::time::sleep(POLL_PERIOD).await;
+        }
     }
 }

@@ -7,6 +7,7 @@ mod jail;
 mod kubeconfig;
 mod member;
 mod pki;
+mod pods;
 mod ports;
 mod process;
 mod readiness;
@@ -27,12 +28,15 @@ use std::time::Duration;
 use binaries::{BinaryError, Store};
 use components::Assembler;
 use futures_util::future::{join_all, try_join_all};
+pub use member::Death;
 use member::Member;
 pub use pki::{Authority, Keys};
+use pods::PodSimulator;
 pub use process::{Process, Scratch, log_tail, watchdog};
 pub use shell::{NOT_RUNNABLE, Shell, Variables, isolate};
-pub use spec::{Component, LabSpec, Role, Start};
+pub use spec::{Component, LabSpec, Pods, Role, Start};
 use stock::Stock;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 pub use version::Version;
@@ -77,7 +81,9 @@ pub struct Options<'a> {
 /// Dropping it ends every process and removes every file, apart from logs that were sent elsewhere.
 pub struct Lab {
     // Fields drop in this order: processes before the folder that they write to.
+    _pods: Option<PodSimulator>,
     members: Vec<Member>,
+    etcd_members: Vec<String>,
     _doors: JoinSet<()>,
     wiring: Wiring,
     pub shell: Shell,
@@ -104,8 +110,11 @@ impl Lab {
         // Clients come first, so that they end first.
         let members = spec.components.iter().rev().map(|each| assembler.assemble(each, stock.binaries.get(&each.name)));
         let members = members.filter_map(Result::transpose).collect::<Result<_, _>>()?;
-        let mut lab =
-            Self { members, _doors: doors, wiring, shell, summary: stock.summary(spec), logs, _scratch: scratch };
+        let etcd_members = spec.all(Role::Etcd).map(|member| member.name.clone()).collect();
+        let (pods, summary) =
+            ((spec.pods == Pods::Simulated).then(|| wiring.simulate_pods(spec)).transpose()?, stock.summary(spec));
+        let lab =
+            Self { _pods: pods, members, etcd_members, _doors: doors, wiring, shell, summary, logs, _scratch: scratch };
         for wave in waves(spec).iter().filter(|wave| !wave.is_empty()) {
             (options.on_starting)(wave);
             lab.start_members(wave, START_LIMIT).await?;
@@ -121,12 +130,21 @@ impl Lab {
         log_path(&self.logs, name)
     }
 
-    fn named<'a>(&'a mut self, names: &'a [String]) -> impl Iterator<Item = &'a mut Member> {
-        self.members.iter_mut().filter(|member| names.contains(&member.name))
+    /// Goes around the proxy. Each number is a member's, in turn.
+    pub async fn connect_to_etcd(
+        &self,
+        number: usize,
+    ) -> io::Result<impl AsyncRead + AsyncWrite + Send + Unpin + use<>> {
+        let member = self.etcd_members.iter().cycle().nth(number % self.etcd_members.len().max(1));
+        self.wiring.connect_to_etcd(member.ok_or(io::ErrorKind::NotFound)?).await
+    }
+
+    fn named(&self, names: &[String]) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(|member| names.contains(&member.name))
     }
 
     /// Starts them together, and waits until all are ready.
-    pub async fn start_members(&mut self, names: &[String], limit: Duration) -> Result<(), LabError> {
+    pub async fn start_members(&self, names: &[String], limit: Duration) -> Result<(), LabError> {
         for member in self.named(names) {
             if member.is_running() {
                 return Err(LabError::Running(member.name.clone()));
@@ -138,13 +156,21 @@ impl Lab {
     }
 
     /// With no patience, they are killed at once.
-    pub async fn stop_members(&mut self, names: &[String], patience: Duration) {
+    pub async fn stop_members(&self, names: &[String], patience: Duration) {
         join_all(self.named(names).map(|member| member.stop(patience))).await;
     }
 
     /// The components that have ended.
-    pub fn ended(&mut self) -> impl Iterator<Item = (&str, ExitStatus)> {
-        self.members.iter_mut().filter_map(|member| member.exit_status().map(|status| (&*member.name, status)))
+    pub fn ended(&self) -> impl Iterator<Item = (&str, ExitStatus)> {
+        self.members.iter().filter_map(|member| Some((&*member.name, member.death()?.status)))
+    }
+
+    pub fn death_of(&self, name: &str) -> Option<Death> {
+        self.members.iter().find(|member| member.name == name)?.death()
+    }
+
+    pub fn is_running(&self, name: &str) -> bool {
+        self.members.iter().any(|member| member.name == name && member.is_running())
     }
 }
 

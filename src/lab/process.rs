@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
-const POLL_PERIOD: Duration = Duration::from_millis(10);
+pub const POLL_PERIOD: Duration = Duration::from_millis(10);
 
 /// It leads a process group of its own, so that Ctrl-C at the terminal does not reach it.
 pub fn watchdog(cleanup: &str, argument: &Path) -> io::Result<Child> {

@@ -10,6 +10,7 @@ use crate::proxy::Balance;
 
 /// The listener in front of all apiservers, if there are several.
 const BALANCER: &str = "balancer";
+const STORES_JSON: &str = "--storage-media-type=application/json";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct LabSpec {
@@ -17,8 +18,14 @@ pub struct LabSpec {
     /// In the order of [`Role`].
     pub components: Vec<Component>,
     pub balance: Balance,
+    pub pods: Pods,
     /// For the PATH of commands.
     pub tools: Vec<(Program, Version)>,
+}
+
+words! {
+    #[derive(Default)]
+    pub enum Pods { #[default] Pending = "pending", Simulated = "simulated" }
 }
 
 words! {
@@ -108,6 +115,18 @@ impl LabSpec {
         let apiserver =
             Component { env: vec![("GOGC".into(), "400".into())], ..Component::numbered(Role::Apiserver, 1) };
         Self { kubernetes, components: vec![etcd, apiserver], ..Self::default() }
+    }
+
+    /// Has the apiservers store JSON, which can be read without knowing each type. The error is a flag that forbids it.
+    pub fn store_json(&mut self) -> Result<(), String> {
+        for server in self.components.iter_mut().filter(|each| each.role == Role::Apiserver) {
+            server.flags.retain(|flag| flag != STORES_JSON);
+            let is_in_the_way =
+                |flag: &&String| flag.starts_with("--storage-media-type") || flag.starts_with("--etcd-prefix");
+            server.flags.iter().find(is_in_the_way).cloned().map_or(Ok(()), Err)?;
+            server.flags.push(STORES_JSON.into());
+        }
+        Ok(())
     }
 
     pub fn all(&self, role: Role) -> impl Iterator<Item = &Component> {

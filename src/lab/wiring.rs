@@ -2,12 +2,20 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
 
+use rustls::sign::SingleCertAndKey;
+use rustls::{ClientConfig, RootCertStore};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+
 use super::pki::{Authority, Keys};
+use super::pods::PodSimulator;
 use super::ports::Port;
+use super::readiness::prober;
 use super::shell::Shell;
 use super::{LabError, LabSpec, Role, kubeconfig};
 use crate::journal::Journal;
@@ -15,6 +23,7 @@ use crate::model::Link;
 use crate::plan::ListenerShape;
 use crate::proxy::{
     CertifiedKeyFiles, IdentityMode, ListenerConfig, Proxy, ProxyConfig, ServerTls, UpstreamConfig, UpstreamTls,
+    authorities, certified_key, crypto_provider,
 };
 
 pub const ADMINISTRATORS: &str = "system:masters";
@@ -99,6 +108,26 @@ impl Wiring {
     pub fn proxied_etcd_urls(&self, spec: &LabSpec) -> String {
         let listeners = self.proxy.addresses().iter().take(spec.all(Role::Etcd).count());
         listeners.map(|(_, address)| format!("https://{address}")).collect::<Vec<_>>().join(",")
+    }
+
+    pub async fn connect_to_etcd(&self, member: &str) -> io::Result<TlsStream<TcpStream>> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(authorities(self.etcd.ca()).map_err(io::Error::other)?);
+        let identity = SingleCertAndKey::from(certified_key(&self.etcd.client).map_err(io::Error::other)?);
+        let builder = ClientConfig::builder_with_provider(crypto_provider()).with_safe_default_protocol_versions();
+        let mut config = builder
+            .map_err(io::Error::other)?
+            .with_root_certificates(roots)
+            .with_client_cert_resolver(Arc::new(identity));
+        config.alpn_protocols = vec!["h2".into()];
+        let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port(member).number)).await?;
+        socket.set_nodelay(true)?;
+        TlsConnector::from(Arc::new(config)).connect(std::net::IpAddr::from(Ipv4Addr::LOCALHOST).into(), socket).await
+    }
+
+    pub fn simulate_pods(&self, spec: &LabSpec) -> io::Result<PodSimulator> {
+        let servers = spec.all(Role::Apiserver).map(|server| format!("https://{}", self.port(&server.name)));
+        PodSimulator::start(prober(self.kubernetes.ca(), &self.kubernetes.client)?, servers.collect())
     }
 
     /// Points the shell's `kubectl` and `etcdctl` at this lab.

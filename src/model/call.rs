@@ -115,8 +115,8 @@ pub struct Call {
     pub serializable: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
-    /// Left out of the journal: `exec` carries its command line here.
-    #[serde(skip)]
+    /// The journal gets only its `resourceVersion`: `exec` carries its command line here.
+    #[serde(rename = "resourceVersion", skip_serializing_if = "names_no_revision", serialize_with = "only_revision")]
     pub query: Vec<(String, String)>,
     /// A watch that starts with the current state, and so also counts as a list.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -168,6 +168,18 @@ impl Call {
 
 fn keys_as_text<S: Serializer>(keys: &[Bytes], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_seq(keys.iter().map(|key| String::from_utf8_lossy(key)))
+}
+
+fn revision_in(query: &[(String, String)]) -> Option<u64> {
+    query.iter().find(|(name, _)| name == "resourceVersion")?.1.parse().ok()
+}
+
+fn names_no_revision(query: &[(String, String)]) -> bool {
+    revision_in(query).is_none()
+}
+
+fn only_revision<S: Serializer>(query: &[(String, String)], serializer: S) -> Result<S::Ok, S::Error> {
+    revision_in(query).serialize(serializer)
 }
 
 /// What a match is tried on. A connection has no call.

@@ -55,6 +55,12 @@ impl Match {
     }
 }
 
+impl Display for super::Objects {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "objects with {}", Match { call: (*self.0).clone(), ..Match::of_api() }.conditions())
+    }
+}
+
 impl Display for When {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let trigger = self.trigger.as_ref().map(|trigger| match trigger {

@@ -41,6 +41,24 @@ pub struct CallMatch {
     pub query: Vec<(String, Vec<Pattern>)>,
 }
 
+/// Picks stored objects by `group`, `resource`, `namespace` and `name`, as a match picks calls. The default takes all.
+#[derive(Clone, Debug, Default)]
+pub struct Objects(pub(super) Box<CallMatch>);
+
+impl Objects {
+    /// An empty namespace or name asks for nothing.
+    pub fn like(group: &str, resource: &str, namespace: &str, name: &str) -> Self {
+        let [namespace, name] =
+            [namespace, name].map(|text| Vec::from_iter((!text.is_empty()).then(|| Pattern::new(text))));
+        let [group, resource] = [group, resource].map(|text| vec![Pattern::new(text)]);
+        Self(Box::new(CallMatch { group, resource, namespace, name, ..CallMatch::default() }))
+    }
+
+    pub fn include(&self, object: &Object) -> bool {
+        self.0.is_about(object)
+    }
+}
+
 /// True if nothing is asked for, or if a value matches an alternative.
 fn allows<V: AsRef<[u8]>>(patterns: &[Pattern], values: impl IntoIterator<Item = V>) -> bool {
     patterns.is_empty() || values.into_iter().any(|value| patterns.iter().any(|pattern| pattern.matches(&value)))
@@ -129,10 +147,7 @@ impl CallMatch {
         // A request for a resource without a subresource has the empty one.
         let subresource = object.resource.as_ref().map(|_| object.subresource.as_deref().unwrap_or_default());
         (among(&self.verb, call.verb) || (call.streaming_list && self.verb.contains(&Verb::List)))
-            && (self.resource.is_empty() || self.resource.iter().any(|pattern| is_resource(pattern, object)))
-            && allows(&self.name, &object.name)
-            && allows(&self.namespace, &object.namespace)
-            && allows(&self.group, &object.group)
+            && self.is_about(object)
             && allows(&self.subresource, subresource)
             && among(&self.event, call.event)
             && allows(&self.method, &call.method)
@@ -141,6 +156,13 @@ impl CallMatch {
             && allows(&self.path, &call.path)
             && self.header.iter().all(has_header)
             && self.query.iter().all(has_parameter)
+    }
+
+    fn is_about(&self, object: &Object) -> bool {
+        (self.resource.is_empty() || self.resource.iter().any(|pattern| is_resource(pattern, object)))
+            && allows(&self.name, &object.name)
+            && allows(&self.namespace, &object.namespace)
+            && allows(&self.group, &object.group)
     }
 
     /// A pattern such as `/registry/*` is as broad as none, so it has to spell out the probe's name.

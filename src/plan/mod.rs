@@ -15,7 +15,8 @@ use std::time::Duration;
 
 pub use draft::{Draft, DraftRule, Hit};
 pub use fault::*;
-pub use matcher::Match;
+pub use matcher::{Match, Objects};
+pub use pattern::Pattern;
 pub use read::{Deployment, ListenerShape, RULE_KEYS, check_reach, read_match, read_name, read_rules};
 pub use sieve::Traits;
 

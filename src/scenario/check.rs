@@ -10,6 +10,7 @@ use super::{Action, Check, Probe, Step};
 
 /// Between tries. With less, a command that is tried again and again would starve the lab of a small machine.
 const PAUSE: Duration = Duration::from_millis(250);
+const PAUSE_WITHOUT_COMMAND: Duration = Duration::from_millis(50);
 const SHOWN_LINES: usize = 10;
 
 pub struct Observation {
@@ -51,28 +52,29 @@ pub fn last_lines(text: &str) -> String {
 }
 
 /// Waits up to `within` for the check to hold, and then sees that it keeps holding for `throughout`.
-pub async fn evaluate(session: &mut Session<'_>, step: &Step, check: &Check) -> Result<Observation, Halt> {
+pub async fn evaluate(session: &Session<'_>, step: &Step, check: &Check) -> Result<Observation, Halt> {
     let (is_expectation, step) = (matches!(step.action, Action::Expect(_)), step.number);
+    let pause = if matches!(check.probe, Probe::Run(_) | Probe::Log(_)) { PAUSE } else { PAUSE_WITHOUT_COMMAND };
     let deadline = Instant::now() + check.within;
     let mut observation = observe(session, step, check).await?;
     while !observation.held && Instant::now() < deadline {
-        tokio::time::sleep_until(deadline.min(Instant::now() + PAUSE)).await;
+        tokio::time::sleep_until(deadline.min(Instant::now() + pause)).await;
         observation = observe(session, step, check).await?;
     }
     // A symptom that shows late has still shown.
-    let late = Instant::now().saturating_duration_since(deadline + PAUSE);
+    let late = Instant::now().saturating_duration_since(deadline + PAUSE + check.over.unwrap_or_default());
     if observation.held && is_expectation && !check.within.is_zero() && !late.is_zero() {
         return Ok(Observation { held: false, seen: format!("it held {:.1}s too late", late.as_secs_f64()) });
     }
     let deadline = Instant::now() + check.throughout;
     while observation.held && Instant::now() < deadline {
-        tokio::time::sleep_until(deadline.min(Instant::now() + PAUSE)).await;
+        tokio::time::sleep_until(deadline.min(Instant::now() + pause)).await;
         observation = observe(session, step, check).await?;
     }
     Ok(observation)
 }
 
-async fn observe(session: &mut Session<'_>, step: usize, check: &Check) -> Result<Observation, Halt> {
+async fn observe(session: &Session<'_>, step: usize, check: &Check) -> Result<Observation, Halt> {
     let counted = |count: u64| Observation { held: check.bounds().contains(&count), seen: format!("{count} so far") };
     Ok(match &check.probe {
         Probe::Run(shell) => {
@@ -103,9 +105,25 @@ async fn observe(session: &mut Session<'_>, step: usize, check: &Check) -> Resul
             },
             None => Observation { held: false, seen: "it still runs".into() },
         },
-        Probe::Fired(rule) => {
-            counted(session.rules().iter().find(|status| status.name == *rule).map_or(0, |status| status.fired))
+        Probe::Running(name) => Observation {
+            held: session.lab.is_running(name),
+            seen: session.exit_code(name).map(|code| format!("it exited with code {code}")).unwrap_or_default(),
+        },
+        Probe::Fired(rule) => counted(session.times_fired(rule)),
+        Probe::Calls(_) if let Some(span) = check.over => {
+            let before = session.calls(step);
+            tokio::time::sleep(span).await;
+            counted(session.calls(step).saturating_sub(before))
         }
         Probe::Calls(_) => counted(session.calls(step)),
+        Probe::Objects(selection) => {
+            let entries = session.mirror().await?.entries(&selection.objects);
+            let (count, mut seen) = (selection.count(&entries), selection.found_instead(&entries));
+            let held = check.bounds().contains(&count);
+            seen.truncate(if held { 0 } else { SHOWN_LINES });
+            seen.insert(0, format!("{count} found"));
+            Observation { held, seen: seen.join("\n") }
+        }
+        Probe::Created(selection) => counted(selection.creations(&session.mirror().await?.entries(&selection.objects))),
     })
 }

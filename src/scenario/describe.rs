@@ -4,6 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use super::{Action, Check, Probe, Shell};
 use crate::model::units::show_duration;
+use crate::state::Selection;
 
 impl Display for Action {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -13,6 +14,8 @@ impl Display for Action {
             Self::Sleep(duration) => write!(f, "{}", show_duration(*duration)),
             Self::Enable(names) | Self::Disable(names) | Self::Cycle(_, names, _) => write!(f, "{}", names.join(", ")),
             Self::Expect(check) | Self::Symptom(check) => write!(f, "{check}"),
+            Self::Wait(check) => write!(f, "until {check}"),
+            Self::Settle { quiet, .. } => write!(f, "until no object has changed for {}", show_duration(*quiet)),
         }
     }
 }
@@ -57,10 +60,16 @@ impl Display for Check {
             Probe::Run(shell) => write!(f, "{shell} prints {sought}{times}"),
             Probe::Log(name) => write!(f, "{name} logs {sought}{times}"),
             Probe::Exited(name) => write!(f, "{name} has exited{with_code}"),
+            Probe::Running(name) => write!(f, "{name} is running"),
+            Probe::Objects(Selection { objects, has }) => {
+                let has = has.as_ref().map(|has| format!(" and `{}`", has.as_str())).unwrap_or_default();
+                write!(f, "{objects}{has} are found{times}")
+            }
+            Probe::Created(Selection { objects, .. }) => write!(f, "{objects} have been created{times}"),
             Probe::Fired(rule) => write!(f, "rule {rule} has fired{times}"),
             Probe::Calls(matcher) => write!(f, "{} are seen{times}", matcher.in_words("calls")),
         }?;
-        let spans = [("within", self.within), ("throughout", self.throughout)];
+        let spans = [("over", self.over.unwrap_or_default()), ("within", self.within), ("throughout", self.throughout)];
         spans
             .iter()
             .filter(|(_, span)| !span.is_zero())

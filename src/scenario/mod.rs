@@ -7,19 +7,22 @@ mod repro;
 mod run;
 mod schema;
 mod session;
+mod settle;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 pub use read::read_scenarios;
 use regex::Regex;
-pub use run::{Options, run_case};
+pub use repro::document;
+pub use run::{Options, Sequel, run_case, run_case_with};
 pub use schema::schema;
-pub use session::Event;
+pub use session::{Event, Halt, Mark, Session};
 
 use crate::lab::LabSpec;
 use crate::model::{Word, words};
 use crate::plan::{Draft, Match, Plan};
+use crate::state::{Masks, Selection};
 
 #[derive(Debug)]
 pub struct Scenario {
@@ -45,10 +48,30 @@ pub struct Case {
     pub lab: LabSpec,
     pub plan: Plan,
     pub steps: Vec<Step>,
-    /// The same three, for writing a reproducer.
-    written_lab: serde_yaml::Value,
+    pub reactions: Vec<Reaction>,
+    pub masks: Masks,
+    /// The same, for writing a scenario that has only this case.
+    pub written_lab: serde_yaml::Value,
+    pub written_steps: Vec<serde_yaml::Mapping>,
+    pub written_masks: serde_yaml::Value,
     draft: Draft,
-    written_steps: serde_yaml::Value,
+}
+
+/// A rule's `then`: steps that run beside the others, once it has fired.
+#[derive(Debug)]
+pub struct Reaction {
+    pub rule: String,
+    pub steps: Vec<Step>,
+}
+
+impl Case {
+    fn all_steps(&self) -> impl Iterator<Item = &Step> {
+        self.steps.iter().chain(self.reactions.iter().flat_map(|reaction| &reaction.steps))
+    }
+
+    fn enables(&self, rule: &String) -> bool {
+        self.all_steps().any(|step| matches!(&step.action, Action::Enable(names) if names.contains(rule)))
+    }
 }
 
 words! {
@@ -57,7 +80,7 @@ words! {
 
 #[derive(Debug)]
 pub struct Step {
-    /// Its place in the file, from 1, whichever steps the case leaves out.
+    /// Its place in the file, from 1, whichever steps the case leaves out. Those of a `then` come last.
     pub number: usize,
     pub action: Action,
 }
@@ -72,6 +95,12 @@ pub enum Action {
     Disable(Vec<String>),
     Expect(Check),
     Symptom(Check),
+    /// Goes on once the check holds, or its time is up.
+    Wait(Check),
+    Settle {
+        quiet: Duration,
+        timeout: Duration,
+    },
 }
 
 words! {
@@ -96,6 +125,8 @@ pub struct Check {
     pub at_most: Option<u64>,
     pub within: Duration,
     pub throughout: Duration,
+    /// Calls are counted for this long, and not since the last `enable`.
+    pub over: Option<Duration>,
 }
 
 /// What a check looks at.
@@ -104,21 +135,35 @@ pub enum Probe {
     Run(Shell),
     Log(String),
     Exited(String),
+    Running(String),
     Fired(String),
     Calls(Box<Match>),
+    Objects(Selection),
+    Created(Selection),
 }
 
 impl Action {
+    pub fn check(&self) -> Option<&Check> {
+        match self {
+            Self::Expect(check) | Self::Symptom(check) | Self::Wait(check) => Some(check),
+            _ => None,
+        }
+    }
+
     /// The rules or components that it is about.
     fn names(&self) -> &[String] {
-        match self {
-            Self::Cycle(_, names, _) | Self::Enable(names) | Self::Disable(names) => names,
-            Self::Expect(check) | Self::Symptom(check) => match &check.probe {
-                Probe::Log(name) | Probe::Exited(name) | Probe::Fired(name) => std::slice::from_ref(name),
-                Probe::Run(_) | Probe::Calls(_) => &[],
-            },
-            Self::Run(_) | Self::Sleep(_) => &[],
+        match (self, self.check().map(|check| &check.probe)) {
+            (Self::Cycle(_, names, _) | Self::Enable(names) | Self::Disable(names), _) => names,
+            (_, Some(Probe::Log(name) | Probe::Exited(name) | Probe::Running(name) | Probe::Fired(name))) => {
+                std::slice::from_ref(name)
+            }
+            _ => &[],
         }
+    }
+
+    fn reads_objects(&self) -> bool {
+        let probe = self.check().map(|check| &check.probe);
+        matches!(self, Self::Settle { .. }) || matches!(probe, Some(Probe::Objects(_) | Probe::Created(_)))
     }
 
     pub fn key(&self) -> &'static str {
@@ -130,6 +175,8 @@ impl Action {
             Self::Disable(_) => "disable",
             Self::Expect(_) => "expect",
             Self::Symptom(_) => "symptom",
+            Self::Wait(_) => "wait",
+            Self::Settle { .. } => "settle",
         }
     }
 }

@@ -14,12 +14,7 @@ pub fn text(scenario: &Scenario, case: &Case, seed: Option<u64>, hits: Option<&[
         let mut written = written.clone();
         written.shift_remove("cases");
         // Steps may name it, so it has to stay.
-        if rule.when.manual
-            && !case
-                .steps
-                .iter()
-                .any(|step| matches!(&step.action, Action::Enable(names) if names.contains(&rule.name)))
-        {
+        if rule.when.manual && !case.enables(&rule.name) {
             written.insert("optional".into(), true.into());
         }
         written
@@ -27,18 +22,26 @@ pub fn text(scenario: &Scenario, case: &Case, seed: Option<u64>, hits: Option<&[
     let has_symptom = case.steps.iter().any(|step| matches!(step.action, Action::Symptom(_)));
     let settings =
         [("faults", seed.is_some().into()), ("symptom", or_null(has_symptom.then(|| case.symptom.as_str())))];
-    let document = [
+    let rest = [
+        ("seed", or_null(seed)),
+        ("lab", case.written_lab.clone()),
+        ("mask", case.written_masks.clone()),
+        ("rules", draft.rules.iter().map(rule).collect()),
+        ("steps", case.written_steps.iter().cloned().collect()),
+        ("cases", map([(&*case.base_name, map(settings))])),
+    ];
+    document(scenario, rest)
+}
+
+/// A scenario file that stands in for this one wherever it is put. Null entries are left out.
+pub fn document<'a>(scenario: &Scenario, entries: impl IntoIterator<Item = (&'a str, Value)>) -> String {
+    let header = [
         ("apiVersion", API_VERSION.into()),
         ("kind", "Scenario".into()),
         ("source", or_null(scenario.source.clone())),
         ("scenarioDir", scenario.folder.to_string_lossy().into()),
-        ("seed", or_null(seed)),
-        ("lab", case.written_lab.clone()),
-        ("rules", draft.rules.iter().map(rule).collect()),
-        ("steps", case.written_steps.clone()),
-        ("cases", map([(&*case.base_name, map(settings))])),
     ];
-    serde_yaml::to_string(&map(document)).unwrap_or_default()
+    serde_yaml::to_string(&map(header.into_iter().chain(entries))).unwrap_or_default()
 }
 
 fn or_null(value: Option<impl Into<Value>>) -> Value {

@@ -1,17 +1,23 @@
 //! Runs one case, from an empty lab to its verdict.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures_util::future::try_join_all;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::check::{self, Observation, last_lines};
 use super::session::{Event, Halt, Session};
-use super::{Action, Case, Presence, Probe, Scenario, Step, repro};
+use super::{Action, Case, Presence, Probe, Scenario, Step, repro, settle};
 use crate::cell::{Bench, Conclusion, Repro};
 use crate::journal::{Record, RuleResult, Verdict};
 use crate::lab::binaries::Store;
 use crate::lab::{self, Lab};
 use crate::report::{JOURNAL, REPRO};
+
+/// How soon a `then` notices that its rule has fired.
+const REACTION_TIME: Duration = Duration::from_millis(5);
 
 pub struct Options {
     pub no_faults: bool,
@@ -27,6 +33,18 @@ struct Run<'a> {
     report: &'a dyn Fn(Event),
 }
 
+/// What follows a case's steps, while its lab still stands.
+pub trait Sequel {
+    /// The steps are given up once this is ready.
+    async fn cut_short(&self, _: &Session<'_>) {
+        std::future::pending().await
+    }
+
+    async fn follow(&self, _: &Session<'_>, _: Option<&Halt>) {}
+}
+
+impl Sequel for () {}
+
 pub async fn run_case(
     scenario: &Scenario,
     case: &Case,
@@ -34,28 +52,32 @@ pub async fn run_case(
     bench: &Bench<'_>,
     report: &dyn Fn(Event),
 ) -> Conclusion {
+    run_case_with(scenario, case, options, bench, report, &()).await
+}
+
+pub async fn run_case_with(
+    scenario: &Scenario,
+    case: &Case,
+    options: &Options,
+    bench: &Bench<'_>,
+    report: &dyn Fn(Event),
+    sequel: &impl Sequel,
+) -> Conclusion {
     Run { scenario, case, options, bench, report }
-        .conclude()
+        .conclude(sequel)
         .await
         .unwrap_or_else(|halt| Conclusion::could_not_run(halt.reason))
 }
 
 impl Run<'_> {
-    async fn conclude(&self) -> Result<Conclusion, Halt> {
-        let mut session = self.unless_interrupted(self.start()).await?;
+    async fn conclude(&self, sequel: &impl Sequel) -> Result<Conclusion, Halt> {
+        let session = self.unless_interrupted(self.start()).await?;
         let seed = session.load_rules(self.options.seed).await?;
         (self.report)(Event::LabReady { summary: &session.lab.summary, seed });
-        let steps = async {
-            for step in &self.case.steps {
-                self.step(&mut session, step).await?;
-            }
-            Ok(())
+        let (verdict, reason) = match self.unless_interrupted(self.play(&session, sequel)).await {
+            Ok(()) => (Verdict::Passed, String::new()),
+            Err(Halt { verdict, reason, .. }) => (verdict, reason),
         };
-        let Halt { verdict, reason } = self
-            .unless_interrupted(steps)
-            .await
-            .err()
-            .unwrap_or(Halt { verdict: Verdict::Passed, reason: String::new() });
         let rules = RuleResult::of_plan(&self.case.plan, &session.rules());
         drop(session);
         let repro = (verdict == Verdict::Failed).then(|| Repro {
@@ -63,6 +85,57 @@ impl Run<'_> {
             rerun: vec!["run".into(), REPRO.into()],
         });
         Ok(Conclusion { verdict, reason, rules, repro }.mind_silent_rules("every step held"))
+    }
+
+    /// Each `then` goes on beside the steps and the sequel. One that fails ends the steps.
+    async fn play(&self, session: &Session<'_>, sequel: &impl Sequel) -> Result<(), Halt> {
+        let (failure, has_failed) = (std::cell::Cell::new(None), Notify::new());
+        let reactions = async {
+            failure
+                .set(try_join_all((0..self.case.reactions.len()).map(|index| self.react(session, index))).await.err());
+            session.has_reacted.iter().for_each(|is_through| is_through.set(true));
+            has_failed.notify_one();
+            std::future::pending().await
+        };
+        let steps = async {
+            for step in &self.case.steps {
+                session.mark().await;
+                self.step(session, step).await?;
+            }
+            Ok(())
+        };
+        let failed_reaction = async {
+            has_failed.notified().await;
+            match failure.take() {
+                Some(halt) => halt,
+                None => std::future::pending().await,
+            }
+        };
+        let whole = async {
+            let ended = tokio::select! {
+                ended = steps => ended,
+                halt = failed_reaction => Err(halt),
+                () = sequel.cut_short(session) => Err(Halt::failed("the steps were cut short".into())),
+            };
+            sequel.follow(session, ended.as_ref().err()).await;
+            ended
+        };
+        tokio::select! {
+            ended = whole => ended,
+            never = reactions => never,
+        }
+    }
+
+    async fn react(&self, session: &Session<'_>, index: usize) -> Result<(), Halt> {
+        let reaction = &self.case.reactions[index];
+        while session.times_fired(&reaction.rule) == 0 {
+            tokio::time::sleep(REACTION_TIME).await;
+        }
+        for step in &reaction.steps {
+            self.step(session, step).await?;
+        }
+        session.has_reacted[index].set(true);
+        Ok(())
     }
 
     async fn unless_interrupted<T>(&self, work: impl Future<Output = Result<T, Halt>>) -> Result<T, Halt> {
@@ -85,7 +158,7 @@ impl Run<'_> {
         Ok(Session::new(lab, self.scenario, self.case, self.case.faults && !self.options.no_faults))
     }
 
-    async fn step(&self, session: &mut Session<'_>, step: &Step) -> Result<(), Halt> {
+    async fn step(&self, session: &Session<'_>, step: &Step) -> Result<(), Halt> {
         (self.report)(Event::StepBegan(step));
         let started = Instant::now();
         let observed = perform(session, step).await;
@@ -116,24 +189,31 @@ impl Run<'_> {
             Err(halt) => halt,
         };
         (self.report)(Event::StepEnded { step, ok: false, seen: "" });
-        let log = match &step.action {
-            Action::Expect(check) | Action::Symptom(check)
-                if let Probe::Log(name) | Probe::Exited(name) = &check.probe =>
-            {
-                format!("{name}.log")
+        let log = match (&step.action, step.action.check().map(|check| &check.probe)) {
+            (Action::Run(_), _) | (_, Some(Probe::Run(_))) => format!("step-{}.log", step.number),
+            (Action::Cycle(..), _) | (_, Some(Probe::Log(_) | Probe::Exited(_) | Probe::Running(_))) => {
+                format!("{}.log", step.action.names().join(".log, "))
             }
-            Action::Expect(check) | Action::Symptom(check) if !matches!(check.probe, Probe::Run(_)) => JOURNAL.into(),
-            Action::Cycle(_, names, _) => format!("{}.log", names.join(".log, ")),
-            _ => format!("step-{}.log", step.number),
+            _ => JOURNAL.into(),
         };
         let logs = self.bench.point_to(&log);
         let (problem, detail) = halt.reason.split_once('\n').unwrap_or((&halt.reason, ""));
         let reason = format!("step {}: {problem}\n{}\n{detail}\n{logs}", step.number, step.action);
-        Err(Halt { reason, ..halt })
+        Err(Halt { reason, step: Some(step.number), ..halt })
     }
 }
 
-async fn perform(session: &mut Session<'_>, step: &Step) -> Result<Observation, Halt> {
+impl Session<'_> {
+    /// Tries a step once more, off the record.
+    pub async fn would_pass(&self, step: &Step) -> Result<bool, Halt> {
+        match perform(self, step).await {
+            Err(halt) if halt.verdict == Verdict::Failed => Ok(false),
+            tried => tried.map(|observation| observation.held),
+        }
+    }
+}
+
+async fn perform(session: &Session<'_>, step: &Step) -> Result<Observation, Halt> {
     let done = |seen: &str| Observation { held: true, seen: seen.into() };
     match &step.action {
         Action::Run(shell) => match session.run(step.number, shell, None).await? {
@@ -152,5 +232,10 @@ async fn perform(session: &mut Session<'_>, step: &Step) -> Result<Observation, 
             Ok(done(if switched { "" } else { "faults are off" }))
         }
         Action::Expect(check) | Action::Symptom(check) => check::evaluate(session, step, check).await,
+        Action::Wait(check) => {
+            let Observation { held, seen } = check::evaluate(session, step, check).await?;
+            Ok(done(&if held { seen } else { format!("it did not come: {seen}") }))
+        }
+        Action::Settle { quiet, timeout } => settle::until_quiet(session, *quiet, *timeout).await.map(|()| done("")),
     }
 }

@@ -3,10 +3,12 @@
 use serde_json::{Value, json};
 
 use super::Presence;
-use super::read::{CASE_KEYS, CHECK_KEYS, COMPONENT_KEYS, LAB_KEYS, SCENARIO_KEYS, STEP_KEYS, TOOLS};
+use super::read::{CASE_KEYS, CHECK_KEYS, COMPONENT_KEYS, LAB_KEYS, OBJECT_KEYS, SCENARIO_KEYS, STEP_KEYS, TOOLS};
+use crate::lab::Pods;
 use crate::model::Word;
 use crate::plan::schema::{self as plan, object, one_or_more, reference, words};
 use crate::proxy::Balance;
+use crate::state::MASK_KEYS;
 
 pub fn schema() -> Value {
     let mut schema =
@@ -40,19 +42,25 @@ fn setting(key: &str) -> Value {
         "etcd" | "apiservers" | "controllerManagers" | "schedulers" | "nodes" | "programs" => {
             let mut settings = with_case_list(properties(COMPONENT_KEYS));
             settings["start"] = json!({"anyOf": [{"type": "boolean"}, holds_a_variable()]});
+            settings["name"] = scalar.clone();
             let component = json!({"anyOf": [scalar, object(settings, &[])]});
             json!({"anyOf": [component, list(component.clone())]})
         }
         "config" => json!({"type": "object"}),
         "balance" => words::<Balance>(),
+        "pods" => words::<Pods>(),
+        "mask" => one_or_more(object(properties(MASK_KEYS), &[])),
+        "objects" | "created" => object(properties(OBJECT_KEYS), &["resource"]),
+        "group" | "resource" | "namespace" | "name" | "field" => one_or_more(scalar),
         "tools" => object(properties(&TOOLS.map(Word::as_str)), &[]),
         "rules" => {
             let mut rule = plan::rule();
             rule["properties"] = with_case_list(rule["properties"].take());
+            rule["properties"]["then"] = list(object(properties(STEP_KEYS), &[]));
             list(rule)
         }
         "steps" => list(object(with_case_list(properties(STEP_KEYS)), &[])),
-        "expect" | "symptom" => object(properties(CHECK_KEYS), &[]),
+        "expect" | "symptom" | "wait" => object(properties(CHECK_KEYS), &[]),
         "cases" => json!({"type": "object", "additionalProperties": {"anyOf": [{"type": "null"}, case()]}}),
         "matrix" => {
             let entries = one_or_more(setting("vars"));
@@ -62,7 +70,7 @@ fn setting(key: &str) -> Value {
         "vars" | "env" => json!({"type": "object", "additionalProperties": scalar}),
         "flags" => list(scalar),
         "enable" | "disable" | "start" | "stop" | "kill" | "restart" => one_or_more(json!({"type": "string"})),
-        "sleep" | "timeout" | "within" | "throughout" => reference("duration"),
+        "sleep" | "settle" | "over" | "timeout" | "within" | "throughout" => reference("duration"),
         "seed" | "exit" | "atLeast" | "atMost" => {
             json!({"anyOf": [{"type": "integer", "minimum": 0}, holds_a_variable()]})
         }

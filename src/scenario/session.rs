@@ -1,5 +1,6 @@
 //! What the steps of a running case act on: its lab, rules, commands and logs.
 
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
@@ -9,18 +10,24 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use jiff::Timestamp;
+use tokio::sync::{Mutex, MutexGuard};
+
 use super::check::last_lines;
 use super::{Action, Case, Check, Cycle, Probe, Scenario, Shell, Step};
 use crate::engine::{EngineError, RuleStatus};
 use crate::journal::Verdict;
-use crate::lab::{Lab, NOT_RUNNABLE, Process};
+use crate::lab::{Death, Lab, NOT_RUNNABLE, Process};
 use crate::model::units::show_duration;
+use crate::state::{Mirror, StateError};
 
 /// Of a command's output, a check sees this much. The log has all of it.
 const MOST_OUTPUT: u64 = 16 << 20;
 const LONGEST_LOG_LINE: u64 = 1 << 20;
 /// Between SIGTERM and SIGKILL. A server with open watches may otherwise wait a minute for them.
 const GRACE_PERIOD: Duration = Duration::from_secs(10);
+/// An election takes a few seconds.
+const ETCD_PATIENCE: Duration = Duration::from_secs(10);
 
 /// What a running case has to tell.
 pub enum Event<'a> {
@@ -31,18 +38,27 @@ pub enum Event<'a> {
 }
 
 /// Why a case stops early.
+#[derive(Clone)]
 pub struct Halt {
     pub verdict: Verdict,
     pub reason: String,
+    /// The number of the step that it stopped at.
+    pub step: Option<usize>,
 }
 
 impl Halt {
     pub fn failed(reason: String) -> Self {
-        Self { verdict: Verdict::Failed, reason }
+        Self { verdict: Verdict::Failed, reason, step: None }
     }
 
     pub fn could_not_run(reason: impl ToString) -> Self {
-        Self { verdict: Verdict::CouldNotRun, reason: reason.to_string() }
+        Self { verdict: Verdict::CouldNotRun, reason: reason.to_string(), step: None }
+    }
+}
+
+impl From<StateError> for Halt {
+    fn from(error: StateError) -> Self {
+        Self::could_not_run(error)
     }
 }
 
@@ -58,17 +74,31 @@ impl From<EngineError> for Halt {
     }
 }
 
+/// The moment at which a step began.
+#[derive(Clone, Copy)]
+pub struct Mark {
+    pub time: Timestamp,
+    /// 0 in a case that reads no objects.
+    pub revision: i64,
+}
+
+/// The steps of a `then` use it beside the others.
 pub struct Session<'a> {
     /// Kept until the case ends, since a command may leave something running for later steps.
-    commands: Vec<Process>,
+    commands: RefCell<Vec<Process>>,
     pub lab: Lab,
     scenario: &'a Scenario,
-    case: &'a Case,
+    pub case: &'a Case,
     has_faults: bool,
     /// Where each log ended at the last `enable`.
-    log_marks: HashMap<&'a str, u64>,
+    log_marks: RefCell<HashMap<&'a str, u64>>,
     /// By step.
     tallies: HashMap<usize, Arc<AtomicU64>>,
+    mirror: Mutex<Mirror>,
+    /// One for each of the case's own steps so far.
+    pub marks: RefCell<Vec<Mark>>,
+    /// For each `then`, whether it has come to its end.
+    pub(super) has_reacted: Vec<Cell<bool>>,
 }
 
 /// In a pipeline, only the shell's complaint shows it.
@@ -82,15 +112,15 @@ fn code_of(status: ExitStatus) -> i32 {
 
 impl<'a> Session<'a> {
     pub fn new(lab: Lab, scenario: &'a Scenario, case: &'a Case, faults: bool) -> Self {
-        let tally = |step: &Step| match &step.action {
-            Action::Expect(check) | Action::Symptom(check) if let Probe::Calls(matcher) = &check.probe => {
-                Some((step.number, lab.proxy().control().board.tally((**matcher).clone())))
-            }
+        let tally = |step: &Step| match &step.action.check()?.probe {
+            Probe::Calls(matcher) => Some((step.number, lab.proxy().control().board.tally((**matcher).clone()))),
             _ => None,
         };
-        let tallies = case.steps.iter().filter_map(tally).collect();
-        let has_faults = faults && !case.plan.rules.is_empty();
-        Self { commands: Vec::new(), lab, scenario, case, has_faults, log_marks: HashMap::new(), tallies }
+        let (tallies, has_faults) =
+            (case.all_steps().filter_map(tally).collect(), faults && !case.plan.rules.is_empty());
+        let (commands, log_marks, mirror, marks) = Default::default();
+        let has_reacted = case.reactions.iter().map(|_| false.into()).collect();
+        Self { commands, lab, scenario, case, has_faults, log_marks, tallies, mirror, marks, has_reacted }
     }
 
     /// Starts the rules' clocks, and returns their seed.
@@ -106,11 +136,37 @@ impl<'a> Session<'a> {
         self.lab.proxy().control().status(&self.scenario.name).map(|status| status.rules).unwrap_or_default()
     }
 
+    pub fn times_fired(&self, rule: &str) -> u64 {
+        self.rules().iter().find(|status| status.name == rule).map_or(0, |status| status.fired)
+    }
+
+    /// Whether a rule has fired whose `then` is not through.
+    pub fn is_reacting(&self) -> bool {
+        let mut reactions = self.case.reactions.iter().zip(&self.has_reacted);
+        reactions.any(|(reaction, is_through)| !is_through.get() && self.times_fired(&reaction.rule) > 0)
+    }
+
+    /// What the lab stores now.
+    pub async fn mirror(&self) -> Result<MutexGuard<'_, Mirror>, Halt> {
+        let mut mirror = self.mirror.lock().await;
+        mirror.catch_up(&self.lab, ETCD_PATIENCE).await?;
+        Ok(mirror)
+    }
+
+    /// It also keeps the mirror ahead of compaction. Steps may have stopped etcd, which is no error here.
+    pub(super) async fn mark(&self) {
+        let mut mirror = self.mirror.lock().await;
+        if self.case.all_steps().any(|step| step.action.reads_objects()) {
+            mirror.catch_up(&self.lab, Duration::ZERO).await.ok();
+        }
+        self.marks.borrow_mut().push(Mark { time: Timestamp::now(), revision: mirror.revision });
+    }
+
     /// Returns whether there was anything to switch.
-    pub async fn switch(&mut self, rules: &[String], on: bool) -> Result<bool, Halt> {
+    pub async fn switch(&self, rules: &[String], on: bool) -> Result<bool, Halt> {
         if on {
             for component in &self.case.lab.components {
-                self.log_marks.insert(&component.name, self.lab.log(&component.name).metadata()?.len());
+                self.log_marks.borrow_mut().insert(&component.name, self.lab.log(&component.name).metadata()?.len());
             }
             self.tallies.values().for_each(|tally| tally.store(0, Ordering::Relaxed));
         }
@@ -120,7 +176,7 @@ impl<'a> Session<'a> {
         Ok(self.has_faults)
     }
 
-    pub async fn cycle(&mut self, cycle: Cycle, names: &[String], limit: Duration) -> Result<(), Halt> {
+    pub async fn cycle(&self, cycle: Cycle, names: &[String], limit: Duration) -> Result<(), Halt> {
         if cycle != Cycle::Start {
             let patience = if cycle == Cycle::Kill { Duration::ZERO } else { limit.min(GRACE_PERIOD) };
             self.lab.stop_members(names, patience).await;
@@ -135,14 +191,24 @@ impl<'a> Session<'a> {
         self.tallies.get(&step).map_or(0, |tally| tally.load(Ordering::Relaxed))
     }
 
-    pub fn exit_code(&mut self, component: &str) -> Option<i32> {
-        self.lab.ended().find(|(name, _)| *name == component).map(|(_, status)| code_of(status))
+    /// What a `then` has stopped does not count until that is through, since it may start it again.
+    fn death_of(&self, component: &str) -> Option<Death> {
+        self.lab.death_of(component).filter(|death| !(death.was_stopped && self.is_reacting()))
+    }
+
+    pub fn exit_code(&self, component: &str) -> Option<i32> {
+        self.death_of(component).map(|death| code_of(death.status))
+    }
+
+    /// `None` also if a step has stopped it.
+    pub fn own_exit_code(&self, component: &str) -> Option<i32> {
+        self.death_of(component).filter(|death| !death.was_stopped).map(|death| code_of(death.status))
     }
 
     /// Runs a command to its end, and returns its exit code and output. A step's tries share one log.
     ///
     /// A command that could not run at all stops the case, or its silence would pass for an absent symptom.
-    pub async fn run(&mut self, step: usize, shell: &Shell, expected_code: Option<i32>) -> Result<(i32, String), Halt> {
+    pub async fn run(&self, step: usize, shell: &Shell, expected_code: Option<i32>) -> Result<(i32, String), Halt> {
         let path = self.lab.log(&format!("step-{step}"));
         let log = File::options().create(true).append(true).open(&path)?;
         let start = log.metadata()?.len();
@@ -165,8 +231,8 @@ impl<'a> Session<'a> {
             }
             Ok(code) => {
                 let is_run_step =
-                    self.case.steps.iter().any(|it| it.number == step && matches!(it.action, Action::Run(_)));
-                self.commands.extend(is_run_step.then_some(process));
+                    self.case.all_steps().any(|it| it.number == step && matches!(it.action, Action::Run(_)));
+                self.commands.borrow_mut().extend(is_run_step.then_some(process));
                 Ok((code, output))
             }
         }
@@ -175,7 +241,7 @@ impl<'a> Session<'a> {
     /// How many lines since the last `enable` have what the check seeks, and the first of them.
     pub fn search_log(&self, component: &str, check: &Check) -> io::Result<(u64, Option<String>)> {
         let mut log = BufReader::new(File::open(self.lab.log(component))?);
-        log.seek(SeekFrom::Start(self.log_marks.get(component).copied().unwrap_or(0)))?;
+        log.seek(SeekFrom::Start(self.log_marks.borrow().get(component).copied().unwrap_or(0)))?;
         let (mut count, mut first, mut line) = (0, None, Vec::new());
         while log.by_ref().take(LONGEST_LOG_LINE).read_until(b'\n', &mut line)? > 0 {
             if let (1.., Some(found)) = check.search(&String::from_utf8_lossy(&line)) {

@@ -1,3 +1,4 @@
 //! Searches among plans.
 
+pub mod explore;
 pub mod shrink;

@@ -49,17 +49,17 @@ fn identity(draft: &Draft) -> String {
 }
 
 /// The parts to leave out of a list that shrinks meanwhile: halves, then quarters, and so on down to single items.
-struct Cuts {
+pub(super) struct Cuts {
     size: usize,
     at: usize,
 }
 
 impl Cuts {
-    fn new(length: usize) -> Self {
+    pub fn new(length: usize) -> Self {
         Self { size: length.div_ceil(2), at: 0 }
     }
 
-    fn next(&mut self, length: usize) -> Option<Range<usize>> {
+    pub fn next(&mut self, length: usize) -> Option<Range<usize>> {
         if self.at >= length || self.size >= length {
             *self = Self::new(Some(self.size.min(length)).filter(|size| *size > 1)?);
         }
@@ -68,7 +68,7 @@ impl Cuts {
     }
 
     /// What followed the cut has moved into its place.
-    fn worked(&mut self) {
+    pub fn worked(&mut self) {
         self.at -= self.size;
     }
 }

@@ -97,7 +97,7 @@ impl Trial<'_> {
         Repro { text, rerun: self.rerun.into() }
     }
 
-    async fn run_on(&self, mut stage: Stage, bench: &Bench<'_>) -> Result<Conclusion, String> {
+    async fn run_on(&self, stage: Stage, bench: &Bench<'_>) -> Result<Conclusion, String> {
         self.reset(&stage, bench).await?;
         let control = stage.proxy().control().clone();
         let admin = Admin::bind(&AdminConfig::at("127.0.0.1:0")).await.map_err(|error| error.to_string())?;

@@ -97,8 +97,8 @@ impl Stage {
     }
 
     /// What became of a lab that is no longer whole.
-    pub fn casualty(&mut self) -> Option<String> {
-        let Backing::Lab(lab) = &mut self.backing else { return None };
+    pub fn casualty(&self) -> Option<String> {
+        let Backing::Lab(lab) = &self.backing else { return None };
         lab.ended().next().map(|(name, status)| format!("the lab's {name} ended ({status})"))
     }
 }

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use super::feasible;
 use crate::document::{Field, Fields, Parsed};
 use crate::model::{ETCD_METHODS, Link, Verb, Word, resources};
-use crate::plan::matcher::{CallMatch, ConnectionMatch, Match};
+use crate::plan::matcher::{CallMatch, ConnectionMatch, Match, Objects};
 use crate::plan::pattern::Pattern;
 
 const ALL: &[Link] = &[Link::Etcd, Link::Kube, Link::Tcp];
@@ -49,6 +49,14 @@ pub fn read_match(field: &Field, inherited: Option<Link>) -> Parsed<Match> {
     };
     feasible::check_match(&matcher, &fields)?;
     Ok(matcher)
+}
+
+impl Objects {
+    /// The caller has checked the keys.
+    pub fn read(fields: &Fields) -> Parsed<Self> {
+        let matcher = Match { link: Link::Etcd, call: read_call(fields, Link::Etcd)?, ..Match::of_api() };
+        feasible::check_match(&matcher, fields).map(|()| Self(Box::new(matcher.call)))
+    }
 }
 
 fn read_exclusion(field: &Field, link: Link) -> Parsed<Match> {

@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use super::Selector;
 use crate::document::{Field, Fields, Parsed};
 use crate::lab::binaries::Program;
-use crate::lab::{Component, LabSpec, Role, Start, Version};
+use crate::lab::{Component, LabSpec, Pods, Role, Start, Version};
 use crate::model::Word;
 use crate::plan::read_name;
 
@@ -18,8 +18,18 @@ pub const ROLE_KEYS: [(&str, Role); 6] = [
     ("nodes", Role::Node),
     ("programs", Role::Program),
 ];
-pub const LAB_KEYS: &[&str] =
-    &["kubernetes", "etcd", "apiservers", "controllerManagers", "schedulers", "nodes", "programs", "balance", "tools"];
+pub const LAB_KEYS: &[&str] = &[
+    "kubernetes",
+    "etcd",
+    "apiservers",
+    "controllerManagers",
+    "schedulers",
+    "nodes",
+    "programs",
+    "balance",
+    "pods",
+    "tools",
+];
 pub const COMPONENT_KEYS: &[&str] =
     &["name", "version", "flags", "env", "start", "apiserver", "address", "config", "command", "cases"];
 pub const TOOLS: [Program; 3] = [Program::Kubectl, Program::Kubeadm, Program::Etcdctl];
@@ -32,6 +42,7 @@ pub fn read_lab(field: Option<&Field>, selector: &Selector) -> Parsed<LabSpec> {
         kubernetes: fields.optional("kubernetes", |field| version(field, Program::KubeApiserver))?,
         components: Vec::new(),
         balance: fields.or_default("balance", Field::word)?,
+        pods: fields.or_default("pods", Field::word)?,
         tools: fields.or_default("tools", tools)?,
     };
     for (key, role) in ROLE_KEYS {
@@ -45,6 +56,9 @@ pub fn read_lab(field: Option<&Field>, selector: &Selector) -> Parsed<LabSpec> {
     field.require(spec.all(Role::Etcd).count() > 0, "a lab needs at least one etcd member")?;
     if spec.all(Role::Apiserver).count() < 2 {
         fields.forbid(&["balance"], "needs several apiservers")?;
+    }
+    if spec.pods == Pods::Simulated && (spec.all(Role::Node).count() > 0 || spec.all(Role::Apiserver).count() == 0) {
+        fields.forbid(&["pods"], "needs an apiserver and no nodes, whose kubelets would report on the same pods")?;
     }
     let mut names = HashSet::new();
     match spec.components.iter().find(|component| !names.insert(&component.name)) {

@@ -10,16 +10,17 @@ use std::path::Path;
 
 pub use lab::{COMPONENT_KEYS, LAB_KEYS, TOOLS};
 use matrix::{MOST_CELLS, Matrix};
-pub use steps::{CHECK_KEYS, STEP_KEYS};
+pub use steps::{CHECK_KEYS, OBJECT_KEYS, STEP_KEYS};
 use variables::Variables;
 
-use super::{Action, Case, Cycle, Presence, Scenario};
+use super::{Action, Case, Cycle, Presence, Reaction, Scenario};
 use crate::document::{Field, Fields, Invalid, Kind, Node, Parsed, Problems, Source, top_level};
-use crate::lab::Start;
+use crate::lab::{Role, Start};
 use crate::plan::{Draft, NAME_FORM, Plan, RULE_KEYS, is_name, name_after, read_rules};
+use crate::state::{Mask, Masks};
 
 pub const SCENARIO_KEYS: &[&str] =
-    &["description", "source", "scenarioDir", "seed", "vars", "matrix", "lab", "rules", "steps", "cases"];
+    &["description", "source", "scenarioDir", "seed", "vars", "matrix", "lab", "mask", "rules", "steps", "cases"];
 pub const CASE_KEYS: &[&str] = &["description", "vars", "faults", "symptom"];
 const MOST_CASES: usize = 64;
 
@@ -156,10 +157,10 @@ fn read_seed(fields: &Fields, outline: &Outline) -> Parsed<Option<u64>> {
 }
 
 fn read_case(fields: &Fields, outline: &Outline, selector: &Selector, problems: &mut Problems) -> Option<Case> {
-    let mut lab = problems.keep(lab::read_lab(fields.get("lab").filter(|lab| !lab.is_null()), selector))?;
+    let lab = problems.keep(lab::read_lab(fields.get("lab").filter(|lab| !lab.is_null()), selector))?;
     let listed = problems.keep(fields.or_default("rules", |rules| selector.select(rules)))?;
     let listed: Vec<Field> = listed.into_iter().map(|(_, rule)| rule).collect();
-    let rules = read_rules(&listed, &[RULE_KEYS, &["cases"]].concat(), Some(&lab.deployment()), problems)?;
+    let rules = read_rules(&listed, &[RULE_KEYS, &["cases", "then"]].concat(), Some(&lab.deployment()), problems)?;
     let plan = Plan { description: None, seed: problems.keep(read_seed(fields, outline))?, rules };
     let step_list = problems.keep(fields.required("steps"))?;
     let steps = problems.keep(selector.select(step_list))?;
@@ -169,35 +170,66 @@ fn read_case(fields: &Fields, outline: &Outline, selector: &Selector, problems: 
     let steps: Vec<_> =
         steps.iter().map(|(index, step)| problems.keep(steps::read_step(step, index + 1, &names))).collect();
     let steps: Vec<_> = steps.into_iter().collect::<Option<_>>()?;
-    for component in lab.components.iter_mut().filter(|component| component.start == Start::Never) {
-        let starts_it = |action: &Action| matches!(action, Action::Cycle(Cycle::Start | Cycle::Restart, names, _) if names.contains(&component.name));
-        component.start = if steps.iter().any(|step| starts_it(&step.action)) { Start::ByStep } else { Start::Never };
-    }
-    let has_symptom = steps.iter().any(|step| matches!(step.action, Action::Symptom(_)));
+    let first_free = problems.keep(step_list.items())?.len() + 1;
+    let reactions = problems.keep(read_reactions(&listed, first_free, &names))?;
+    let masks = problems.keep(fields.or_default("mask", |masks| masks.one_or_more(Mask::read)))?;
+    let Outline { name, combination, faults, symptom, .. } = outline.clone();
+    let mut case = Case {
+        name: if combination.is_empty() { name.clone() } else { format!("{name}[{combination}]") },
+        base_name: name,
+        written_lab: problems.keep(alone::lab(fields, &lab, selector))?,
+        written_masks: fields.get("mask").map(Field::to_yaml).unwrap_or_default(),
+        draft: Draft::new(&plan, &listed),
+        symptom: symptom.unwrap_or(if faults { Presence::Present } else { Presence::Absent }),
+        masks: Masks::new(masks),
+        combination,
+        faults,
+        lab,
+        plan,
+        steps,
+        reactions,
+        written_steps,
+    };
+    problems.keep(fit_lab_to_steps(&mut case).map_err(|message| step_list.problem(message)));
+    let has_symptom = case.steps.iter().any(|step| matches!(step.action, Action::Symptom(_)));
     let unfounded = format!("case {} sets `symptom`, and has no `symptom` step to judge that by", outline.name);
-    problems.keep(step_list.require(has_symptom || outline.symptom.is_none(), unfounded));
-    for (rule, field) in plan.rules.iter().zip(&listed).filter(|(rule, _)| rule.when.manual && outline.faults) {
-        let is_enabled =
-            |step: &super::Step| matches!(&step.action, Action::Enable(names) if names.contains(&rule.name));
+    problems.keep(step_list.require(has_symptom || symptom.is_none(), unfounded));
+    for (rule, field) in case.plan.rules.iter().zip(&listed).filter(|(rule, _)| rule.when.manual && faults) {
         let enabled_elsewhere = || {
             step_list.items().into_iter().flatten().any(|step| step.peek("cases").and(step.peek("enable")).is_some())
         };
         let idle = format!("`{}` is manual, and no step enables it", rule.name);
-        problems.keep(field.require(rule.optional || steps.iter().any(is_enabled) || enabled_elsewhere(), idle));
+        problems.keep(field.require(rule.optional || case.enables(&rule.name) || enabled_elsewhere(), idle));
     }
-    let symptom = outline.symptom.unwrap_or(if outline.faults { Presence::Present } else { Presence::Absent });
-    let Outline { name, combination, faults, .. } = outline.clone();
-    Some(Case {
-        name: if combination.is_empty() { name.clone() } else { format!("{name}[{combination}]") },
-        base_name: name,
-        written_lab: problems.keep(alone::lab(fields, &lab, selector))?,
-        draft: Draft::new(&plan, &listed),
-        combination,
-        faults,
-        symptom,
-        lab,
-        plan,
-        steps,
-        written_steps,
-    })
+    Some(case)
+}
+
+fn read_reactions(rules: &[Field], first_number: usize, names: &steps::Names) -> Parsed<Vec<Reaction>> {
+    let (mut reactions, mut numbers) = (Vec::new(), first_number..);
+    for (rule, field) in names.plan.rules.iter().zip(rules) {
+        let Some(then) = field.peek("then") else { continue };
+        let steps = then.items()?.into_iter().zip(&mut numbers);
+        let steps = steps.map(|(step, number)| steps::read_reaction_step(&step, number, names));
+        reactions.push(Reaction { rule: rule.name.clone(), steps: steps.collect::<Parsed<_>>()? });
+    }
+    Ok(reactions)
+}
+
+fn fit_lab_to_steps(case: &mut Case) -> Result<(), String> {
+    let started =
+        case.all_steps().filter(|step| matches!(step.action, Action::Cycle(Cycle::Start | Cycle::Restart, ..)));
+    let started: Vec<String> = started.flat_map(|step| step.action.names()).cloned().collect();
+    for component in
+        case.lab.components.iter_mut().filter(|each| each.start == Start::Never && started.contains(&each.name))
+    {
+        component.start = Start::ByStep;
+    }
+    if !case.all_steps().any(|step| step.action.reads_objects()) {
+        return Ok(());
+    }
+    let problem = "`settle`, `objects` and `created` read what the apiserver stores";
+    if case.lab.all(Role::Apiserver).count() == 0 {
+        return Err(format!("{problem}, and the lab has none"));
+    }
+    case.lab.store_json().map_err(|flag| format!("{problem}, and cannot with its flag `{flag}`"))
 }

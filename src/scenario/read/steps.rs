@@ -7,32 +7,23 @@ use regex::{Regex, RegexBuilder};
 use crate::document::{Field, Fields, Parsed, suggest};
 use crate::lab::LabSpec;
 use crate::model::Word;
-use crate::plan::{Match, Plan, check_reach, read_match};
+use crate::plan::{Match, Objects, Pattern, Plan, check_reach, read_match};
 use crate::scenario::{Action, Check, Cycle, Probe, Shell, Step};
+use crate::state::Selection;
 
-const ACTIONS: &[&str] =
-    &["run", "start", "stop", "kill", "restart", "sleep", "enable", "disable", "expect", "symptom"];
+#[rustfmt::skip]
 pub const STEP_KEYS: &[&str] = &[
-    "run", "start", "stop", "kill", "restart", "sleep", "enable", "disable", "expect", "symptom", "timeout", "proxy",
-    "cases",
+    "run", "start", "stop", "kill", "restart", "sleep", "settle", "enable", "disable", "expect", "symptom", "wait",
+    "timeout", "proxy", "cases",
 ];
-const PROBES: &[&str] = &["run", "log", "exited", "fired", "calls"];
+const ACTIONS: &[&str] = STEP_KEYS.split_at(12).0;
+#[rustfmt::skip]
 pub const CHECK_KEYS: &[&str] = &[
-    "run",
-    "log",
-    "exited",
-    "fired",
-    "calls",
-    "contains",
-    "matches",
-    "exit",
-    "atLeast",
-    "atMost",
-    "within",
-    "throughout",
-    "timeout",
-    "proxy",
+    "run", "log", "exited", "running", "fired", "calls", "objects", "created",
+    "contains", "matches", "exit", "atLeast", "atMost", "within", "throughout", "over", "timeout", "proxy",
 ];
+const PROBES: &[&str] = CHECK_KEYS.split_at(8).0;
+pub const OBJECT_KEYS: &[&str] = &["group", "resource", "namespace", "name", "has"];
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// What a step can refer to.
@@ -71,17 +62,25 @@ pub fn read_step(field: &Field, number: usize, names: &Names) -> Parsed<Step> {
     let fields = field.fields(STEP_KEYS)?;
     let key = fields.exactly_one(ACTIONS)?;
     let value = fields.required(key)?;
-    if let Some(cycle) = Cycle::parse(key) {
+    let cycle = Cycle::parse(key);
+    if cycle.is_some() || key == "settle" {
         fields.forbid(&["proxy"], "goes beside `run`")?;
-        let limit = fields.optional("timeout", Field::positive_duration)?.unwrap_or(DEFAULT_TIMEOUT);
-        return Ok(Step {
-            number,
-            action: Action::Cycle(cycle, value.one_or_more(|name| names.component(name))?, limit),
-        });
+    } else {
+        only_beside_run(&fields)?;
     }
-    only_beside_run(&fields)?;
+    let timeout = fields.optional("timeout", Field::positive_duration)?.unwrap_or(DEFAULT_TIMEOUT);
     let action = match key {
+        _ if let Some(cycle) = cycle => Action::Cycle(cycle, value.one_or_more(|name| names.component(name))?, timeout),
         "run" => Action::Run(shell(&fields)?),
+        "settle" => {
+            let quiet = value.positive_duration()?;
+            value.require(quiet < timeout, "must be shorter than the step's `timeout`")?;
+            Action::Settle { quiet, timeout }
+        }
+        "wait" => {
+            value.require(value.peek("within").is_some(), "`within` is missing; it says how long to wait at most")?;
+            Action::Wait(check(value, names)?)
+        }
         "sleep" => Action::Sleep(value.duration()?),
         "enable" => Action::Enable(value.one_or_more(|rule| names.rule(rule))?),
         "disable" => Action::Disable(value.one_or_more(|rule| names.rule(rule))?),
@@ -89,6 +88,25 @@ pub fn read_step(field: &Field, number: usize, names: &Names) -> Parsed<Step> {
         _ => Action::Symptom(check(value, names)?),
     };
     Ok(Step { number, action })
+}
+
+/// A step of a rule's `then`.
+pub fn read_reaction_step(field: &Field, number: usize, names: &Names) -> Parsed<Step> {
+    field.fields(STEP_KEYS)?.forbid(&["symptom", "settle", "cases"], "cannot stand in a `then`")?;
+    read_step(field, number, names)
+}
+
+fn selection(field: &Field, counts_creations: bool) -> Parsed<Selection> {
+    let fields = field.fields(OBJECT_KEYS)?;
+    fields.required("resource")?;
+    if counts_creations {
+        fields.forbid(&["has"], "has no meaning for `created`")?;
+    }
+    let has = |has: &Field| {
+        has.require(has.text()?.contains('='), "expected `path=value`, such as `status.phase=Running`")?;
+        Ok(Pattern::new(has.text()?))
+    };
+    Ok(Selection { objects: Objects::read(&fields)?, has: fields.optional("has", has)? })
 }
 
 fn only_beside_run(fields: &Fields) -> Parsed<()> {
@@ -113,11 +131,17 @@ fn check(field: &Field, names: &Names) -> Parsed<Check> {
         "run" => (Probe::Run(shell(&fields)?), &[]),
         "log" => (Probe::Log(names.component(value)?), &["exit"]),
         "exited" => (Probe::Exited(names.component(value)?), &["contains", "matches", "atLeast", "atMost"]),
+        "running" => (Probe::Running(names.component(value)?), &["contains", "matches", "exit", "atLeast", "atMost"]),
+        "objects" => (Probe::Objects(selection(value, false)?), &["contains", "matches", "exit"]),
+        "created" => (Probe::Created(selection(value, true)?), &["contains", "matches", "exit"]),
         "fired" => (Probe::Fired(names.rule(value)?), &["contains", "matches", "exit"]),
         _ => (Probe::Calls(Box::new(names.calls(value)?)), &["contains", "matches", "exit"]),
     };
     only_beside_run(&fields)?;
     fields.forbid(meaningless, &format!("has no meaning for `{key}`"))?;
+    if key != "calls" {
+        fields.forbid(&["over"], "goes beside `calls`")?;
+    }
     let check = Check {
         probe,
         contains: fields.optional("contains", |text| {
@@ -130,6 +154,7 @@ fn check(field: &Field, names: &Names) -> Parsed<Check> {
         at_least: fields.optional("atLeast", Field::whole_number)?,
         at_most: fields.optional("atMost", Field::whole_number)?,
         within: fields.or_default("within", Field::duration)?,
+        over: fields.optional("over", Field::positive_duration)?,
         throughout: fields.or_default("throughout", Field::duration)?,
     };
     if !check.looks_for_text() {

@@ -1,0 +1,89 @@
+//! What an exploration tells the terminal, once it has learnt and at its end.
+
+use std::path::Path;
+
+use crate::cli::output::{indented, say, tell};
+use crate::journal::Verdict;
+use crate::model::Word;
+use crate::report::terminal::{printable, table};
+use crate::report::{Cell, shell_words};
+use crate::search::explore::{Finding, Kind, Lessons, Progress, Workload};
+
+const MOST_LISTED: usize = 12;
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn some_of(mut items: Vec<String>, most: usize) -> Vec<String> {
+    let rest = items.split_off(items.len().min(most)).len();
+    items.into_iter().chain((rest > 0).then(|| format!("and {rest} more"))).collect()
+}
+
+pub fn of_lessons(lessons: &Lessons) {
+    let names = lessons.baseline.naming.patterns.iter().filter(|id| id.resource != "events" && id.resource != "leases");
+    let fields = lessons
+        .baseline
+        .varying
+        .iter()
+        .map(|(id, paths)| format!("{id}: {}", some_of(paths.iter().cloned().collect(), 4).join(", ")));
+    let masked = some_of(names.map(|id| format!("{id}: the name")).chain(fields).collect(), MOST_LISTED);
+    if !masked.is_empty() {
+        tell(&format!(
+            "these differ without faults too, and are not compared:\n{}",
+            indented("  ", &masked.join("\n"))
+        ));
+    }
+    tell(&format!("{} derived", counted(lessons.trials.len(), "trial")));
+}
+
+fn of_finding(finding: &Finding, workload: &Workload, folder: &Path) -> String {
+    let also = (!finding.also.is_empty()).then(|| ("also", some_of(finding.also.clone(), 5).join("\n")));
+    let size = match (finding.left_out.len(), finding.is_minimal) {
+        (_, false) => Some("there was no time to try if each is needed".into()),
+        (0, true) => None,
+        (count, true) => Some(format!("{} of the workload could be left out", counted(count, "step"))),
+    };
+    let parts = finding.account(workload).into_iter().chain(also).chain(size.map(|size| ("steps", size)));
+    let parts: Vec<String> = parts.map(|(label, text)| indented(&format!("  {label:<6} "), &text)).collect();
+    let file = folder.join(finding.file_name(workload));
+    format!(
+        "{}\n{}\n  kubefault run {}\n",
+        printable(&finding.title(workload)),
+        parts.join("\n"),
+        shell_words([&*file.to_string_lossy()])
+    )
+}
+
+pub fn at_the_end(workload: &Workload, progress: &Progress, cells: &[Cell], unreached: &[Kind], folder: &Path) {
+    let verdicts = [Verdict::Passed, Verdict::Failed, Verdict::NotApplicable, Verdict::CouldNotRun];
+    let row = |kind: &Kind| {
+        let of_kind =
+            |verdict| cells.iter().filter(|cell| cell.place.column == kind.as_str() && cell.verdict == verdict).count();
+        let ([passed, failed, idle, unrun], left) =
+            (verdicts.map(of_kind), unreached.iter().filter(|other| *other == kind).count());
+        let [passed, failed, idle, unrun, left] = [passed, failed, idle, unrun, left].map(|count| count.to_string());
+        [kind.to_string(), passed, failed, idle, unrun, left]
+    };
+    let heading = ["KIND", "PASSED", "FAILED", "NOT APPLICABLE", "COULD NOT RUN", "NOT REACHED"].map(String::from);
+    say(&format!(
+        "\n{}",
+        table(&[heading].into_iter().chain(Kind::ALL.iter().map(row)).collect::<Vec<_>>()).trim_end()
+    ));
+    if !progress.doubts.is_empty() {
+        let doubts = progress
+            .doubts
+            .iter()
+            .map(|(trial, reason)| format!("{trial}: {}", reason.lines().next().unwrap_or_default()));
+        say(&format!("\nnot reported:\n{}", indented("  ", &some_of(doubts.collect(), MOST_LISTED).join("\n"))));
+    }
+    say("");
+    progress.findings.iter().for_each(|finding| say(&of_finding(finding, workload, folder)));
+    let rest = if unreached.is_empty() { "" } else { "; run the same command again to go on" };
+    say(&format!(
+        "{} in {}; {} not reached{rest}",
+        counted(progress.findings.len(), "finding"),
+        counted(cells.len(), "trial"),
+        unreached.len()
+    ));
+}

@@ -1,0 +1,161 @@
+//! Looks at a lab once its steps are over: to record a clean run, or to judge a trial.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use super::baseline::Baseline;
+use super::recording::{Recording, calls_of};
+use super::symptom::Symptom;
+use super::workload::{Origin, Script, Workload};
+use crate::cell::Bench;
+use crate::journal::Verdict;
+use crate::plan::Objects;
+use crate::scenario::{Action, Halt, Probe, Sequel, Session};
+
+const EXIT_PAUSE: Duration = Duration::from_millis(20);
+const LOOK_PAUSE: Duration = Duration::from_secs(1);
+
+async fn record(session: &Session<'_>, workload: &Workload<'_>, bench: &Bench<'_>) -> Result<Recording, Halt> {
+    let mirror = session.mirror().await?;
+    Ok(Recording {
+        ended: Timestamp::now(),
+        calls: calls_of(&workload.target.client_name(), bench)?,
+        changes: mirror.changes.clone(),
+        entries: mirror.entries(&Objects::default()),
+        marks: session.marks.borrow().clone(),
+        exit: session.own_exit_code(&workload.target.name),
+        exits: BTreeSet::new(),
+    })
+}
+
+pub struct Recorder<'a> {
+    pub workload: &'a Workload<'a>,
+    pub bench: &'a Bench<'a>,
+    pub exits: RefCell<BTreeSet<i32>>,
+    pub recorded: Cell<Option<Result<Recording, Halt>>>,
+}
+
+impl Sequel for Recorder<'_> {
+    async fn cut_short(&self, session: &Session<'_>) {
+        loop {
+            self.exits.borrow_mut().extend(session.own_exit_code(&self.workload.target.name));
+            tokio::time::sleep(EXIT_PAUSE).await;
+        }
+    }
+
+    async fn follow(&self, session: &Session<'_>, halt: Option<&Halt>) {
+        let recorded = match halt {
+            Some(halt) => Err(halt.clone()),
+            None => record(session, self.workload, self.bench).await,
+        };
+        let with_exits =
+            |run: Recording| Recording { exits: self.exits.take().into_iter().chain(run.exit).collect(), ..run };
+        self.recorded.set(Some(recorded.map(with_exits)));
+    }
+}
+
+pub enum Judgement {
+    Sound,
+    Shows(Symptom),
+    /// The command of this task failed, and worked when it was tried again later.
+    GaveUpEarly(usize),
+    CouldNotRun(String),
+}
+
+pub struct Judge<'a> {
+    pub workload: &'a Workload<'a>,
+    pub bench: &'a Bench<'a>,
+    pub baseline: &'a Baseline,
+    pub script: &'a Script,
+    /// What the script's own steps look for. The end is then not compared with that of the clean runs.
+    pub sought: Option<&'a Symptom>,
+    pub patience: Duration,
+    pub judgement: Cell<Option<Judgement>>,
+}
+
+impl Sequel for Judge<'_> {
+    async fn cut_short(&self, session: &Session<'_>) {
+        while self.unusual_exit(session).is_none() {
+            tokio::time::sleep(EXIT_PAUSE).await;
+        }
+    }
+
+    async fn follow(&self, session: &Session<'_>, halt: Option<&Halt>) {
+        let judged = self.judge(session, halt).await;
+        self.judgement.set(Some(judged.unwrap_or_else(|halt| Judgement::CouldNotRun(halt.reason))));
+    }
+}
+
+impl Judge<'_> {
+    fn unusual_exit(&self, session: &Session) -> Option<Symptom> {
+        let code = session.own_exit_code(&self.workload.target.name).filter(|code| !self.baseline.exits.contains(code));
+        code.map(|_| Symptom::Exit { code, clean: self.baseline.exit })
+    }
+
+    async fn judge(&self, session: &Session<'_>, halt: Option<&Halt>) -> Result<Judgement, Halt> {
+        let symptom = match (self.unusual_exit(session), halt) {
+            (Some(exit), _) => Some(exit),
+            (None, None) if self.sought.is_some() => None,
+            (None, None) => self.lasting_symptom(session).await?,
+            (None, Some(halt)) => {
+                let number = halt.step.filter(|_| halt.verdict == Verdict::Failed).ok_or_else(|| halt.clone())?;
+                // The first line has the step's number in the script, and the last leads to this run's logs.
+                let lines = halt.reason.lines().skip(1).filter(|line| !line.starts_with("logs: "));
+                let detail = lines.collect::<Vec<_>>().join("\n");
+                match self.script.origin_of(number) {
+                    Origin::Task(task) if self.works_later(session, number).await? => {
+                        return Ok(Judgement::GaveUpEarly(task));
+                    }
+                    Origin::Task(task) => Some(self.unusual_exit(session).unwrap_or(Symptom::Step { task, detail })),
+                    Origin::Settle | Origin::Fault => Some(Symptom::Restless { detail }),
+                    Origin::Verdict => self.sought.cloned(),
+                }
+            }
+        };
+        Ok(symptom.map_or(Judgement::Sound, Judgement::Shows))
+    }
+
+    /// A command's own time limit cannot be stretched as a check's is, so it gets another try after the fault.
+    async fn works_later(&self, session: &Session<'_>, number: usize) -> Result<bool, Halt> {
+        let Some(step) = session.case.steps.iter().find(|step| step.number == number) else { return Ok(false) };
+        match &step.action {
+            Action::Run(_) => {}
+            Action::Expect(check) if matches!(check.probe, Probe::Run(_)) && check.within.is_zero() => {}
+            _ => return Ok(false),
+        }
+        while session.is_reacting() {
+            tokio::time::sleep(EXIT_PAUSE).await;
+        }
+        tokio::time::sleep(self.patience).await;
+        session.would_pass(step).await
+    }
+
+    /// A target may be waiting to try again, so only what outlasts the patience counts.
+    async fn lasting_symptom(&self, session: &Session<'_>) -> Result<Option<Symptom>, Halt> {
+        let deadline = Instant::now() + self.patience;
+        loop {
+            let symptom = self.symptom_of(&record(session, self.workload, self.bench).await?, session);
+            if symptom.as_ref().is_none_or(Symptom::is_for_good) || Instant::now() >= deadline {
+                return Ok(symptom);
+            }
+            tokio::time::sleep(LOOK_PAUSE).await;
+        }
+    }
+
+    fn symptom_of(&self, run: &Recording, session: &Session) -> Option<Symptom> {
+        let baseline = self.baseline;
+        let exit = (run.exit != baseline.exit).then_some(Symptom::Exit { code: run.exit, clean: baseline.exit });
+        let state = || {
+            let mut differences = baseline.differences(run, &session.case.masks).into_iter();
+            Some(Symptom::State { first: differences.next()?, others: differences.collect() })
+        };
+        let storm = |calls, limit, goes_on| (calls > limit).then_some(Symptom::Storm { calls, limit, goes_on });
+        exit.or_else(state)
+            .or_else(|| storm(run.recent_calls(), baseline.idle_limit(), true))
+            .or_else(|| storm(run.calls.len() as u64, baseline.call_limit(run.length()), false))
+    }
+}

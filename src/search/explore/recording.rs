@@ -1,0 +1,103 @@
+//! What one run showed: the target's calls, every write, and the end state.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::cell::Bench;
+use crate::journal::{self, Line};
+use crate::model::{Call, Verb};
+use crate::report::JOURNAL;
+use crate::scenario::Mark;
+use crate::state::{Change, Entry};
+
+/// The span over which a rate of calls is taken.
+pub const RATE_SPAN: Duration = Duration::from_secs(2);
+const MOST_CALLS: usize = 100_000;
+
+/// A call of the target's, or the start of a watch.
+#[derive(Clone, Debug)]
+pub struct Made {
+    pub call: Call,
+    pub began: Timestamp,
+    pub has_succeeded: bool,
+    /// Of the answer; 0 if it showed none.
+    pub revision: i64,
+    /// It asked for `resourceVersion=0`.
+    pub takes_old_data: bool,
+}
+
+impl Made {
+    pub fn writes(&self) -> bool {
+        self.call.verb.is_some_and(|verb| Verb::WRITES.contains(&verb))
+    }
+}
+
+/// In the order in which they began.
+pub fn calls_of(client: &str, bench: &Bench) -> std::io::Result<Vec<Made>> {
+    let mut calls = Vec::new();
+    let keep = |line: Line| {
+        if line.link != "kube" || line.client != client || calls.len() == MOST_CALLS {
+            return;
+        }
+        let call = Call { streaming_list: line.streaming_list, ..line.call() };
+        let has_succeeded = line.kind == "watch" || line.outcome.starts_with('2');
+        // A watch that was accepted has a record at either end.
+        let is_refused = line.outcome.starts_with(['4', '5']);
+        if call.verb != Some(Verb::Watch) || line.kind == "watch" || is_refused {
+            let (ended, length) = (line.time.unwrap_or_default(), Duration::try_from_secs_f64(line.duration_ms / 1e3));
+            calls.push(Made {
+                began: ended.checked_sub(length.unwrap_or_default()).unwrap_or(ended),
+                revision: line.revision,
+                takes_old_data: line.resource_version == Some(0)
+                    && call.verb.is_some_and(|verb| Verb::READS.contains(&verb)),
+                has_succeeded,
+                call,
+            });
+        }
+    };
+    bench.journal.flush();
+    journal::read(&bench.folder.join(JOURNAL), &["call", "watch"], keep)?;
+    calls.sort_by_key(|made| made.began);
+    Ok(calls)
+}
+
+#[derive(Default)]
+pub struct Recording {
+    pub calls: Vec<Made>,
+    pub changes: Vec<Change>,
+    pub entries: Vec<Entry>,
+    /// One for each step.
+    pub marks: Vec<Mark>,
+    pub ended: Timestamp,
+    /// The code that the target has ended with, unless it still runs.
+    pub exit: Option<i32>,
+    /// All that it ever ended with.
+    pub exits: BTreeSet<i32>,
+}
+
+impl Recording {
+    pub fn length(&self) -> Duration {
+        self.since(self.marks.first())
+    }
+
+    pub fn since(&self, mark: Option<&Mark>) -> Duration {
+        mark.map_or(Duration::ZERO, |mark| self.ended.duration_since(mark.time).unsigned_abs())
+    }
+
+    /// The calls of the last [`RATE_SPAN`].
+    pub fn recent_calls(&self) -> u64 {
+        self.calls.iter().filter(|made| self.ended.duration_since(made.began).unsigned_abs() <= RATE_SPAN).count()
+            as u64
+    }
+
+    pub fn step_of_call(&self, made: &Made) -> usize {
+        self.marks.partition_point(|mark| mark.time <= made.began).saturating_sub(1)
+    }
+
+    /// `None` for what the lab wrote before the first.
+    pub fn step_of_change(&self, change: &Change) -> Option<usize> {
+        self.marks.partition_point(|mark| mark.revision < change.revision).checked_sub(1)
+    }
+}

@@ -1,0 +1,137 @@
+//! The ways in which a trial goes wrong: in words, and as a check that fails.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::recording::RATE_SPAN;
+use super::workload::{Origin, Script, Workload, quoted, selector, yaml};
+use crate::model::units::show_duration;
+use crate::model::words;
+use crate::state::Id;
+
+words! {
+    /// The gravest first.
+    #[derive(PartialOrd, Ord)]
+    pub enum Kind { MadeAgain = "is deleted and made again", Missing = "is missing", LeftOver = "is left over", Differs = "differs" }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Difference {
+    pub kind: Kind,
+    pub family: Id,
+    /// The line that is counted, and its path.
+    pub has: Option<String>,
+    pub path: String,
+    /// The least and the most that clean runs count.
+    pub bounds: (u64, u64),
+    /// It quotes stored values.
+    pub detail: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Symptom {
+    /// Each is `None` for a target that still runs.
+    Exit {
+        code: Option<i32>,
+        clean: Option<i32>,
+    },
+    Step {
+        task: usize,
+        detail: String,
+    },
+    Restless {
+        detail: String,
+    },
+    State {
+        first: Difference,
+        others: Vec<Difference>,
+    },
+    Storm {
+        calls: u64,
+        limit: u64,
+        goes_on: bool,
+    },
+}
+
+impl Symptom {
+    /// It holds no stored value, so the journal may have it. Two symptoms with one headline count as the same.
+    pub fn headline(&self, workload: &Workload) -> String {
+        let target = &workload.target.name;
+        match self {
+            Self::Exit { code: Some(_), .. } => format!("{target} exits"),
+            Self::Exit { code: None, .. } => format!("{target} does not end"),
+            Self::Step { task, .. } => format!("{} fails", workload.name_of(*task)),
+            Self::Restless { .. } => "the cluster does not come to rest".into(),
+            Self::State { first, .. } if first.kind == Kind::Differs => {
+                format!("{} differs in {}", first.family, first.path)
+            }
+            Self::State { first, .. } => format!("{} {}", first.family, first.kind),
+            Self::Storm { .. } => format!("{target} makes a storm of calls"),
+        }
+    }
+
+    pub fn details(&self) -> String {
+        let ending = |code: &Option<i32>| code.map_or("keeps running".into(), |code| format!("exits with code {code}"));
+        match self {
+            Self::Exit { code, clean } => format!("it {}, and without faults it {}", ending(code), ending(clean)),
+            Self::Step { detail, .. } | Self::Restless { detail } => detail.clone(),
+            Self::State { first, others } => [first]
+                .into_iter()
+                .chain(others)
+                .map(|each| format!("{}: {}", each.family, each.detail))
+                .collect::<Vec<_>>()
+                .join("\n"),
+            Self::Storm { calls, limit, goes_on } => {
+                let span = if *goes_on {
+                    format!("{} after the cluster had come to rest", show_duration(RATE_SPAN))
+                } else {
+                    "all".into()
+                };
+                format!("{calls} calls in {span}; going by the runs without faults, up to {limit} would be no storm")
+            }
+        }
+    }
+
+    /// Otherwise many bugs could have it, and they are told apart by what the fault was aimed at.
+    pub fn names_its_bug(&self) -> bool {
+        matches!(self, Self::State { .. })
+    }
+
+    /// No wait can mend it.
+    pub fn is_for_good(&self) -> bool {
+        match self {
+            Self::State { first, .. } => first.kind == Kind::MadeAgain,
+            Self::Storm { goes_on, .. } => !goes_on,
+            Self::Exit { code, .. } => code.is_some(),
+            Self::Step { .. } | Self::Restless { .. } => true,
+        }
+    }
+
+    /// Has the script fail for as long as this symptom is there.
+    pub fn expose(&self, script: &mut Script, workload: &Workload, patience: Duration) {
+        let (target, patience) = (quoted(&workload.target.name), show_duration(patience));
+        let calls = format!("calls: {{link: kube, client: {}}}", quoted(&workload.target.client_name()));
+        let check = match self {
+            Self::Step { task, .. } => {
+                let failing = script.steps.iter().position(|(origin, _)| *origin == Origin::Task(*task));
+                return script.steps.truncate(failing.map_or(usize::MAX, |index| index + 1));
+            }
+            Self::Restless { .. } => return,
+            Self::Exit { clean: None, .. } => format!("running: {target}, throughout: {patience}"),
+            Self::Exit { clean: Some(code), .. } => format!("exited: {target}, exit: {code}, within: {patience}"),
+            Self::Storm { limit, goes_on: false, .. } => format!("{calls}, atMost: {limit}"),
+            Self::Storm { limit, .. } => {
+                format!("{calls}, over: {}, atMost: {limit}, within: {patience}", show_duration(RATE_SPAN))
+            }
+            Self::State { first: Difference { kind: Kind::MadeAgain, family, bounds: (_, most), .. }, .. } => {
+                format!("created: {{{}}}, atMost: {most}", selector(family))
+            }
+            Self::State { first: Difference { family, has, bounds: (least, most), .. }, .. } => {
+                let has = has.as_ref().map(|has| format!(", has: {}", quoted(has))).unwrap_or_default();
+                format!("objects: {{{}{has}}}, atLeast: {least}, atMost: {most}, within: {patience}", selector(family))
+            }
+        };
+        script.steps.push((Origin::Verdict, yaml(&format!("{{expect: {{{check}}}}}"))));
+    }
+}

@@ -1,0 +1,176 @@
+//! An object as `path=value` lines, with `*` for what is new in every run.
+
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::exchange::fingerprint;
+
+const LONGEST_VALUE: usize = 200;
+/// What the apiserver draws the end of a generated name from.
+const GENERATED_LETTERS: &str = "bcdfghjklmnpqrstvwxz2456789";
+const GENERATED_LENGTH: usize = 5;
+
+static TIME: LazyLock<Regex> = LazyLock::new(|| {
+    constant(r"[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[+-][0-9]{2}:[0-9]{2})?")
+});
+static UID: LazyLock<Regex> = LazyLock::new(|| constant("[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"));
+static WORD: LazyLock<Regex> = LazyLock::new(|| constant("[a-z0-9]([a-z0-9-]*[a-z0-9])?"));
+
+fn constant(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("the tests build each of these")
+}
+
+/// Such as `status.conditions[Ready].status=True`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Line {
+    pub path: String,
+    pub value: String,
+}
+
+impl std::fmt::Display for Line {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}={}", self.path, self.value)
+    }
+}
+
+/// Sorted, and without times. The order within a list is lost, since a retry may well change it.
+pub fn flatten(object: &Value) -> Vec<Line> {
+    let mut lines = Vec::new();
+    walk(object, "", &mut lines);
+    lines.sort();
+    lines.dedup();
+    lines
+}
+
+fn walk(value: &Value, path: &str, lines: &mut Vec<Line>) {
+    let mut put = |path: String, value: &str| lines.push(Line { path, value: TIME.replace_all(value, "*").into() });
+    match value {
+        Value::Null => {}
+        Value::String(text) => put(path.into(), text),
+        Value::Bool(_) | Value::Number(_) => put(path.into(), &value.to_string()),
+        Value::Object(_) if path == "metadata.managedFields[]" => {}
+        Value::Object(map) => {
+            let dot = if path.is_empty() { "" } else { "." };
+            map.iter().for_each(|(key, value)| walk(value, &format!("{path}{dot}{key}"), lines));
+        }
+        Value::Array(items) => {
+            let repeats = items.len() - items.iter().map(Value::to_string).collect::<HashSet<_>>().len();
+            if repeats > 0 {
+                put(format!("{path}.repeats"), &repeats.to_string());
+            }
+            for item in items {
+                let key = ["name", "type"].iter().find_map(|key| item[key].as_str()).unwrap_or_default();
+                walk(item, &format!("{path}[{key}]"), lines);
+            }
+        }
+    }
+}
+
+/// The name with `*` for its random end, if the apiserver made it up. A StatefulSet's pods only claim so.
+pub fn generated_name(object: &Value) -> Option<String> {
+    let (name, prefix) = (object["metadata"]["name"].as_str()?, object["metadata"]["generateName"].as_str()?);
+    let (stem, end) = name.split_at_checked(name.len().checked_sub(GENERATED_LENGTH)?)?;
+    (prefix.starts_with(stem) && end.chars().all(|letter| GENERATED_LETTERS.contains(letter)))
+        .then(|| format!("{stem}*"))
+}
+
+/// What one run has made up.
+#[derive(Default)]
+pub struct Inventions {
+    /// Each generated name, with its pattern.
+    pub names: HashMap<String, String>,
+    pub deleted_uids: HashSet<String>,
+}
+
+impl Inventions {
+    pub fn steady(&self, text: &str) -> String {
+        self.without_names(&UID.replace_all(text, "*")).into()
+    }
+
+    fn without_names<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        if self.names.is_empty() {
+            return text.into();
+        }
+        let known = |word: &Captures| self.names.get(&word[0]).cloned().unwrap_or_else(|| word[0].into());
+        self.names.get(text).map_or_else(|| WORD.replace_all(text, known), |pattern| pattern.clone().into())
+    }
+
+    /// A Secret's values become digests, since lines end up in reports.
+    pub fn steady_lines(&self, lines: &[Line], is_secret: bool) -> Vec<Line> {
+        let steady = |Line { path, value }: &Line| {
+            let is_orphaned = path.starts_with("metadata.ownerReferences[") && self.deleted_uids.contains(value);
+            let value = if is_orphaned { "(deleted)".into() } else { self.steady(value) };
+            let digest = || format!("(digest {})", hex::encode(&fingerprint([value.as_bytes()])[..4]));
+            let value = if is_secret && (path.starts_with("data.") || path.starts_with("metadata.annotations.")) {
+                digest()
+            } else if value.len() > LONGEST_VALUE {
+                format!("{}… {}", &value[..value.floor_char_boundary(LONGEST_VALUE / 2)], digest())
+            } else {
+                value
+            };
+            Line { path: self.steady(path), value }
+        };
+        let mut lines: Vec<Line> = lines.iter().map(steady).collect();
+        lines.sort();
+        lines.dedup();
+        lines
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn shown(inventions: &Inventions, object: Value, is_secret: bool) -> Vec<String> {
+        inventions.steady_lines(&flatten(&object), is_secret).iter().map(Line::to_string).collect()
+    }
+
+    #[test]
+    fn uids_times_generated_names_and_order_leave_no_trace() {
+        let (living, dead) = ("3adde984-c37e-4e03-97a9-4d13d0f28afd", "b8ec2c25-2a72-434d-8bcc-724a0ff4172e");
+        let inventions =
+            Inventions { names: [("web-x7k2p".into(), "web-*".into())].into(), deleted_uids: [dead.into()].into() };
+        let object = json!({
+            "metadata": {"managedFields": [{"manager": "a"}], "finalizers": ["b", "a", "b"],
+                "ownerReferences": [{"name": "new", "uid": living}, {"name": "old", "uid": dead}]},
+            "status": {"conditions": [{"type": "Ready", "note": "web-x7k2p, not web-x7k2pp, at 2026-01-02T03:04:05.6Z"}]},
+        });
+        assert_eq!(
+            shown(&inventions, object, false),
+            [
+                "metadata.finalizers.repeats=1",
+                "metadata.finalizers[]=a",
+                "metadata.finalizers[]=b",
+                "metadata.ownerReferences[new].name=new",
+                "metadata.ownerReferences[new].uid=*",
+                "metadata.ownerReferences[old].name=old",
+                "metadata.ownerReferences[old].uid=(deleted)",
+                "status.conditions[Ready].note=web-*, not web-x7k2pp, at *",
+                "status.conditions[Ready].type=Ready",
+            ]
+        );
+    }
+
+    #[test]
+    fn secrets_and_long_values_are_hidden_and_still_told_apart() {
+        for (is_secret, start) in [(true, String::new()), (false, "é".repeat(300))] {
+            let [one, other] = ["hunter2", "hunter3"].map(|end| {
+                shown(&Inventions::default(), json!({"data": {"key": format!("{start}{end}")}}), is_secret).concat()
+            });
+            assert!(one != other && !one.contains("hunter") && one.len() < LONGEST_VALUE, "{one}");
+        }
+    }
+
+    #[test]
+    fn only_a_name_that_was_drawn_counts_as_generated() {
+        let of = |name: &str| generated_name(&json!({"metadata": {"name": name, "generateName": "web-"}}));
+        assert_eq!([of("web-x7k2p"), of("web-0"), of("web-10000"), of("éé")], [Some("web-*".into()), None, None, None]);
+    }
+}

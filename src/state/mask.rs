@@ -1,0 +1,61 @@
+//! What is left out when states are compared, and when a cluster is watched for coming to rest.
+
+use super::Id;
+use crate::document::{Field, Parsed};
+use crate::plan::{Objects, Pattern};
+
+pub const MASK_KEYS: &[&str] = &["group", "resource", "namespace", "name", "field"];
+
+/// These record how the cluster got where it is, which a fault is bound to change.
+const DIARIES: [&str; 2] = ["events", "leases"];
+const DIARY_FIELDS: [&str; 5] = [
+    "metadata.generation",
+    "metadata.resourceVersion",
+    "status.*observedGeneration",
+    "status.conditions[*].message",
+    "metadata.annotations.control-plane.alpha.kubernetes.io/leader",
+];
+/// Each goes to whoever asks first.
+const ADDRESS_FIELDS: [&str; 4] =
+    ["status.podIP", "status.podIPs", "subsets[].addresses[].ip", "endpoints[].addresses"];
+
+#[derive(Clone, Debug)]
+pub struct Mask {
+    objects: Objects,
+    /// With none, the whole object.
+    fields: Vec<Pattern>,
+}
+
+impl Mask {
+    pub fn read(field: &Field) -> Parsed<Self> {
+        let fields = field.fields(MASK_KEYS)?;
+        field.require(!field.entries()?.is_empty(), "an empty mask would hide everything")?;
+        let paths = fields.or_default("field", |paths| paths.one_or_more(Field::text))?;
+        Ok(Self { objects: Objects::read(&fields)?, fields: paths.into_iter().flat_map(with_all_below).collect() })
+    }
+}
+
+fn with_all_below(path: &str) -> [Pattern; 3] {
+    ["", ".*", "[*"].map(|below| Pattern::new(&format!("{path}{below}")))
+}
+
+/// The user's, and those that always apply.
+#[derive(Clone, Debug)]
+pub struct Masks(Vec<Mask>);
+
+impl Masks {
+    pub fn new(mut own: Vec<Mask>) -> Self {
+        let fields = DIARY_FIELDS.into_iter().chain(ADDRESS_FIELDS).flat_map(with_all_below).collect();
+        own.push(Mask { objects: Objects::default(), fields });
+        Self(own)
+    }
+
+    /// Tells which of the object's paths count. `None` if the object does not.
+    pub fn of(&self, id: &Id) -> Option<impl Fn(&str) -> bool + use<'_>> {
+        let object = id.object();
+        let masks: Vec<&Mask> = self.0.iter().filter(|mask| mask.objects.include(&object)).collect();
+        let is_hidden = DIARIES.contains(&&*id.resource) || masks.iter().any(|mask| mask.fields.is_empty());
+        (!is_hidden)
+            .then_some(move |path: &str| !masks.iter().flat_map(|mask| &mask.fields).any(|field| field.matches(path)))
+    }
+}
