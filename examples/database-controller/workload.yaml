@@ -3,7 +3,7 @@ kind: Scenario
 description: A Database is created, deleted, created again and scaled down.
 lab:
   pods: simulated
-  # No controller-manager runs here, to make service accounts and to release volumes.
+  # No controller-manager runs here, which would make service accounts and release volumes.
   apiservers: [{flags: ["--disable-admission-plugins=ServiceAccount,StorageObjectInUseProtection"]}]
   programs:
     - name: controller

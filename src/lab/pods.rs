@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use ureq::Agent;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
+const LARGEST_LIST: u64 = 256 << 20;
 const LARGEST_EVENT: u64 = 16 << 20;
 
 /// Its thread ends with the apiserver's watch, once this is dropped.
@@ -39,7 +40,13 @@ impl Drop for PodSimulator {
 }
 
 fn follow(agent: &Agent, server: &str) -> Result<(), ureq::Error> {
-    let list = agent.get(format!("{server}/api/v1/pods")).call()?.into_body().read_to_vec()?;
+    let list = agent
+        .get(format!("{server}/api/v1/pods"))
+        .call()?
+        .into_body()
+        .with_config()
+        .limit(LARGEST_LIST)
+        .read_to_vec()?;
     let list: Value = serde_json::from_slice(&list).unwrap_or_default();
     list["items"].as_array().into_iter().flatten().try_for_each(|pod| advance(agent, server, pod))?;
     let watch = format!("{server}/api/v1/pods?watch=1&resourceVersion={}", text(&list["metadata"]["resourceVersion"]));

@@ -36,6 +36,17 @@ fn times(count: u64) -> String {
     if count == 1 { "once".into() } else { format!("{count} times") }
 }
 
+impl Check {
+    fn bounds_in_words(&self, counted: fn(u64) -> String) -> String {
+        match self.bounds().into_inner() {
+            (least, u64::MAX) => format!("at least {}", counted(least)),
+            (least, most) if least == most => format!("exactly {}", counted(most)),
+            (0, most) => format!("at most {}", counted(most)),
+            (least, most) => format!("from {least} to {}", counted(most)),
+        }
+    }
+}
+
 impl Display for Check {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let contains =
@@ -44,10 +55,7 @@ impl Display for Check {
             contains.chain(self.matches.iter().map(|regex| format!("/{regex}/"))).collect::<Vec<_>>().join(" and ");
         let times = match (*self.bounds().start(), *self.bounds().end()) {
             (1, u64::MAX) => String::new(),
-            (least, u64::MAX) => format!(" at least {least} times"),
-            (least, most) if least == most => format!(" exactly {}", times(most)),
-            (0, most) => format!(" at most {}", times(most)),
-            (least, most) => format!(" from {least} to {most} times"),
+            _ => format!(" {}", self.bounds_in_words(times)),
         };
         let with_code = self.exit.map(|code| format!(" with code {code}")).unwrap_or_default();
         match &self.probe {
@@ -63,7 +71,7 @@ impl Display for Check {
             Probe::Running(name) => write!(f, "{name} is running"),
             Probe::Objects(Selection { objects, has }) => {
                 let has = has.as_ref().map(|has| format!(" and `{}`", has.as_str())).unwrap_or_default();
-                write!(f, "{objects}{has} are found{times}")
+                write!(f, "the count of {objects}{has} is {}", self.bounds_in_words(|count| count.to_string()))
             }
             Probe::Created(Selection { objects, .. }) => write!(f, "{objects} have been created{times}"),
             Probe::Fired(rule) => write!(f, "rule {rule} has fired{times}"),

@@ -23,6 +23,8 @@ use crate::search::explore::{
 use crate::signals::INTERRUPTIONS;
 
 const FINDINGS: &str = "findings";
+/// Each is listed in the reports of all the others.
+const MOST_SHARDS: usize = 1000;
 
 #[derive(clap::Args)]
 #[command(mut_arg("out", |out| out.default_value("kubefault-out/explore").help("Keep the findings, journals, logs and reports in this folder. An unfinished exploration in it is resumed")))]
@@ -86,6 +88,9 @@ pub fn run(
     workload.read(&workload.script(patience, patience, 2 * patience)).map_err(Stop::bad_input)?;
     if !case.plan.rules.is_empty() {
         tell("the scenario's rules are left out, and so are the steps about them and its symptoms");
+    }
+    if split.shard.is_some_and(|shard| shard.all().nth(MOST_SHARDS).is_some()) {
+        return Err(Stop::bad_input(format!("an exploration has at most {MOST_SHARDS} shards")));
     }
     let findings = output.out.clone().unwrap_or_default().join(FINDINGS);
     if path.canonicalize().is_ok_and(|path| findings.canonicalize().is_ok_and(|folder| path.starts_with(folder))) {

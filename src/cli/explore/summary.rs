@@ -24,8 +24,7 @@ pub fn of_lessons(lessons: &Lessons) {
     let names = lessons.baseline.naming.patterns.iter().filter(|id| id.resource != "events" && id.resource != "leases");
     let fields = lessons
         .baseline
-        .varying
-        .iter()
+        .masked_paths()
         .map(|(id, paths)| format!("{id}: {}", some_of(paths.iter().cloned().collect(), 4).join(", ")));
     let masked = some_of(names.map(|id| format!("{id}: the name")).chain(fields).collect(), MOST_LISTED);
     if !masked.is_empty() {

@@ -20,7 +20,9 @@ const STORM_FACTOR: u64 = 5;
 pub struct Baseline {
     pub naming: Naming,
     /// The paths that differ between clean runs, by family.
-    pub varying: Vec<(Id, BTreeSet<String>)>,
+    varying: Vec<(Id, BTreeSet<String>)>,
+    /// The families that were written during the steps. The others are the lab's own.
+    written: BTreeSet<Id>,
     /// The end of each clean run.
     ends: Vec<Vec<Entry>>,
     /// The families of which a clean run replaced members, with the most that one did.
@@ -76,6 +78,12 @@ fn replacements(run: &Recording, naming: &Naming) -> BTreeMap<Id, u64> {
     replaced
 }
 
+fn written_families(run: &Recording, naming: &Naming) -> Vec<Id> {
+    let written: BTreeSet<&Id> =
+        run.changes.iter().filter(|change| run.step_of_change(change).is_some()).map(|change| &change.id).collect();
+    run.entries.iter().filter(|entry| written.contains(&entry.id)).map(|entry| naming.family_of(entry)).collect()
+}
+
 fn varying_paths(runs: &[&Family]) -> BTreeSet<String> {
     let differs = |line: &&&Line| runs.iter().any(|run| run.lines.get(**line) != runs[0].lines.get(**line));
     let paths: Vec<BTreeSet<String>> =
@@ -115,6 +123,7 @@ impl Baseline {
         Ok(Self {
             ends: runs.iter().map(|run| run.entries.clone()).collect(),
             replaced: runs.iter().flat_map(|run| replacements(run, &naming)).collect(),
+            written: runs.iter().flat_map(|run| written_families(run, &naming)).collect(),
             exits: runs.iter().flat_map(|run| run.exits.clone()).collect(),
             calls: runs.iter().map(|run| run.calls.len() as u64).max().unwrap_or(0),
             idle_calls: runs.iter().map(Recording::recent_calls).max().unwrap_or(0),
@@ -122,6 +131,11 @@ impl Baseline {
             varying,
             exit,
         })
+    }
+
+    /// The paths that are not compared, of the families that the workload has to do with.
+    pub fn masked_paths(&self) -> impl Iterator<Item = &(Id, BTreeSet<String>)> {
+        self.varying.iter().filter(|(family, _)| self.written.contains(family))
     }
 
     /// The most calls in [`RATE_SPAN`] that are no storm, once the cluster is at rest.

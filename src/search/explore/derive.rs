@@ -39,6 +39,14 @@ struct Occurrence<'a> {
     /// How many there are in all.
     of: usize,
     rank: u32,
+    /// A later action creates or deletes what it is about, and so would cover up most damage.
+    is_covered_up: bool,
+}
+
+impl Occurrence<'_> {
+    fn rank_of_failure(&self) -> u32 {
+        self.rank + if self.is_covered_up { LATE } else { 0 }
+    }
 }
 
 /// The trials are those of the last run. The others show which of them can be counted on.
@@ -93,6 +101,16 @@ impl Deriver<'_> {
         })
     }
 
+    /// The last phase in which a family, or any member of a collection, came or went.
+    fn last_turnovers(&self) -> HashMap<Id, usize> {
+        let turnovers = self.changes().filter(|(change, _)| change.event != EventType::Modified);
+        let with_collection = |(change, phase): (&Change, usize)| {
+            let family = self.family(&change.id);
+            [(Id { name: String::new(), ..family.clone() }, phase), (family, phase)]
+        };
+        turnovers.flat_map(with_collection).collect()
+    }
+
     fn occurrences(&self) -> Vec<Occurrence<'_>> {
         let mut by_series: HashMap<Series, Vec<usize>> = HashMap::new();
         for (index, series) in
@@ -102,7 +120,7 @@ impl Deriver<'_> {
                 by_series.entry(series).or_default().push(index);
             }
         }
-        let mut all = BTreeMap::new();
+        let (mut all, turnovers) = (BTreeMap::new(), self.last_turnovers());
         for (series, indexes) in &by_series {
             let matches = series.matcher();
             let matching = |run: &Recording| -> Vec<usize> {
@@ -118,7 +136,9 @@ impl Deriver<'_> {
                     + if reliable.is_some_and(|reliable| nth > reliable) { 2 * LATE } else { 0 };
                 let is_first_of_phase = phases.insert(if is_heartbeat(&series.family.resource) { 0 } else { phase });
                 let aim = Aim { series: series.clone(), nth: nth.max(1) as u64 };
-                all.insert(index, Occurrence { made, aim, phase, is_first_of_phase, earlier, of: indexes.len(), rank });
+                let is_covered_up = turnovers.get(&series.family).is_some_and(|last| *last > phase);
+                let of = indexes.len();
+                all.insert(index, Occurrence { made, aim, phase, is_first_of_phase, earlier, of, rank, is_covered_up });
             }
         }
         all.into_values().collect()
@@ -132,7 +152,7 @@ impl Deriver<'_> {
             let Series { verb, family, .. } = &call.aim.series;
             let (writes, has_landed) = (call.made.writes(), call.made.writes() && call.made.has_succeeded);
             let is_idle = !changing.contains(&*family.resource) && !is_heartbeat(&family.resource);
-            let rank = call.rank
+            let rank = call.rank_of_failure()
                 + if writes {
                     0
                 } else if is_idle {
@@ -180,7 +200,7 @@ impl Deriver<'_> {
                     || revisions.insert(call.made.revision))
                 && call.earlier < if is_diary { 1 } else { MOST_CRASHES }
         });
-        crashes.map(|call| (call.rank, Trial::Call { kind: Kind::Crash, aim: call.aim.clone() })).collect()
+        crashes.map(|call| (call.rank_of_failure(), Trial::Call { kind: Kind::Crash, aim: call.aim.clone() })).collect()
     }
 
     /// The state that led to a write may lead to it again, which does most harm once that write has been undone.

@@ -1,1 +1,142 @@
+//! What is learnt from made-up recordings: which ends differ, and which trials follow.
 
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::baseline::Baseline;
+use super::derive::derive;
+use super::recording::{Made, Recording};
+use super::{Kind, Trial, slug};
+use crate::model::{Call, EventType, Verb, Word};
+use crate::scenario::Mark;
+use crate::state::{Change, Entry, Id, Line, Masks};
+
+fn pod(name: &str) -> Id {
+    Id { group: String::new(), resource: "pods".into(), namespace: "default".into(), name: name.into() }
+}
+
+/// Each object is `NAME PATH=VALUE..`. A name that comes twice was created twice.
+fn ending_with(objects: &[&str]) -> Recording {
+    let mut entries: Vec<Entry> = Vec::new();
+    for mut words in objects.iter().map(|object| object.split(' ')) {
+        let name = words.next().unwrap();
+        let pairs = words.map(|word| word.split_once('=').unwrap());
+        let lines = Some(pairs.map(|(path, value)| Line { path: path.into(), value: value.into() }).collect());
+        let earlier = entries.pop_if(|entry| entry.id.name == name).map_or(0, |entry| entry.times_created);
+        entries.push(Entry { id: pod(name), steady_name: name.into(), lines, times_created: earlier + 1 });
+    }
+    Recording { entries, ..Recording::default() }
+}
+
+fn differences(end: &[&str]) -> Vec<String> {
+    let masks = Masks::new(Vec::new());
+    let clean =
+        ["1", "2", "3"].map(|run| ending_with(&[&format!("db size=2 token={run}"), &format!("web-{run} size=1")]));
+    let found = Baseline::learn(&clean, &masks).unwrap().differences(&ending_with(end), &masks);
+    found.iter().map(|each| format!("{} {}: {}", each.family.name, each.kind, each.detail)).collect()
+}
+
+#[test]
+fn what_differs_between_clean_runs_is_no_difference() {
+    assert_eq!(differences(&["db size=2 token=9 metadata.generation=4", "web-9 size=1"]), [""; 0]);
+}
+
+#[test]
+fn each_kind_of_difference_is_named() {
+    for (end, expected) in [
+        (&["db size=2"][..], "web-* is missing: 0 at the end, and 1 without faults"),
+        (&["db size=2", "web-8 size=1", "web-9 size=1"], "web-* is left over: 2 at the end, and 1 without faults"),
+        (&["db size=3", "web-9 size=1"], r#"db differs: size is "3", and "2" without faults"#),
+        (&["db size=2 more=1", "web-9 size=1"], r#"db differs: more is "1", and absent without faults"#),
+        (
+            &["db size=2", "db size=2", "web-9 size=1"],
+            "db is deleted and made again: created 2 times, and 1 without faults",
+        ),
+    ] {
+        assert_eq!(differences(end), [expected]);
+    }
+}
+
+/// The target watches pods, and makes each write at the given step. Step `n` begins at second `n`.
+fn recording_of(writes: &[(usize, Verb, &str)]) -> Recording {
+    let at = |step: usize| Timestamp::UNIX_EPOCH + Duration::from_secs(step as u64);
+    let made = |step, verb, id: &Id, revision| Made {
+        call: Call { verb: Some(verb), object: id.object(), ..Call::default() },
+        began: at(step),
+        has_succeeded: true,
+        revision,
+        takes_old_data: verb == Verb::List,
+    };
+    let mut run = Recording {
+        calls: [Verb::List, Verb::Watch].map(|verb| made(0, verb, &pod(""), 0)).into(),
+        ..Recording::default()
+    };
+    for ((step, verb, name), revision) in writes.iter().zip(1..) {
+        let (event, paths) = match verb {
+            Verb::Create => (EventType::Added, Vec::new()),
+            Verb::Delete => (EventType::Deleted, Vec::new()),
+            _ => (EventType::Modified, vec!["spec.size".into()]),
+        };
+        run.marks.extend((run.marks.len()..=*step).map(|step| Mark { time: at(step), revision: revision - 1 }));
+        run.calls.push(made(*step, *verb, &pod(name), revision));
+        run.changes.push(Change { id: pod(name), event, revision, paths });
+    }
+    run
+}
+
+fn trials_of(writes: &[(usize, Verb, &str)]) -> Vec<Trial> {
+    derive(&[recording_of(writes)], &[0, 1, 2, 3], &Default::default(), &Masks::new(Vec::new()))
+}
+
+const LIFE: [(usize, Verb, &str); 5] = [
+    (0, Verb::Create, "a"),
+    (0, Verb::Update, "a"),
+    (0, Verb::Update, "a"),
+    (1, Verb::Delete, "a"),
+    (2, Verb::Create, "a"),
+];
+
+#[test]
+fn the_first_round_has_every_kind() {
+    let kinds: Vec<Kind> = trials_of(&LIFE).iter().take(Kind::ALL.len()).map(Trial::kind).collect();
+    assert_eq!(kinds, Kind::ALL);
+}
+
+#[test]
+fn every_write_gets_a_crash_and_alike_calls_share_one_failure() {
+    let updates_with = |sought: Kind| {
+        let is_it = |trial: &&Trial| trial.kind() == sought && trial.topic() == "update pods";
+        trials_of(&LIFE).iter().filter(is_it).count()
+    };
+    assert_eq!([Kind::Crash, Kind::Error, Kind::Conflict].map(updates_with), [2, 1, 1]);
+}
+
+#[test]
+fn only_what_a_correct_cluster_can_do_is_tried() {
+    for trial in trials_of(&LIFE) {
+        let is_possible = match trial.kind() {
+            Kind::Conflict => ["update pods", "delete pods"].contains(&&*trial.topic()),
+            Kind::LostReply | Kind::Crash => !["list pods", "watch pods"].contains(&&*trial.topic()),
+            _ => true,
+        };
+        assert!(is_possible, "{trial:?}");
+    }
+    let mut asks_for_fresh_data = recording_of(&LIFE);
+    asks_for_fresh_data.calls.iter_mut().for_each(|made| made.takes_old_data = false);
+    let trials = derive(&[asks_for_fresh_data], &[0, 1, 2], &Default::default(), &Masks::new(Vec::new()));
+    assert!(trials.iter().all(|trial| trial.kind() != Kind::Stale));
+}
+
+#[test]
+fn the_first_stale_start_is_from_before_a_deletion_that_was_undone() {
+    let first = trials_of(&LIFE).into_iter().find(|trial| trial.kind() == Kind::Stale).unwrap();
+    assert_eq!(first.topic(), "delete pods");
+}
+
+#[test]
+fn a_slug_is_a_plain_file_name_that_tells_texts_apart() {
+    let [one, other] = ["../a b", "a/b"].map(slug);
+    assert!(one != other && one.starts_with("a-b-") && other.starts_with("a-b-"), "{one} {other}");
+    assert!(slug(&"long ".repeat(100)).len() < 100);
+}
