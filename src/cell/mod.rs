@@ -120,8 +120,9 @@ impl Site {
         fs::create_dir_all(folder).and_then(|()| clear(folder))?;
         let journal = Arc::new(Journal::new("lab").with_json(File::create(folder.join(JOURNAL))?, true));
         journal.write(Record::Start { scenario, case });
+        // On the heap, since a lab's future is large and cells can nest.
         let Conclusion { verdict, reason, rules, repro } =
-            work(&Bench { site: self, folder: folder.into(), journal: journal.clone() }).await;
+            Box::pin(work(&Bench { site: self, folder: folder.into(), journal: journal.clone() })).await;
         let (reason, repro) = (reason.trim(), repro.filter(|_| self.is_kept));
         if reason.contains('\n') {
             fs::write(folder.join(FAILURE), format!("{reason}\n"))?;

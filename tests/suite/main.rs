@@ -9,6 +9,7 @@ mod consistency;
 mod endurance;
 #[path = "../etcd/mod.rs"]
 mod etcd;
+mod explore;
 mod formats;
 #[path = "../kube/mod.rs"]
 mod kube;
@@ -18,6 +19,7 @@ mod scenarios;
 mod scripted;
 #[path = "../staging/mod.rs"]
 mod staging;
+mod stored_objects;
 mod streams;
 #[path = "../support/mod.rs"]
 mod support;

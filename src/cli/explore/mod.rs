@@ -230,10 +230,10 @@ impl Exploration<'_> {
         progress.save(&self.suite.site.root).map_err(|error| self.cannot_write(error))
     }
 
-    /// Once there is a finding, the last fifth of the budget is for shrinking.
+    /// Once there is a finding, the last third of the budget is for shrinking.
     fn has_time_for_trials(&self) -> bool {
         let awaits_shrinking = self.progress().findings.iter().any(|finding| !finding.is_minimal);
-        self.began.elapsed() < if awaits_shrinking { self.budget - self.budget / 5 } else { self.budget }
+        self.began.elapsed() < if awaits_shrinking { self.budget - self.budget / 3 } else { self.budget }
     }
 
     fn try_all(&self, lessons: &Lessons, trials: &[(usize, &Trial)], jobs: u16) -> Result<(), Stop> {

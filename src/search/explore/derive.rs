@@ -128,14 +128,15 @@ impl Deriver<'_> {
             };
             let (numbered, reliable) =
                 (matching(self.run), self.others.iter().map(|other| matching(other).len()).min());
-            let mut phases = HashSet::new();
+            let (mut phases, mut by_phase) = (HashSet::new(), BTreeMap::new());
             for (earlier, index) in indexes.iter().enumerate() {
                 let (made, nth) = (&self.run.calls[*index], numbered.partition_point(|other| other <= index));
                 let phase = self.phase(self.run.step_of_call(made));
                 let rank = rank_of(&series.family)
                     + if reliable.is_some_and(|reliable| nth > reliable) { 2 * LATE } else { 0 };
                 let is_first_of_phase = phases.insert(if is_heartbeat(&series.family.resource) { 0 } else { phase });
-                let aim = Aim { series: series.clone(), nth: nth.max(1) as u64 };
+                let aim = Aim { series: series.clone(), nth: nth.max(1) as u64, earlier: by_phase.clone() };
+                *by_phase.entry(phase).or_default() += 1;
                 let is_covered_up = turnovers.get(&series.family).is_some_and(|last| *last > phase);
                 let of = indexes.len();
                 all.insert(index, Occurrence { made, aim, phase, is_first_of_phase, earlier, of, rank, is_covered_up });

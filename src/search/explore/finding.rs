@@ -37,7 +37,7 @@ impl Finding {
     }
 
     pub fn script(&self, workload: &Workload, pace: Pace) -> Script {
-        let mut script = self.trial.script(workload, pace);
+        let mut script = self.trial.without(&self.left_out).script(workload, pace);
         script.steps.retain(|(origin, _)| !matches!(origin, Origin::Task(task) if self.left_out.contains(task)));
         self.symptom.expose(&mut script, workload, pace.patience);
         script
@@ -47,7 +47,7 @@ impl Finding {
     pub fn account(&self, workload: &Workload) -> [(&'static str, String); 3] {
         let (failed, runs) = self.repeats;
         [
-            ("fault", self.trial.in_words(workload)),
+            ("fault", self.trial.without(&self.left_out).in_words(workload)),
             ("seen", self.symptom.details()),
             ("runs", format!("{failed} of {runs} with the fault, and 0 of 1 without")),
         ]

@@ -83,7 +83,7 @@ impl Explorer<'_> {
             Err(reason) => return Conclusion::could_not_run(reason),
         };
         let Some(case) = scenario.cases.first() else { return Conclusion::could_not_run("the trial is empty") };
-        Conclusion { repro: None, ..run_case_with(&scenario, case, &options, bench, &|_| (), sequel).await }
+        Conclusion { repro: None, ..Box::pin(run_case_with(&scenario, case, &options, bench, &|_| (), sequel)).await }
     }
 
     /// The first clean run waits long, and shows how late the cluster still changes.

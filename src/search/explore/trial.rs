@@ -1,5 +1,6 @@
 //! One fault at one place in the workload: in words, and as rules and steps.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -70,9 +71,16 @@ impl Series {
 pub struct Aim {
     pub series: Series,
     pub nth: u64,
+    /// How many of the calls before it followed each task.
+    pub earlier: BTreeMap<usize, u64>,
 }
 
 impl Aim {
+    fn without(&self, tasks: &[usize]) -> Self {
+        let gone: u64 = tasks.iter().filter_map(|task| self.earlier.get(task)).sum();
+        Self { nth: self.nth.saturating_sub(gone).max(1), ..self.clone() }
+    }
+
     fn in_words(&self) -> String {
         let place = self.series.family.place();
         let words = format!(
@@ -142,6 +150,15 @@ impl Trial {
             Self::Stale { .. } => Kind::Stale,
             Self::Stall { .. } => Kind::Stall,
             Self::Unseen { .. } => Kind::Unseen,
+        }
+    }
+
+    /// Aimed at the same call in a workload that lacks these tasks.
+    pub fn without(&self, tasks: &[usize]) -> Self {
+        match self {
+            Self::Call { kind, aim } => Self::Call { kind: *kind, aim: aim.without(tasks) },
+            Self::Stale { write, task } => Self::Stale { write: write.without(tasks), task: *task },
+            Self::Stall { .. } | Self::Unseen { .. } => self.clone(),
         }
     }
 

@@ -1,0 +1,50 @@
+//! `kubefault explore` on input that leaves nothing to explore. The slow suite has the findings.
+
+use crate::support::assert_contains;
+use crate::support::process::{Finished, Folder, kubefault, run};
+
+fn explore(body: &str, flags: &[&str]) -> Finished {
+    let folder = Folder::new();
+    let file = folder.write("it.yaml", format!("apiVersion: kubefault/v1\nkind: Scenario\n{body}"));
+    run(kubefault().args(["explore", &file, "--patience=2s", "--out", &folder.join("out")]).args(flags))
+}
+
+fn with_program(command: &str, steps: &str) -> String {
+    format!("lab: {{programs: [{{name: mine, command: '{command}'}}]}}\nsteps: [{steps}]\n")
+}
+
+#[test]
+fn a_wrong_target_case_or_kind_is_refused() {
+    let sound = with_program("true", "run: 'true'");
+    for (body, flags, reason) in [
+        (&*sound, &["--target=mien"][..], "did you mean `mine`?"),
+        (&sound, &["--target=apiserver-1"], "`apiserver-1` is a server"),
+        ("steps: [run: 'true']", &["--target=mine"], "add yours to the lab's `programs`"),
+        (&format!("{sound}cases: {{a: {{}}, b: {{}}}}"), &["--target=mine"], "give --case one of: a, b"),
+        (&sound, &["--target=mine", "--only=crush"], "crash"),
+        (&sound, &["--target=mine", "--shard=1/1001"], "at most 1000 shards"),
+    ] {
+        assert_contains(&explore(body, flags).exited(2).stderr, reason);
+    }
+}
+
+#[test]
+fn a_workload_that_fails_without_faults_is_reported_as_that() {
+    let stopped = explore(&with_program("kubectl version", "run: echo oops; exit 7"), &["--target=mine"]).exited(4);
+    assert_contains(&stopped.stderr, "the workload fails without faults, at step 1");
+    assert_contains(&stopped.stderr, "oops");
+}
+
+#[test]
+fn a_target_that_makes_no_call_is_inconclusive() {
+    let idle = explore(&with_program("sleep 600", "run: kubectl version"), &["--target=mine"]).exited(3);
+    assert_contains(&idle.stderr, "mine made no call");
+}
+
+#[test]
+fn a_workload_that_is_not_repeatable_is_reported_with_what_differed() {
+    let steps = "expect: {exited: mine, within: 60s}, run: mkdir $SCENARIO_DIR/once && kubectl create cm extra || true";
+    let stopped = explore(&with_program("kubectl version", steps), &["--target=mine"]).exited(4);
+    assert_contains(&stopped.stderr, "not repeatable without faults");
+    assert_contains(&stopped.stderr, "configmaps default/extra: the runs ended with 1, 0, 0");
+}

@@ -1,0 +1,117 @@
+//! The steps and checks that read what a lab stores, a rule's `then`, and simulated pods.
+
+use crate::support::assert_contains;
+use crate::support::process::{Finished, Folder, kubefault, run};
+
+fn kubefault_on(command: &str, body: &str, flags: &[&str]) -> Finished {
+    let folder = Folder::new();
+    let file = folder.write("it.yaml", format!("apiVersion: kubefault/v1\nkind: Scenario\n{body}"));
+    run(kubefault().args([command, &file]).args(flags))
+}
+
+#[test]
+fn checks_count_objects_and_creations_and_say_what_is_there_instead() {
+    let scenario = r#"
+x-demo: &demo {resource: configmaps, namespace: default, name: "demo-*"}
+steps:
+  - expect: {objects: *demo, atMost: 0}
+  - run: kubectl create configmap demo-1 && kubectl delete configmap demo-1
+  - run: kubectl create configmap demo-1 --from-literal=colour=red && kubectl create configmap demo-2
+  - expect: {objects: *demo, atLeast: 2, atMost: 2}
+  - expect: {created: *demo, atLeast: 3, atMost: 3}
+  - expect: {objects: {<<: *demo, has: data.colour=r*}, atLeast: 1, atMost: 1}
+  - expect: {objects: {<<: *demo, has: data.colour=blue}}
+"#;
+    let failed = kubefault_on("run", scenario, &[]).exited(1);
+    assert_contains(&failed.stderr, "step 7");
+    assert_contains(&failed.stderr, "default/demo-1 has data.colour=red");
+}
+
+#[test]
+fn settle_names_what_keeps_changing_unless_it_is_masked() {
+    let scenario = r#"
+mask: [{name: masked, field: metadata.labels}]
+lab:
+  programs:
+    - {name: masked, env: {NAME: masked}, command: &churn 'kubectl create cm $NAME; while n=$((n + 1)); do kubectl label --overwrite cm $NAME n=$n; sleep 0.2; done'}
+    - {name: restless, env: {NAME: restless}, command: *churn, start: false}
+steps:
+  - expect: {objects: {resource: configmaps, name: masked, has: metadata.labels.n=*}, within: 60s}
+  - settle: 2s
+  - stop: masked
+  - start: restless
+  - expect: {objects: {resource: configmaps, name: restless, has: metadata.labels.n=*}, within: 60s}
+  - {settle: 5s, timeout: 6s}
+"#;
+    let failed = kubefault_on("run", scenario, &[]).exited(1);
+    assert_contains(&failed.stderr, "step 6");
+    assert_contains(&failed.stderr, "configmaps default/restless keeps changing: metadata.labels.n");
+}
+
+#[test]
+fn simulated_pods_become_ready_succeed_and_go() {
+    let scenario = r#"
+lab: {pods: simulated, apiservers: {flags: [--disable-admission-plugins=ServiceAccount]}}
+steps:
+  - run: kubectl run server --image=none --overrides='{"spec":{"nodeName":"far"}}' && kubectl run task --image=none --restart=Never
+  - expect: {objects: {resource: pods, name: server, has: "status.conditions[Ready].status=True"}, within: 60s}
+  - expect: {objects: {resource: pods, name: task, has: status.phase=Succeeded}, within: 60s}
+  - run: kubectl delete pod server --wait=false --grace-period=3600
+  - expect: {objects: {resource: pods, name: server}, atMost: 0, within: 60s}
+"#;
+    kubefault_on("run", scenario, &[]).succeeded();
+}
+
+#[test]
+fn a_rules_then_runs_once_it_has_fired_and_can_fail_the_case() {
+    let scenario = |then: &str| {
+        format!(
+            r#"
+lab: {{apiservers: [], programs: [{{name: victim, command: sleep 600}}]}}
+rules: [{{name: write, match: {{link: etcd, verb: write}}, fault: {{delay: 1ms}}, then: [{then}]}}]
+steps:
+  - expect: {{running: victim}}
+  - {{run: etcdctl put k v, proxy: true}}
+  - wait: {{exited: victim, within: 2s}}
+  - expect: {{running: victim}}
+"#
+        )
+    };
+    assert_contains(&kubefault_on("run", &scenario("kill: victim"), &[]).exited(1).stderr, "step 4");
+    kubefault_on("run", &scenario("kill: victim"), &["--no-faults"]).succeeded();
+    assert_contains(&kubefault_on("run", &scenario("run: exit 7"), &[]).exited(1).stderr, "exited with code 7");
+}
+
+#[test]
+fn over_counts_only_the_latest_calls() {
+    let scenario = r#"
+lab: {apiservers: []}
+x-puts: &puts {link: etcd, verb: write}
+steps:
+  - {run: etcdctl put k v, proxy: true}
+  - expect: {calls: *puts, over: 1h, within: 60s}
+  - expect: {calls: *puts, over: 100ms, atMost: 0, within: 60s}
+  - expect: {calls: *puts}
+"#;
+    kubefault_on("run", scenario, &[]).succeeded();
+}
+
+#[test]
+fn what_could_not_work_is_refused_with_its_reason() {
+    let rule = "name: a, match: {link: etcd}, fault: hang";
+    for (body, reason) in [
+        ("steps: [expect: {objects: {name: a}}]", "`resource` is missing"),
+        ("steps: [expect: {objects: {resource: pods, has: Running}}]", "expected `path=value`"),
+        ("steps: [expect: {created: {resource: pods, has: a=b}}]", "no meaning for `created`"),
+        ("steps: [expect: {run: 'true', over: 1s}]", "goes beside `calls`"),
+        ("steps: [wait: {run: 'true'}]", "`within` is missing"),
+        ("steps: [{settle: 5s, timeout: 5s}]", "shorter than the step's `timeout`"),
+        ("mask: [{}]\nsteps: [settle: 1s]", "would hide everything"),
+        ("lab: {apiservers: []}\nsteps: [settle: 1s]", "the lab has none"),
+        ("lab: {apiservers: {flags: [--etcd-prefix=/a]}}\nsteps: [settle: 1s]", "--etcd-prefix"),
+        ("lab: {pods: simulated, nodes: [{}]}\nsteps: [run: 'true']", "needs an apiserver and no nodes"),
+        (&format!("rules: [{{{rule}, then: [settle: 1s]}}]\nsteps: [run: 'true']"), "cannot stand in a `then`"),
+    ] {
+        assert_contains(&kubefault_on("check", body, &[]).exited(2).stderr, reason);
+    }
+}
