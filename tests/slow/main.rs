@@ -5,6 +5,7 @@
 
 mod browser;
 mod examples;
+mod explore;
 mod incidents;
 mod interception;
 mod kubeadm;

@@ -111,8 +111,14 @@ pub fn run(
     let is_wanted =
         |(_, trial): &(usize, &Trial)| (only.is_empty() || only.contains(&trial.kind())) && exploration.owns(trial);
     let trials: Vec<(usize, &Trial)> = lessons.trials.iter().enumerate().filter(is_wanted).collect();
-    exploration.try_all(&lessons, &trials, split.jobs)?;
-    exploration.shrink_all(&lessons, split.jobs)?;
+    loop {
+        exploration.try_all(&lessons, &trials, split.jobs)?;
+        exploration.shrink_all(&lessons, split.jobs)?;
+        // Shrinking may leave some of its time.
+        if exploration.is_interrupted() || !exploration.has_time_for_trials() || exploration.left(&trials).is_empty() {
+            break;
+        }
+    }
     exploration.finish(&lessons, &trials)
 }
 
@@ -164,10 +170,8 @@ impl Exploration<'_> {
                 earlier.done.iter().filter_map(|index| lessons.trials.get(*index)).map(|trial| self.place(trial));
             let places = (1..=CLEAN_RUNS).map(|number| self.clean_place(self.shard, number)).chain(done);
             self.suite.add(places.map(|place| Cell::read(root, place)))?;
-            tell(&format!(
-                "resuming after {} trials; if the target has changed since, start over with --fresh",
-                earlier.done.len()
-            ));
+            let count = summary::counted(earlier.done.len(), "trial");
+            tell(&format!("resuming after {count}; if the target has changed since, start over with --fresh"));
             *self.progress() = earlier;
             return self.save(&lessons).map(|()| Some(lessons));
         }
@@ -236,12 +240,13 @@ impl Exploration<'_> {
         self.began.elapsed() < if awaits_shrinking { self.budget - self.budget / 3 } else { self.budget }
     }
 
+    fn left<'t>(&self, trials: &[(usize, &'t Trial)]) -> Vec<(usize, &'t Trial)> {
+        let progress = self.progress();
+        trials.iter().filter(|(index, _)| !progress.done.contains(index)).copied().collect()
+    }
+
     fn try_all(&self, lessons: &Lessons, trials: &[(usize, &Trial)], jobs: u16) -> Result<(), Stop> {
-        let left = || {
-            let progress = self.progress();
-            trials.iter().filter(|(index, _)| !progress.done.contains(index)).copied().collect::<Vec<_>>()
-        };
-        let (waiting, failure) = (left(), Mutex::new(None));
+        let (waiting, failure) = (self.left(trials), Mutex::new(None));
         let fail = |stop: Stop| *failure.lock().unwrap_or_else(PoisonError::into_inner) = Some(stop);
         self.suite.in_parallel(&waiting, jobs, async |(index, trial)| {
             // However small the budget, a run gets on by one.
@@ -255,7 +260,7 @@ impl Exploration<'_> {
                 .then(|| indented("  ", &cell.reason));
             self.note(*index, &cell, found);
             self.suite.add([cell]).and_then(|()| self.save(lessons)).unwrap_or_else(fail);
-            tell(&format!("{verdict:<14} {name} ({seconds:.1}s); {} to go", left().len()));
+            tell(&format!("{verdict:<14} {name} ({seconds:.1}s); {} to go", self.left(trials).len()));
             remark.inspect(|remark| tell(remark));
         })?;
         failure.into_inner().unwrap_or_else(PoisonError::into_inner).map_or(Ok(()), Err)
@@ -317,14 +322,19 @@ impl Exploration<'_> {
     }
 
     fn finish(&self, lessons: &Lessons, trials: &[(usize, &Trial)]) -> Result<Exit, Stop> {
+        let unreached: Vec<Kind> = self.left(trials).iter().map(|(_, trial)| trial.kind()).collect();
         let mut progress = self.progress();
         let own = lessons.trials.iter().enumerate().filter(|(_, trial)| self.owns(trial));
         progress.is_complete = own.clone().all(|(index, _)| progress.done.contains(&index))
             && progress.findings.iter().all(|it| it.is_minimal);
         let cells: Vec<Cell> = self.suite.cells().into_iter().filter(|cell| !cell.place.column.is_empty()).collect();
-        let unreached: Vec<Kind> =
-            trials.iter().filter(|(index, _)| !progress.done.contains(index)).map(|(_, trial)| trial.kind()).collect();
-        summary::at_the_end(self.workload(), &progress, &cells, &unreached, &self.findings);
+        let paths = |finding: &Finding| {
+            [
+                self.suite.site.root.join(self.place(&finding.trial).folder),
+                self.findings.join(finding.file_name(self.workload())),
+            ]
+        };
+        summary::at_the_end(self.workload(), &progress, &cells, &unreached, paths);
         let verdict = match report::worst(&cells) {
             _ if self.is_interrupted() => Verdict::CouldNotRun,
             _ if !progress.findings.is_empty() => Verdict::Failed,

@@ -1,6 +1,6 @@
 //! What an exploration tells the terminal, once it has learnt and at its end.
 
-use std::path::Path;
+use std::path::PathBuf;
 
 use crate::cli::output::{indented, say, tell};
 use crate::journal::Verdict;
@@ -11,7 +11,7 @@ use crate::search::explore::{Finding, Kind, Lessons, Progress, Workload};
 
 const MOST_LISTED: usize = 12;
 
-fn counted(count: usize, noun: &str) -> String {
+pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
@@ -36,7 +36,7 @@ pub fn of_lessons(lessons: &Lessons) {
     tell(&format!("{} derived", counted(lessons.trials.len(), "trial")));
 }
 
-fn of_finding(finding: &Finding, workload: &Workload, folder: &Path) -> String {
+fn of_finding(finding: &Finding, workload: &Workload, [logs, file]: [PathBuf; 2]) -> String {
     let also = (!finding.also.is_empty()).then(|| ("also", some_of(finding.also.clone(), 5).join("\n")));
     let size = match (finding.left_out.len(), finding.is_minimal) {
         (_, false) => Some("there was no time to try if each is needed".into()),
@@ -44,8 +44,8 @@ fn of_finding(finding: &Finding, workload: &Workload, folder: &Path) -> String {
         (count, true) => Some(format!("{} of the workload could be left out", counted(count, "step"))),
     };
     let parts = finding.account(workload).into_iter().chain(also).chain(size.map(|size| ("steps", size)));
+    let parts = parts.chain([("logs", logs.display().to_string())]);
     let parts: Vec<String> = parts.map(|(label, text)| indented(&format!("  {label:<6} "), &text)).collect();
-    let file = folder.join(finding.file_name(workload));
     format!(
         "{}\n{}\n  kubefault run {}\n",
         printable(&finding.title(workload)),
@@ -54,7 +54,14 @@ fn of_finding(finding: &Finding, workload: &Workload, folder: &Path) -> String {
     )
 }
 
-pub fn at_the_end(workload: &Workload, progress: &Progress, cells: &[Cell], unreached: &[Kind], folder: &Path) {
+/// `paths` gives a finding's logs and its file.
+pub fn at_the_end(
+    workload: &Workload,
+    progress: &Progress,
+    cells: &[Cell],
+    unreached: &[Kind],
+    paths: impl Fn(&Finding) -> [PathBuf; 2],
+) {
     let verdicts = [Verdict::Passed, Verdict::Failed, Verdict::NotApplicable, Verdict::CouldNotRun];
     let row = |kind: &Kind| {
         let of_kind =
@@ -65,10 +72,8 @@ pub fn at_the_end(workload: &Workload, progress: &Progress, cells: &[Cell], unre
         [kind.to_string(), passed, failed, idle, unrun, left]
     };
     let heading = ["KIND", "PASSED", "FAILED", "NOT APPLICABLE", "COULD NOT RUN", "NOT REACHED"].map(String::from);
-    say(&format!(
-        "\n{}",
-        table(&[heading].into_iter().chain(Kind::ALL.iter().map(row)).collect::<Vec<_>>()).trim_end()
-    ));
+    let rows = Kind::ALL.iter().map(row).filter(|row| row[1..].iter().any(|count| count != "0"));
+    say(&format!("\n{}", table(&[heading].into_iter().chain(rows).collect::<Vec<_>>()).trim_end()));
     if !progress.doubts.is_empty() {
         let doubts = progress
             .doubts
@@ -77,7 +82,7 @@ pub fn at_the_end(workload: &Workload, progress: &Progress, cells: &[Cell], unre
         say(&format!("\nnot reported:\n{}", indented("  ", &some_of(doubts.collect(), MOST_LISTED).join("\n"))));
     }
     say("");
-    progress.findings.iter().for_each(|finding| say(&of_finding(finding, workload, folder)));
+    progress.findings.iter().for_each(|finding| say(&of_finding(finding, workload, paths(finding))));
     let rest = if unreached.is_empty() { "" } else { "; run the same command again to go on" };
     say(&format!(
         "{} in {}; {} not reached{rest}",

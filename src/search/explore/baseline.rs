@@ -135,7 +135,10 @@ impl Baseline {
 
     /// The paths that are not compared, of the families that the workload has to do with.
     pub fn masked_paths(&self) -> impl Iterator<Item = &(Id, BTreeSet<String>)> {
-        self.varying.iter().filter(|(family, _)| self.written.contains(family))
+        // Every lab has a port and a CA of its own.
+        let is_the_labs =
+            |id: &Id| id.name == "kube-root-ca.crt" || (id.namespace == "default" && id.name == "kubernetes");
+        self.varying.iter().filter(move |(family, _)| self.written.contains(family) && !is_the_labs(family))
     }
 
     /// The most calls in [`RATE_SPAN`] that are no storm, once the cluster is at rest.

@@ -65,12 +65,6 @@ fn is_heartbeat(resource: &str) -> bool {
     resource == "leases"
 }
 
-/// The cluster's own upkeep goes on in any workload, so it says little about this one.
-fn rank_of(id: &Id) -> u32 {
-    u32::from(id.namespace.starts_with("kube-"))
-        + if id.resource.is_empty() || id.resource == "events" { 2 * LATE } else { 0 }
-}
-
 impl Deriver<'_> {
     fn family(&self, id: &Id) -> Id {
         self.families.get(id).cloned().unwrap_or_else(|| self.naming.family(id))
@@ -78,6 +72,14 @@ impl Deriver<'_> {
 
     fn phase(&self, step: usize) -> usize {
         self.phases.get(step).or(self.phases.last()).copied().unwrap_or(0)
+    }
+
+    /// The cluster's own upkeep, and what the target does as it starts, say little about this workload.
+    fn rank_of(&self, id: &Id, phase: usize) -> u32 {
+        let start = self.run.calls.first().map(|made| self.phase(self.run.step_of_call(made)));
+        u32::from(id.namespace.starts_with("kube-"))
+            + 2 * u32::from(start == Some(phase))
+            + if id.resource.is_empty() || id.resource == "events" { 2 * LATE } else { 0 }
     }
 
     fn changes(&self) -> impl Iterator<Item = (&Change, usize)> {
@@ -132,7 +134,7 @@ impl Deriver<'_> {
             for (earlier, index) in indexes.iter().enumerate() {
                 let (made, nth) = (&self.run.calls[*index], numbered.partition_point(|other| other <= index));
                 let phase = self.phase(self.run.step_of_call(made));
-                let rank = rank_of(&series.family)
+                let rank = self.rank_of(&series.family, phase)
                     + if reliable.is_some_and(|reliable| nth > reliable) { 2 * LATE } else { 0 };
                 let is_first_of_phase = phases.insert(if is_heartbeat(&series.family.resource) { 0 } else { phase });
                 let aim = Aim { series: series.clone(), nth: nth.max(1) as u64, earlier: by_phase.clone() };
@@ -248,7 +250,7 @@ impl Deriver<'_> {
             let family = self.family(&change.id);
             let collection = Id { namespace: String::new(), name: String::new(), ..family.clone() };
             if stalled.insert((collection.clone(), task)) {
-                trials.push((rank_of(&family), Trial::Stall { collection, task }));
+                trials.push((self.rank_of(&family, task), Trial::Stall { collection, task }));
             }
             if hidden.len() == MOST_TRIALS || !hidden.insert((family.clone(), change.event, task)) {
                 continue;
@@ -270,7 +272,10 @@ impl Deriver<'_> {
             let span =
                 self.run.since(self.run.marks.get(task)).saturating_sub(self.run.since(self.run.marks.get(last_task)));
             let span = Duration::from_secs(2 * span.as_secs());
-            trials.push((rank + rank_of(&family), Trial::Unseen { family, event: change.event, task, events, span }));
+            trials.push((
+                rank + self.rank_of(&family, task),
+                Trial::Unseen { family, event: change.event, task, events, span },
+            ));
         }
         trials
     }

@@ -201,6 +201,7 @@ impl Explorer<'_> {
             Err(reason) => (conclude(Verdict::CouldNotRun, &reason), Yield::Nothing),
             Ok(Some(why_not)) => doubt(Verdict::Passed, format!("{headline}, but {why_not}\n{details}")),
             Ok(None) => {
+                finding.is_minimal = finding.parts(workload, lessons.pace).is_empty();
                 let repro =
                     Some(Repro { text: finding.text(workload, lessons.pace), rerun: vec!["run".into(), REPRO.into()] });
                 (

@@ -9,7 +9,7 @@ use serde_yaml::{Mapping, Value};
 use crate::document::{Source, suggest};
 use crate::lab::{Component, Start};
 use crate::model::units::show_duration;
-use crate::scenario::{self, Action, Case, Probe, Scenario, Step, read_scenarios};
+use crate::scenario::{self, Action, Case, Probe, Scenario, Shell, Step, read_scenarios};
 
 #[derive(Debug, thiserror::Error)]
 pub enum TargetError {
@@ -52,12 +52,9 @@ impl Task<'_> {
     fn relaxed(&self, slack: Duration) -> Value {
         let (mut written, longer) = (Value::from(self.written.clone()), |span| show_duration(span + slack).into());
         match self.step.map(|step| &step.action).filter(|_| !slack.is_zero()) {
-            Some(Action::Run(shell)) if self.written.contains_key("timeout") => {
-                written["timeout"] = longer(shell.timeout)
-            }
-            Some(Action::Cycle(_, _, timeout) | Action::Settle { timeout, .. }) => {
-                written["timeout"] = longer(*timeout)
-            }
+            Some(
+                Action::Run(Shell { timeout, .. }) | Action::Cycle(_, _, timeout) | Action::Settle { timeout, .. },
+            ) if self.written.contains_key("timeout") => written["timeout"] = longer(*timeout),
             Some(action @ (Action::Expect(check) | Action::Wait(check))) => match &check.probe {
                 // `within` would also limit how long the command may take.
                 Probe::Run(_) if check.within.is_zero() => {}

@@ -1,0 +1,86 @@
+//! `kubefault explore`, from a workload to a finding that `kubefault run` reproduces.
+
+use std::path::PathBuf;
+
+use crate::labs::MACHINE;
+use crate::support::assert_contains;
+use crate::support::process::{Finished, Folder, kubefault, run};
+
+const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples");
+
+/// The installer takes its first write to stand for both.
+const HALF_DONE: &str = "
+apiVersion: kubefault/v1
+kind: Scenario
+lab:
+  programs:
+    - name: installer
+      command: >-
+        kubectl get secret first || { kubectl create secret generic first &&
+        kubectl create configmap second --from-file=$SCENARIO_DIR/value; }; exec sleep 600
+steps:
+  - wait: {objects: {resource: secrets, name: first}, within: 60s}
+  - run: echo spare
+";
+
+fn command(arguments: &[&str]) -> Finished {
+    run(kubefault().env("PYTHON", "/usr/bin/python3").args(arguments))
+}
+
+fn explore(scenario: &str, flags: &str, folder: &Folder) -> Finished {
+    let out = folder.join("out");
+    command(&[vec!["explore", scenario, "--out", &out], flags.split(' ').collect()].concat())
+}
+
+fn below(path: PathBuf) -> Vec<PathBuf> {
+    match path.read_dir() {
+        Ok(entries) => entries.flat_map(|entry| below(entry.unwrap().path())).collect(),
+        Err(_) => vec![path],
+    }
+}
+
+fn only_finding(folder: &Folder) -> String {
+    let findings = below(folder.path().join("out/findings"));
+    assert_eq!(findings.len(), 1, "{findings:?}");
+    findings[0].display().to_string()
+}
+
+#[test]
+fn a_finding_is_resumed_shrunk_and_reproduced() {
+    let (_share, folder) = (MACHINE.read(), Folder::new());
+    let scenario = folder.write("it.yaml", HALF_DONE);
+    folder.write("value", "stored-value");
+    let flags = "--target=installer --only=crash --patience=4s";
+
+    let first = explore(&scenario, &format!("{flags} --budget=1s"), &folder).exited(1);
+    assert_contains(&first.stdout, "configmaps default/second is missing");
+    assert_contains(&first.stdout, "installer is killed right after `create secrets default/first`");
+    assert_contains(&first.stdout, "3 of 3 with the fault");
+    assert_contains(&first.stdout, "1 finding in 1 trial; 1 not reached");
+    assert_contains(&std::fs::read_to_string(only_finding(&folder)).unwrap(), "echo spare");
+
+    let second = explore(&scenario, flags, &folder).exited(1);
+    assert_contains(&second.stderr, "resuming after 1 trial");
+    assert_contains(&second.stdout, "1 finding in 2 trials; 0 not reached");
+    let finding = only_finding(&folder);
+    assert!(!std::fs::read_to_string(&finding).unwrap().contains("echo spare"));
+    command(&["run", &finding]).exited(1);
+    command(&["run", &finding, "--no-faults"]).succeeded();
+
+    assert_contains(&folder.read("out/lessons.json"), "stored-value");
+    let journals = below(folder.path().join("out")).into_iter().filter(|path| path.ends_with("journal.jsonl"));
+    let journals: String = journals.map(|path| std::fs::read_to_string(path).unwrap()).collect();
+    assert!(journals.contains("second") && !journals.contains("stored-value"));
+}
+
+/// However small the budget, the likeliest trial is run.
+fn first_trial(example: &str, flags: &str) -> Finished {
+    let _share = MACHINE.read();
+    explore(&format!("{EXAMPLES}/{example}.yaml"), &format!("{flags} --patience=4s --budget=1s"), &Folder::new())
+}
+
+#[test]
+fn a_stale_start_shows_a_deletion_that_is_carried_out_twice() {
+    let found = first_trial("database-controller/workload", "--target=controller --case=stale-read --only=stale");
+    assert_contains(&found.exited(1).stdout, "is deleted and made again");
+}
