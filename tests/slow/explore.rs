@@ -84,3 +84,9 @@ fn a_stale_start_shows_a_deletion_that_is_carried_out_twice() {
     let found = first_trial("database-controller/workload", "--target=controller --case=stale-read --only=stale");
     assert_contains(&found.exited(1).stdout, "is deleted and made again");
 }
+
+#[test]
+fn an_unseen_state_shows_what_waits_for_its_event() {
+    let found = first_trial("database-controller/workload", "--target=controller --case=missed-event --only=unseen");
+    assert_contains(&found.exited(1).stdout, "persistentvolumeclaims default/orders-1 is left over");
+}

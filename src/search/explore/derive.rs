@@ -245,6 +245,7 @@ impl Deriver<'_> {
         };
         let own: HashSet<i64> = self.run.calls.iter().filter(|made| made.writes()).map(|made| made.revision).collect();
         let events: Vec<(&Change, usize)> = self.changes().filter(|(change, _)| is_watched(&change.id)).collect();
+        let turnovers = self.last_turnovers();
         let (mut trials, mut stalled, mut hidden) = (Vec::new(), HashSet::new(), HashSet::new());
         for (index, (change, task)) in events.iter().copied().enumerate() {
             let family = self.family(&change.id);
@@ -257,15 +258,18 @@ impl Deriver<'_> {
             }
             let undoing = events[index + 1..].iter().find(|(later, _)| later.id == change.id && undoes(later, change));
             let (last, last_task) = undoing.copied().unwrap_or((change, task));
-            // What the target would do itself does not come while it sees nothing.
             let is_its_own = |change: &Change| own.contains(&change.revision);
+            // One call to delete can mark an object, and then remove it.
+            let is_one_call = last.event == EventType::Deleted && last.revision == change.revision + 1;
             let rank = match undoing {
+                Some(_) if is_one_call => 0,
+                // What the target would do itself does not come while it sees nothing.
                 Some(_) if is_its_own(last) => 2,
                 Some(_) => {
                     u32::from(is_its_own(change)) + u32::from(last_task > task + 1 && change.event == EventType::Added)
                 }
                 None => 1 + u32::from(change.event != EventType::Deleted),
-            };
+            } + if turnovers.get(&family).is_some_and(|turnover| *turnover > last_task) { LATE } else { 0 };
             let since = self.run.marks.get(task).map_or(0, |mark| mark.revision);
             let between = self.run.changes.iter().filter(|other| (since + 1..=last.revision).contains(&other.revision));
             let events = between.filter(|other| self.families.get(&other.id) == Some(&family)).count();
