@@ -12,7 +12,10 @@ impl Display for Action {
         match self {
             Self::Run(shell) => write!(f, "{}{}", shell.script.trim(), shell.route()),
             Self::Sleep(duration) => write!(f, "{}", show_duration(*duration)),
-            Self::Enable(names) | Self::Disable(names) | Self::Cycle(_, names, _) => write!(f, "{}", names.join(", ")),
+            Self::Enable { rules, keeps_counts: true } => write!(f, "{}, and keep the counts", rules.join(", ")),
+            Self::Enable { rules: names, .. } | Self::Disable(names) | Self::Cycle(_, names, _) => {
+                write!(f, "{}", names.join(", "))
+            }
             Self::Expect(check) | Self::Symptom(check) => write!(f, "{check}"),
             Self::Wait(check) => write!(f, "until {check}"),
             Self::Settle { quiet, .. } => write!(f, "until no object has changed for {}", show_duration(*quiet)),

@@ -70,7 +70,7 @@ impl Case {
     }
 
     fn enables(&self, rule: &String) -> bool {
-        self.all_steps().any(|step| matches!(&step.action, Action::Enable(names) if names.contains(rule)))
+        self.all_steps().any(|step| matches!(&step.action, Action::Enable { rules, .. } if rules.contains(rule)))
     }
 }
 
@@ -91,7 +91,11 @@ pub enum Action {
     /// Acts on these components, within the limit.
     Cycle(Cycle, Vec<String>, Duration),
     Sleep(Duration),
-    Enable(Vec<String>),
+    Enable {
+        rules: Vec<String>,
+        /// The checks of logs and calls do not start anew.
+        keeps_counts: bool,
+    },
     Disable(Vec<String>),
     Expect(Check),
     Symptom(Check),
@@ -153,7 +157,7 @@ impl Action {
     /// The rules or components that it is about.
     fn names(&self) -> &[String] {
         match (self, self.check().map(|check| &check.probe)) {
-            (Self::Cycle(_, names, _) | Self::Enable(names) | Self::Disable(names), _) => names,
+            (Self::Cycle(_, names, _) | Self::Enable { rules: names, .. } | Self::Disable(names), _) => names,
             (_, Some(Probe::Log(name) | Probe::Exited(name) | Probe::Running(name) | Probe::Fired(name))) => {
                 std::slice::from_ref(name)
             }
@@ -171,7 +175,7 @@ impl Action {
             Self::Run(_) => "run",
             Self::Cycle(cycle, ..) => cycle.as_str(),
             Self::Sleep(_) => "sleep",
-            Self::Enable(_) => "enable",
+            Self::Enable { .. } => "enable",
             Self::Disable(_) => "disable",
             Self::Expect(_) => "expect",
             Self::Symptom(_) => "symptom",

@@ -87,7 +87,7 @@ impl Run<'_> {
         Ok(Conclusion { verdict, reason, rules, repro }.mind_silent_rules("every step held"))
     }
 
-    /// Each `then` goes on beside the steps and the sequel. One that fails ends the steps.
+    /// Each `then` goes on beside the steps and the sequel. One that fails ends the steps, and one under way is waited for.
     async fn play(&self, session: &Session<'_>, sequel: &impl Sequel) -> Result<(), Halt> {
         let (failure, has_failed) = (std::cell::Cell::new(None), Notify::new());
         let reactions = async {
@@ -102,6 +102,9 @@ impl Run<'_> {
                 session.mark().await;
                 self.step(session, step).await?;
             }
+            while session.is_reacting() {
+                tokio::time::sleep(REACTION_TIME).await;
+            }
             Ok(())
         };
         let failed_reaction = async {
@@ -113,8 +116,9 @@ impl Run<'_> {
         };
         let whole = async {
             let ended = tokio::select! {
-                ended = steps => ended,
+                biased;
                 halt = failed_reaction => Err(halt),
+                ended = steps => ended,
                 () = sequel.cut_short(session) => Err(Halt::failed("the steps were cut short".into())),
             };
             sequel.follow(session, ended.as_ref().err()).await;
@@ -215,6 +219,7 @@ impl Session<'_> {
 
 async fn perform(session: &Session<'_>, step: &Step) -> Result<Observation, Halt> {
     let done = |seen: &str| Observation { held: true, seen: seen.into() };
+    let switched = |has_faults| done(if has_faults { "" } else { "faults are off" });
     match &step.action {
         Action::Run(shell) => match session.run(step.number, shell, None).await? {
             (0, _) => Ok(done("")),
@@ -227,10 +232,11 @@ async fn perform(session: &Session<'_>, step: &Step) -> Result<Observation, Halt
             tokio::time::sleep(*duration).await;
             Ok(done(""))
         }
-        Action::Enable(rules) | Action::Disable(rules) => {
-            let switched = session.switch(rules, matches!(step.action, Action::Enable(_))).await?;
-            Ok(done(if switched { "" } else { "faults are off" }))
+        Action::Enable { rules, keeps_counts } => {
+            session.count_anew(rules, *keeps_counts)?;
+            session.switch(rules, true).await.map(switched)
         }
+        Action::Disable(rules) => session.switch(rules, false).await.map(switched),
         Action::Expect(check) | Action::Symptom(check) => check::evaluate(session, step, check).await,
         Action::Wait(check) => {
             let Observation { held, seen } = check::evaluate(session, step, check).await?;

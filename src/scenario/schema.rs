@@ -74,7 +74,7 @@ fn setting(key: &str) -> Value {
         "seed" | "exit" | "atLeast" | "atMost" => {
             json!({"anyOf": [{"type": "integer", "minimum": 0}, holds_a_variable()]})
         }
-        "faults" | "proxy" => json!({"type": "boolean"}),
+        "faults" | "proxy" | "keepCounts" => json!({"type": "boolean"}),
         _ => scalar,
     }
 }

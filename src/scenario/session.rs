@@ -162,14 +162,23 @@ impl<'a> Session<'a> {
         self.marks.borrow_mut().push(Mark { time: Timestamp::now(), revision: mirror.revision });
     }
 
-    /// Returns whether there was anything to switch.
-    pub async fn switch(&self, rules: &[String], on: bool) -> Result<bool, Halt> {
-        if on {
+    /// The calls that a `then` checks count from its own rule's `enable`.
+    pub fn count_anew(&self, enabled: &[String], keeps_counts: bool) -> io::Result<()> {
+        let reactions = self.case.reactions.iter().filter(|reaction| enabled.contains(&reaction.rule));
+        let mut steps: Vec<&Step> = reactions.flat_map(|reaction| &reaction.steps).collect();
+        if !keeps_counts {
             for component in &self.case.lab.components {
                 self.log_marks.borrow_mut().insert(&component.name, self.lab.log(&component.name).metadata()?.len());
             }
-            self.tallies.values().for_each(|tally| tally.store(0, Ordering::Relaxed));
+            steps.extend(&self.case.steps);
         }
+        let tallies = steps.iter().filter_map(|step| self.tallies.get(&step.number));
+        tallies.for_each(|tally| tally.store(0, Ordering::Relaxed));
+        Ok(())
+    }
+
+    /// Returns whether there was anything to switch.
+    pub async fn switch(&self, rules: &[String], on: bool) -> Result<bool, Halt> {
         for rule in rules.iter().filter(|_| self.has_faults) {
             self.lab.proxy().control().switch(&self.scenario.name, rule, on).await?;
         }

@@ -6,6 +6,8 @@ use crate::plan::{Objects, Pattern};
 
 pub const MASK_KEYS: &[&str] = &["group", "resource", "namespace", "name", "field"];
 
+pub const LEADER_ANNOTATION: &str = "metadata.annotations.control-plane.alpha.kubernetes.io/leader";
+
 /// These record how the cluster got where it is, which a fault is bound to change.
 const DIARIES: [&str; 2] = ["events", "leases"];
 const DIARY_FIELDS: [&str; 5] = [
@@ -13,7 +15,7 @@ const DIARY_FIELDS: [&str; 5] = [
     "metadata.resourceVersion",
     "status.*observedGeneration",
     "status.conditions[*].message",
-    "metadata.annotations.control-plane.alpha.kubernetes.io/leader",
+    LEADER_ANNOTATION,
 ];
 /// Each goes to whoever asks first.
 const ADDRESS_FIELDS: [&str; 4] =

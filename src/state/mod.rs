@@ -7,7 +7,7 @@ mod mirror;
 use serde::{Deserialize, Serialize};
 
 pub use fields::Line;
-pub use mask::{MASK_KEYS, Mask, Masks};
+pub use mask::{LEADER_ANNOTATION, MASK_KEYS, Mask, Masks};
 pub use mirror::{Change, Mirror, StateError};
 
 use crate::model::Object;
@@ -37,6 +37,12 @@ impl Id {
         Object { group: Some(group), resource: Some(resource), subresource: None, namespace, name: Some(name) }
     }
 
+    /// Such as `pods` or `databases.example.com`. Kubernetes' own groups go without saying, but it has Events in two.
+    pub fn kind(&self) -> String {
+        let is_built_in = !self.group.contains('.') || (self.group.ends_with(".k8s.io") && self.resource != "events");
+        if is_built_in { self.resource.clone() } else { format!("{}.{}", self.resource, self.group) }
+    }
+
     /// Such as `default/web`.
     pub fn place(&self) -> String {
         if self.namespace.is_empty() { self.name.clone() } else { format!("{}/{}", self.namespace, self.name) }
@@ -45,7 +51,7 @@ impl Id {
 
 impl std::fmt::Display for Id {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} {}", self.resource, self.place())
+        write!(f, "{} {}", self.kind(), self.place())
     }
 }
 

@@ -23,6 +23,8 @@ use crate::search::explore::{
 use crate::signals::INTERRUPTIONS;
 
 const FINDINGS: &str = "findings";
+const EARLIER_FINDINGS: &str = "earlier-findings";
+const TRIALS: &str = "trials";
 /// Each is listed in the reports of all the others.
 const MOST_SHARDS: usize = 1000;
 
@@ -45,7 +47,7 @@ pub struct Arguments {
     /// How long the target gets to catch up after a fault. Raise it for one that retries slowly
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = positive_duration)]
     patience: Duration,
-    /// Try only these kinds of fault [default: all]
+    /// Try only these kinds of fault, separated by commas [default: all]
     #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = one_of::<Kind>())]
     only: Vec<Kind>,
     /// Start over, and do not resume
@@ -64,7 +66,9 @@ struct Exploration<'a> {
     suite: Suite,
     shard: Shard,
     /// Shards share it, so that each finding is there once.
-    findings: PathBuf,
+    out: PathBuf,
+    /// Empty for all.
+    only: Vec<Kind>,
     progress: Mutex<Progress>,
     began: Instant,
     budget: Duration,
@@ -92,25 +96,28 @@ pub fn run(
     if split.shard.is_some_and(|shard| shard.all().nth(MOST_SHARDS).is_some()) {
         return Err(Stop::bad_input(format!("an exploration has at most {MOST_SHARDS} shards")));
     }
-    let findings = output.out.clone().unwrap_or_default().join(FINDINGS);
-    if path.canonicalize().is_ok_and(|path| findings.canonicalize().is_ok_and(|folder| path.starts_with(folder))) {
+    let out = output.out.clone().unwrap_or_default();
+    let output = output.of_shard(split.shard);
+    let replaced =
+        [out.join(FINDINGS), out.join(EARLIER_FINDINGS), output.out.clone().unwrap_or_default().join(TRIALS)];
+    let is_inside = |folder: &PathBuf| Some(path.canonicalize().ok()?.starts_with(folder.canonicalize().ok()?));
+    if replaced.iter().any(|folder| is_inside(folder) == Some(true)) {
         return Err(Stop::bad_input(format!("this run could replace {}; give another --out", path.display())));
     }
     let exploration = Exploration {
         explorer: Explorer { workload, patience, store: Arc::new(binaries.store()?) },
-        suite: Suite::begin(output.of_shard(split.shard), Vec::new(), &[], &INTERRUPTIONS)?,
+        suite: Suite::begin(output, Vec::new(), &[], &INTERRUPTIONS)?,
         shard: split.shard.unwrap_or(Shard::WHOLE),
         progress: Mutex::default(),
         began: Instant::now(),
-        findings,
+        out,
+        only,
         budget,
     };
     let Some(lessons) = exploration.resume_or_learn(fresh)? else {
         return exploration.suite.finish(report::worst(&exploration.suite.cells()));
     };
-    let is_wanted =
-        |(_, trial): &(usize, &Trial)| (only.is_empty() || only.contains(&trial.kind())) && exploration.owns(trial);
-    let trials: Vec<(usize, &Trial)> = lessons.trials.iter().enumerate().filter(is_wanted).collect();
+    let trials = exploration.wanted(&lessons);
     loop {
         exploration.try_all(&lessons, &trials, split.jobs)?;
         exploration.shrink_all(&lessons, split.jobs)?;
@@ -137,7 +144,7 @@ impl Exploration<'_> {
 
     fn place(&self, trial: &Trial) -> Place {
         let (column, row) = (trial.kind().to_string(), trial.subject(self.workload()));
-        let folder = Path::new("trials").join(&column).join(slug(&row));
+        let folder = Path::new(TRIALS).join(&column).join(slug(&row));
         Place { suite: self.workload().scenario.name.clone(), name: format!("{column} {row}"), row, column, folder }
     }
 
@@ -155,16 +162,56 @@ impl Exploration<'_> {
         self.shard.owner_of(u16::from_be_bytes([high, low]).into()) == self.shard
     }
 
+    /// Each with its place among all.
+    fn wanted<'l>(&self, lessons: &'l Lessons) -> Vec<(usize, &'l Trial)> {
+        let is_wanted = |trial: &Trial| (self.only.is_empty() || self.only.contains(&trial.kind())) && self.owns(trial);
+        lessons.trials.iter().enumerate().filter(|(_, trial)| is_wanted(trial)).collect()
+    }
+
+    /// Only a shard that came to its end has this cell, so a merged report can tell.
+    fn last_place(&self, shard: Shard) -> Option<Place> {
+        let (suite, name) = (format!("{} in all", self.workload().scenario.name), format!("shard {shard}"));
+        (shard != Shard::WHOLE).then(|| Place {
+            suite,
+            row: name.clone(),
+            name,
+            column: String::new(),
+            folder: "end".into(),
+        })
+    }
+
+    /// They may be all that is left of a bug that has been fixed since. Those that another shard has too stay.
+    fn set_aside(&self, files: &[String]) -> std::io::Result<()> {
+        let others = self.shard.all().filter(|other| *other != self.shard);
+        let in_use: Vec<String> =
+            others.flat_map(|other| Progress::load(&self.out.join(other.folder())).files).collect();
+        let (from, to) = (self.out.join(FINDINGS), self.out.join(EARLIER_FINDINGS));
+        for name in files.iter().filter(|name| is_name(name) && !in_use.contains(name) && from.join(name).exists()) {
+            std::fs::create_dir_all(&to)?;
+            std::fs::rename(from.join(name), to.join(name))?;
+            tell(&format!("starting over; an earlier finding is now {}", to.join(name).display()));
+        }
+        Ok(())
+    }
+
     /// `None` if the clean runs leave nothing to explore.
     fn resume_or_learn(&self, is_fresh: bool) -> Result<Option<Lessons>, Stop> {
         let (root, basis) = (&self.suite.site.root, basis(self.workload(), self.explorer.patience));
-        let others = self.shard.all().filter(|other| *other != self.shard);
-        self.suite.expect(
-            others.map(|other| Listed { place: self.clean_place(other, 1), elsewhere: Some(other.to_string()) }),
-        )?;
-        let earlier = Progress::load(root);
-        if let Some(lessons) =
-            Lessons::load(root).filter(|_| !is_fresh && !earlier.is_complete && earlier.basis == basis)
+        let listed = |shard| {
+            Some(Listed { place: self.last_place(shard)?, elsewhere: (shard != self.shard).then(|| shard.to_string()) })
+        };
+        self.suite.expect(self.shard.all().filter_map(listed))?;
+        if let Some(place) = self.last_place(self.shard) {
+            crate::cell::clear(&root.join(place.folder)).map_err(|error| self.cannot_write(error))?;
+        }
+        let mut earlier = Progress::load(root);
+        let unrun = std::mem::take(&mut earlier.unrun);
+        earlier.done.retain(|index| !unrun.contains(index));
+        let has_work_left = |lessons: &Lessons| {
+            self.wanted(lessons).iter().any(|(index, _)| !earlier.done.contains(index))
+                || earlier.findings.iter().any(|finding| !finding.is_minimal)
+        };
+        if let Some(lessons) = Lessons::load(root).filter(|it| !is_fresh && earlier.basis == basis && has_work_left(it))
         {
             let done =
                 earlier.done.iter().filter_map(|index| lessons.trials.get(*index)).map(|trial| self.place(trial));
@@ -175,9 +222,7 @@ impl Exploration<'_> {
             *self.progress() = earlier;
             return self.save(&lessons).map(|()| Some(lessons));
         }
-        for stale in earlier.files.iter().filter(|name| is_name(name)) {
-            std::fs::remove_file(self.findings.join(stale)).ok();
-        }
+        self.set_aside(&earlier.files).map_err(|error| self.cannot_write(error))?;
         self.progress().save(root).map_err(|error| self.cannot_write(error))?;
         let Some(lessons) = self.learn()? else { return Ok(None) };
         lessons.save(root).map_err(|error| self.cannot_write(error))?;
@@ -228,7 +273,7 @@ impl Exploration<'_> {
         let mut progress = self.progress();
         progress.files = progress.findings.iter().map(|finding| finding.file_name(self.workload())).collect();
         for (finding, name) in progress.findings.iter().zip(&progress.files) {
-            report::write(&self.findings.join(name), &finding.text(self.workload(), lessons.pace))
+            report::write(&self.out.join(FINDINGS).join(name), &finding.text(self.workload(), lessons.pace))
                 .map_err(Stop::could_not_run)?;
         }
         progress.save(&self.suite.site.root).map_err(|error| self.cannot_write(error))
@@ -292,6 +337,7 @@ impl Exploration<'_> {
     fn note(&self, index: usize, cell: &Cell, found: Yield) {
         let (mut progress, name) = (self.progress(), cell.place.name.clone());
         progress.done.push(index);
+        progress.unrun.extend((cell.verdict == Verdict::CouldNotRun).then_some(index));
         match found {
             Yield::Nothing => {}
             Yield::Doubt(reason) => progress.doubts.push((name, reason)),
@@ -323,15 +369,12 @@ impl Exploration<'_> {
 
     fn finish(&self, lessons: &Lessons, trials: &[(usize, &Trial)]) -> Result<Exit, Stop> {
         let unreached: Vec<Kind> = self.left(trials).iter().map(|(_, trial)| trial.kind()).collect();
-        let mut progress = self.progress();
-        let own = lessons.trials.iter().enumerate().filter(|(_, trial)| self.owns(trial));
-        progress.is_complete = own.clone().all(|(index, _)| progress.done.contains(&index))
-            && progress.findings.iter().all(|it| it.is_minimal);
+        let progress = self.progress();
         let cells: Vec<Cell> = self.suite.cells().into_iter().filter(|cell| !cell.place.column.is_empty()).collect();
         let paths = |finding: &Finding| {
             [
                 self.suite.site.root.join(self.place(&finding.trial).folder),
-                self.findings.join(finding.file_name(self.workload())),
+                self.out.join(FINDINGS).join(finding.file_name(self.workload())),
             ]
         };
         summary::at_the_end(self.workload(), &progress, &cells, &unreached, paths);
@@ -345,6 +388,11 @@ impl Exploration<'_> {
         };
         drop(progress);
         self.save(lessons)?;
+        self.suite.in_parallel(self.last_place(self.shard).as_slice(), 1, async |place| {
+            let verdict = if cells.is_empty() { Verdict::NotApplicable } else { Verdict::Passed };
+            let reason = format!("{} not reached", summary::counted(unreached.len(), "trial"));
+            self.suite.site.run(place, async |_| Conclusion::new(verdict, reason, Vec::new())).await;
+        })?;
         self.suite.finish(verdict)
     }
 }

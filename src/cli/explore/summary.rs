@@ -62,16 +62,17 @@ pub fn at_the_end(
     unreached: &[Kind],
     paths: impl Fn(&Finding) -> [PathBuf; 2],
 ) {
-    let verdicts = [Verdict::Passed, Verdict::Failed, Verdict::NotApplicable, Verdict::CouldNotRun];
+    let verdicts =
+        [Verdict::Passed, Verdict::Failed, Verdict::Inconclusive, Verdict::NotApplicable, Verdict::CouldNotRun];
     let row = |kind: &Kind| {
         let of_kind =
             |verdict| cells.iter().filter(|cell| cell.place.column == kind.as_str() && cell.verdict == verdict).count();
-        let ([passed, failed, idle, unrun], left) =
-            (verdicts.map(of_kind), unreached.iter().filter(|other| *other == kind).count());
-        let [passed, failed, idle, unrun, left] = [passed, failed, idle, unrun, left].map(|count| count.to_string());
-        [kind.to_string(), passed, failed, idle, unrun, left]
+        let [passed, failed, unclear, idle, unrun] = verdicts.map(|verdict| of_kind(verdict).to_string());
+        let left = unreached.iter().filter(|other| *other == kind).count();
+        [kind.to_string(), passed, failed, unclear, idle, unrun, left.to_string()]
     };
-    let heading = ["KIND", "PASSED", "FAILED", "NOT APPLICABLE", "COULD NOT RUN", "NOT REACHED"].map(String::from);
+    let heading = ["KIND", "PASSED", "FAILED", "INCONCLUSIVE", "NOT APPLICABLE", "COULD NOT RUN", "NOT REACHED"]
+        .map(String::from);
     let rows = Kind::ALL.iter().map(row).filter(|row| row[1..].iter().any(|count| count != "0"));
     say(&format!("\n{}", table(&[heading].into_iter().chain(rows).collect::<Vec<_>>()).trim_end()));
     if !progress.doubts.is_empty() {

@@ -14,7 +14,7 @@ use crate::state::Selection;
 #[rustfmt::skip]
 pub const STEP_KEYS: &[&str] = &[
     "run", "start", "stop", "kill", "restart", "sleep", "settle", "enable", "disable", "expect", "symptom", "wait",
-    "timeout", "proxy", "cases",
+    "timeout", "proxy", "keepCounts", "cases",
 ];
 const ACTIONS: &[&str] = STEP_KEYS.split_at(12).0;
 #[rustfmt::skip]
@@ -68,6 +68,9 @@ pub fn read_step(field: &Field, number: usize, names: &Names) -> Parsed<Step> {
     } else {
         only_beside_run(&fields)?;
     }
+    if key != "enable" {
+        fields.forbid(&["keepCounts"], "goes beside `enable`")?;
+    }
     let timeout = fields.optional("timeout", Field::positive_duration)?.unwrap_or(DEFAULT_TIMEOUT);
     let action = match key {
         _ if let Some(cycle) = cycle => Action::Cycle(cycle, value.one_or_more(|name| names.component(name))?, timeout),
@@ -82,7 +85,10 @@ pub fn read_step(field: &Field, number: usize, names: &Names) -> Parsed<Step> {
             Action::Wait(check(value, names)?)
         }
         "sleep" => Action::Sleep(value.duration()?),
-        "enable" => Action::Enable(value.one_or_more(|rule| names.rule(rule))?),
+        "enable" => Action::Enable {
+            rules: value.one_or_more(|rule| names.rule(rule))?,
+            keeps_counts: fields.or_default("keepCounts", Field::boolean)?,
+        },
         "disable" => Action::Disable(value.one_or_more(|rule| names.rule(rule))?),
         "expect" => Action::Expect(check(value, names)?),
         _ => Action::Symptom(check(value, names)?),

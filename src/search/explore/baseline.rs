@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::naming::{Naming, patterns_of};
 use super::recording::{RATE_SPAN, Recording};
-use super::symptom::{Difference, Kind};
+use super::symptom::{Difference, Flaw};
 use crate::model::EventType;
 use crate::plan::{Objects, Pattern};
 use crate::state::{Entry, Id, Line, Masks, Selection};
@@ -174,10 +174,10 @@ impl Baseline {
             {
                 let detail =
                     format!("created {} times, and {} without faults", found.times_created, clean.times_created);
-                suspects.push(suspect(Kind::MadeAgain, detail));
+                suspects.push(suspect(Flaw::MadeAgain, detail));
             }
             if found.count != clean.count {
-                let kind = if found.count < clean.count { Kind::Missing } else { Kind::LeftOver };
+                let kind = if found.count < clean.count { Flaw::Missing } else { Flaw::LeftOver };
                 suspects.push(suspect(kind, format!("{} at the end, and {} without faults", found.count, clean.count)));
                 continue;
             }
@@ -193,10 +193,12 @@ impl Baseline {
                         .unwrap_or("absent".into())
                 };
                 let detail = format!("{} is {}, and {} without faults", line.path, values(found), values(clean));
+                // What stands in a field that should be absent may be new in every run, as in an error's text.
+                let is_new_field = !clean.lines.keys().any(|other| other.path == line.path);
                 suspects.push(Difference {
-                    has: Some(line.to_string()),
+                    has: Some(if is_new_field { format!("{}=*", line.path) } else { line.to_string() }),
                     path: line.path.clone(),
-                    ..suspect(Kind::Differs, detail)
+                    ..suspect(Flaw::Differs, detail)
                 });
             }
         }
@@ -229,7 +231,7 @@ impl Baseline {
             objects: Objects::like(group, resource, namespace, name),
             has: suspect.has.as_deref().map(Pattern::new),
         };
-        let counts_creations = suspect.kind == Kind::MadeAgain;
+        let counts_creations = suspect.kind == Flaw::MadeAgain;
         let count =
             |entries: &[Entry]| if counts_creations { selection.creations(entries) } else { selection.count(entries) };
         let clean = self.ends.iter().map(|end| count(end));

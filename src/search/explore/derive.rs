@@ -137,7 +137,8 @@ impl Deriver<'_> {
                 let rank = self.rank_of(&series.family, phase)
                     + if reliable.is_some_and(|reliable| nth > reliable) { 2 * LATE } else { 0 };
                 let is_first_of_phase = phases.insert(if is_heartbeat(&series.family.resource) { 0 } else { phase });
-                let aim = Aim { series: series.clone(), nth: nth.max(1) as u64, earlier: by_phase.clone() };
+                let aim =
+                    Aim { series: series.clone(), nth: nth.max(1) as u64, task: phase, earlier: by_phase.clone() };
                 *by_phase.entry(phase).or_default() += 1;
                 let is_covered_up = turnovers.get(&series.family).is_some_and(|last| *last > phase);
                 let of = indexes.len();

@@ -71,7 +71,7 @@ impl Finding {
         });
         let (tasks, phases) = (tasks.collect::<Vec<_>>(), workload.phases());
         let is_needed = |task: &usize| {
-            workload.tasks[*task].starts(&workload.target.name)
+            workload.tasks[*task].cycle_of(&workload.target.name).is_some()
                 || matches!(self.symptom, Symptom::Step { task: failing, .. } if failing == *task)
         };
         tasks

@@ -1,62 +1,20 @@
-//! Looks at a lab once its steps are over: to record a clean run, or to judge a trial.
+//! Judges a trial, while its lab still stands.
 
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::cell::Cell;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::baseline::Baseline;
-use super::recording::{Recording, calls_of};
+use super::recording::{Recording, record};
 use super::symptom::Symptom;
 use super::workload::{Origin, Script, Workload};
 use crate::cell::Bench;
 use crate::journal::Verdict;
-use crate::plan::Objects;
 use crate::scenario::{Action, Halt, Probe, Sequel, Session};
 
-const EXIT_PAUSE: Duration = Duration::from_millis(20);
+pub const EXIT_PAUSE: Duration = Duration::from_millis(20);
 const LOOK_PAUSE: Duration = Duration::from_secs(1);
-
-async fn record(session: &Session<'_>, workload: &Workload<'_>, bench: &Bench<'_>) -> Result<Recording, Halt> {
-    let mirror = session.mirror().await?;
-    Ok(Recording {
-        ended: Timestamp::now(),
-        calls: calls_of(&workload.target.client_name(), bench)?,
-        changes: mirror.changes.clone(),
-        entries: mirror.entries(&Objects::default()),
-        marks: session.marks.borrow().clone(),
-        exit: session.own_exit_code(&workload.target.name),
-        exits: BTreeSet::new(),
-    })
-}
-
-pub struct Recorder<'a> {
-    pub workload: &'a Workload<'a>,
-    pub bench: &'a Bench<'a>,
-    pub exits: RefCell<BTreeSet<i32>>,
-    pub recorded: Cell<Option<Result<Recording, Halt>>>,
-}
-
-impl Sequel for Recorder<'_> {
-    async fn cut_short(&self, session: &Session<'_>) {
-        loop {
-            self.exits.borrow_mut().extend(session.own_exit_code(&self.workload.target.name));
-            tokio::time::sleep(EXIT_PAUSE).await;
-        }
-    }
-
-    async fn follow(&self, session: &Session<'_>, halt: Option<&Halt>) {
-        let recorded = match halt {
-            Some(halt) => Err(halt.clone()),
-            None => record(session, self.workload, self.bench).await,
-        };
-        let with_exits =
-            |run: Recording| Recording { exits: self.exits.take().into_iter().chain(run.exit).collect(), ..run };
-        self.recorded.set(Some(recorded.map(with_exits)));
-    }
-}
 
 pub enum Judgement {
     Sound,

@@ -26,10 +26,11 @@ pub struct Progress {
     pub files: Vec<String>,
     /// Trials that looked wrong and are not reported, each with the reason.
     pub doubts: Vec<(String, String)>,
-    pub is_complete: bool,
+    /// Those of `done` that could not run. The next run tries them again.
+    pub unrun: Vec<usize>,
 }
 
-/// It changes with the scenario, the settings, this release, and the files that the lab's programs name.
+/// It changes with the scenario, the settings, this release, and the files that the programs' commands name.
 pub fn basis(workload: &Workload, patience: Duration) -> String {
     let (text, folder) = (
         workload.text(&workload.script(patience, patience, patience), None),
@@ -37,11 +38,17 @@ pub fn basis(workload: &Workload, patience: Duration) -> String {
     );
     let commands = workload.case.lab.components.iter().flat_map(|each| each.flags.iter().chain([&each.command]));
     let words = commands.flat_map(|command| shlex::split(command).unwrap_or_default());
+    let words = words.map(|word| word.trim_matches([';', '&', '|', '(', ')']).to_owned());
     let stamp = |word: String| {
         let file = fs::metadata(word.replace("${SCENARIO_DIR}", &folder).replace("$SCENARIO_DIR", &folder)).ok()?;
         file.is_file().then(|| format!("{} {:?}", file.len(), file.modified().ok()))
     };
-    let stamps: Vec<String> = words.filter_map(stamp).collect();
+    let on_path = |word: &String| -> Vec<String> {
+        let folders = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect::<Vec<_>>();
+        folders.iter().map(|folder| folder.join(word).to_string_lossy().into()).collect()
+    };
+    let stamps: Vec<String> =
+        words.filter_map(|word| on_path(&word).into_iter().find_map(stamp).or_else(|| stamp(word))).collect();
     let parts = [env!("CARGO_PKG_VERSION"), &workload.scenario.name, &workload.target.name, &text];
     hex::encode(fingerprint(parts.into_iter().chain(stamps.iter().map(String::as_str)).map(str::as_bytes)))
 }

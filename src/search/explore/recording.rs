@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::workload::Workload;
 use crate::cell::Bench;
 use crate::journal::{self, Line};
 use crate::model::{Call, Verb};
+use crate::plan::Objects;
 use crate::report::JOURNAL;
-use crate::scenario::Mark;
+use crate::scenario::{Halt, Mark, Session};
 use crate::state::{Change, Entry};
 
 /// The span over which a rate of calls is taken.
@@ -35,7 +37,7 @@ impl Made {
 }
 
 /// In the order in which they began.
-pub fn calls_of(client: &str, bench: &Bench) -> std::io::Result<Vec<Made>> {
+fn calls_of(client: &str, bench: &Bench) -> std::io::Result<Vec<Made>> {
     let mut calls = Vec::new();
     let keep = |line: Line| {
         if line.link != "kube" || line.client != client || calls.len() == MOST_CALLS {
@@ -100,4 +102,17 @@ impl Recording {
     pub fn step_of_change(&self, change: &Change) -> Option<usize> {
         self.marks.partition_point(|mark| mark.revision < change.revision).checked_sub(1)
     }
+}
+
+pub async fn record(session: &Session<'_>, workload: &Workload<'_>, bench: &Bench<'_>) -> Result<Recording, Halt> {
+    let mirror = session.mirror().await?;
+    Ok(Recording {
+        ended: Timestamp::now(),
+        calls: calls_of(&workload.target.client_name(), bench)?,
+        changes: mirror.changes.clone(),
+        entries: mirror.entries(&Objects::default()),
+        marks: session.marks.borrow().clone(),
+        exit: session.own_exit_code(&workload.target.name),
+        exits: BTreeSet::new(),
+    })
 }

@@ -13,12 +13,12 @@ use crate::state::Id;
 words! {
     /// The gravest first.
     #[derive(PartialOrd, Ord)]
-    pub enum Kind { MadeAgain = "is deleted and made again", Missing = "is missing", LeftOver = "is left over", Differs = "differs" }
+    pub enum Flaw { MadeAgain = "is deleted and made again", Missing = "is missing", LeftOver = "is left over", Differs = "differs" }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Difference {
-    pub kind: Kind,
+    pub kind: Flaw,
     pub family: Id,
     /// The line that is counted, and its path.
     pub has: Option<String>,
@@ -63,7 +63,7 @@ impl Symptom {
             Self::Exit { code: None, .. } => format!("{target} does not end"),
             Self::Step { task, .. } => format!("{} fails", workload.name_of(*task)),
             Self::Restless { .. } => "the cluster does not come to rest".into(),
-            Self::State { first, .. } if first.kind == Kind::Differs => {
+            Self::State { first, .. } if first.kind == Flaw::Differs => {
                 format!("{} differs in {}", first.family, first.path)
             }
             Self::State { first, .. } => format!("{} {}", first.family, first.kind),
@@ -101,7 +101,7 @@ impl Symptom {
     /// No wait can mend it.
     pub fn is_for_good(&self) -> bool {
         match self {
-            Self::State { first, .. } => first.kind == Kind::MadeAgain,
+            Self::State { first, .. } => first.kind == Flaw::MadeAgain,
             Self::Storm { goes_on, .. } => !goes_on,
             Self::Exit { code, .. } => code.is_some(),
             Self::Step { .. } | Self::Restless { .. } => true,
@@ -118,13 +118,25 @@ impl Symptom {
                 return script.steps.truncate(failing.map_or(usize::MAX, |index| index + 1));
             }
             Self::Restless { .. } => return,
-            Self::Exit { clean: None, .. } => format!("running: {target}, throughout: {patience}"),
+            Self::Exit { clean: None, .. } => {
+                // The workload's own `stop` or `restart` would cover it up.
+                let ends_it = |task: &usize| {
+                    workload.is_up_after(*task) && workload.tasks[*task].cycle_of(&workload.target.name).is_some()
+                };
+                for task in (0..workload.tasks.len()).filter(ends_it) {
+                    script.insert_as(Origin::Verdict, task, &[format!("{{expect: {{running: {target}}}}}")]);
+                }
+                if !workload.is_up_after(workload.tasks.len()) {
+                    return;
+                }
+                format!("running: {target}, throughout: {patience}")
+            }
             Self::Exit { clean: Some(code), .. } => format!("exited: {target}, exit: {code}, within: {patience}"),
             Self::Storm { limit, goes_on: false, .. } => format!("{calls}, atMost: {limit}"),
             Self::Storm { limit, .. } => {
                 format!("{calls}, over: {}, atMost: {limit}, within: {patience}", show_duration(RATE_SPAN))
             }
-            Self::State { first: Difference { kind: Kind::MadeAgain, family, bounds: (_, most), .. }, .. } => {
+            Self::State { first: Difference { kind: Flaw::MadeAgain, family, bounds: (_, most), .. }, .. } => {
                 format!("created: {{{}}}, atMost: {most}", selector(family))
             }
             Self::State { first: Difference { family, has, bounds: (least, most), .. }, .. } => {

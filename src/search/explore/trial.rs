@@ -63,7 +63,7 @@ impl Series {
     /// Such as "update pods/status".
     fn action(&self) -> String {
         let slash = if self.subresource.is_empty() { "" } else { "/" };
-        format!("{} {}{slash}{}", self.verb, self.path.as_ref().unwrap_or(&self.family.resource), self.subresource)
+        format!("{} {}{slash}{}", self.verb, self.path.clone().unwrap_or(self.family.kind()), self.subresource)
     }
 }
 
@@ -71,6 +71,8 @@ impl Series {
 pub struct Aim {
     pub series: Series,
     pub nth: u64,
+    /// The one that it is put down to.
+    pub task: usize,
     /// How many of the calls before it followed each task.
     pub earlier: BTreeMap<usize, u64>,
 }
@@ -162,12 +164,21 @@ impl Trial {
         }
     }
 
+    /// A restart must not get in the way of the workload's own `stop` and `start`.
+    pub fn fits(&self, workload: &Workload) -> bool {
+        match self {
+            Self::Call { kind: Kind::Crash, aim } => workload.is_up_after(aim.task + 1),
+            Self::Stale { task, .. } => workload.is_up_after(*task),
+            _ => true,
+        }
+    }
+
     /// Unique within its kind.
     pub fn subject(&self, workload: &Workload) -> String {
         match self {
             Self::Call { aim, .. } | Self::Stale { write: aim, .. } => aim.in_words(),
             Self::Stall { collection, task } => {
-                format!("events of {} at {}", collection.resource, workload.name_of(*task))
+                format!("events of {} at {}", collection.kind(), workload.name_of(*task))
             }
             Self::Unseen { family, event, task, .. } => format!("{event} {family} at {}", workload.name_of(*task)),
         }
@@ -177,7 +188,7 @@ impl Trial {
     pub fn topic(&self) -> String {
         match self {
             Self::Call { aim, .. } | Self::Stale { write: aim, .. } => aim.series.action(),
-            Self::Stall { collection: id, .. } | Self::Unseen { family: id, .. } => format!("watch {}", id.resource),
+            Self::Stall { collection: id, .. } | Self::Unseen { family: id, .. } => format!("watch {}", id.kind()),
         }
     }
 
@@ -202,7 +213,7 @@ impl Trial {
     }
 
     /// How long the fault can hold the target up.
-    fn length(&self, pace: Pace) -> Duration {
+    pub fn length(&self, pace: Pace) -> Duration {
         match self {
             Self::Call { kind: Kind::Crash, .. } => pace.takeover,
             Self::Call { kind: Kind::Hang, .. } => HANG,
@@ -256,7 +267,7 @@ impl Trial {
                 let restart = [
                     format!("{{settle: {}}}", show_duration(pace.quiet.min(STALL))),
                     format!("{{kill: {target}}}"),
-                    "{enable: behind}".into(),
+                    enable("behind"),
                     format!("{{start: {target}}}"),
                     format!(
                         "{{wait: {{calls: {{{client}, verb: watch}}, within: {}}}}}",
@@ -278,19 +289,19 @@ impl Trial {
                 ]
             }
             Self::Stall { collection, task } => {
-                script.insert(*task, &[format!("{{enable: {name}}}")]);
+                script.insert(*task, &[enable(&name)]);
                 let then = format!("then: [{{sleep: {length}}}, {{disable: {name}}}]");
                 vec![format!("{{name: {name}, match: {{{client}, {}}}, {MANUAL_HOLD}, {then}}}", selector(collection))]
             }
             Self::Unseen { family, event, task, events, .. } => {
-                script.insert(*task, &[format!("{{enable: {name}}}")]);
+                script.insert(*task, &[enable(&name)]);
                 let collection = selector(&Id { namespace: String::new(), name: String::new(), ..family.clone() });
                 let of_family = format!("{client}, {}", selector(family));
                 let has_gone = format!(
                     "calls: {{{of_family}, event: [ADDED, MODIFIED, DELETED]}}, atLeast: {events}, within: {length}"
                 );
                 // The expiry stays on, since what is compacted does not come back.
-                let then = format!("then: [{{wait: {{{has_gone}}}}}, {{enable: expiry}}, {{disable: {name}}}]");
+                let then = format!("then: [{{wait: {{{has_gone}}}}}, {}, {{disable: {name}}}]", enable("expiry"));
                 vec![
                     format!("{{name: {name}, match: {{{of_family}, event: {event}}}, {MANUAL_HOLD}, {then}}}"),
                     format!(
@@ -304,3 +315,8 @@ impl Trial {
 }
 
 const MANUAL_HOLD: &str = "when: {manual: true}, fault: {watch: hold}";
+
+/// The workload's own checks of logs and calls must not notice.
+fn enable(rule: &str) -> String {
+    format!("{{enable: {rule}, keepCounts: true}}")
+}

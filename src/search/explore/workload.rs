@@ -9,7 +9,7 @@ use serde_yaml::{Mapping, Value};
 use crate::document::{Source, suggest};
 use crate::lab::{Component, Start};
 use crate::model::units::show_duration;
-use crate::scenario::{self, Action, Case, Probe, Scenario, Shell, Step, read_scenarios};
+use crate::scenario::{self, Action, Case, Cycle, Probe, Scenario, Shell, Step, read_scenarios};
 
 #[derive(Debug, thiserror::Error)]
 pub enum TargetError {
@@ -40,8 +40,12 @@ impl Task<'_> {
         self.step.is_none_or(|step| matches!(step.action, Action::Run(_) | Action::Cycle(..)))
     }
 
-    pub fn starts(&self, component: &String) -> bool {
-        self.step.is_none_or(|step| matches!(&step.action, Action::Cycle(_, names, _) if names.contains(component)))
+    pub fn cycle_of(&self, component: &String) -> Option<Cycle> {
+        match self.step.map(|step| &step.action) {
+            None => Some(Cycle::Start),
+            Some(Action::Cycle(cycle, names, _)) => names.contains(component).then_some(*cycle),
+            Some(_) => None,
+        }
     }
 
     pub fn name(&self) -> String {
@@ -51,15 +55,25 @@ impl Task<'_> {
     /// With more time for what a fault holds up.
     fn relaxed(&self, slack: Duration) -> Value {
         let (mut written, longer) = (Value::from(self.written.clone()), |span| show_duration(span + slack).into());
+        let stretch = |settings: &mut Value, timeout: Duration| {
+            if settings.get("timeout").is_some() || slack > timeout / 2 {
+                settings["timeout"] = longer(timeout);
+            }
+        };
         match self.step.map(|step| &step.action).filter(|_| !slack.is_zero()) {
             Some(
                 Action::Run(Shell { timeout, .. }) | Action::Cycle(_, _, timeout) | Action::Settle { timeout, .. },
-            ) if self.written.contains_key("timeout") => written["timeout"] = longer(*timeout),
-            Some(action @ (Action::Expect(check) | Action::Wait(check))) => match &check.probe {
-                // `within` would also limit how long the command may take.
-                Probe::Run(_) if check.within.is_zero() => {}
-                _ => written[action.key()]["within"] = longer(check.within),
-            },
+            ) => stretch(&mut written, *timeout),
+            Some(action @ (Action::Expect(check) | Action::Wait(check))) => {
+                let settings = &mut written[action.key()];
+                if let Probe::Run(shell) = &check.probe {
+                    stretch(settings, shell.timeout);
+                }
+                // A command without one is tried once, and may take its time.
+                if !(matches!(check.probe, Probe::Run(_)) && check.within.is_zero()) {
+                    settings["within"] = longer(check.within);
+                }
+            }
             _ => {}
         }
         written
@@ -67,7 +81,7 @@ impl Task<'_> {
 }
 
 fn is_about_rules(step: &Step) -> bool {
-    matches!(step.action, Action::Enable(_) | Action::Disable(_) | Action::Symptom(_))
+    matches!(step.action, Action::Enable { .. } | Action::Disable(_) | Action::Symptom(_))
         || step.action.check().is_some_and(|check| matches!(check.probe, Probe::Fired(_)))
 }
 
@@ -103,6 +117,12 @@ impl<'a> Workload<'a> {
             Some(*last)
         };
         self.tasks.iter().enumerate().scan(0, latest).collect()
+    }
+
+    /// Whether the target should be running once so many tasks are done.
+    pub fn is_up_after(&self, count: usize) -> bool {
+        let last = self.tasks.iter().take(count).rev().find_map(|task| task.cycle_of(&self.target.name));
+        matches!(last, Some(Cycle::Start | Cycle::Restart))
     }
 
     pub fn name_of(&self, task: usize) -> String {
@@ -158,9 +178,13 @@ pub struct Script {
 impl Script {
     /// Puts a fault's steps before this task, or after the last.
     pub fn insert(&mut self, before: usize, steps: &[String]) {
+        self.insert_as(Origin::Fault, before, steps);
+    }
+
+    pub fn insert_as(&mut self, origin: Origin, before: usize, steps: &[String]) {
         let is_place = |(origin, _): &(Origin, Value)| [Origin::Task(before), Origin::Settle].contains(origin);
         let place = self.steps.iter().position(is_place).unwrap_or(0);
-        self.steps.splice(place..place, steps.iter().map(|step| (Origin::Fault, yaml(step))));
+        self.steps.splice(place..place, steps.iter().map(|step| (origin, yaml(step))));
     }
 
     /// `number` counts from 1. Those past the end are in a rule's `then`.
@@ -186,6 +210,6 @@ pub fn quoted(pattern: &str) -> String {
 /// The keys of a match or a check that pick these objects.
 pub fn selector(id: &crate::state::Id) -> String {
     let parts = [("group", &id.group), ("resource", &id.resource), ("namespace", &id.namespace), ("name", &id.name)];
-    let given = parts.iter().filter(|(_, value)| !value.is_empty());
+    let given = parts.iter().filter(|(key, value)| *key == "group" || !value.is_empty());
     given.map(|(key, value)| format!("{key}: {}", quoted(value))).collect::<Vec<_>>().join(", ")
 }
