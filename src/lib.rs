@@ -17,6 +17,7 @@ mod etcd;
 mod exchange;
 #[cfg(any(test, all(fuzzing, feature = "fuzz")))]
 mod fuzz;
+mod harness;
 mod intercept;
 mod journal;
 mod kube;
@@ -38,7 +39,6 @@ mod state;
 mod switchboard;
 #[cfg(test)]
 mod testing;
-mod trial;
 mod upkeep;
 
 pub use api::{Counters, Error, Faults, Lab, Proxy};

@@ -5,6 +5,7 @@ lab:
   kubernetes: "${{ version }}"
   controllerManagers: [{name: kcm, flags: [--controllers=serviceaccount, --leader-elect=true]}]
 steps:
+  - expect: {objects: {resource: serviceaccounts, namespace: default}, within: 30s}
   - run: kubectl create namespace shop
   - expect: {objects: {resource: serviceaccounts, namespace: shop}, within: 30s}
 cases:

@@ -7,7 +7,7 @@ lab:
   controllerManagers: [{name: kcm}]
 steps:
   - expect: {objects: {resource: serviceaccounts, namespace: default}, within: 30s}
-  - run: kubectl create -f "$SCENARIO_DIR/rollouts.yml"
+  - run: kubectl create -f "$SCENARIO_DIR/apps.yml"
   - expect: {objects: {resource: deployments, has: status.availableReplicas=2}, within: 20s}
   - expect: {objects: {resource: statefulsets, has: status.availableReplicas=2}, within: 20s}
   - expect: {objects: {resource: jobs, has: "status.conditions[Complete].status=True"}, within: 20s}

@@ -13,13 +13,13 @@ pub use faults::{Counters, Faults};
 use host::Host;
 
 use crate::document::Source;
+use crate::harness::{Cluster, ClusterError, Target};
 use crate::kubeconfig;
 use crate::lab::LabSpec;
 use crate::lab::binaries::{Program, Store};
 use crate::model::Link;
 use crate::proxy::{self, ListenerConfig, ProxyConfig};
 use crate::setup::Setup;
-use crate::trial::{Cluster, ClusterError, Target};
 
 /// What went wrong, in the words that the command line would use.
 #[derive(thiserror::Error)]

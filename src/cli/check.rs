@@ -15,7 +15,7 @@ use crate::setup::Setup;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Plans, scenarios, Proxy files, or folders of them
+    /// Plans, scenarios, Proxy files, folders of them, or built-in names
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
 }

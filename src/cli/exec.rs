@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use super::output::tell;
 use super::suite::{Output, Suite};
 use super::{Exit, Stop, target};
+use crate::harness::TestRun;
 use crate::journal::Verdict;
 use crate::report::{Listed, Place};
 use crate::signals::RELAYED;
-use crate::trial::Trial;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -33,10 +33,10 @@ pub fn run(Arguments { plan, seed, output, target }: Arguments) -> Result<Exit, 
     let place = Place { suite: "exec".into(), name, row: faults.name.clone(), column, folder: PathBuf::new() };
     let suite = Suite::begin(output, vec![Listed { place: place.clone(), elsewhere: None }], &[plan], &RELAYED)?;
     let faults = faults.with_seed(seed);
-    let trial =
-        Trial { test: &test, target: &chosen.target, faults: Some(&faults), name: &place.name, rerun: &chosen.rerun };
-    suite.in_parallel(&[trial], 1, async |trial| {
-        suite.record(&suite.site.run(&place, async |bench| trial.run(bench).await).await);
+    let test_run =
+        TestRun { test: &test, target: &chosen.target, faults: Some(&faults), name: &place.name, rerun: &chosen.rerun };
+    suite.in_parallel(&[test_run], 1, async |test_run| {
+        suite.record(&suite.site.run(&place, async |bench| test_run.run(bench).await).await);
     })?;
     let cell = suite.cells().remove(0);
     tell(&format!("kubefault: {} {}\n{}", cell.place.name, cell.verdict, target.account(&cell)));

@@ -8,12 +8,12 @@ use super::target::{self, Chosen};
 use super::{Exit, Stop};
 use crate::catalog;
 use crate::cell::{Conclusion, Shard};
+use crate::harness::{Faults, TestRun};
 use crate::journal::Verdict;
 use crate::plan::Draft;
 use crate::report::terminal::{grid, printable};
 use crate::report::{self, Listed, Place};
 use crate::signals::INTERRUPTIONS;
-use crate::trial::{Faults, Trial};
 
 const BASELINE: &str = "baseline";
 const NO_BASELINE: &str = "it was not run, since the baseline did not pass";
@@ -124,7 +124,7 @@ pub fn run(mut arguments: Arguments) -> Result<Exit, Stop> {
         suite.in_parallel(&wave, width, async |job| {
             let faults = job.faults.map(|(faults, seed)| faults.with_seed(seed));
             let Chosen { target, rerun, .. } = job.chosen;
-            let trial = Trial { test: &test, target, faults: faults.as_ref(), name: &job.place.name, rerun };
+            let test_run = TestRun { test: &test, target, faults: faults.as_ref(), name: &job.place.name, rerun };
             // Each suite starts with its baseline.
             let baseline = earlier.iter().find(|cell| cell.place.suite == job.place.suite);
             if faults.is_some() && baseline.is_some_and(|baseline| baseline.verdict != Verdict::Passed) {
@@ -132,7 +132,7 @@ pub fn run(mut arguments: Arguments) -> Result<Exit, Stop> {
                 return;
             }
             begin_activity(&job.place.name);
-            let cell = suite.site.run(&job.place, async |bench| trial.run(bench).await).await;
+            let cell = suite.site.run(&job.place, async |bench| test_run.run(bench).await).await;
             let left = suite.record(&cell);
             tell(&format!(
                 "{:<14} {} ({:.1}s); {left} to go",

@@ -39,9 +39,9 @@ struct Arguments {
 
 const EXIT_CODES: &str = "Exit codes:
   0  all held
-  1  an expectation or the command under test failed
+  1  an expectation or the command under test failed, or a search found something
   2  bad usage, or a bad file
-  3  inconclusive: a rule that was switched on never fired
+  3  inconclusive: a rule that was switched on never fired, or there was nothing to explore
   4  could not run: a missing binary, a port in use, a lab that did not start";
 
 #[derive(Subcommand)]
@@ -69,7 +69,10 @@ enum Command {
     /// List the built-in plans and incidents
     List,
     /// Print a built-in plan or incident, to read or to adapt
-    Show { name: String },
+    Show {
+        /// A name that `kubefault list` prints
+        name: String,
+    },
     /// Get the programs that a lab runs, and print their paths
     Fetch(fetch::Arguments),
     /// Print a JSON Schema for editors

@@ -9,12 +9,12 @@ use super::output::{begin_activity, say, tell};
 use super::suite::{Output, Suite, protect};
 use super::target::{self, Chosen};
 use super::{Exit, Stop};
+use crate::harness::{Faults, Test, TestRun};
 use crate::journal::{self, Verdict};
 use crate::plan::{Draft, Hit};
 use crate::report::{self, Cell, Listed, Place, REPRO};
 use crate::search::shrink::{Evidence, Oracle, shrink};
 use crate::signals::INTERRUPTIONS;
-use crate::trial::{Faults, Test, Trial};
 
 #[derive(clap::Args)]
 #[command(mut_arg("out", |out| out.default_value("kubefault-out/shrink")))]
@@ -186,8 +186,8 @@ impl Search<'_> {
         let (suite, test, target) = (&self.suite, &self.test, &self.chosen.target);
         suite.in_parallel(&places, self.arguments.jobs, async |place| {
             begin_activity(&format!("{}: {label}", place.name));
-            let trial = Trial { test, target, faults: faults.as_ref(), name: &place.name, rerun: &[] };
-            let cell = suite.site.run(place, async |bench| trial.run(bench).await).await;
+            let test_run = TestRun { test, target, faults: faults.as_ref(), name: &place.name, rerun: &[] };
+            let cell = suite.site.run(place, async |bench| test_run.run(bench).await).await;
             suite.record(&cell);
         })?;
         let cells = suite.cells();

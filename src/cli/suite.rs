@@ -26,7 +26,7 @@ pub struct Output {
 
 #[derive(clap::Args)]
 pub struct Split {
-    /// How many cells run side by side
+    /// How many cases or cells run side by side
     #[arg(long, short, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u16).range(1..=256))]
     pub jobs: u16,
     /// Run only share I of N, into DIR/shard-I-of-N. `kubefault report DIR` merges them

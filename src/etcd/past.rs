@@ -8,8 +8,9 @@ use super::Exchange;
 use super::client::Client;
 use super::grpc::Status;
 use super::messages::{self, Op, Range, RangeResponse, Txn, TxnResponse};
+use crate::exchange::Upstream;
 use crate::exchange::past::{self, Timeline, first_where};
-use crate::exchange::{Upstream, fingerprint};
+use crate::model::fingerprint;
 use crate::plan::Past;
 use crate::switchboard::Firing;
 

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{History, fingerprint};
+use super::History;
+use crate::model::fingerprint;
 use crate::plan::Past;
 use crate::switchboard::Window;
 

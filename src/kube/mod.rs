@@ -29,8 +29,8 @@ use watch::Initial;
 use crate::engine::Offer;
 use crate::exchange::faults::{self, Attempt, Protocol};
 use crate::exchange::watch::{Target, WatchId};
-use crate::exchange::{Body, History, Observed, Reply, Scope, Upstream, fingerprint};
-use crate::model::{Call, Preset, Subject, Verb, resources};
+use crate::exchange::{Body, History, Observed, Reply, Scope, Upstream};
+use crate::model::{Call, Preset, Subject, Verb, fingerprint, resources};
 use crate::plan::{Failure, Past};
 use crate::switchboard::Firing;
 

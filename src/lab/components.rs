@@ -10,11 +10,11 @@ use tokio::task::JoinSet;
 
 use super::binaries::Binary;
 use super::door::Door;
-use super::jail::{self, Cell, Jail};
+use super::jail::{self, Confines, Jail};
 use super::member::Member;
 use super::readiness::{Sign, prober};
+use super::releases::{Trait, traits};
 use super::shell::Shell;
-use super::versions::{Trait, traits};
 use super::wiring::{ADMINISTRATORS, Wiring};
 use super::{Component, LabError, LabSpec, Role, kubeconfig, log_path};
 use crate::plan::Match;
@@ -161,9 +161,13 @@ impl Assembler<'_> {
             Some(door) => {
                 write_kubelet_config(component, traits.clone(), home)?;
                 let has_own_cgroups = traits.clone().any(|each| each == Trait::GetsOwnCgroups);
-                let cell =
-                    Cell { home, hostname: &component.name, address: self.example_address(component), has_own_cgroups };
-                Jail::around(&binary.path, &cell).map(|(jail, command)| (command, Some((jail, door))))?
+                let confines = Confines {
+                    home,
+                    hostname: &component.name,
+                    address: self.example_address(component),
+                    has_own_cgroups,
+                };
+                Jail::around(&binary.path, &confines).map(|(jail, command)| (command, Some((jail, door))))?
             }
             None if component.role == Role::Node => return Err(io::Error::other("a node needs an apiserver").into()),
             None => {

@@ -11,12 +11,12 @@ mod pods;
 mod ports;
 mod process;
 mod readiness;
+mod releases;
 mod runtime;
 mod shell;
 mod spec;
 mod stock;
 mod version;
-mod versions;
 mod wiring;
 
 use std::io;

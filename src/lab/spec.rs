@@ -121,8 +121,8 @@ impl LabSpec {
     pub fn store_json(&mut self) -> Result<(), String> {
         for server in self.components.iter_mut().filter(|each| each.role == Role::Apiserver) {
             server.flags.retain(|flag| flag != STORES_JSON);
-            let is_in_the_way =
-                |flag: &&String| flag.starts_with("--storage-media-type") || flag.starts_with("--etcd-prefix");
+            let obstacles = ["--storage-media-type", "--etcd-prefix", "--encryption-provider-config"];
+            let is_in_the_way = |flag: &&String| obstacles.iter().any(|obstacle| flag.starts_with(obstacle));
             server.flags.iter().find(is_in_the_way).cloned().map_or(Ok(()), Err)?;
             server.flags.push(STORES_JSON.into());
         }

@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 
 use super::binaries::{Binary, Program, Store};
-use super::versions::{self, Trait};
+use super::releases::{self, Trait};
 use super::{Component, LabError, LabSpec, Role, Start, jail};
 
 pub struct Stock {
@@ -66,12 +66,12 @@ impl Stock {
 }
 
 fn check_host(component: &Component, binary: &Binary, has_cgroups_v1: bool) -> io::Result<()> {
-    let (version, mut traits) = (binary.version, versions::traits(component.role, binary.version));
+    let (version, mut traits) = (binary.version, releases::traits(component.role, binary.version));
     if !has_cgroups_v1 && traits.any(|each| each == Trait::NeedsCgroupsV1) {
         return Err(io::Error::other(format!("kubelet {version} needs cgroup v1, and this host has only v2")));
     }
     if !component.config.is_empty()
-        && !versions::traits(component.role, version).any(|each| matches!(each, Trait::Setting(..)))
+        && !releases::traits(component.role, version).any(|each| matches!(each, Trait::Setting(..)))
     {
         return Err(io::Error::other(format!("kubelet {version} reads no `config`; give it `flags`")));
     }

@@ -22,9 +22,9 @@ use super::service::Service;
 use super::tls::Caller;
 use super::transport::{Alpn, Buffered, Socket, Transport};
 use super::{bytes, http1, http2, loopback_client};
-use crate::exchange::{Scope, fingerprint};
+use crate::exchange::Scope;
 use crate::journal::Record;
-use crate::model::{Link, Peer, Stage};
+use crate::model::{Link, Peer, Stage, fingerprint};
 use crate::switchboard::Signal;
 
 /// For a client's TLS handshake, and again for its first bytes.

@@ -8,7 +8,7 @@ use regex::{Captures, Regex};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::exchange::fingerprint;
+use crate::model::fingerprint;
 
 const LONGEST_VALUE: usize = 200;
 /// What the apiserver draws the end of a generated name from.

@@ -102,7 +102,7 @@ impl Mirror {
     }
 
     fn apply(&mut self, Written { object, event, revision, value }: Written) {
-        // What is encrypted has no lines, and still counts as there.
+        // What is not JSON has no lines, and still counts as there.
         let (id, object) = (Id::of(&object), serde_json::from_slice::<Value>(&value).unwrap_or_default());
         self.inventions.names.extend(generated_name(&object).map(|pattern| (id.name.clone(), pattern)));
         let stored = self.stored.entry(id.clone()).or_default();

@@ -2,8 +2,8 @@
 
 mod firing;
 mod holdings;
-mod signal;
 mod timer;
+mod wake;
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -12,10 +12,10 @@ use std::time::Duration;
 
 pub use firing::{Firing, Window};
 pub use holdings::{Holdings, Share};
-pub use signal::Signal;
 pub use timer::keep_exact_time;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+pub use wake::Signal;
 
 use crate::engine::{Change, Engine, Offer, RuleId, Seen, WindowId};
 use crate::journal::{Journal, Record};

@@ -71,22 +71,41 @@ fn a_finding_is_resumed_shrunk_and_reproduced() {
     let journals = below(folder.path().join("out")).into_iter().filter(|path| path.ends_with("journal.jsonl"));
     let journals: String = journals.map(|path| std::fs::read_to_string(path).unwrap()).collect();
     assert!(journals.contains("second") && !journals.contains("stored-value"));
+
+    folder.write("it.yaml", HALF_DONE.replace("echo spare", "exit 7"));
+    explore(&scenario, flags, &folder).exited(4);
+    assert!(!PathBuf::from(&finding).exists());
+    assert!(PathBuf::from(finding.replace("/findings/", "/earlier-findings/")).exists());
 }
 
-/// However small the budget, the likeliest trial is run.
-fn first_trial(example: &str, flags: &str) -> Finished {
-    let _share = MACHINE.read();
-    explore(&format!("{EXAMPLES}/{example}.yaml"), &format!("{flags} --patience=4s --budget=1s"), &Folder::new())
+#[test]
+fn merged_shards_are_not_green_if_one_is_missing_or_nothing_was_tried() {
+    let (_share, folder) = (MACHINE.read(), Folder::new());
+    let scenario = folder.write("it.yaml", HALF_DONE);
+    folder.write("value", "");
+    for (shard, merged) in [(1, 4), (2, 3)] {
+        explore(&scenario, &format!("--target=installer --only=stale --patience=3s --shard={shard}/2"), &folder)
+            .succeeded();
+        command(&["report", &folder.join("out"), "--out", &folder.join("merged")]).exited(merged);
+    }
+}
+
+/// However small the budget, each run tries one more. What is sought has to be among the likeliest two.
+fn early_finding_in_the_example(flags: &str) -> String {
+    let (_share, folder) = (MACHINE.read(), Folder::new());
+    let flags = format!("--target=controller {flags} --patience=5s --budget=1s");
+    let next = || explore(&format!("{EXAMPLES}/database-controller/workload.yaml"), &flags, &folder);
+    let first = next();
+    if first.stdout.contains("0 findings in 1 trial") { next() } else { first }.exited(1).stdout
 }
 
 #[test]
 fn a_stale_start_shows_a_deletion_that_is_carried_out_twice() {
-    let found = first_trial("database-controller/workload", "--target=controller --case=stale-read --only=stale");
-    assert_contains(&found.exited(1).stdout, "is deleted and made again");
+    assert_contains(&early_finding_in_the_example("--case=stale-read --only=stale"), "is deleted and made again");
 }
 
 #[test]
 fn an_unseen_state_shows_what_waits_for_its_event() {
-    let found = first_trial("database-controller/workload", "--target=controller --case=missed-event --only=unseen");
-    assert_contains(&found.exited(1).stdout, "persistentvolumeclaims default/orders-1 is left over");
+    let found = early_finding_in_the_example("--case=missed-event --only=unseen");
+    assert_contains(&found, "persistentvolumeclaims default/orders-1 is left over");
 }

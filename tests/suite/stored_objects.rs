@@ -83,15 +83,30 @@ steps:
 }
 
 #[test]
-fn over_counts_only_the_latest_calls() {
+fn a_then_that_outlasts_the_steps_still_counts() {
+    let scenario = r#"
+lab: {apiservers: []}
+rules: [{name: write, match: {link: etcd, verb: write}, fault: {delay: 1ms}, then: [run: sleep 1; exit 7]}]
+steps: [{run: etcdctl put k v, proxy: true}]
+"#;
+    assert_contains(&kubefault_on("run", scenario, &[]).exited(1).stderr, "exited with code 7");
+}
+
+#[test]
+fn calls_count_since_the_last_enable_that_does_not_keep_them_or_over_a_span() {
     let scenario = r#"
 lab: {apiservers: []}
 x-puts: &puts {link: etcd, verb: write}
+rules: [{name: idle, optional: true, match: *puts, when: {manual: true}, fault: {delay: 1ms}}]
 steps:
   - {run: etcdctl put k v, proxy: true}
-  - expect: {calls: *puts, over: 1h, within: 60s}
-  - expect: {calls: *puts, over: 100ms, atMost: 0, within: 60s}
+  - expect: {calls: *puts, over: 100ms, atMost: 0}
+  - {enable: idle, keepCounts: true}
   - expect: {calls: *puts}
+  - enable: idle
+  - expect: {calls: *puts, atMost: 0}
+  - {run: 'while sleep 0.1; do etcdctl put k v; done &', proxy: true}
+  - expect: {calls: *puts, over: 500ms, within: 60s}
 "#;
     kubefault_on("run", scenario, &[]).succeeded();
 }
@@ -109,6 +124,8 @@ fn what_could_not_work_is_refused_with_its_reason() {
         ("mask: [{}]\nsteps: [settle: 1s]", "would hide everything"),
         ("lab: {apiservers: []}\nsteps: [settle: 1s]", "the lab has none"),
         ("lab: {apiservers: {flags: [--etcd-prefix=/a]}}\nsteps: [settle: 1s]", "--etcd-prefix"),
+        ("lab: {apiservers: {flags: [--encryption-provider-config=a]}}\nsteps: [settle: 1s]", "--encryption-provider"),
+        ("steps: [{sleep: 1s, keepCounts: true}]", "goes beside `enable`"),
         ("lab: {pods: simulated, nodes: [{}]}\nsteps: [run: 'true']", "needs an apiserver and no nodes"),
         (&format!("rules: [{{{rule}, then: [settle: 1s]}}]\nsteps: [run: 'true']"), "cannot stand in a `then`"),
     ] {

@@ -60,16 +60,19 @@ enum Action {
     },
     /// Start a rule's clock
     Enable {
+        /// A loaded plan, and one of its rules
         #[arg(value_name = "PLAN/RULE", value_parser = rule_path)]
         rule: String,
     },
     /// Close a rule's window
     Disable {
+        /// A loaded plan, and one of its rules
         #[arg(value_name = "PLAN/RULE", value_parser = rule_path)]
         rule: String,
     },
     /// Lift every plan, or one, on each proxy that can be reached
     Clear {
+        /// Only this one
         #[arg(value_parser = name)]
         plan: Option<String>,
     },

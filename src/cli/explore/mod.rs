@@ -1,25 +1,23 @@
 //! `kubefault explore`
 
+mod resume;
 mod summary;
+mod trials;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::fetch::Binaries;
-use super::output::{begin_activity, indented, tell};
-use super::suite::{Output, Split, Suite, account};
+use super::output::tell;
+use super::suite::{Output, Split, Suite};
 use super::{Exit, Stop, files, one_of, positive_duration, run};
 use crate::cell::{Conclusion, Shard};
-use crate::exchange::fingerprint;
 use crate::journal::Verdict;
-use crate::plan::is_name;
-use crate::report::terminal::printable;
-use crate::report::{self, Cell, Listed, Place};
+use crate::model::fingerprint;
+use crate::report::{self, Cell, Place};
 use crate::scenario::read_scenarios;
-use crate::search::explore::{
-    CLEAN_RUNS, Explorer, Finding, Kind, Lessons, Progress, Trial, Workload, Yield, basis, slug,
-};
+use crate::search::explore::{Explorer, Finding, Kind, Lessons, Progress, Trial, Workload, slug};
 use crate::signals::INTERRUPTIONS;
 
 const FINDINGS: &str = "findings";
@@ -180,90 +178,6 @@ impl Exploration<'_> {
         })
     }
 
-    /// They may be all that is left of a bug that has been fixed since. Those that another shard has too stay.
-    fn set_aside(&self, files: &[String]) -> std::io::Result<()> {
-        let others = self.shard.all().filter(|other| *other != self.shard);
-        let in_use: Vec<String> =
-            others.flat_map(|other| Progress::load(&self.out.join(other.folder())).files).collect();
-        let (from, to) = (self.out.join(FINDINGS), self.out.join(EARLIER_FINDINGS));
-        for name in files.iter().filter(|name| is_name(name) && !in_use.contains(name) && from.join(name).exists()) {
-            std::fs::create_dir_all(&to)?;
-            std::fs::rename(from.join(name), to.join(name))?;
-            tell(&format!("starting over; an earlier finding is now {}", to.join(name).display()));
-        }
-        Ok(())
-    }
-
-    /// `None` if the clean runs leave nothing to explore.
-    fn resume_or_learn(&self, is_fresh: bool) -> Result<Option<Lessons>, Stop> {
-        let (root, basis) = (&self.suite.site.root, basis(self.workload(), self.explorer.patience));
-        let listed = |shard| {
-            Some(Listed { place: self.last_place(shard)?, elsewhere: (shard != self.shard).then(|| shard.to_string()) })
-        };
-        self.suite.expect(self.shard.all().filter_map(listed))?;
-        if let Some(place) = self.last_place(self.shard) {
-            crate::cell::clear(&root.join(place.folder)).map_err(|error| self.cannot_write(error))?;
-        }
-        let mut earlier = Progress::load(root);
-        let unrun = std::mem::take(&mut earlier.unrun);
-        earlier.done.retain(|index| !unrun.contains(index));
-        let has_work_left = |lessons: &Lessons| {
-            self.wanted(lessons).iter().any(|(index, _)| !earlier.done.contains(index))
-                || earlier.findings.iter().any(|finding| !finding.is_minimal)
-        };
-        if let Some(lessons) = Lessons::load(root).filter(|it| !is_fresh && earlier.basis == basis && has_work_left(it))
-        {
-            let done =
-                earlier.done.iter().filter_map(|index| lessons.trials.get(*index)).map(|trial| self.place(trial));
-            let places = (1..=CLEAN_RUNS).map(|number| self.clean_place(self.shard, number)).chain(done);
-            self.suite.add(places.map(|place| Cell::read(root, place)))?;
-            let count = summary::counted(earlier.done.len(), "trial");
-            tell(&format!("resuming after {count}; if the target has changed since, start over with --fresh"));
-            *self.progress() = earlier;
-            return self.save(&lessons).map(|()| Some(lessons));
-        }
-        self.set_aside(&earlier.files).map_err(|error| self.cannot_write(error))?;
-        self.progress().save(root).map_err(|error| self.cannot_write(error))?;
-        let Some(lessons) = self.learn()? else { return Ok(None) };
-        lessons.save(root).map_err(|error| self.cannot_write(error))?;
-        self.progress().basis = basis;
-        summary::of_lessons(&lessons);
-        self.save(&lessons).map(|()| Some(lessons))
-    }
-
-    fn learn(&self) -> Result<Option<Lessons>, Stop> {
-        let learnt = Mutex::new(Ok(None));
-        self.suite.in_parallel(&[()], 1, async |()| {
-            let (mut runs, mut lessons, mut cells) = (Vec::new(), None, Vec::new());
-            for place in (1..=CLEAN_RUNS).map(|number| self.clean_place(self.shard, number)) {
-                begin_activity(&format!("without faults, {}", place.name));
-                let work = async |bench: &crate::cell::Bench| {
-                    let conclusion = self.explorer.observe(&mut runs, bench).await;
-                    match (runs.len() == CLEAN_RUNS).then(|| self.explorer.learn(&runs)).transpose() {
-                        Ok(learnt) => lessons = learnt,
-                        Err(reason) => return Conclusion::could_not_run(reason),
-                    }
-                    conclusion
-                };
-                let cell = self.suite.site.run(&place, work).await;
-                tell(&format!(
-                    "{:<14} without faults, {} ({:.1}s)",
-                    cell.verdict,
-                    place.name,
-                    cell.duration.as_secs_f64()
-                ));
-                let trouble = (cell.verdict != Verdict::Passed).then(|| account(&cell, None));
-                cells.push(cell);
-                if let Some(trouble) = trouble {
-                    tell(&trouble);
-                    break;
-                }
-            }
-            *learnt.lock().unwrap_or_else(PoisonError::into_inner) = self.suite.add(cells).map(|()| lessons);
-        })?;
-        learnt.into_inner().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn cannot_write(&self, error: std::io::Error) -> Stop {
         Stop::could_not_run(format!("cannot write to {}: {error}", self.suite.site.root.display()))
     }
@@ -277,94 +191,6 @@ impl Exploration<'_> {
                 .map_err(Stop::could_not_run)?;
         }
         progress.save(&self.suite.site.root).map_err(|error| self.cannot_write(error))
-    }
-
-    /// Once there is a finding, the last third of the budget is for shrinking.
-    fn has_time_for_trials(&self) -> bool {
-        let awaits_shrinking = self.progress().findings.iter().any(|finding| !finding.is_minimal);
-        self.began.elapsed() < if awaits_shrinking { self.budget - self.budget / 3 } else { self.budget }
-    }
-
-    fn left<'t>(&self, trials: &[(usize, &'t Trial)]) -> Vec<(usize, &'t Trial)> {
-        let progress = self.progress();
-        trials.iter().filter(|(index, _)| !progress.done.contains(index)).copied().collect()
-    }
-
-    fn try_all(&self, lessons: &Lessons, trials: &[(usize, &Trial)], jobs: u16) -> Result<(), Stop> {
-        let (waiting, failure) = (self.left(trials), Mutex::new(None));
-        let fail = |stop: Stop| *failure.lock().unwrap_or_else(PoisonError::into_inner) = Some(stop);
-        self.suite.in_parallel(&waiting, jobs, async |(index, trial)| {
-            // However small the budget, a run gets on by one.
-            let is_first = waiting.first().is_some_and(|(first, _)| first == index);
-            if !(is_first || self.has_time_for_trials()) || failure.lock().is_ok_and(|failure| failure.is_some()) {
-                return;
-            }
-            let Some((cell, found)) = self.try_one(lessons, trial).await else { return };
-            let (verdict, name, seconds) = (cell.verdict, printable(&cell.place.name), cell.duration.as_secs_f64());
-            let remark = (verdict == Verdict::CouldNotRun || !matches!(found, Yield::Nothing))
-                .then(|| indented("  ", &cell.reason));
-            self.note(*index, &cell, found);
-            self.suite.add([cell]).and_then(|()| self.save(lessons)).unwrap_or_else(fail);
-            tell(&format!("{verdict:<14} {name} ({seconds:.1}s); {} to go", self.left(trials).len()));
-            remark.inspect(|remark| tell(remark));
-        })?;
-        failure.into_inner().unwrap_or_else(PoisonError::into_inner).map_or(Ok(()), Err)
-    }
-
-    /// `None` if it was interrupted. A lab that does not start gets a second try.
-    async fn try_one(&self, lessons: &Lessons, trial: &Trial) -> Option<(Cell, Yield)> {
-        let is_known = |title: &str| self.progress().findings.iter().any(|known| known.title(self.workload()) == title);
-        let (place, mut result) = (self.place(trial), None);
-        for _ in 0..2 {
-            begin_activity(&place.name);
-            let mut found = Yield::Nothing;
-            let work = async |bench: &crate::cell::Bench| {
-                let conclusion;
-                (conclusion, found) = self.explorer.try_out(lessons, trial, bench, is_known).await;
-                conclusion
-            };
-            let cell = self.suite.site.run(&place, work).await;
-            if cell.verdict != Verdict::CouldNotRun {
-                return Some((cell, found));
-            } else if self.is_interrupted() {
-                return None;
-            }
-            result = Some((cell, found));
-        }
-        result
-    }
-
-    fn note(&self, index: usize, cell: &Cell, found: Yield) {
-        let (mut progress, name) = (self.progress(), cell.place.name.clone());
-        progress.done.push(index);
-        progress.unrun.extend((cell.verdict == Verdict::CouldNotRun).then_some(index));
-        match found {
-            Yield::Nothing => {}
-            Yield::Doubt(reason) => progress.doubts.push((name, reason)),
-            Yield::Finding(new) => {
-                let title = new.title(self.workload());
-                match progress.findings.iter_mut().find(|known| known.title(self.workload()) == title) {
-                    Some(known) => known.also.push(name),
-                    None => progress.findings.push(*new),
-                }
-            }
-        }
-    }
-
-    fn shrink_all(&self, lessons: &Lessons, jobs: u16) -> Result<(), Stop> {
-        let findings: Vec<(usize, Finding)> =
-            self.progress().findings.iter().cloned().enumerate().filter(|(_, it)| !it.is_minimal).collect();
-        let keep = |index: usize, finding: &Finding| self.progress().findings[index] = finding.clone();
-        self.suite.in_parallel(&findings, jobs, async |(index, finding)| {
-            let (mut finding, folder) = (finding.clone(), self.place(&finding.trial).folder);
-            let goes_on = |so_far: &Finding| {
-                keep(*index, so_far);
-                begin_activity(&format!("shrinking: {}", so_far.title(self.workload())));
-                self.save(lessons).is_ok() && self.began.elapsed() < self.budget && !self.is_interrupted()
-            };
-            self.explorer.shrink(lessons, &mut finding, &self.suite.site, &folder, goes_on).await;
-            keep(*index, &finding);
-        })
     }
 
     fn finish(&self, lessons: &Lessons, trials: &[(usize, &Trial)]) -> Result<Exit, Stop> {

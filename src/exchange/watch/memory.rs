@@ -9,8 +9,7 @@ use bytes::Bytes;
 use http::HeaderMap;
 use tokio::time::Instant;
 
-use crate::exchange::fingerprint;
-use crate::model::Peer;
+use crate::model::{Peer, fingerprint};
 use crate::switchboard::Window;
 
 /// Past this, a fault still acts on open watches, but no longer follows further ones across reconnects.

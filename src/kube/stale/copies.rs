@@ -6,10 +6,10 @@ use std::sync::{Mutex, PoisonError};
 use bytes::Bytes;
 use http::header::ACCEPT;
 
-use crate::exchange::fingerprint;
 use crate::kube::Asked;
 use crate::kube::describe::collection_path;
 use crate::kube::encoding::{Document, Encoding, header};
+use crate::model::fingerprint;
 
 /// For each listener. The copies that came first go first.
 const CAPACITY: usize = 32 << 20;

@@ -17,8 +17,8 @@ use super::learn::{LARGEST_COPY, revision_of};
 use super::lists::{Lists, Miss};
 use crate::exchange::faults::Attempt;
 use crate::exchange::past::{self, Timeline, first_where};
-use crate::exchange::{Body, Upstream, fingerprint};
-use crate::model::{Preset, Verb};
+use crate::exchange::{Body, Upstream};
+use crate::model::{Preset, Verb, fingerprint};
 use crate::plan::{Failure, Past};
 use crate::switchboard::Firing;
 

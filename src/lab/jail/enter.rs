@@ -13,7 +13,7 @@ use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg}
 use rustix::process::{DumpableBehavior, Gid, Uid, chdir, getegid, geteuid, set_dumpable_behavior};
 use rustix::thread::{UnshareFlags, set_thread_groups, set_thread_res_gid, set_thread_res_uid, unshare_unsafe};
 
-use super::Cell;
+use super::Confines;
 use super::network::Network;
 use crate::model::words;
 
@@ -50,12 +50,12 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub fn prepare(cell: &Cell, channel: UnixDatagram) -> io::Result<Self> {
+    pub fn prepare(confines: &Confines, channel: UnixDatagram) -> io::Result<Self> {
         let drops_root = geteuid().is_root();
         let [uid_map, gid_map] =
             [geteuid().as_raw(), getegid().as_raw()].map(|id| format!("0 {} 1", if drops_root { NOBODY } else { id }));
-        let (hostname, network) = (cell.hostname.chars().take(63).collect(), Network::prepare(cell.address)?);
-        Ok(Self { drops_root, uid_map, gid_map, hostname, has_own_cgroups: cell.has_own_cgroups, network, channel })
+        let (hostname, network) = (confines.hostname.chars().take(63).collect(), Network::prepare(confines.address)?);
+        Ok(Self { drops_root, uid_map, gid_map, hostname, has_own_cgroups: confines.has_own_cgroups, network, channel })
     }
 
     /// Tells the parent its sockets, or else the step that failed.

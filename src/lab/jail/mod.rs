@@ -28,7 +28,7 @@ pub const HOME: &str = "/run/node";
 pub const RUNTIME_SOCKET: &str = "/run/runtime.sock";
 pub const API_PORT: u16 = 6443;
 
-pub struct Cell<'a> {
+pub struct Confines<'a> {
     /// Its files are seen below [`HOME`].
     pub home: &'a Path,
     pub hostname: &'a str,
@@ -52,20 +52,20 @@ pub struct Sockets {
 
 impl Jail {
     /// The command enters a new jail each time that it is spawned.
-    pub fn around(binary: &Path, cell: &Cell) -> io::Result<(Self, Command)> {
+    pub fn around(binary: &Path, confines: &Confines) -> io::Result<(Self, Command)> {
         for (_, file, value) in SYSCTLS {
-            fs::write(cell.home.join(file.to_string_lossy().rsplit('/').next().unwrap_or_default()), value)?;
+            fs::write(confines.home.join(file.to_string_lossy().rsplit('/').next().unwrap_or_default()), value)?;
         }
-        for entry in cell.home.read_dir()? {
+        for entry in confines.home.read_dir()? {
             fs::set_permissions(entry?.path(), Permissions::from_mode(0o644))?;
         }
         // Its parent is its owner's alone.
-        fs::set_permissions(cell.home, Permissions::from_mode(0o755))?;
+        fs::set_permissions(confines.home, Permissions::from_mode(0o755))?;
         let (file, (channel, inner_end)) = (File::open(binary)?, UnixDatagram::pair()?);
         channel.set_nonblocking(true)?;
         let mut command = Command::new(format!("/proc/self/fd/{}", file.as_raw_fd()));
-        command.arg0(binary.file_name().unwrap_or_default()).current_dir(cell.home).env_clear().env("HOME", HOME);
-        let entry = Entry::prepare(cell, inner_end)?;
+        command.arg0(binary.file_name().unwrap_or_default()).current_dir(confines.home).env_clear().env("HOME", HOME);
+        let entry = Entry::prepare(confines, inner_end)?;
         #[allow(unsafe_code, reason = "namespaces can be entered only between fork and exec")]
         // SAFETY: `enter` makes only system calls, on data that was prepared before the fork.
         unsafe {
@@ -98,9 +98,13 @@ impl Jail {
 /// Runs a program once, in a jail with nothing in it.
 pub fn spawn_bare(binary: &Path, arguments: &[&str], log: File) -> io::Result<Process> {
     let home = tempfile::tempdir()?;
-    let cell =
-        Cell { home: home.path(), hostname: "probe", address: Ipv4Addr::new(192, 0, 2, 254), has_own_cgroups: false };
-    let (jail, mut command) = Jail::around(binary, &cell)?;
+    let confines = Confines {
+        home: home.path(),
+        hostname: "probe",
+        address: Ipv4Addr::new(192, 0, 2, 254),
+        has_own_cgroups: false,
+    };
+    let (jail, mut command) = Jail::around(binary, &confines)?;
     Ok(jail.spawn(command.args(arguments), log)?.0)
 }
 

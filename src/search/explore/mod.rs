@@ -30,8 +30,8 @@ use workload::Script;
 pub use workload::Workload;
 
 use crate::cell::{Bench, Conclusion};
-use crate::exchange::fingerprint;
 use crate::lab::binaries::Store;
+use crate::model::fingerprint;
 use crate::scenario::{Options, Sequel, run_case_with};
 
 pub struct Explorer<'a> {

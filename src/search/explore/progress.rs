@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Finding, Lessons, Workload};
-use crate::exchange::fingerprint;
+use crate::model::fingerprint;
 
 const LESSONS: &str = "lessons.json";
 const PROGRESS: &str = "progress.json";

@@ -6,11 +6,16 @@ use jiff::Timestamp;
 
 use super::baseline::Baseline;
 use super::derive::derive;
+use super::learn::lease_of;
 use super::recording::{Made, Recording};
-use super::{Kind, Trial, slug};
+use super::symptom::Symptom;
+use super::trial::Pace;
+use super::workload::{Script, selector};
+use super::{Kind, Trial, Workload, slug};
+use crate::document::Source;
 use crate::model::{Call, EventType, Verb, Word};
-use crate::scenario::Mark;
-use crate::state::{Change, Entry, Id, Line, Masks};
+use crate::scenario::{Mark, read_scenarios};
+use crate::state::{Change, Entry, Id, LEADER_ANNOTATION, Line, Masks};
 
 fn pod(name: &str) -> Id {
     Id { group: String::new(), resource: "pods".into(), namespace: "default".into(), name: name.into() }
@@ -56,6 +61,14 @@ fn each_kind_of_difference_is_named() {
     ] {
         assert_eq!(differences(end), [expected]);
     }
+}
+
+#[test]
+fn a_field_that_should_be_absent_is_sought_whatever_its_value() {
+    let (masks, clean) = (Masks::new(Vec::new()), [ending_with(&["db size=2"])]);
+    let found =
+        Baseline::learn(&clean, &masks).unwrap().differences(&ending_with(&["db size=2 error=port-4321"]), &masks);
+    assert_eq!(found[0].has.as_deref(), Some("error=*"));
 }
 
 /// The target watches pods, and makes each write at the given step. Step `n` begins at second `n`.
@@ -139,4 +152,77 @@ fn a_slug_is_a_plain_file_name_that_tells_texts_apart() {
     let [one, other] = ["../a b", "a/b"].map(slug);
     assert!(one != other && one.starts_with("a-b-") && other.starts_with("a-b-"), "{one} {other}");
     assert!(slug(&"long ".repeat(100)).len() < 100);
+}
+
+#[test]
+fn a_lease_counts_in_either_form_if_the_target_writes_it() {
+    let annotation = format!(r#"lock {LEADER_ANNOTATION}={{"holderIdentity":"a","leaseDurationSeconds":15,"more":1}}"#);
+    for lock in ["lock spec.leaseDurationSeconds=15", &annotation] {
+        let lease_after_writing = |name| {
+            lease_of(&Recording { entries: ending_with(&[lock]).entries, ..recording_of(&[(0, Verb::Update, name)]) })
+        };
+        assert_eq!(["lock", "other"].map(lease_after_writing), [Some(Duration::from_secs(15)), None]);
+    }
+}
+
+#[test]
+fn resources_of_one_name_in_two_groups_are_told_apart() {
+    let foreign = Id { group: "example.com".into(), ..pod("a") };
+    assert_eq!([pod("a").to_string(), foreign.to_string()], ["pods default/a", "pods.example.com default/a"]);
+    assert!(selector(&pod("a")).starts_with(r#"group: "", "#));
+}
+
+const PACE: Pace = Pace { patience: Duration::from_secs(10), quiet: Duration::from_secs(2), takeover: Duration::ZERO };
+
+/// Its target is `mine`, whose start is task 0.
+fn with_workload(steps: &str, test: impl FnOnce(&Workload)) {
+    let lab = "{programs: [{name: mine, command: 'true'}]}";
+    let text = format!("apiVersion: kubefault/v1\nkind: Scenario\nlab: {lab}\nsteps: [{steps}]");
+    let scenarios = read_scenarios(&Source::from_bytes("test", text.as_bytes()).unwrap(), "it.yaml".as_ref()).unwrap();
+    test(&Workload::new(&scenarios[0], &scenarios[0].cases[0], "mine").unwrap());
+}
+
+fn steps_of(script: &Script) -> Vec<String> {
+    script.steps.iter().map(|(_, step)| serde_json::to_string(step).unwrap().replace('"', "")).collect()
+}
+
+#[test]
+fn every_trial_is_a_valid_scenario_whatever_the_names() {
+    with_workload("run: a, run: b", |workload| {
+        for name in ["a", r#"system:"a", {b}: #c"#, "${{ a }}", "\u{7}é"] {
+            for trial in trials_of(&LIFE.map(|(step, verb, _)| (step, verb, name))) {
+                assert_eq!(workload.read(&trial.script(workload, PACE)).err(), None, "{trial:?}");
+            }
+        }
+    });
+}
+
+#[test]
+fn no_trial_restarts_a_target_that_the_workload_has_stopped() {
+    with_workload("stop: mine", |workload| {
+        let trials = trials_of(&[(0, Verb::Create, "a"), (1, Verb::Delete, "a")]);
+        let restarts = trials.iter().filter(|trial| [Kind::Crash, Kind::Stale].contains(&trial.kind()));
+        let left: Vec<String> = restarts.filter(|trial| trial.fits(workload)).map(Trial::topic).collect();
+        assert_eq!(left, ["create pods"]);
+    });
+}
+
+#[test]
+fn an_exit_is_checked_before_the_workload_can_cover_it_up() {
+    with_workload("restart: mine, stop: mine", |workload| {
+        let mut script = workload.script(Duration::ZERO, PACE.quiet, PACE.patience);
+        Symptom::Exit { code: Some(1), clean: None }.expose(&mut script, workload, PACE.patience);
+        let runs = "{expect:{running:mine}}";
+        assert_eq!(steps_of(&script)[1..], [runs, "{restart:mine}", runs, "{stop:mine}", "{settle:2s,timeout:10s}"]);
+    });
+}
+
+#[test]
+fn a_fault_stretches_every_limit_that_it_could_break() {
+    with_workload("{run: a, timeout: 5s}, expect: {run: b, timeout: 5s, within: 7s}, expect: {run: c}", |workload| {
+        let stretched = |seconds| steps_of(&workload.script(Duration::from_secs(seconds), PACE.quiet, PACE.patience));
+        let expected = ["{run:a,timeout:15s}", "{expect:{run:b,timeout:15s,within:17s}}", "{expect:{run:c}}"];
+        assert_eq!(stretched(10)[1..4], expected);
+        assert_eq!(stretched(180)[3], "{expect:{run:c,timeout:5m}}");
+    });
 }

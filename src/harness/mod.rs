@@ -45,7 +45,7 @@ pub struct Faults {
     pub is_offered: bool,
 }
 
-pub struct Trial<'a> {
+pub struct TestRun<'a> {
     pub test: &'a Test,
     pub target: &'a Target,
     /// `None` for a baseline.
@@ -64,7 +64,7 @@ impl Faults {
     }
 }
 
-impl Trial<'_> {
+impl TestRun<'_> {
     pub async fn run(&self, bench: &Bench<'_>) -> Conclusion {
         let started = tokio::select! {
             started = self.target.start(bench.journal.clone(), Some(&bench.folder)) => started,

@@ -1,0 +1,102 @@
+//! Spends an exploration's budget on trials and on shrinking.
+
+use std::sync::{Mutex, PoisonError};
+
+use super::Exploration;
+use crate::cell::Bench;
+use crate::cli::Stop;
+use crate::cli::output::{begin_activity, indented, tell};
+use crate::journal::Verdict;
+use crate::report::Cell;
+use crate::report::terminal::printable;
+use crate::search::explore::{Finding, Lessons, Trial, Yield};
+
+impl Exploration<'_> {
+    /// Once there is a finding, the last third of the budget is for shrinking.
+    pub(super) fn has_time_for_trials(&self) -> bool {
+        let awaits_shrinking = self.progress().findings.iter().any(|finding| !finding.is_minimal);
+        self.began.elapsed() < if awaits_shrinking { self.budget - self.budget / 3 } else { self.budget }
+    }
+
+    pub(super) fn left<'t>(&self, trials: &[(usize, &'t Trial)]) -> Vec<(usize, &'t Trial)> {
+        let progress = self.progress();
+        trials.iter().filter(|(index, _)| !progress.done.contains(index)).copied().collect()
+    }
+
+    pub(super) fn try_all(&self, lessons: &Lessons, trials: &[(usize, &Trial)], jobs: u16) -> Result<(), Stop> {
+        let (waiting, failure) = (self.left(trials), Mutex::new(None));
+        let fail = |stop: Stop| *failure.lock().unwrap_or_else(PoisonError::into_inner) = Some(stop);
+        self.suite.in_parallel(&waiting, jobs, async |(index, trial)| {
+            // However small the budget, a run gets on by one.
+            let is_first = waiting.first().is_some_and(|(first, _)| first == index);
+            if !(is_first || self.has_time_for_trials()) || failure.lock().is_ok_and(|failure| failure.is_some()) {
+                return;
+            }
+            let Some((cell, found)) = self.try_one(lessons, trial).await else { return };
+            let (verdict, name, seconds) = (cell.verdict, printable(&cell.place.name), cell.duration.as_secs_f64());
+            let remark = (verdict == Verdict::CouldNotRun || !matches!(found, Yield::Nothing))
+                .then(|| indented("  ", &cell.reason));
+            self.note(*index, &cell, found);
+            self.suite.add([cell]).and_then(|()| self.save(lessons)).unwrap_or_else(fail);
+            tell(&format!("{verdict:<14} {name} ({seconds:.1}s); {} to go", self.left(trials).len()));
+            remark.inspect(|remark| tell(remark));
+        })?;
+        failure.into_inner().unwrap_or_else(PoisonError::into_inner).map_or(Ok(()), Err)
+    }
+
+    /// `None` if it was interrupted. A lab that does not start gets a second try.
+    async fn try_one(&self, lessons: &Lessons, trial: &Trial) -> Option<(Cell, Yield)> {
+        let is_known = |title: &str| self.progress().findings.iter().any(|known| known.title(self.workload()) == title);
+        let (place, mut result) = (self.place(trial), None);
+        for _ in 0..2 {
+            begin_activity(&place.name);
+            let mut found = Yield::Nothing;
+            let work = async |bench: &Bench| {
+                let conclusion;
+                (conclusion, found) = self.explorer.try_out(lessons, trial, bench, is_known).await;
+                conclusion
+            };
+            let cell = self.suite.site.run(&place, work).await;
+            if cell.verdict != Verdict::CouldNotRun {
+                return Some((cell, found));
+            } else if self.is_interrupted() {
+                return None;
+            }
+            result = Some((cell, found));
+        }
+        result
+    }
+
+    fn note(&self, index: usize, cell: &Cell, found: Yield) {
+        let (mut progress, name) = (self.progress(), cell.place.name.clone());
+        progress.done.push(index);
+        progress.unrun.extend((cell.verdict == Verdict::CouldNotRun).then_some(index));
+        match found {
+            Yield::Nothing => {}
+            Yield::Doubt(reason) => progress.doubts.push((name, reason)),
+            Yield::Finding(new) => {
+                let title = new.title(self.workload());
+                match progress.findings.iter_mut().find(|known| known.title(self.workload()) == title) {
+                    Some(known) => known.also.push(name),
+                    None => progress.findings.push(*new),
+                }
+            }
+        }
+    }
+
+    pub(super) fn shrink_all(&self, lessons: &Lessons, jobs: u16) -> Result<(), Stop> {
+        let findings: Vec<(usize, Finding)> =
+            self.progress().findings.iter().cloned().enumerate().filter(|(_, it)| !it.is_minimal).collect();
+        let keep = |index: usize, finding: &Finding| self.progress().findings[index] = finding.clone();
+        self.suite.in_parallel(&findings, jobs, async |(index, finding)| {
+            let (mut finding, folder) = (finding.clone(), self.place(&finding.trial).folder);
+            let goes_on = |so_far: &Finding| {
+                keep(*index, so_far);
+                begin_activity(&format!("shrinking: {}", so_far.title(self.workload())));
+                self.save(lessons).is_ok() && self.began.elapsed() < self.budget && !self.is_interrupted()
+            };
+            self.explorer.shrink(lessons, &mut finding, &self.suite.site, &folder, goes_on).await;
+            keep(*index, &finding);
+        })
+    }
+}
