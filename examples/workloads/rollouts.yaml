@@ -7,6 +7,7 @@ lab:
   controllerManagers: [{name: kcm}]
 steps:
   - expect: {objects: {resource: serviceaccounts, namespace: default}, within: 30s}
+  - settle: 1s
   - run: kubectl create -f "$SCENARIO_DIR/apps.yml"
   - expect: {objects: {resource: deployments, has: status.availableReplicas=2}, within: 20s}
   - expect: {objects: {resource: statefulsets, has: status.availableReplicas=2}, within: 20s}

@@ -273,7 +273,7 @@ impl Deriver<'_> {
             } + if turnovers.get(&family).is_some_and(|turnover| *turnover > last_task) { LATE } else { 0 };
             let since = self.run.marks.get(task).map_or(0, |mark| mark.revision);
             let between = self.run.changes.iter().filter(|other| (since + 1..=last.revision).contains(&other.revision));
-            let events = between.filter(|other| self.families.get(&other.id) == Some(&family)).count();
+            let events = between.filter(|other| self.families.get(&other.id) == Some(&family)).count().max(1);
             let span =
                 self.run.since(self.run.marks.get(task)).saturating_sub(self.run.since(self.run.marks.get(last_task)));
             let span = Duration::from_secs(2 * span.as_secs());
