@@ -15,12 +15,14 @@ kind: Scenario
 lab:
   programs:
     - name: installer
+      start: false
       command: >-
         kubectl get secret first || { kubectl create secret generic first &&
         kubectl create configmap second --from-file=$SCENARIO_DIR/value; }; exec sleep 600
 steps:
-  - wait: {objects: {resource: secrets, name: first}, within: 60s}
   - run: echo spare
+  - start: installer
+  - wait: {objects: {resource: secrets, name: first}, within: 60s}
 ";
 
 fn command(arguments: &[&str]) -> Finished {
