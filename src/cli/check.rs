@@ -81,6 +81,7 @@ fn case_lines(case: &Case) -> Vec<String> {
     };
     lines.extend(case.lab.components.iter().map(|each| indented("    runs ", &component(each))));
     lines.extend((case.lab.pods == Pods::Simulated).then(|| "    pods are simulated".into()));
+    lines.extend(case.masks.own().iter().map(|mask| indented("    masks ", &mask.to_string())));
     for rule in case.plan.rules.iter().filter(|_| case.faults) {
         let then =
             case.reactions.iter().filter(|reaction| reaction.rule == rule.name).flat_map(|reaction| &reaction.steps);

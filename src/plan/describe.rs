@@ -57,7 +57,8 @@ impl Match {
 
 impl Display for super::Objects {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "objects with {}", Match { call: (*self.0).clone(), ..Match::of_api() }.conditions())
+        let conditions = Match { call: (*self.0).clone(), ..Match::of_api() }.conditions();
+        if conditions.is_empty() { write!(f, "all objects") } else { write!(f, "objects with {conditions}") }
     }
 }
 

@@ -26,14 +26,27 @@ pub struct Mask {
     objects: Objects,
     /// With none, the whole object.
     fields: Vec<Pattern>,
+    /// The fields as the user wrote them.
+    written: Vec<String>,
 }
 
 impl Mask {
     pub fn read(field: &Field) -> Parsed<Self> {
         let fields = field.fields(MASK_KEYS)?;
         field.require(!field.entries()?.is_empty(), "an empty mask would hide everything")?;
-        let paths = fields.or_default("field", |paths| paths.one_or_more(Field::text))?;
-        Ok(Self { objects: Objects::read(&fields)?, fields: paths.into_iter().flat_map(with_all_below).collect() })
+        let paths = fields.or_default("field", |paths| paths.one_or_more(Field::string))?;
+        Ok(Self {
+            objects: Objects::read(&fields)?,
+            fields: paths.iter().flat_map(|path| with_all_below(path)).collect(),
+            written: paths,
+        })
+    }
+}
+
+impl std::fmt::Display for Mask {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let fields = if self.written.is_empty() { String::new() } else { format!("{} of ", self.written.join(", ")) };
+        write!(f, "{fields}{}", self.objects)
     }
 }
 
@@ -48,8 +61,12 @@ pub struct Masks(Vec<Mask>);
 impl Masks {
     pub fn new(mut own: Vec<Mask>) -> Self {
         let fields = DIARY_FIELDS.into_iter().chain(ADDRESS_FIELDS).flat_map(with_all_below).collect();
-        own.push(Mask { objects: Objects::default(), fields });
+        own.push(Mask { objects: Objects::default(), fields, written: Vec::new() });
         Self(own)
+    }
+
+    pub fn own(&self) -> &[Mask] {
+        self.0.split_last().map_or(&[], |(_, own)| own)
     }
 
     /// Tells which of the object's paths count. `None` if the object does not.
