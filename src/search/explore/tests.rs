@@ -226,3 +226,14 @@ fn a_fault_stretches_every_limit_that_it_could_break() {
         assert_eq!(stretched(180)[3], "{expect:{run:c,timeout:5m}}");
     });
 }
+
+/// Such a count takes in the whole run, so the wait would be over at once.
+#[test]
+fn no_trial_waits_for_calls_that_may_have_come_before() {
+    with_workload("run: a, run: b", |workload| {
+        let steps = trials_of(&LIFE).into_iter().flat_map(|trial| steps_of(&trial.script(workload, PACE)));
+        let waits: Vec<String> = steps.filter(|step| step.starts_with("{wait:")).collect();
+        assert!(waits.contains(&"{wait:{fired:stale,within:10s}}".into()));
+        assert!(waits.iter().all(|wait| !wait.contains("calls:") || wait.contains("over:")), "{waits:?}");
+    });
+}

@@ -269,10 +269,7 @@ impl Trial {
                     format!("{{kill: {target}}}"),
                     enable("behind"),
                     format!("{{start: {target}}}"),
-                    format!(
-                        "{{wait: {{calls: {{{client}, verb: watch}}, within: {}}}}}",
-                        show_duration(pace.takeover + pace.patience)
-                    ),
+                    format!("{{wait: {{fired: {name}, within: {}}}}}", show_duration(pace.takeover + pace.patience)),
                     format!("{{sleep: {}}}", show_duration(STALL)),
                     format!("{{disable: [{name}, behind]}}"),
                 ];
