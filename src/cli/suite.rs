@@ -95,14 +95,14 @@ impl Suite {
             cell::clear(&folder)
                 .map_err(|error| Stop::could_not_run(format!("cannot clear {}: {error}", folder.display())))?;
         }
-        Manifest::new(listed).write(&self.site.root).map_err(Stop::could_not_run)?;
+        *self.manifest.lock().unwrap_or_else(PoisonError::into_inner) = Manifest::new(Vec::new());
+        self.expect(listed)?;
         self.output.write(&cells)?;
         *self.cells.lock().unwrap_or_else(PoisonError::into_inner) = cells;
         Ok(())
     }
 
-    /// Lists more cells, so that a merged report misses them if they never run.
-    pub fn expect(&self, listed: impl IntoIterator<Item = Listed>) -> Result<(), Stop> {
+    fn expect(&self, listed: impl IntoIterator<Item = Listed>) -> Result<(), Stop> {
         let mut manifest = self.manifest.lock().unwrap_or_else(PoisonError::into_inner);
         manifest.cells.extend(listed);
         manifest.write(&self.site.root).map_err(Stop::could_not_run)

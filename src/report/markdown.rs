@@ -41,7 +41,9 @@ fn details(cell: &Cell) -> String {
 pub fn render(cells: &[Cell]) -> String {
     let mut page = format!("## kubefault: {}\n\n", tally(cells));
     let tables: Vec<String> = grids(cells).iter().map(|grid| table(grid, cells)).collect();
-    for part in tables.into_iter().chain(cells.iter().filter(|cell| cell.verdict > Verdict::Passed).map(details)) {
+    let with_notes = cells.iter().filter(|cell| cell.verdict == Verdict::Passed && !cell.reason.is_empty());
+    let explained = cells.iter().filter(|cell| cell.verdict > Verdict::Passed).chain(with_notes);
+    for part in tables.into_iter().chain(explained.map(details)) {
         if page.len() + part.len() > LONGEST {
             return page + "The rest is in report.html.\n";
         }

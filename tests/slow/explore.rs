@@ -59,6 +59,7 @@ fn a_finding_is_resumed_shrunk_and_reproduced() {
     assert_contains(&first.stdout, "installer is killed right after `create secrets default/first`");
     assert_contains(&first.stdout, "3 of 3 with the fault");
     assert_contains(&first.stdout, "1 finding in 1 trial; 1 not reached");
+    assert_contains(&folder.read("out/report.md"), "1 finding in 1 trial; 1 not reached");
     assert_contains(&std::fs::read_to_string(only_finding(&folder)).unwrap(), "echo spare");
 
     let second = explore(&scenario, flags, &folder).exited(1);

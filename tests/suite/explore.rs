@@ -1,7 +1,9 @@
 //! `kubefault explore` on input that leaves nothing to explore. The slow suite has the findings.
 
-use crate::support::assert_contains;
-use crate::support::process::{Finished, Folder, kubefault, run};
+use rustix::process::Signal;
+
+use crate::support::process::{Finished, Folder, Running, kubefault, run};
+use crate::support::{assert_contains, wait_until};
 
 fn explore(body: &str, flags: &[&str]) -> Finished {
     let folder = Folder::new();
@@ -30,8 +32,14 @@ fn a_wrong_target_case_or_kind_is_refused() {
 
 #[test]
 fn a_workload_that_fails_without_faults_is_reported_as_that() {
-    let stopped = explore(&with_program("kubectl version", "run: echo oops; exit 7"), &["--target=mine"]).exited(4);
-    assert_contains(&stopped.stderr, "the workload fails without faults, at step 1");
+    let stopped = explore(
+        &with_program("echo last words; exit 9", "expect: {exited: mine, within: 60s}, run: echo oops; exit 7"),
+        &["--target=mine"],
+    )
+    .exited(4);
+    assert_contains(&stopped.stderr, "the workload fails without faults, at step 2");
+    assert_contains(&stopped.stderr, "mine has exited with code 9");
+    assert_contains(&stopped.stderr, "last words");
     assert_contains(&stopped.stderr, "oops");
 }
 
@@ -47,4 +55,17 @@ fn a_workload_that_is_not_repeatable_is_reported_with_what_differed() {
     let stopped = explore(&with_program("kubectl version", steps), &["--target=mine"]).exited(4);
     assert_contains(&stopped.stderr, "not repeatable without faults");
     assert_contains(&stopped.stderr, "configmaps default/extra: the runs ended with 1, 0, 0");
+}
+
+#[test]
+fn the_reports_of_a_run_that_was_killed_are_not_green() {
+    let folder = Folder::new();
+    let file = folder
+        .write("it.yaml", format!("apiVersion: kubefault/v1\nkind: Scenario\n{}", with_program("true", "sleep: 1h")));
+    let mut running =
+        Running::start(kubefault().args(["explore", &file, "--target=mine", "--out", &folder.join("out")]));
+    wait_until("the first run has begun", || folder.path().join("out/clean/1/journal.jsonl").exists());
+    running.end_with(Signal::KILL);
+    let report: serde_json::Value = serde_json::from_str(&folder.read("out/report.json")).unwrap();
+    assert_eq!(report["verdict"], "could-not-run");
 }

@@ -113,6 +113,7 @@ pub fn run(
         budget,
     };
     let Some(lessons) = exploration.resume_or_learn(fresh)? else {
+        exploration.mark_the_end(0, "there was nothing to explore")?;
         return exploration.suite.finish(report::worst(&exploration.suite.cells()));
     };
     let trials = exploration.wanted(&lessons);
@@ -166,15 +167,18 @@ impl Exploration<'_> {
         lessons.trials.iter().enumerate().filter(|(_, trial)| is_wanted(trial)).collect()
     }
 
-    /// Only a shard that came to its end has this cell, so a merged report can tell.
-    fn last_place(&self, shard: Shard) -> Option<Place> {
-        let (suite, name) = (format!("{} in all", self.workload().scenario.name), format!("shard {shard}"));
-        (shard != Shard::WHOLE).then(|| Place {
-            suite,
-            row: name.clone(),
-            name,
-            column: String::new(),
-            folder: "end".into(),
+    /// Only a run that came to its end has this cell, so the reports of one that was cut off are not green.
+    fn last_place(&self, shard: Shard) -> Place {
+        let name = if shard == Shard::WHOLE { "the end".into() } else { format!("the end of shard {shard}") };
+        let suite = format!("{} in all", self.workload().scenario.name);
+        Place { suite, row: name.clone(), name, column: String::new(), folder: "end".into() }
+    }
+
+    fn mark_the_end(&self, trials: usize, remark: &str) -> Result<(), Stop> {
+        let verdict = if trials == 0 { Verdict::NotApplicable } else { Verdict::Passed };
+        self.suite.in_parallel(&[self.last_place(self.shard)], 1, async |place| {
+            let conclusion = Conclusion::new(verdict, remark.into(), Vec::new());
+            self.suite.record(&self.suite.site.run(place, async |_| conclusion).await);
         })
     }
 
@@ -212,13 +216,12 @@ impl Exploration<'_> {
             _ if cells.is_empty() && self.shard == Shard::WHOLE => Verdict::Inconclusive,
             worst => worst,
         };
+        let files: String =
+            progress.files.iter().map(|name| format!("\n{}", self.out.join(FINDINGS).join(name).display())).collect();
+        let remark = summary::in_short(&progress, cells.len(), unreached.len()) + &files;
         drop(progress);
         self.save(lessons)?;
-        self.suite.in_parallel(self.last_place(self.shard).as_slice(), 1, async |place| {
-            let verdict = if cells.is_empty() { Verdict::NotApplicable } else { Verdict::Passed };
-            let reason = format!("{} not reached", summary::counted(unreached.len(), "trial"));
-            self.suite.site.run(place, async |_| Conclusion::new(verdict, reason, Vec::new())).await;
-        })?;
+        self.mark_the_end(cells.len(), &remark)?;
         self.suite.finish(verdict)
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use super::{EARLIER_FINDINGS, Exploration, FINDINGS, summary};
-use crate::cell::{self, Bench, Conclusion};
+use crate::cell::{Bench, Conclusion};
 use crate::cli::Stop;
 use crate::cli::output::{begin_activity, tell};
 use crate::cli::suite::account;
@@ -22,7 +22,7 @@ impl Exploration<'_> {
         for name in files.iter().filter(|name| is_name(name) && !in_use.contains(name) && from.join(name).exists()) {
             std::fs::create_dir_all(&to)?;
             std::fs::rename(from.join(name), to.join(name))?;
-            tell(&format!("starting over; an earlier finding is now {}", to.join(name).display()));
+            tell(&format!("an earlier finding is now {}", to.join(name).display()));
         }
         Ok(())
     }
@@ -30,13 +30,11 @@ impl Exploration<'_> {
     /// `None` if the clean runs leave nothing to explore.
     pub(super) fn resume_or_learn(&self, is_fresh: bool) -> Result<Option<Lessons>, Stop> {
         let (root, basis) = (&self.suite.site.root, basis(self.workload(), self.explorer.patience));
-        let listed = |shard| {
-            Some(Listed { place: self.last_place(shard)?, elsewhere: (shard != self.shard).then(|| shard.to_string()) })
+        let listed = |shard| Listed {
+            place: self.last_place(shard),
+            elsewhere: (shard != self.shard).then(|| shard.to_string()),
         };
-        self.suite.expect(self.shard.all().filter_map(listed))?;
-        if let Some(place) = self.last_place(self.shard) {
-            cell::clear(&root.join(place.folder)).map_err(|error| self.cannot_write(error))?;
-        }
+        self.suite.announce(self.shard.all().map(listed).collect())?;
         let mut earlier = Progress::load(root);
         let unrun = std::mem::take(&mut earlier.unrun);
         earlier.done.retain(|index| !unrun.contains(index));
@@ -51,16 +49,21 @@ impl Exploration<'_> {
             let places = (1..=CLEAN_RUNS).map(|number| self.clean_place(self.shard, number)).chain(done);
             self.suite.add(places.map(|place| Cell::read(root, place)))?;
             let count = summary::counted(earlier.done.len(), "trial");
-            tell(&format!("resuming after {count}; if the target has changed since, start over with --fresh"));
+            tell(&format!("resuming after {count}; --fresh would start over"));
             *self.progress() = earlier;
             return self.save(&lessons).map(|()| Some(lessons));
+        }
+        if !is_fresh && !earlier.basis.is_empty() {
+            let cause =
+                if earlier.basis == basis { "nothing was left to do" } else { "the scenario or a program has changed" };
+            tell(&format!("starting over, since {cause}"));
         }
         self.set_aside(&earlier.files).map_err(|error| self.cannot_write(error))?;
         self.progress().save(root).map_err(|error| self.cannot_write(error))?;
         let Some(lessons) = self.learn()? else { return Ok(None) };
         lessons.save(root).map_err(|error| self.cannot_write(error))?;
         self.progress().basis = basis;
-        summary::of_lessons(&lessons);
+        summary::of_lessons(&lessons, self.wanted(&lessons).len());
         self.save(&lessons).map(|()| Some(lessons))
     }
 

@@ -20,7 +20,7 @@ fn some_of(mut items: Vec<String>, most: usize) -> Vec<String> {
     items.into_iter().chain((rest > 0).then(|| format!("and {rest} more"))).collect()
 }
 
-pub fn of_lessons(lessons: &Lessons) {
+pub fn of_lessons(lessons: &Lessons, wanted: usize) {
     let names = lessons.baseline.naming.patterns.iter().filter(|id| id.resource != "events" && id.resource != "leases");
     let fields = lessons
         .baseline
@@ -33,7 +33,8 @@ pub fn of_lessons(lessons: &Lessons) {
             indented("  ", &masked.join("\n"))
         ));
     }
-    tell(&format!("{} derived", counted(lessons.trials.len(), "trial")));
+    let share = if wanted == lessons.trials.len() { String::new() } else { format!(", {wanted} of them for this run") };
+    tell(&format!("{} derived{share}", counted(lessons.trials.len(), "trial")));
 }
 
 fn of_finding(finding: &Finding, workload: &Workload, [logs, file]: [PathBuf; 2]) -> String {
@@ -85,10 +86,9 @@ pub fn at_the_end(
     say("");
     progress.findings.iter().for_each(|finding| say(&of_finding(finding, workload, paths(finding))));
     let rest = if unreached.is_empty() { "" } else { "; run the same command again to go on" };
-    say(&format!(
-        "{} in {}; {} not reached{rest}",
-        counted(progress.findings.len(), "finding"),
-        counted(cells.len(), "trial"),
-        unreached.len()
-    ));
+    say(&format!("{}{rest}", in_short(progress, cells.len(), unreached.len())));
+}
+
+pub fn in_short(progress: &Progress, trials: usize, unreached: usize) -> String {
+    format!("{} in {}; {unreached} not reached", counted(progress.findings.len(), "finding"), counted(trials, "trial"))
 }

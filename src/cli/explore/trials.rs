@@ -46,7 +46,13 @@ impl Exploration<'_> {
 
     /// `None` if it was interrupted. A lab that does not start gets a second try.
     async fn try_one(&self, lessons: &Lessons, trial: &Trial) -> Option<(Cell, Yield)> {
-        let is_known = |title: &str| self.progress().findings.iter().any(|known| known.title(self.workload()) == title);
+        let is_known = |title: &str| {
+            let is_known = self.progress().findings.iter().any(|known| known.title(self.workload()) == title);
+            if !is_known {
+                tell(&format!("{:<14} {}; running it again", "suspect", printable(title)));
+            }
+            is_known
+        };
         let (place, mut result) = (self.place(trial), None);
         for _ in 0..2 {
             begin_activity(&place.name);
@@ -90,6 +96,9 @@ impl Exploration<'_> {
         let keep = |index: usize, finding: &Finding| self.progress().findings[index] = finding.clone();
         self.suite.in_parallel(&findings, jobs, async |(index, finding)| {
             let (mut finding, folder) = (finding.clone(), self.place(&finding.trial).folder);
+            if self.began.elapsed() < self.budget {
+                tell(&format!("{:<14} {}", "shrinking", printable(&finding.title(self.workload()))));
+            }
             let goes_on = |so_far: &Finding| {
                 keep(*index, so_far);
                 begin_activity(&format!("shrinking: {}", so_far.title(self.workload())));

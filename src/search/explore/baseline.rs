@@ -235,7 +235,12 @@ impl Baseline {
         let count =
             |entries: &[Entry]| if counts_creations { selection.creations(entries) } else { selection.count(entries) };
         let clean = self.ends.iter().map(|end| count(end));
-        let bounds = (if counts_creations { 0 } else { clean.clone().min()? }, clean.max()?);
+        // Only the side that is wrong, so that the check holds after a fix that names things differently.
+        let bounds = match suspect.kind {
+            Flaw::MadeAgain | Flaw::LeftOver => (0, clean.max()?),
+            Flaw::Missing => (clean.min()?, u64::MAX),
+            Flaw::Differs => (clean.clone().min()?, clean.max()?),
+        };
         (!(bounds.0..=bounds.1).contains(&count(entries))).then_some(Difference { bounds, ..suspect })
     }
 }

@@ -68,7 +68,12 @@ impl Judge<'_> {
                     Origin::Task(task) if self.works_later(session, number).await? => {
                         return Ok(Judgement::GaveUpEarly(task));
                     }
-                    Origin::Task(task) => Some(self.unusual_exit(session).unwrap_or(Symptom::Step { task, detail })),
+                    Origin::Task(task) => {
+                        let storm = self.storm_in(&record(session, self.workload, self.bench).await?);
+                        let detail =
+                            storm.iter().fold(detail, |detail, storm| format!("{detail}\n{}", storm.details()));
+                        Some(self.unusual_exit(session).unwrap_or(Symptom::Step { task, detail }))
+                    }
                     Origin::Settle | Origin::Fault => Some(Symptom::Restless { detail }),
                     Origin::Verdict => self.sought.cloned(),
                 }
@@ -111,9 +116,14 @@ impl Judge<'_> {
             let mut differences = baseline.differences(run, &session.case.masks).into_iter();
             Some(Symptom::State { first: differences.next()?, others: differences.collect() })
         };
-        let storm = |calls, limit, goes_on| (calls > limit).then_some(Symptom::Storm { calls, limit, goes_on });
-        exit.or_else(state)
-            .or_else(|| storm(run.recent_calls(), baseline.idle_limit(), true))
-            .or_else(|| storm(run.calls.len() as u64, baseline.call_limit(run.length()), false))
+        exit.or_else(state).or_else(|| self.storm_in(run))
+    }
+
+    fn storm_in(&self, run: &Recording) -> Option<Symptom> {
+        let storm = |calls, limit, goes_on| {
+            (calls > limit).then(|| Symptom::Storm { calls, limit, goes_on, commonest: run.commonest_call() })
+        };
+        storm(run.recent_calls(), self.baseline.idle_limit(), true)
+            .or_else(|| storm(run.calls.len() as u64, self.baseline.call_limit(run.length()), false))
     }
 }

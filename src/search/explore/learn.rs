@@ -14,11 +14,13 @@ use super::workload::{Origin, Workload};
 use super::{Explorer, derive};
 use crate::cell::{Bench, Conclusion};
 use crate::journal::Verdict;
+use crate::lab::log_tail;
 use crate::scenario::{Halt, Sequel, Session};
 use crate::state::{Id, LEADER_ANNOTATION, Line};
 
 /// Two would often agree by chance.
 pub const CLEAN_RUNS: usize = 3;
+const SHOWN_LINES: usize = 10;
 const SHORTEST_QUIET: Duration = Duration::from_secs(2);
 const LONGEST_TAKEOVER: Duration = Duration::from_secs(180);
 
@@ -34,6 +36,8 @@ struct Recorder<'a> {
     workload: &'a Workload<'a>,
     bench: &'a Bench<'a>,
     exits: RefCell<BTreeSet<i32>>,
+    /// How the target has failed, if it has.
+    epitaph: Cell<String>,
     recorded: Cell<Option<Result<Recording, Halt>>>,
 }
 
@@ -46,6 +50,11 @@ impl Sequel for Recorder<'_> {
     }
 
     async fn follow(&self, session: &Session<'_>, halt: Option<&Halt>) {
+        let name = &self.workload.target.name;
+        if let Some(code) = session.own_exit_code(name).filter(|code| *code != 0) {
+            let last_words = log_tail(&session.lab.log(name), SHOWN_LINES);
+            self.epitaph.set(format!("\n{name} has exited with code {code}\n{}", last_words.trim_end()));
+        }
         let recorded = match halt {
             Some(halt) => Err(halt.clone()),
             None => record(session, self.workload, self.bench).await,
@@ -67,12 +76,19 @@ impl Explorer<'_> {
     /// Adds a run without faults to the others.
     pub async fn observe(&self, runs: &mut Vec<Recording>, bench: &Bench<'_>) -> Conclusion {
         let script = self.workload.script(Duration::ZERO, self.quiet_after(runs.first()), 4 * self.patience);
-        let recorder = Recorder { workload: &self.workload, bench, exits: Default::default(), recorded: None.into() };
+        let recorder = Recorder {
+            workload: &self.workload,
+            bench,
+            exits: Default::default(),
+            epitaph: Cell::default(),
+            recorded: None.into(),
+        };
         let conclusion = self.run(&script, true, bench, &recorder).await;
+        let epitaph = recorder.epitaph.take();
         match recorder.recorded.take() {
             Some(Ok(run)) if run.calls.is_empty() => {
                 let reason = format!(
-                    "{} made no call, so there is nothing to explore\nit has to use the KUBECONFIG that it is given",
+                    "{} made no call, so there is nothing to explore\nit has to use the KUBECONFIG that it is given{epitaph}",
                     self.workload.target.name
                 );
                 return Conclusion::new(Verdict::Inconclusive, reason, Vec::new());
@@ -91,7 +107,10 @@ impl Explorer<'_> {
                 };
                 let luck = if runs.is_empty() { "" } else { "is not repeatable: it passed before, and now " };
                 let detail = halt.reason.split_once(": ").map_or("", |(_, detail)| detail);
-                return Conclusion::could_not_run(format!("the workload {luck}{problem}\n{detail}{advice}"));
+                return Conclusion::could_not_run(format!(
+                    "the workload {luck}{problem}\n{}{advice}{epitaph}",
+                    detail.trim_end()
+                ));
             }
             None => {}
         }

@@ -1,6 +1,6 @@
 //! What one run showed: the target's calls, every write, and the end state.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::workload::Workload;
 use crate::cell::Bench;
 use crate::journal::{self, Line};
-use crate::model::{Call, Verb};
+use crate::model::{Call, Verb, Word};
 use crate::plan::Objects;
 use crate::report::JOURNAL;
 use crate::scenario::{Halt, Mark, Session};
@@ -92,6 +92,20 @@ impl Recording {
     pub fn recent_calls(&self) -> u64 {
         self.calls.iter().filter(|made| self.ended.duration_since(made.began).unsigned_abs() <= RATE_SPAN).count()
             as u64
+    }
+
+    /// Its verb and resource.
+    pub fn commonest_call(&self) -> String {
+        let mut counts = BTreeMap::<_, u64>::new();
+        for Made { call, .. } in &self.calls {
+            let subject = call.object.resource.as_deref().or(call.path.as_deref()).unwrap_or_default();
+            *counts.entry((call.verb.map_or("", Word::as_str), subject)).or_default() += 1;
+        }
+        counts
+            .into_iter()
+            .max_by_key(|(_, count)| *count)
+            .map(|((verb, subject), _)| format!("{verb} {subject}"))
+            .unwrap_or_default()
     }
 
     pub fn step_of_call(&self, made: &Made) -> usize {

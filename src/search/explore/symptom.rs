@@ -23,7 +23,7 @@ pub struct Difference {
     /// The line that is counted, and its path.
     pub has: Option<String>,
     pub path: String,
-    /// The least and the most that clean runs count.
+    /// The least and the most that are in order.
     pub bounds: (u64, u64),
     /// It quotes stored values.
     pub detail: String,
@@ -51,6 +51,8 @@ pub enum Symptom {
         calls: u64,
         limit: u64,
         goes_on: bool,
+        /// Such as "create secrets".
+        commonest: String,
     },
 }
 
@@ -82,13 +84,9 @@ impl Symptom {
                 .map(|each| format!("{}: {}", each.family, each.detail))
                 .collect::<Vec<_>>()
                 .join("\n"),
-            Self::Storm { calls, limit, goes_on } => {
-                let span = if *goes_on {
-                    format!("{} after the cluster had come to rest", show_duration(RATE_SPAN))
-                } else {
-                    "all".into()
-                };
-                format!("{calls} calls in {span}; going by the runs without faults, up to {limit} would be no storm")
+            Self::Storm { calls, limit, goes_on, commonest } => {
+                let span = if *goes_on { format!("the last {}", show_duration(RATE_SPAN)) } else { "all".into() };
+                format!("a storm of {calls} calls in {span}, most often `{commonest}`; the limit is {limit}")
             }
         }
     }
@@ -141,7 +139,9 @@ impl Symptom {
             }
             Self::State { first: Difference { family, has, bounds: (least, most), .. }, .. } => {
                 let has = has.as_ref().map(|has| format!(", has: {}", quoted(has))).unwrap_or_default();
-                format!("objects: {{{}{has}}}, atLeast: {least}, atMost: {most}, within: {patience}", selector(family))
+                let least = if *least == 0 { String::new() } else { format!(", atLeast: {least}") };
+                let most = if *most == u64::MAX { String::new() } else { format!(", atMost: {most}") };
+                format!("objects: {{{}{has}}}{least}{most}, within: {patience}", selector(family))
             }
         };
         script.steps.push((Origin::Verdict, yaml(&format!("{{expect: {{{check}}}}}"))));

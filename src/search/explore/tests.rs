@@ -237,3 +237,24 @@ fn no_trial_waits_for_calls_that_may_have_come_before() {
         assert!(waits.iter().all(|wait| !wait.contains("calls:") || wait.contains("over:")), "{waits:?}");
     });
 }
+
+#[test]
+fn a_count_is_checked_only_on_the_side_that_is_wrong() {
+    let (masks, clean) = (Masks::new(Vec::new()), [ending_with(&["db size=2"])]);
+    let baseline = Baseline::learn(&clean, &masks).unwrap();
+    for (end, bound) in [(&[][..], "name:db},atLeast:1,within"), (&["db size=2", "more"], "name:more},atMost:0,within")]
+    {
+        let first = baseline.differences(&ending_with(end), &masks).remove(0);
+        with_workload("run: a", |workload| {
+            let mut script = workload.script(Duration::ZERO, PACE.quiet, PACE.patience);
+            Symptom::State { first, others: Vec::new() }.expose(&mut script, workload, PACE.patience);
+            let check = steps_of(&script).pop().unwrap();
+            assert!(check.contains(bound), "{check}");
+        });
+    }
+}
+
+#[test]
+fn a_storm_is_named_by_its_commonest_call() {
+    assert_eq!(recording_of(&[LIFE[0], LIFE[1], LIFE[2]]).commonest_call(), "update pods");
+}
