@@ -24,7 +24,10 @@ fn files(folder: &str, ending: &str) -> Vec<PathBuf> {
 }
 
 fn schema_problem(yaml: &str) -> Option<String> {
-    let document: Value = serde_yaml::from_str(yaml).unwrap();
+    let mut document: serde_yaml::Value = serde_yaml::from_str(yaml).unwrap();
+    // As an editor does, before it applies a schema.
+    document.apply_merge().unwrap();
+    let document = serde_json::to_value(document).unwrap();
     let kind = document["kind"].as_str().unwrap().to_lowercase();
     let schema = serde_json::from_str(&run(kubefault().args(["schema", &kind])).succeeded().stdout).unwrap();
     let (mut compiler, mut schemas) = (boon::Compiler::new(), boon::Schemas::new());
