@@ -32,7 +32,7 @@ pub use member::Death;
 use member::Member;
 pub use pki::{Authority, Keys};
 use pods::PodSimulator;
-pub use process::{Process, Scratch, log_tail, watchdog};
+pub use process::{Process, Scratch, log_tail, on_path, watchdog};
 pub use shell::{NOT_RUNNABLE, Shell, Variables, isolate};
 pub use spec::{Component, LabSpec, Pods, Role, Start};
 use stock::Stock;

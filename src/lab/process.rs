@@ -6,7 +6,7 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
@@ -142,4 +142,11 @@ pub fn log_tail(log: &Path, lines: usize) -> String {
     let complaint =
         all.iter().position(|line| line.contains("flag provided but not defined") || line.contains("unknown flag"));
     complaint.map_or(&all[all.len().saturating_sub(lines)..], |index| &all[index..=index]).join("\n")
+}
+
+/// The first file of this name in the folders of `PATH`.
+pub fn on_path(name: &str) -> Option<PathBuf> {
+    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
+        .map(|folder| folder.join(name))
+        .find(|file| file.is_file())
 }

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use crate::labs::MACHINE;
-use crate::support::assert_contains;
 use crate::support::process::{Finished, Folder, kubefault, run};
+use crate::support::{assert_contains, below};
 
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples");
 
@@ -32,13 +32,6 @@ fn command(arguments: &[&str]) -> Finished {
 fn explore(scenario: &str, flags: &str, folder: &Folder) -> Finished {
     let out = folder.join("out");
     command(&[vec!["explore", scenario, "--out", &out], flags.split(' ').collect()].concat())
-}
-
-fn below(path: PathBuf) -> Vec<PathBuf> {
-    match path.read_dir() {
-        Ok(entries) => entries.flat_map(|entry| below(entry.unwrap().path())).collect(),
-        Err(_) => vec![path],
-    }
 }
 
 fn only_finding(folder: &Folder) -> String {

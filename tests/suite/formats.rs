@@ -6,15 +6,8 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use crate::support::below;
 use crate::support::process::{Folder, kubefault, run};
-
-fn below(path: PathBuf) -> Vec<PathBuf> {
-    if path.is_dir() {
-        path.read_dir().unwrap().flat_map(|entry| below(entry.unwrap().path())).collect()
-    } else {
-        vec![path]
-    }
-}
 
 fn files(folder: &str, ending: &str) -> Vec<PathBuf> {
     let mut found = below(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder));

@@ -12,6 +12,7 @@ pub mod rig;
 pub mod wire;
 
 use std::net::{SocketAddr, TcpStream};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 /// How long anything that must happen is waited for. It is no measure of speed.
@@ -63,4 +64,13 @@ pub fn http(method: &str, url: &str, headers: &[(&str, &str)], body: &[u8]) -> R
     let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
     let mut response = ureq::Agent::from(config.build()).run(request.body(body)?)?;
     Ok((response.status().as_u16(), response.body_mut().read_to_string()?))
+}
+
+/// Every file in this folder, at any depth.
+pub fn below(path: PathBuf) -> Vec<PathBuf> {
+    if path.is_dir() {
+        path.read_dir().unwrap().flat_map(|entry| below(entry.unwrap().path())).collect()
+    } else {
+        vec![path]
+    }
 }

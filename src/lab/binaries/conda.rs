@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use super::{Program, Progress, Reporter};
-use crate::lab::{Process, Version, log_tail};
+use crate::lab::{Process, Version, log_tail, on_path};
 
 const CLIENTS: [&str; 3] = ["micromamba", "mamba", "conda"];
 const INSTALL_LIMIT: Duration = Duration::from_secs(30 * 60);
@@ -22,8 +22,6 @@ fn package(program: Program, version: Version) -> &'static str {
 }
 
 pub fn fetch(program: Program, version: Version, staging: &Path, report: &Reporter) -> Result<PathBuf, String> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let on_path = |name: &str| std::env::split_paths(&path).map(|folder| folder.join(name)).find(|file| file.is_file());
     let client =
         CLIENTS.into_iter().find_map(on_path).ok_or_else(|| format!("none of {} is on PATH", CLIENTS.join(", ")))?;
     report(Progress::Started(&format!("fetching {program} {version} from conda-forge")));

@@ -26,6 +26,7 @@ struct Deriver<'a> {
     masks: &'a Masks,
     naming: &'a Naming,
     families: HashMap<&'a Id, Id>,
+    turnovers: HashMap<Id, usize>,
 }
 
 /// One call of the run.
@@ -39,21 +40,14 @@ struct Occurrence<'a> {
     /// How many there are in all.
     of: usize,
     rank: u32,
-    /// A later action creates or deletes what it is about, and so would cover up most damage.
-    is_covered_up: bool,
-}
-
-impl Occurrence<'_> {
-    fn rank_of_failure(&self) -> u32 {
-        self.rank + if self.is_covered_up { LATE } else { 0 }
-    }
 }
 
 /// The trials are those of the last run. The others show which of them can be counted on.
 pub fn derive(runs: &[Recording], phases: &[usize], naming: &Naming, masks: &Masks) -> Vec<Trial> {
     let Some((run, others)) = runs.split_last() else { return Vec::new() };
     let families = run.entries.iter().map(|entry| (&entry.id, naming.family_of(entry))).collect();
-    let deriver = Deriver { run, others, phases, masks, naming, families };
+    let mut deriver = Deriver { run, others, phases, masks, naming, families, turnovers: HashMap::new() };
+    deriver.turnovers = deriver.last_turnovers();
     let calls = deriver.occurrences();
     in_turns(
         [deriver.on_calls(&calls), deriver.crashes(&calls), deriver.stale_starts(&calls), deriver.on_watches()]
@@ -113,6 +107,15 @@ impl Deriver<'_> {
         turnovers.flat_map(with_collection).collect()
     }
 
+    /// A later action that creates or deletes what a fault is about would cover up most damage.
+    fn rank_for_cover_up(&self, family: &Id, phase: usize) -> u32 {
+        if self.turnovers.get(family).is_some_and(|last| *last > phase) { LATE } else { 0 }
+    }
+
+    fn rank_of_failure(&self, call: &Occurrence) -> u32 {
+        call.rank + self.rank_for_cover_up(&call.aim.series.family, call.phase)
+    }
+
     fn occurrences(&self) -> Vec<Occurrence<'_>> {
         let mut by_series: HashMap<Series, Vec<usize>> = HashMap::new();
         for (index, series) in
@@ -122,7 +125,7 @@ impl Deriver<'_> {
                 by_series.entry(series).or_default().push(index);
             }
         }
-        let (mut all, turnovers) = (BTreeMap::new(), self.last_turnovers());
+        let mut all = BTreeMap::new();
         for (series, indexes) in &by_series {
             let matches = series.matcher();
             let matching = |run: &Recording| -> Vec<usize> {
@@ -140,9 +143,7 @@ impl Deriver<'_> {
                 let aim =
                     Aim { series: series.clone(), nth: nth.max(1) as u64, task: phase, earlier: by_phase.clone() };
                 *by_phase.entry(phase).or_default() += 1;
-                let is_covered_up = turnovers.get(&series.family).is_some_and(|last| *last > phase);
-                let of = indexes.len();
-                all.insert(index, Occurrence { made, aim, phase, is_first_of_phase, earlier, of, rank, is_covered_up });
+                all.insert(index, Occurrence { made, aim, phase, is_first_of_phase, earlier, of: indexes.len(), rank });
             }
         }
         all.into_values().collect()
@@ -156,7 +157,7 @@ impl Deriver<'_> {
             let Series { verb, family, .. } = &call.aim.series;
             let (writes, has_landed) = (call.made.writes(), call.made.writes() && call.made.has_succeeded);
             let is_idle = !changing.contains(&*family.resource) && !is_heartbeat(&family.resource);
-            let rank = call.rank_of_failure()
+            let rank = self.rank_of_failure(call)
                 + if writes {
                     0
                 } else if is_idle {
@@ -204,7 +205,9 @@ impl Deriver<'_> {
                     || revisions.insert(call.made.revision))
                 && call.earlier < if is_diary { 1 } else { MOST_CRASHES }
         });
-        crashes.map(|call| (call.rank_of_failure(), Trial::Call { kind: Kind::Crash, aim: call.aim.clone() })).collect()
+        crashes
+            .map(|call| (self.rank_of_failure(call), Trial::Call { kind: Kind::Crash, aim: call.aim.clone() }))
+            .collect()
     }
 
     /// The state that led to a write may lead to it again, which does most harm once that write has been undone.
@@ -246,7 +249,6 @@ impl Deriver<'_> {
         };
         let own: HashSet<i64> = self.run.calls.iter().filter(|made| made.writes()).map(|made| made.revision).collect();
         let events: Vec<(&Change, usize)> = self.changes().filter(|(change, _)| is_watched(&change.id)).collect();
-        let turnovers = self.last_turnovers();
         let (mut trials, mut stalled, mut hidden) = (Vec::new(), HashSet::new(), HashSet::new());
         for (index, (change, task)) in events.iter().copied().enumerate() {
             let family = self.family(&change.id);
@@ -270,7 +272,7 @@ impl Deriver<'_> {
                     u32::from(is_its_own(change)) + u32::from(last_task > task + 1 && change.event == EventType::Added)
                 }
                 None => 1 + u32::from(change.event != EventType::Deleted),
-            } + if turnovers.get(&family).is_some_and(|turnover| *turnover > last_task) { LATE } else { 0 };
+            } + self.rank_for_cover_up(&family, last_task);
             let since = self.run.marks.get(task).map_or(0, |mark| mark.revision);
             let between = self.run.changes.iter().filter(|other| (since + 1..=last.revision).contains(&other.revision));
             let events = between.filter(|other| self.families.get(&other.id) == Some(&family)).count().max(1);

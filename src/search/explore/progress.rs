@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Finding, Lessons, Workload};
+use crate::lab::on_path;
 use crate::model::fingerprint;
 
 const LESSONS: &str = "lessons.json";
@@ -40,15 +41,11 @@ pub fn basis(workload: &Workload, patience: Duration) -> String {
     let words = commands.flat_map(|command| shlex::split(command).unwrap_or_default());
     let words = words.map(|word| word.trim_matches([';', '&', '|', '(', ')']).to_owned());
     let stamp = |word: String| {
-        let file = fs::metadata(word.replace("${SCENARIO_DIR}", &folder).replace("$SCENARIO_DIR", &folder)).ok()?;
+        let named = || word.replace("${SCENARIO_DIR}", &folder).replace("$SCENARIO_DIR", &folder).into();
+        let file = fs::metadata(on_path(&word).unwrap_or_else(named)).ok()?;
         file.is_file().then(|| format!("{} {:?}", file.len(), file.modified().ok()))
     };
-    let on_path = |word: &String| -> Vec<String> {
-        let folders = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect::<Vec<_>>();
-        folders.iter().map(|folder| folder.join(word).to_string_lossy().into()).collect()
-    };
-    let stamps: Vec<String> =
-        words.filter_map(|word| on_path(&word).into_iter().find_map(stamp).or_else(|| stamp(word))).collect();
+    let stamps: Vec<String> = words.filter_map(stamp).collect();
     let parts = [env!("CARGO_PKG_VERSION"), &workload.scenario.name, &workload.target.name, &text];
     hex::encode(fingerprint(parts.into_iter().chain(stamps.iter().map(String::as_str)).map(str::as_bytes)))
 }
