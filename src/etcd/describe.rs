@@ -129,6 +129,7 @@ fn read(layout: &Layout, range: &Range) -> Call {
     let verb = if range.range_end.is_empty() { Verb::Get } else { Verb::List };
     Call {
         serializable: Some(range.serializable),
+        from_snapshot: range.revision > 0,
         nature: Nature { reads_latest: range.revision <= 0, ..Nature::default() },
         ..layout.describe(verb, &range.key, &range.range_end)
     }

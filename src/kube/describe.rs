@@ -29,6 +29,7 @@ pub fn request(method: &Method, uri: &Uri) -> Call {
         ["apis", group, _version, rest @ ..] if !rest.is_empty() => name_object(&mut call, group, rest),
         other => call.health_probe = other.first().is_some_and(|first| HEALTH_PATHS.contains(first)),
     }
+    call.from_snapshot = call.verb == Some(Verb::List) && names_snapshot(&call);
     call.nature = Nature { writes, reads_latest: method == Method::GET && reads_latest(&call), conditional: false };
     call.path = Some(path.into_owned());
     call
@@ -65,15 +66,19 @@ fn selected_name(selector: &str) -> Option<String> {
     Some(value.strip_prefix('=').unwrap_or(value).to_owned()).filter(|name| !name.is_empty())
 }
 
-fn reads_latest(call: &Call) -> bool {
+fn names_snapshot(call: &Call) -> bool {
     let is_paged = parameter(call, "limit").is_some_and(|limit| limit != "0");
     let is_exact = match parameter(call, "resourceVersionMatch") {
         Some(how) => how == "Exact",
         None => asked_revision(call).is_some() && is_paged,
     };
+    is_exact || parameter(call, "continue").is_some()
+}
+
+fn reads_latest(call: &Call) -> bool {
     match call.verb {
         Some(Verb::Get) => is_about_whole_objects(call),
-        Some(Verb::List) => !is_exact && parameter(call, "continue").is_none(),
+        Some(Verb::List) => !call.from_snapshot,
         _ => call.streaming_list,
     }
 }

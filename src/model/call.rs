@@ -121,6 +121,9 @@ pub struct Call {
     /// A watch that starts with the current state, and so also counts as a list.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub streaming_list: bool,
+    /// A read that names its snapshot, as each later page of a list does. An old answer to it is not stale.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub from_snapshot: bool,
     #[serde(skip)]
     pub health_probe: bool,
     #[serde(skip)]
