@@ -25,6 +25,7 @@ mod kubeconfig;
 mod lab;
 mod metrics;
 mod model;
+mod netlink;
 mod plan;
 mod protobuf;
 mod proxy;

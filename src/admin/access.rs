@@ -9,9 +9,12 @@ use http::header::{AUTHORIZATION, HOST, ORIGIN};
 use http::uri::Authority;
 use http::{HeaderMap, StatusCode};
 use subtle::ConstantTimeEq;
+use tokio_util::either::Either;
 
 use super::AdminError;
 use super::answer::Refusal;
+use super::socket::Stream;
+use crate::netlink::sockets::is_own_user;
 use crate::renewable::Renewable;
 
 const LONGEST_TOKEN: u64 = 4096;
@@ -70,6 +73,17 @@ impl Access {
             return Err(Refusal::new(StatusCode::FORBIDDEN, "requests from other origins are refused"));
         }
         Ok(())
+    }
+
+    /// Without a token, a loopback port would be open to every user of the host.
+    pub fn check_user(&self, stream: &Stream) -> Result<(), Refusal> {
+        let (None, Either::Left(stream)) = (&self.token, stream) else { return Ok(()) };
+        let cause = match stream.peer_addr().and_then(|source| is_own_user(source, stream.local_addr()?)) {
+            Ok(true) => return Ok(()),
+            Ok(false) => "without --admin-token-file, only the proxy's own user and root are admitted".into(),
+            Err(error) => format!("cannot tell which user you are ({error}); use --admin-token-file or a unix socket"),
+        };
+        Err(Refusal::new(StatusCode::FORBIDDEN, cause))
     }
 
     pub fn check_token(&self, headers: &HeaderMap) -> Result<(), Refusal> {

@@ -32,6 +32,7 @@ pub fn done((): ()) -> Answer {
     answer
 }
 
+#[derive(Clone)]
 pub struct Refusal {
     pub status: StatusCode,
     message: String,

@@ -41,6 +41,8 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 pub enum AdminError {
     #[error("--admin {0} reaches beyond loopback, so it needs --admin-token-file")]
     NeedsToken(String),
+    #[error("--admin {0} reaches beyond loopback, so its token needs TLS: give --admin-tls-cert and --admin-tls-key")]
+    NeedsTls(String),
     #[error("--admin {0} is neither HOST:PORT nor unix:PATH")]
     BadAddress(String),
     #[error("a unix socket has no use for --admin-tls-cert")]
@@ -99,6 +101,7 @@ impl Admin {
                 let resolved = resolved.ok_or_else(|| AdminError::BadAddress(address.clone()))?;
                 let reach = match (resolved.ip().to_canonical().is_loopback(), &token) {
                     (true, _) => Reach::Loopback { name: address.rsplit_once(':').unwrap_or_default().0.into() },
+                    (false, Some(_)) if tls.is_none() => return Err(AdminError::NeedsTls(address.clone())),
                     (false, Some(_)) => Reach::Network,
                     (false, None) => return Err(AdminError::NeedsToken(address.clone())),
                 };
@@ -108,10 +111,6 @@ impl Admin {
             }
         };
         Ok(Self { listener, access: Arc::new(Access { token, reach, is_secure: tls.is_some() }), tls, address })
-    }
-
-    pub fn exposes_token(&self) -> bool {
-        matches!(self.access.reach, Reach::Network) && self.tls.is_none()
     }
 
     pub fn secrets(&self) -> impl Iterator<Item = Arc<dyn Renew>> {
@@ -145,11 +144,12 @@ impl Admin {
 }
 
 async fn converse(stream: Stream, tls: Option<Arc<TlsAcceptor>>, service: Service) -> Option<()> {
+    let user = service.access.check_user(&stream);
     let stream = match tls {
         Some(tls) => Either::Left(tokio::time::timeout(READ_LIMIT, tls.accept(stream)).await.ok()?.ok()?),
         None => Either::Right(stream),
     };
-    let answer = service_fn(|request| async { Ok::<_, Infallible>(routes::answer(&service, request).await) });
+    let answer = service_fn(|request| async { Ok::<_, Infallible>(routes::answer(&service, &user, request).await) });
     let mut server = hyper::server::conn::http1::Builder::new();
     // With `half_close`, a lift is carried out even if its sender does not wait for the answer.
     server.timer(TokioTimer::new()).header_read_timeout(READ_LIMIT).max_buf_size(LARGEST_HEAD).half_close(true);

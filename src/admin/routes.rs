@@ -41,10 +41,11 @@ fn segments(path: &str) -> Vec<&str> {
     path.trim_matches('/').split('/').collect()
 }
 
-pub async fn answer(service: &Service, request: Request<Incoming>) -> Answer {
+/// `user` is what [`super::Access::check_user`] said of the connection.
+pub async fn answer(service: &Service, user: &Result<(), Refusal>, request: Request<Incoming>) -> Answer {
     let accepts = request.headers().get(ACCEPT).map_or(&[][..], |value| value.as_bytes());
     let is_browser = request.uri().path() == "/" && accepts.starts_with(b"text/html");
-    route(service, request).await.unwrap_or_else(|refusal| {
+    route(service, user, request).await.unwrap_or_else(|refusal| {
         // The page holds no data, and asks for the token.
         let page = (is_browser && refusal.status == StatusCode::UNAUTHORIZED).then(page::answer);
         refusal.answer_with(page)
@@ -77,11 +78,12 @@ fn check_form(path: &[&str], method: &str, query: &Query) -> Result<(), Refusal>
     }
 }
 
-async fn route(service: &Service, request: Request<Incoming>) -> Result<Answer, Refusal> {
+async fn route(service: &Service, user: &Result<(), Refusal>, request: Request<Incoming>) -> Result<Answer, Refusal> {
     let (Service { access, control, .. }, (head, body)) = (service, request.into_parts());
     access.check_origin(&head.headers)?;
     let path = segments(head.uri.path());
     if path != ["healthz"] {
+        user.clone()?;
         access.check_token(&head.headers)?;
     }
     let query = Query(form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()).into_owned().collect());

@@ -1,7 +1,5 @@
 //! Steers traffic for the real servers' addresses into the proxy, with nftables.
 
-mod netlink;
-mod sockets;
 mod table;
 
 use std::collections::HashSet;
@@ -10,9 +8,9 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
-use sockets::{Connection, Sockets};
 use table::Table;
 
+use crate::netlink::sockets::{Connection, Sockets};
 use crate::proxy::{ListenerConfig, OWN_MARK, mark_own_connections};
 
 /// A connection that was steered is accepted at once, by this host's own kernel.

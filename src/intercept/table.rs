@@ -5,7 +5,7 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 
-use super::netlink::{Netlink, attribute, message, nested};
+use crate::netlink::{Netlink, attribute, message, nested};
 use crate::proxy::OWN_MARK;
 
 const OWNED_BY_SOCKET: i32 = 2;

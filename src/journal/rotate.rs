@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -21,8 +22,9 @@ struct Rotating {
     keep: u16,
 }
 
+/// A new file is its owner's alone, since it names objects such as Secrets.
 fn append_to(path: &Path) -> io::Result<File> {
-    File::options().create(true).append(true).open(path)
+    File::options().create(true).append(true).mode(0o600).open(path)
 }
 
 /// Only a plain file is rotated: a pipe or a link, such as /dev/stdout, is not ours to rename.

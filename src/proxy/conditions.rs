@@ -4,6 +4,7 @@ use std::cell::{Cell, Ref, RefCell};
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
@@ -33,6 +34,7 @@ pub struct Conditions {
     gate: Arc<Gate>,
     /// The gate's count when the connection was accepted.
     resets: u64,
+    retirements: u64,
     opened_at: Duration,
     peer: RefCell<Peer>,
     stage: Cell<Option<Stage>>,
@@ -51,6 +53,7 @@ impl Conditions {
     pub fn new(gate: Arc<Gate>, resets: u64, peer: Peer, opened_at: Duration, task: Waker) -> Self {
         Self {
             board: gate.board.clone(),
+            retirements: gate.retirements.load(Ordering::Acquire),
             gate,
             resets,
             opened_at,
@@ -160,9 +163,10 @@ impl Conditions {
         self.goaway.take()
     }
 
-    /// True once, when the proxy has begun to stop.
+    /// True once, when the proxy has begun to stop or the connection has been retired.
     pub fn take_drain(&self) -> bool {
-        self.board.is_draining() && !self.has_drained.replace(true)
+        let is_retired = self.gate.retirements.load(Ordering::Acquire) > self.retirements;
+        (self.board.is_draining() || is_retired) && !self.has_drained.replace(true)
     }
 
     pub fn share_of_holdings(&self) -> Share {

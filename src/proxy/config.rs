@@ -1,15 +1,14 @@
 //! What a proxy is told to do.
 
-use std::fmt;
-use std::net::SocketAddr;
+use std::collections::BTreeSet;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
-use std::str::FromStr;
 
-use http::Uri;
-use http::uri::{Authority, Scheme};
 use rustls::pki_types::ServerName;
 
+use super::endpoint::Endpoint;
 use crate::model::{Link, words};
+use crate::netlink::sockets::canonical;
 use crate::plan::{Deployment, ListenerShape};
 
 #[derive(Clone, Debug, Default)]
@@ -42,6 +41,12 @@ pub struct ListenerConfig {
     pub intercept: Option<Vec<SocketAddr>>,
     /// Has etcd's member list lead to the proxy. These URLs get a replacement of the user's.
     pub rewrite_members: Option<Vec<(String, String)>>,
+    /// Files with the certificates that may act with the upstream certificate, beside that certificate itself.
+    pub allowed_client_certs: Vec<PathBuf>,
+    /// Admits clients that the network keeps away from the upstream.
+    pub exposes_upstream: bool,
+    /// Admits only root and the proxy's own user on this host.
+    pub own_user_only: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -124,21 +129,22 @@ impl ListenerConfig {
     pub fn new(name: String, link: Link, listen: String, endpoints: Vec<Endpoint>) -> Self {
         let upstreams =
             endpoints.into_iter().map(|endpoint| UpstreamConfig { name: endpoint.to_string(), endpoint }).collect();
-        let etcd_prefix = Self::DEFAULT_ETCD_PREFIX.into();
-        let (tls, upstream_tls, identity, balance, base_path, intercept, rewrite_members) = Default::default();
         Self {
             name,
             link,
             listen,
             upstreams,
-            tls,
-            upstream_tls,
-            identity,
-            balance,
-            etcd_prefix,
-            base_path,
-            intercept,
-            rewrite_members,
+            tls: None,
+            upstream_tls: UpstreamTls::default(),
+            identity: None,
+            balance: Balance::default(),
+            etcd_prefix: Self::DEFAULT_ETCD_PREFIX.into(),
+            base_path: None,
+            intercept: None,
+            rewrite_members: None,
+            allowed_client_certs: Vec::new(),
+            exposes_upstream: false,
+            own_user_only: false,
         }
     }
 
@@ -150,20 +156,42 @@ impl ListenerConfig {
         if let Some(IdentityMode::Reissue(issuer)) = &self.identity { Some(issuer) } else { None }
     }
 
-    /// For a listener that is bound to `address`.
-    pub fn opens_loopback_to_all(&self, address: SocketAddr) -> bool {
-        let is_local =
-            |host: &str| host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
+    /// The addresses that it intercepts, each once.
+    pub fn targets(&self) -> Result<Vec<SocketAddr>, String> {
+        let targets = match (&self.intercept, self.upstreams.first()) {
+            (Some(named), Some(UpstreamConfig { endpoint, .. })) if named.is_empty() => {
+                endpoint.resolve().map_err(|error| format!("{endpoint}: {error}"))?
+            }
+            (named, _) => named.clone().unwrap_or_default(),
+        };
+        Ok(targets.into_iter().map(canonical).collect::<BTreeSet<_>>().into_iter().collect())
+    }
+
+    pub fn could_expose_upstream(&self) -> bool {
+        self.intercept.is_some() || self.opens_loopback_to_all()
+    }
+
+    pub(super) fn opens_loopback_to_all(&self) -> bool {
+        let own = self.listen.to_socket_addrs().ok().and_then(|mut all| all.next());
+        // A connection to 0.0.0.0 goes to loopback too.
+        let is_local = |address: SocketAddr| address.ip().is_loopback() || address.ip().is_unspecified();
         let checks_callers =
             self.client_ca().is_some() && (self.link == Link::Kube || self.upstream_tls.identity.is_some());
-        !address.ip().to_canonical().is_loopback()
+        own.is_some_and(|own| !own.ip().to_canonical().is_loopback())
             && !checks_callers
-            && self.upstreams.iter().any(|upstream| is_local(upstream.endpoint.host()))
+            && self
+                .upstreams
+                .iter()
+                .flat_map(|upstream| upstream.endpoint.resolve())
+                .flatten()
+                .map(canonical)
+                .any(is_local)
     }
 
     pub(super) fn tls_files(&self) -> Vec<PathBuf> {
         let pairs = self.tls.iter().map(|tls| &tls.identity).chain(self.issuer()).flat_map(CertifiedKeyFiles::both);
-        pairs.chain(self.client_ca().cloned()).chain(self.upstream_tls.files()).collect()
+        let of_clients = self.client_ca().into_iter().chain(&self.allowed_client_certs).cloned();
+        pairs.chain(of_clients).chain(self.upstream_tls.files()).collect()
     }
 
     /// Refuses settings that cannot work, or that would give a caller more than it has by itself.
@@ -210,6 +238,10 @@ impl ListenerConfig {
                 self.upstreams.len() > 1 && self.intercept.as_ref().is_some_and(Vec::is_empty),
                 "--intercept would balance what is meant for one upstream over all; give each a listener, or name the balancer's address",
             ),
+            (
+                !self.allowed_client_certs.is_empty() && (!has_own || has_mode),
+                "--allow-client-cert goes only with --upstream-cert alone, on the etcd link",
+            ),
             (is_bad_name, "--upstream-server-name is neither a DNS name nor an IP address"),
         ];
         mistakes.iter().find(|(is_made, _)| *is_made).map_or(Ok(()), |(_, mistake)| Err(mistake))
@@ -222,87 +254,5 @@ impl ListenerConfig {
         target.ok_or_else(|| {
             format!("`{text}` is not an IP address and port that clients dial, such as 10.0.0.1:6443 or [::1]:2379")
         })
-    }
-
-    /// Refuses what is not `host:port`.
-    pub fn address(text: &str) -> Result<String, String> {
-        let is_host = |host: &str| !host.is_empty() && !host.contains('/');
-        match text.rsplit_once(':').is_some_and(|(host, port)| is_host(host) && port.parse::<u16>().is_ok()) {
-            true => Ok(text.into()),
-            false => Err(format!("`{text}` is not HOST:PORT, such as 127.0.0.1:12379")),
-        }
-    }
-}
-
-/// Where an upstream is.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Endpoint {
-    pub(super) secure: bool,
-    pub(super) authority: Authority,
-}
-
-impl Endpoint {
-    /// A URL, or `host:port` on the tcp link.
-    pub fn on(link: Link, text: &str) -> Result<Self, String> {
-        match link {
-            Link::Tcp => format!("http://{}", ListenerConfig::address(text)?).parse(),
-            _ => text.parse(),
-        }
-    }
-
-    pub fn is_secure(&self) -> bool {
-        self.secure
-    }
-
-    pub fn url(&self) -> String {
-        format!("{}://{self}", if self.secure { "https" } else { "http" })
-    }
-
-    pub fn resolve(&self) -> std::io::Result<Vec<SocketAddr>> {
-        std::net::ToSocketAddrs::to_socket_addrs(&(self.host(), self.port())).map(Iterator::collect)
-    }
-
-    /// Without the brackets of an IPv6 address.
-    pub(super) fn host(&self) -> &str {
-        self.authority.host().trim_matches(['[', ']'])
-    }
-
-    pub(super) fn port(&self) -> u16 {
-        self.authority.port_u16().unwrap_or(if self.secure { 443 } else { 80 })
-    }
-
-    /// Fills in the scheme and authority that a request lacks.
-    pub(super) fn complete(&self, uri: Uri) -> Uri {
-        let mut parts = uri.into_parts();
-        parts.scheme.get_or_insert(if self.secure { Scheme::HTTPS } else { Scheme::HTTP });
-        parts.authority.get_or_insert_with(|| self.authority.clone());
-        parts.path_and_query.get_or_insert_with(|| http::uri::PathAndQuery::from_static("/"));
-        Uri::from_parts(parts).unwrap_or_default()
-    }
-}
-
-impl FromStr for Endpoint {
-    type Err = String;
-
-    fn from_str(url: &str) -> Result<Self, String> {
-        let malformed = || format!("`{url}` is not a URL like http://127.0.0.1:2379 or https://etcd:2379");
-        let uri: Uri = url.trim().parse().map_err(|_| malformed())?;
-        let secure = match uri.scheme_str() {
-            Some("https") => true,
-            Some("http") => false,
-            _ => return Err(malformed()),
-        };
-        let authority = uri.authority().filter(|authority| !authority.host().is_empty()).ok_or_else(malformed)?.clone();
-        let has_bad_port = authority.port_u16().map_or(authority.as_str() != authority.host(), |port| port == 0);
-        if has_bad_port || authority.as_str().contains('@') || uri.path_and_query().is_some_and(|path| path != "/") {
-            return Err(format!("`{url}` must be a scheme, a host and a port from 1 to 65535, and no more"));
-        }
-        Ok(Self { secure, authority })
-    }
-}
-
-impl fmt::Display for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.authority.host(), self.port())
     }
 }

@@ -14,8 +14,8 @@ use http::header::HOST;
 use http::request::Parts;
 
 use super::conditions::{Conditions, Flow};
-use super::config::Endpoint;
 use super::credentials::Credentials;
+use super::endpoint::Endpoint;
 use super::identity::Passport;
 use super::listener::Listener;
 use super::service::Service;
@@ -120,9 +120,13 @@ async fn open_and_relay(
     conditions: Rc<Conditions>,
     stream: std::net::TcpStream,
 ) -> Result<(), String> {
-    let (credentials, local) = (listener.credentials.get(), stream.local_addr().unwrap_or(listener.address).ip());
+    let credentials = listener.credentials.get();
+    let local = stream.local_addr().unwrap_or(listener.address);
+    let source = conditions.peer().source;
+    source.map_or(Ok(()), |source| listener.admission.check(source, local))?;
+    let local = local.ip();
     let stream = tokio::net::TcpStream::from_std(stream).map_err(|error| error.to_string())?;
-    if listener.intercepts
+    if !listener.targets.is_empty()
         && listener.link == Link::Kube
         && opening(&conditions, loopback_client::is_on(&stream)).await?
     {

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -118,6 +119,13 @@ impl Control {
         self.settle().await;
         while self.open_connections() > 0 {
             tokio::time::sleep(DRAIN_CHECK).await;
+        }
+    }
+
+    /// Each open connection finishes its calls, and sends its client to a new one as soon as that is heard from.
+    pub fn retire_connections(&self) {
+        for listener in self.listeners.iter() {
+            listener.gate.retirements.fetch_add(1, Ordering::AcqRel);
         }
     }
 

@@ -1,5 +1,6 @@
 //! `partition: refuse`: whether a listener is closed, and whether its connections were reset.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::engine::{Offer, Seen};
@@ -11,6 +12,8 @@ use crate::switchboard::{Switchboard, Window};
 pub struct Gate {
     pub board: Arc<Switchboard>,
     pub peer: Peer,
+    /// Grows each time that the listener's open connections are to take no new call.
+    pub retirements: AtomicU64,
     state: Mutex<State>,
 }
 
@@ -31,7 +34,7 @@ pub struct Position {
 
 impl Gate {
     pub fn new(board: Arc<Switchboard>, peer: Peer) -> Self {
-        Self { board, peer, state: Mutex::default() }
+        Self { board, peer, retirements: AtomicU64::new(0), state: Mutex::default() }
     }
 
     pub fn position(&self) -> Position {

@@ -12,6 +12,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use super::admission::Admission;
 use super::config::{Balance, ListenerConfig, UpstreamConfig};
 use super::credentials::Credentials;
 use super::gate::{Gate, Position};
@@ -40,7 +41,9 @@ pub struct Listener {
     pub service: Option<Service>,
     pub credentials: Arc<Renewable<Credentials>>,
     pub address: SocketAddr,
-    pub intercepts: bool,
+    /// The addresses that it intercepts.
+    pub targets: Vec<SocketAddr>,
+    pub admission: Admission,
     pub base_path: Option<String>,
     upstreams: Vec<UpstreamConfig>,
     balance: Balance,
@@ -72,6 +75,14 @@ impl Bound {
 
 pub fn bind(config: &ListenerConfig) -> Result<Bound, StartError> {
     let resolved = config.listen.to_socket_addrs().and_then(|mut all| all.next().ok_or(io::ErrorKind::NotFound.into()));
+    if !config.exposes_upstream && config.opens_loopback_to_all() {
+        let problem = format!(
+            "it would let anybody who can reach {} through to a server that is on loopback; listen on loopback, or say \
+             that this is meant with --expose-upstream (`exposeUpstream` in a Proxy file)",
+            config.listen
+        );
+        return Err(StartError::Config { name: config.name.clone(), problem });
+    }
     let listening = resolved.and_then(Bound::new).and_then(|bound| bound.socket.listen(BACKLOG).map(|()| bound));
     let bound = listening.map_err(|source| StartError::Listen { address: config.listen.clone(), source })?;
     let is_itself = |address: SocketAddr| {
@@ -101,9 +112,10 @@ impl Listener {
         credentials: Arc<Renewable<Credentials>>,
         board: Arc<Switchboard>,
         watches: Arc<WatchMemory>,
-    ) -> Self {
+    ) -> Result<Self, StartError> {
+        let targets = config.targets().map_err(|problem| StartError::Config { name: config.name.clone(), problem })?;
         board.metrics.add_listener(&config.name.as_str().into());
-        Self {
+        Ok(Self {
             name: config.name.as_str().into(),
             link: config.link,
             gate: Arc::new(Gate::new(board.clone(), Peer::listener(config.link, config.name.as_str().into()))),
@@ -114,13 +126,14 @@ impl Listener {
             service,
             credentials,
             address,
-            intercepts: config.intercept.is_some(),
+            admission: Admission::new(config, &targets),
+            targets,
             base_path: config.base_path.clone(),
             balance: config.balance,
             upstreams: config.upstreams.clone(),
             next_upstream: AtomicUsize::new(0),
             generation: watch::Sender::new(0),
-        }
+        })
     }
 
     /// All upstreams, starting with the one that this client is meant for.

@@ -3,7 +3,7 @@
 
 use tokio::net::TcpStream;
 
-use super::config::Endpoint;
+use super::endpoint::Endpoint;
 use super::transport::Socket;
 
 /// What it asks for in its TLS hello. Another client that does so gets what a direct connection would give it.

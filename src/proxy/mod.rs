@@ -3,12 +3,14 @@
 //! Connections live on worker threads, each on one. Listeners and timers have a thread of their own, so
 //! that a busy data path cannot keep a fault from being lifted.
 
+mod admission;
 mod bytes;
 mod conditions;
 mod config;
 mod connection;
 mod control;
 mod credentials;
+mod endpoint;
 mod gate;
 mod historian;
 mod http1;
@@ -30,10 +32,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use config::{
-    Balance, CertifiedKeyFiles, Endpoint, IdentityMode, ListenerConfig, ProxyConfig, ServerTls, UpstreamConfig,
-    UpstreamTls, WithoutCa,
+    Balance, CertifiedKeyFiles, IdentityMode, ListenerConfig, ProxyConfig, ServerTls, UpstreamConfig, UpstreamTls,
+    WithoutCa,
 };
 pub use control::Control;
+pub use endpoint::{Endpoint, host_and_port};
 #[cfg(any(test, fuzzing))]
 pub use http2::fuzz::fuzz_frames;
 pub use http2::with_any_authority;
@@ -91,9 +94,9 @@ impl Proxy {
         let placed: Vec<_> = config.listeners.iter().zip(sockets.iter().map(|socket| socket.address)).collect();
         let prepare = |(&(config, address), credentials)| {
             let service = Service::new(config, &placed);
-            Arc::new(Listener::new(config, address, service, credentials, board.clone(), watches.clone()))
+            Listener::new(config, address, service, credentials, board.clone(), watches.clone()).map(Arc::new)
         };
-        let listeners: Vec<_> = placed.iter().zip(credentials).map(prepare).collect();
+        let listeners: Vec<_> = placed.iter().zip(credentials).map(prepare).collect::<Result<_, _>>()?;
         let workers = Arc::new(Workers::start()?);
         let control = Control::new(board.clone(), config, listeners.clone());
         let (pool, opened) = (workers.clone(), control.opened());

@@ -15,7 +15,8 @@ use rustls::sign::CertifiedKey;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::UnixStream;
 
-use super::config::{Endpoint, UpstreamTls};
+use super::config::UpstreamTls;
+use super::endpoint::Endpoint;
 use super::tls::{Connector, TlsError, certified_key};
 use super::transport::{Alpn, Socket};
 

@@ -47,7 +47,13 @@ impl Setup {
     pub fn check(&self) -> Result<(), &'static str> {
         let (has_admin, has_journal) = (self.admin.is_some(), self.journal.is_some());
         let intercepts = self.proxy.listeners.iter().any(|listener| listener.intercept.is_some());
+        let sets_rotation = self.rotation.size.is_some() || self.rotation.keep.is_some();
+        let is_stream = |path: &PathBuf| path == "-" || path.symlink_metadata().is_ok_and(|found| !found.is_file());
         let mistakes = [
+            (
+                sets_rotation && self.journal.as_ref().is_some_and(is_stream),
+                "--journal-max-size and --journal-keep need a plain file; stdout, a pipe or a link is not rotated",
+            ),
             (self.admin_token_file.is_some() && !has_admin, "--admin-token-file needs --admin"),
             (self.admin_tls.is_some() && !has_admin, "--admin-tls-cert needs --admin"),
             (self.journal_faults_only && !has_journal, "--journal-faults-only needs --journal"),

@@ -4,12 +4,14 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::{Setup, guards};
+use crate::catalog;
 use crate::document::{Field, Fields, Kind, Parsed, Problems, top_level};
 use crate::journal::Rotation;
 use crate::model::Link;
 use crate::plan::read_name;
 use crate::proxy::{
     CertifiedKeyFiles, Endpoint, IdentityMode, ListenerConfig, ProxyConfig, ServerTls, UpstreamConfig, UpstreamTls,
+    host_and_port,
 };
 
 pub const SETUP_KEYS: &[&str] = &[
@@ -44,6 +46,8 @@ pub const LISTENER_KEYS: &[&str] = &[
     "etcdPrefix",
     "intercept",
     "rewriteMembers",
+    "allowClientCerts",
+    "exposeUpstream",
 ];
 pub const TLS_KEYS: &[&str] = &["cert", "key", "clientCA"];
 pub const UPSTREAM_TLS_KEYS: &[&str] = &["ca", "cert", "key", "serverName"];
@@ -52,7 +56,8 @@ pub const IDENTITY_MODES: &[&str] = &["reissue", "front-proxy"];
 const MOST_LISTENERS: usize = 256;
 
 /// A listener's mistakes are worded for the command line.
-const FLAGS_AS_KEYS: [(&str, &str); 6] = [
+const FLAGS_AS_KEYS: [(&str, &str); 7] = [
+    ("--allow-client-cert", "`allowClientCerts`"),
     ("--intercept", "`intercept`"),
     ("--upstream-cert", "`upstreamTLS.cert`"),
     ("--upstream-ca", "`upstreamTLS.ca`"),
@@ -88,10 +93,17 @@ impl Reader<'_> {
         Ok(self.folder.join(field.text()?))
     }
 
+    /// A file of that name comes before what is built in.
+    fn plan(&self, field: &Field) -> Parsed<PathBuf> {
+        let path = self.path(field)?;
+        let built_in = catalog::find(field.text()?).filter(|_| !path.exists());
+        Ok(built_in.map_or(path, |entry| entry.name.into()))
+    }
+
     fn setup(&self, fields: &Fields, listeners: Vec<ListenerConfig>) -> Parsed<Setup> {
         let admin = |field: &Field| match field.text()?.strip_prefix("unix:") {
             Some(path) => Ok(format!("unix:{}", self.folder.join(path).display())),
-            None => ListenerConfig::address(field.text()?).map_err(|problem| field.problem(problem + ", or unix:PATH")),
+            None => host_and_port(field.text()?).map_err(|problem| field.problem(problem + ", or unix:PATH")),
         };
         let guards =
             fields.or_default("guards", |list| guards::read(list, &listeners, |tls| self.upstream_tls(tls)))?;
@@ -117,7 +129,7 @@ impl Reader<'_> {
                 })?,
             },
             plans: fields.or_default("plans", |plans| {
-                plans.items().unwrap_or_else(|_| vec![plans.clone()]).iter().map(|plan| self.path(plan)).collect()
+                plans.items().unwrap_or_else(|_| vec![plans.clone()]).iter().map(|plan| self.plan(plan)).collect()
             })?,
             admin: fields.optional("admin", admin)?,
             admin_token_file: fields.optional("adminTokenFile", |file| self.path(file))?,
@@ -140,13 +152,17 @@ impl Reader<'_> {
         let (listen, upstreams) = (fields.required("listen")?, fields.required("upstreams")?);
         let listener = ListenerConfig {
             base_path: None,
+            own_user_only: false,
+            exposes_upstream: fields.or_default("exposeUpstream", Field::boolean)?,
+            allowed_client_certs: fields
+                .or_default("allowClientCerts", |files| files.one_or_more(|it| self.path(it)))?,
             intercept: switch_or(&fields, "intercept", |addresses| {
                 addresses.one_or_more(|one| ListenerConfig::target(one.text()?).map_err(|problem| one.problem(problem)))
             })?,
             rewrite_members: switch_or(&fields, "rewriteMembers", member_urls)?,
             name: fields.optional("name", read_name)?.unwrap_or_else(|| format!("{link}-{number}")),
             link,
-            listen: ListenerConfig::address(listen.text()?).map_err(|problem| listen.problem(problem))?,
+            listen: host_and_port(listen.text()?).map_err(|problem| listen.problem(problem))?,
             upstreams: upstreams.one_or_more(|one| upstream(one, link))?,
             tls: fields.optional("tls", |tls| self.tls(tls))?,
             upstream_tls: fields.or_default("upstreamTLS", |tls| self.upstream_tls(tls))?,

@@ -25,7 +25,9 @@ fn setting(key: &str) -> Value {
         "plans" => json!({"anyOf": [text, {"type": "array", "items": text}]}),
         "seed" | "journalKeep" => json!({"type": "integer", "minimum": 0}),
         "failures" => json!({"type": "integer", "minimum": 1}),
-        "allowDestructive" | "journalFaultsOnly" | "dryRun" | "interceptExisting" => json!({"type": "boolean"}),
+        "allowDestructive" | "journalFaultsOnly" | "dryRun" | "interceptExisting" | "exposeUpstream" => {
+            json!({"type": "boolean"})
+        }
         "drainTimeout" | "every" | "timeout" => reference("duration"),
         "logFormat" => words::<LogFormat>(),
         "adminTLS" => map(&["cert", "key"], &["cert", "key"]),
@@ -35,6 +37,7 @@ fn setting(key: &str) -> Value {
         }
         "intercept" => json!({"anyOf": [{"type": "boolean"}, one_or_more(text)]}),
         "rewriteMembers" => json!({"anyOf": [{"type": "boolean"}, {"type": "object", "additionalProperties": text}]}),
+        "allowClientCerts" => one_or_more(text),
         "link" => words::<Link>(),
         "upstreams" => one_or_more(json!({"anyOf": [text, map(&["name", "url"], &["url"])]})),
         "balance" => words::<Balance>(),

@@ -15,7 +15,7 @@ use super::output::warn;
 use super::{Exit, Stop, positive_duration};
 use crate::admin::read_token;
 use crate::plan::{NAME_FORM, is_name};
-use crate::proxy::{Endpoint, ListenerConfig, Site, UpstreamTls, WebClient, WithoutCa};
+use crate::proxy::{Endpoint, Site, UpstreamTls, WebClient, WithoutCa, host_and_port};
 use crate::remote::Remote;
 
 #[derive(clap::Args)]
@@ -100,9 +100,16 @@ impl Arguments {
         let site = match address.strip_prefix("unix:") {
             Some(path) => Site::Unix(path.into()),
             None if address.contains("://") => Site::Network(address.parse()?),
-            None => Site::Network(format!("{scheme}://{}", ListenerConfig::address(address)?).parse::<Endpoint>()?),
+            None => Site::Network(format!("{scheme}://{}", host_and_port(address)?).parse::<Endpoint>()?),
         };
         let is_secure = matches!(&site, Site::Network(endpoint) if endpoint.is_secure());
+        if let Site::Network(endpoint) = &site
+            && self.admin_token_file.is_some()
+            && !is_secure
+            && endpoint.resolve().is_ok_and(|all| all.iter().any(|it| !it.ip().to_canonical().is_loopback()))
+        {
+            return Err("the token is not sent beyond loopback without TLS; give --admin-ca or an https:// URL".into());
+        }
         let without_ca = if is_secure { WithoutCa::TrustSystem } else { WithoutCa::Refuse };
         let tls = UpstreamTls { ca: self.admin_ca.clone(), without_ca, ..UpstreamTls::default() };
         WebClient::new(site, &tls).map_err(|error| error.to_string())

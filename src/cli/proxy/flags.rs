@@ -37,20 +37,20 @@ pub struct Arguments {
     /// Count and journal what would fire, and alter nothing
     #[arg(long, help_heading = "Faults")]
     dry_run: bool,
-    /// Permit faults that leave lasting changes: rewind, conflict on etcd, and heal: none
+    /// Permit faults that lie about stored data or leave lasting changes; `kubefault check` names them
     #[arg(long, help_heading = "Faults")]
     allow_destructive: bool,
-    /// What held calls and events may take in all [default: 512MiB]
+    /// What held calls and events may take in all. Data that clients have not read may take half as much again [default: 512MiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Faults")]
     max_held: Option<u64>,
 
     /// Serve the control API, the live page and metrics on HOST:PORT or unix:PATH
     #[arg(long, value_name = "ADDR", help_heading = "Control API")]
     admin: Option<String>,
-    /// A file with its bearer token; needed beyond loopback
+    /// A file with its bearer token; without one, only you and root are admitted. Needed beyond loopback
     #[arg(long, value_name = "FILE", help_heading = "Control API")]
     admin_token_file: Option<PathBuf>,
-    /// Serve it over TLS, with this certificate
+    /// Serve it over TLS, with this certificate. Needed beyond loopback
     #[arg(long, value_name = "FILE", requires = "admin_tls_key", help_heading = "Control API")]
     admin_tls_cert: Option<PathBuf>,
     /// Its private key
@@ -108,6 +108,16 @@ impl Arguments {
         setup.rotation.size = self.journal_max_size.or(setup.rotation.size);
         setup.rotation.keep = self.journal_keep.or(setup.rotation.keep);
         setup.log_format = self.log_format.unwrap_or(setup.log_format);
+        let can_get_plans = !setup.plans.is_empty() || setup.admin.is_some();
+        let about_faults = [
+            ("--seed", self.seed.is_some()),
+            ("--dry-run", self.dry_run),
+            ("--allow-destructive", self.allow_destructive),
+            ("--verbose", self.verbose),
+        ];
+        if let Some((flag, _)) = about_faults.iter().find(|(_, is_given)| *is_given && !can_get_plans) {
+            return Err(Stop::bad_input(format!("{flag} has no effect without --plan or --admin")));
+        }
         setup.check().map(|()| setup).map_err(Stop::bad_input)
     }
 }

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 
 use crate::cli::{Stop, one_of};
 use crate::model::Link;
-use crate::proxy::{Balance, CertifiedKeyFiles, Endpoint, IdentityMode, ListenerConfig, ServerTls, UpstreamTls};
+use crate::proxy::{
+    Balance, CertifiedKeyFiles, Endpoint, IdentityMode, ListenerConfig, ServerTls, UpstreamTls, host_and_port,
+};
 
 #[derive(clap::Args)]
 #[group(id = "listener-flags", multiple = true)]
@@ -31,6 +33,9 @@ pub struct Listeners {
     /// Steer traffic for each listener's upstream, or for these addresses, into the proxy. It needs CAP_NET_ADMIN
     #[arg(long, value_name = "IP:PORT", num_args = 0.., value_delimiter = ',', value_parser = ListenerConfig::target)]
     intercept: Option<Vec<SocketAddr>>,
+    /// Admit clients that a firewall, or a server's loopback address, keeps away from the upstream
+    #[arg(long)]
+    expose_upstream: bool,
 
     /// The certificate that clients are shown
     #[arg(long, value_name = "FILE", requires = "tls_key", help_heading = "TLS")]
@@ -57,12 +62,15 @@ pub struct Listeners {
     /// Its private key
     #[arg(long, value_name = "FILE", requires = "issuer_cert", help_heading = "Identity")]
     issuer_key: Option<PathBuf>,
-    /// The front proxy's certificate. On etcd, the one that all callers share; each then needs its own from --client-ca
+    /// The front proxy's certificate. On etcd, the client's own certificate: only callers that show it are admitted
     #[arg(long, value_name = "FILE", requires = "upstream_key", help_heading = "Identity")]
     upstream_cert: Option<PathBuf>,
     /// Its private key
     #[arg(long, value_name = "FILE", requires = "upstream_cert", help_heading = "Identity")]
     upstream_key: Option<PathBuf>,
+    /// On etcd, another certificate whose holder may act with --upstream-cert (repeatable)
+    #[arg(long, value_name = "FILE", requires = "upstream_cert", help_heading = "Identity")]
+    allow_client_cert: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -86,7 +94,7 @@ fn route(link: Link, text: &str) -> Result<Route, String> {
         Link::Tcp => "expected LISTEN=HOST:PORT, such as 127.0.0.1:16443=127.0.0.1:6443",
     })?;
     let upstreams = upstreams.split(',').map(|upstream| Endpoint::on(link, upstream));
-    Ok(Route { listen: ListenerConfig::address(listen)?, upstreams: upstreams.collect::<Result<_, _>>()? })
+    Ok(Route { listen: host_and_port(listen)?, upstreams: upstreams.collect::<Result<_, _>>()? })
 }
 
 fn pair(cert: &Option<PathBuf>, key: &Option<PathBuf>) -> Option<CertifiedKeyFiles> {
@@ -111,8 +119,10 @@ impl Listeners {
             identity: pair(&self.upstream_cert, &self.upstream_key),
             server_name: self.upstream_server_name.clone(),
         };
-        let has_tls_flags =
-            tls.is_some() || identity.is_some() || self.upstream_ca.is_some() || self.upstream_cert.is_some();
+        let has_tls_flags = tls.is_some()
+            || identity.is_some()
+            || !upstream_tls.files().is_empty()
+            || upstream_tls.server_name.is_some();
         match (self.etcd.is_empty(), self.kube.is_empty()) {
             (true, true) if self.tcp.is_empty() => Err("give --etcd, --kube, --tcp or --config"),
             (true, true) if has_tls_flags => Err("--tcp does not end TLS, so it takes no TLS flags"),
@@ -129,10 +139,12 @@ impl Listeners {
                 listener.balance = self.balance.unwrap_or_default();
                 listener.etcd_prefix = self.etcd_prefix.clone().unwrap_or(listener.etcd_prefix);
                 listener.intercept = self.intercept.clone();
+                listener.exposes_upstream = self.expose_upstream;
                 listener.rewrite_members = self.rewrite_members.then(Vec::new);
                 if link != Link::Tcp {
                     (listener.tls, listener.upstream_tls, listener.identity) =
                         (tls.clone(), upstream_tls.clone(), identity.clone());
+                    listener.allowed_client_certs = self.allow_client_cert.clone();
                 }
                 listeners.push(listener);
             }
@@ -140,6 +152,14 @@ impl Listeners {
         if listeners.len() > 1 && self.intercept.as_ref().is_some_and(|named| !named.is_empty()) {
             return Err(Stop::bad_input(
                 "--intercept takes addresses only with one listener; use --config for several",
+            ));
+        }
+        if self.balance.is_some() && listeners.iter().all(|listener| listener.upstreams.len() == 1) {
+            return Err(Stop::bad_input("--balance needs a listener with several upstreams"));
+        }
+        if self.expose_upstream && !listeners.iter().any(ListenerConfig::could_expose_upstream) {
+            return Err(Stop::bad_input(
+                "--expose-upstream has no effect: it is for --intercept, or a listener beyond loopback whose upstream is on it",
             ));
         }
         Ok(listeners)

@@ -1,5 +1,6 @@
 //! `kubefault proxy`
 
+mod describe;
 mod flags;
 mod listeners;
 mod orders;
@@ -9,6 +10,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use describe::describe;
 pub use flags::Arguments;
 use futures_util::future::{OptionFuture, join, join_all};
 pub use orders::Orders;
@@ -69,15 +71,9 @@ pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
     let guards = setup.guards.iter().map(Guard::new).collect::<Result<_, _>>().map_err(Stop::bad_input)?;
     let (upkeep, admin) = (Arc::new(Upkeep::new(guards)), bind_admin(&setup).await?);
     let journal = Arc::new(open_journal(&setup, shows_faults)?);
+    journal.notice("the proxy has started");
     let proxy = Proxy::start(&setup.proxy, journal.clone())?;
     let (control, interceptions) = (proxy.control().clone(), intercept(&setup, &proxy)?);
-    for (config, (name, address)) in setup.proxy.listeners.iter().zip(proxy.addresses()) {
-        if config.opens_loopback_to_all(*address) {
-            warn(&format!(
-                "listener {name} lets anybody who can reach {address} through to a server that is on loopback"
-            ));
-        }
-    }
     if setup.proxy.dry_run {
         journal.warn("this is a dry run: faults are counted, and not carried out");
     }
@@ -123,13 +119,8 @@ fn first_plans(setup: &Setup) -> Result<Vec<(String, Plan)>, Stop> {
 
 async fn bind_admin(setup: &Setup) -> Result<Option<Admin>, Stop> {
     let Some(address) = setup.admin.clone() else { return Ok(None) };
-    let admin =
-        Admin::bind(&AdminConfig { address, token_file: setup.admin_token_file.clone(), tls: setup.admin_tls.clone() })
-            .await?;
-    if admin.exposes_token() {
-        warn("without --admin-tls-cert, the control API's token crosses the network in plain text");
-    }
-    Ok(Some(admin))
+    let config = AdminConfig { address, token_file: setup.admin_token_file.clone(), tls: setup.admin_tls.clone() };
+    Ok(Some(Admin::bind(&config).await?))
 }
 
 fn intercept(setup: &Setup, proxy: &Proxy) -> Result<Vec<Interception>, Stop> {

@@ -17,8 +17,8 @@ use super::stream::{Incoming, Pump, Pumped, abort_for};
 use crate::etcd::is_grpc;
 use crate::exchange::{Abort, Body, Frame, Reply, Source, Upstream};
 use crate::model::Link;
-use crate::proxy::config::Endpoint;
 use crate::proxy::connection::Route;
+use crate::proxy::endpoint::Endpoint;
 use crate::proxy::http1::Pool;
 
 #[derive(Clone)]

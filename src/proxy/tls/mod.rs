@@ -18,7 +18,8 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 pub use verify::Demand;
 use verify::{ClientVerifier, UpstreamVerifier};
 
-use super::config::{CertifiedKeyFiles, Endpoint, ServerTls, UpstreamTls, WithoutCa};
+use super::config::{CertifiedKeyFiles, ServerTls, UpstreamTls, WithoutCa};
+use super::endpoint::Endpoint;
 use super::transport::{Alpn, Socket, Transport};
 
 #[allow(deprecated, reason = "ring lacks only post-quantum key exchange, and builds in a fraction of aws-lc's time")]

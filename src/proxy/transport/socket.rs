@@ -13,7 +13,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpSocket, TcpStream};
 
 use crate::proxy::conditions::{Conditions, Flow};
-use crate::proxy::config::Endpoint;
+use crate::proxy::endpoint::Endpoint;
 
 /// As Go's listeners and dialers have it, so that a host which vanished is noticed about as soon.
 const KEEPALIVE: Duration = Duration::from_secs(30);

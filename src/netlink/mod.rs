@@ -1,5 +1,7 @@
 //! Just enough of netlink(7) for nftables and socket diagnostics.
 
+pub mod sockets;
+
 use std::io;
 use std::os::fd::OwnedFd;
 use std::time::Duration;

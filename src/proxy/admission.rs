@@ -1,0 +1,37 @@
+//! Which connections a listener takes, by where they come from. Its port must be no way around a firewall.
+
+use std::net::SocketAddr;
+
+use super::config::ListenerConfig;
+use crate::netlink::sockets::{canonical, is_own_user};
+
+pub enum Admission {
+    Anybody,
+    /// Clients that dialed one of these addresses of this host, and root and the proxy's own user in any case.
+    OwnUserOrSteered(Vec<SocketAddr>),
+}
+
+impl Admission {
+    pub fn new(config: &ListenerConfig, targets: &[SocketAddr]) -> Self {
+        let is_restricted = config.own_user_only || (config.intercept.is_some() && !config.exposes_upstream);
+        if is_restricted { Self::OwnUserOrSteered(targets.into()) } else { Self::Anybody }
+    }
+
+    /// `local` is the proxy's end of the connection, which TPROXY leaves as the client dialed it.
+    pub fn check(&self, source: SocketAddr, local: SocketAddr) -> Result<(), String> {
+        let Self::OwnUserOrSteered(targets) = self else { return Ok(()) };
+        if targets.contains(&canonical(local)) {
+            return Ok(());
+        }
+        // Where NAT has steered it, the client's own socket still names the target.
+        for destination in
+            targets.iter().chain([&canonical(local)]).filter(|it| it.is_ipv4() == canonical(source).is_ipv4())
+        {
+            let found = is_own_user(source, *destination);
+            if found.map_err(|error| format!("cannot tell which user the client is: {error}"))? {
+                return Ok(());
+            }
+        }
+        Err("only root and the proxy's own user on this host may dial this listener's own address".into())
+    }
+}
