@@ -24,7 +24,7 @@ pub struct Arguments {
     /// The version of the Kubernetes programs [default: 1.34.3]
     #[arg(long, value_name = "VERSION", value_parser = |text: &str| Program::KubeApiserver.parse_version(text))]
     kubernetes: Option<Version>,
-    /// The version of etcd [default: 3.4.16]
+    /// The version of etcd [default: one that the version of Kubernetes supports]
     #[arg(long, value_name = "VERSION", value_parser = |text: &str| Program::Etcd.parse_version(text))]
     etcd: Option<Version>,
     /// How many etcd members

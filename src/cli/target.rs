@@ -36,12 +36,12 @@ pub struct Arguments {
     /// The lab's version of Kubernetes; `matrix` takes several [default: 1.34.3]
     #[arg(long, value_name = "VERSION", requires = "lab", value_delimiter = ',', value_parser = |text: &str| Program::KubeApiserver.parse_version(text))]
     kubernetes: Vec<Version>,
-    /// The lab's version of etcd [default: 3.4.16]
+    /// The lab's version of etcd [default: one that the version of Kubernetes supports]
     #[arg(long, value_name = "VERSION", requires = "lab", value_parser = |text: &str| Program::Etcd.parse_version(text))]
     etcd: Option<Version>,
     #[command(flatten)]
     binaries: Binaries,
-    /// Permit faults that leave lasting changes on a cluster that is no lab
+    /// Permit faults that lie about stored data or leave lasting changes, on a cluster that is no lab
     #[arg(long)]
     allow_destructive: bool,
     /// A shell command to run before each run of the command, around the proxy

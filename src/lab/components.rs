@@ -1,4 +1,4 @@
-//! Turns a component into a command with its files, by the table in `versions`.
+//! Turns a component into a command with its files, by the table in `releases`.
 
 use std::fs::{self, File};
 use std::io;
@@ -8,13 +8,14 @@ use std::process::Command;
 
 use tokio::task::JoinSet;
 
-use super::binaries::Binary;
+use super::binaries::{Binary, ETCD_ARCH_VARIABLE, go_arch};
 use super::door::Door;
 use super::jail::{self, Confines, Jail};
 use super::member::Member;
 use super::readiness::{Sign, prober};
 use super::releases::{Trait, traits};
 use super::shell::Shell;
+use super::streaming_lists::StreamingLists;
 use super::wiring::{ADMINISTRATORS, Wiring};
 use super::{Component, LabError, LabSpec, Role, kubeconfig, log_path};
 use crate::plan::Match;
@@ -50,6 +51,7 @@ pub struct Assembler<'a> {
     pub shell: &'a Shell,
     pub root: &'a Path,
     pub logs: &'a Path,
+    pub streaming_lists: StreamingLists,
     /// They last as long as the lab.
     pub doors: &'a mut JoinSet<()>,
 }
@@ -174,7 +176,7 @@ impl Assembler<'_> {
                 let mut command = Command::new(&binary.path);
                 // etcd reads settings from its environment, and Go reads proxies from it.
                 command.current_dir(home).env_clear().env("HOME", home).env("TMPDIR", home);
-                command.envs(cfg!(target_arch = "aarch64").then_some(("ETCD_UNSUPPORTED_ARCH", "arm64")));
+                command.envs((go_arch() != "amd64").then_some((ETCD_ARCH_VARIABLE, go_arch())));
                 (command, None)
             }
         };
@@ -188,6 +190,7 @@ impl Assembler<'_> {
             match each {
                 Trait::Flag(flag) if !is_replaced(flag) => drop(command.arg(values.fill(flag))),
                 Trait::Variable(name, value) => drop(command.env(name, value)),
+                Trait::HasStreamingListGate => drop(command.args(self.streaming_lists.flag_for(component))),
                 Trait::ReadyAt(path) => paths.push(values.fill(path)),
                 _ => {}
             }

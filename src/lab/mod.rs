@@ -16,6 +16,7 @@ mod runtime;
 mod shell;
 mod spec;
 mod stock;
+mod streaming_lists;
 mod version;
 mod wiring;
 
@@ -36,6 +37,7 @@ pub use process::{Process, Scratch, log_tail, on_path, watchdog};
 pub use shell::{NOT_RUNNABLE, Shell, Variables, isolate};
 pub use spec::{Component, LabSpec, Pods, Role, Start};
 use stock::Stock;
+use streaming_lists::{CLIENT_VARIABLE, StreamingLists};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -87,7 +89,7 @@ pub struct Lab {
     _doors: JoinSet<()>,
     wiring: Wiring,
     pub shell: Shell,
-    /// What runs, such as "etcd 3.4.16, kube-apiserver 1.34.3".
+    /// What runs, such as "etcd 3.5.16, kube-apiserver 1.34.3".
     pub summary: String,
     pub logs: PathBuf,
     _scratch: Scratch,
@@ -105,8 +107,13 @@ impl Lab {
         let (wiring, mut doors) = (Wiring::new(spec, root, options.journal, options.seed)?, JoinSet::new());
         let mut shell = Shell::new(root, &stock.tools, options.variables)?;
         wiring.equip(spec, &mut shell)?;
+        let streaming_lists = stock.streaming_lists;
+        if streaming_lists != StreamingLists::Served && std::env::var_os(CLIENT_VARIABLE).is_none() {
+            shell.variables.push((CLIENT_VARIABLE, "false".into()));
+        }
         wiring.proxy.control().open().await;
-        let mut assembler = Assembler { spec, wiring: &wiring, shell: &shell, root, logs: &logs, doors: &mut doors };
+        let mut assembler =
+            Assembler { spec, wiring: &wiring, shell: &shell, root, logs: &logs, streaming_lists, doors: &mut doors };
         // Clients come first, so that they end first.
         let members = spec.components.iter().rev().map(|each| assembler.assemble(each, stock.binaries.get(&each.name)));
         let members = members.filter_map(Result::transpose).collect::<Result<_, _>>()?;

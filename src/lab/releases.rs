@@ -3,6 +3,23 @@
 use super::Role::{self, Apiserver, ControllerManager, Etcd, Node, Scheduler};
 use super::Version;
 
+pub const DEFAULT_KUBERNETES: Version = Version::new(1, 34, 3);
+pub const DEFAULT_ETCD: Version = Version::new(3, 5, 16);
+/// The newest that every source has.
+pub const FALLBACK_ETCD: Version = Version::new(3, 4, 16);
+/// From here on, every release answers progress requests.
+pub const FIRST_SUPPORTED_ETCD: Version = Version::new(3, 5, 13);
+/// What is downloaded for a version without a patch number, since etcd publishes no pointer to a series' newest.
+pub const ETCD_OF_EACH_SERIES: [Version; 7] = [
+    Version::new(3, 1, 16),
+    Version::new(3, 2, 21),
+    Version::new(3, 3, 15),
+    FALLBACK_ETCD,
+    DEFAULT_ETCD,
+    Version::new(3, 6, 4),
+    Version::new(3, 7, 1),
+];
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Trait {
     /// `{name}` is filled in by the lab.
@@ -14,8 +31,14 @@ pub enum Trait {
     Variable(&'static str, &'static str),
     NeedsCgroupsV1,
     GetsOwnCgroups,
+    /// Unless a feature gate says otherwise.
+    ServesStreamingLists,
+    /// Streaming lists have a feature gate that some release turns on.
+    HasStreamingListGate,
 }
-use Trait::{Flag, GetsOwnCgroups, NeedsCgroupsV1, ReadyAt, Setting, Variable};
+use Trait::{
+    Flag, GetsOwnCgroups, HasStreamingListGate, NeedsCgroupsV1, ReadyAt, ServesStreamingLists, Setting, Variable,
+};
 
 const FIRST: u32 = 0;
 const LAST: u32 = u32::MAX;
@@ -28,6 +51,8 @@ const TABLE: &[(Role, u32, u32, &[Trait])] = &[
         Flag("--listen-client-urls=https://127.0.0.1:{port}"), Flag("--advertise-client-urls=https://127.0.0.1:{port}"),
         Flag("--listen-peer-urls={peer}"), Flag("--initial-advertise-peer-urls={peer}"),
         Flag("--cert-file={cert}"), Flag("--key-file={key}"), Flag("--client-cert-auth=true"), Flag("--trusted-ca-file={etcd-ca}"),
+        // The peer port serves the whole client API too, to any user of the host who can connect.
+        Flag("--peer-cert-file={cert}"), Flag("--peer-key-file={key}"), Flag("--peer-client-cert-auth=true"), Flag("--peer-trusted-ca-file={etcd-ca}"),
         ReadyAt("/health"),
     ]),
 
@@ -50,6 +75,8 @@ const TABLE: &[(Role, u32, u32, &[Trait])] = &[
     (Apiserver, 16, LAST, &[ReadyAt("/readyz")]),
     (Apiserver, FIRST, 19, &[Flag("--insecure-port=0")]),
     (Apiserver, 20, LAST, &[Flag("--service-account-issuer=https://kubernetes.default.svc"), Flag("--service-account-signing-key-file={token-key}")]),
+    (Apiserver, 32, 32, &[ServesStreamingLists, HasStreamingListGate]),
+    (Apiserver, 34, LAST, &[ServesStreamingLists, HasStreamingListGate]),
 
     (ControllerManager, FIRST, LAST, &[
         Flag("--kubeconfig={kubeconfig}"), Flag("--leader-elect=false"), Flag("--flex-volume-plugin-dir={home}/plugins"),
@@ -58,11 +85,13 @@ const TABLE: &[(Role, u32, u32, &[Trait])] = &[
     ]),
     (ControllerManager, FIRST, 21, &[Flag("--address=127.0.0.1"), Flag("--port=0")]),
     (ControllerManager, 10, LAST, &[Flag("--secure-port=0")]),
+    (ControllerManager, 32, LAST, &[HasStreamingListGate]),
 
     (Scheduler, FIRST, LAST, &[Flag("--kubeconfig={kubeconfig}"), Flag("--leader-elect=false")]),
     (Scheduler, FIRST, 12, &[Flag("--address=127.0.0.1"), Flag("--port={port}")]),
     (Scheduler, 13, 21, &[Flag("--port=0")]),
     (Scheduler, 13, LAST, &[Flag("--secure-port=0")]),
+    (Scheduler, 34, LAST, &[HasStreamingListGate]),
 
     (Node, FIRST, LAST, &[
         Flag("--kubeconfig={kubeconfig}"), Flag("--hostname-override={name}"), Flag("--node-ip={example-address}"),
@@ -88,10 +117,21 @@ const TABLE: &[(Role, u32, u32, &[Trait])] = &[
     (Node, FIRST, 23, &[Flag("--container-runtime=remote")]),
     (Node, 22, LAST, &[Flag("--feature-gates=KubeletInUserNamespace=true")]),
     (Node, 25, LAST, &[Setting("localStorageCapacityIsolation", "false"), GetsOwnCgroups]),
+    (Node, 34, LAST, &[HasStreamingListGate]),
 ];
 
 pub fn traits(role: Role, version: Version) -> impl Iterator<Item = Trait> + Clone {
     let rows =
         TABLE.iter().filter(move |(of, first, last, _)| *of == role && (*first..=*last).contains(&version.series().1));
     rows.flat_map(|(.., traits)| traits.iter().copied())
+}
+
+/// Whether this apiserver serves consistent reads from its cache, for which it asks etcd how far a watch has come.
+pub fn uses_progress_requests(kubernetes: Version) -> bool {
+    kubernetes.series() >= (1, 31)
+}
+
+/// The apiserver's own test. Older releases can answer ahead of a watch's events, so it does not ask them.
+pub fn answers_progress_requests(etcd: Version) -> bool {
+    etcd >= FIRST_SUPPORTED_ETCD || (etcd.series() == (3, 4) && etcd >= Version::new(3, 4, 31))
 }

@@ -68,7 +68,7 @@ fn answer(path: &str) -> Option<Vec<u8>> {
         "ImageFsInfo" if service.starts_with("/runtime.v1") => {
             nested(&[(1, &nested(&[(2, &nested(&[(1, b"/var/lib")])), (3, &[]), (4, &[])]))])
         }
-        "ImageFsInfo" | "UpdateRuntimeConfig" => Vec::new(),
+        "ImageFsInfo" | "RuntimeConfig" | "UpdateRuntimeConfig" => Vec::new(),
         list if list.starts_with("List") => Vec::new(),
         _ => return None,
     })

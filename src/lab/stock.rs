@@ -5,32 +5,43 @@ use std::io;
 use std::path::Path;
 
 use super::binaries::{Binary, Program, Store};
-use super::releases::{self, Trait};
+use super::releases::{self, DEFAULT_KUBERNETES, Trait};
+use super::streaming_lists::StreamingLists;
 use super::{Component, LabError, LabSpec, Role, Start, jail};
 
 pub struct Stock {
     /// By the name of its component.
     pub binaries: HashMap<String, Binary>,
     pub tools: Vec<(Program, Binary)>,
+    pub streaming_lists: StreamingLists,
 }
 
 impl Stock {
     /// Blocks.
     pub fn obtain(spec: &LabSpec, store: &Store) -> Result<Self, LabError> {
         let (mut binaries, mut kubernetes) = (HashMap::new(), spec.kubernetes);
-        for component in spec.components.iter().filter(|component| component.start != Start::Never) {
+        let started = || spec.components.iter().filter(|component| component.start != Start::Never);
+        for component in started().filter(|component| component.role != Role::Etcd) {
             let Some(program) = component.role.program() else { continue };
             let on_this_host = |source| LabError::CannotStart { name: component.name.clone(), source };
             if component.role == Role::Node {
                 // First, since even asking a kubelet for its version needs the jail.
                 jail::spawn_bare(Path::new("/bin/sh"), &["-c", ":"], tempfile::tempfile()?).map_err(on_this_host)?;
             }
-            let is_etcd = component.role == Role::Etcd;
-            let binary = store.obtain(program, component.version.or(kubernetes.filter(|_| !is_etcd)))?;
+            let binary = store.obtain(program, component.version.or(kubernetes))?;
             check_host(component, &binary, jail::host_has_cgroups_v1()).map_err(on_this_host)?;
             // Without a version of the lab's, the first apiserver's is everyone's.
-            kubernetes = kubernetes.or((!is_etcd).then_some(binary.version));
+            kubernetes = kubernetes.or(Some(binary.version));
             binaries.insert(component.name.clone(), binary);
+        }
+        let apiservers = spec.all(Role::Apiserver).filter_map(|server| binaries.get(&server.name));
+        let newest = apiservers.map(|binary| binary.version).max().or(kubernetes).unwrap_or(DEFAULT_KUBERNETES);
+        for member in started().filter(|component| component.role == Role::Etcd) {
+            let binary = match member.version {
+                Some(version) => store.obtain(Program::Etcd, Some(version))?,
+                None => store.etcd_for(newest)?,
+            };
+            binaries.insert(member.name.clone(), binary);
         }
         let mut wanted = spec.tools.clone();
         let lacks = |tool| spec.tools.iter().all(|(named, _)| *named != tool);
@@ -41,18 +52,12 @@ impl Stock {
         );
         let tools = wanted.into_iter().map(|(tool, version)| Ok((tool, store.obtain(tool, Some(version))?)));
         let mut tools = tools.collect::<Result<Vec<_>, LabError>>()?;
-        // It comes with etcd, apart from in a folder that was made for envtest.
-        let beside_etcd = spec.all(Role::Etcd).filter_map(|etcd| binaries.get(&etcd.name));
-        let mut beside_etcd = beside_etcd.map(|etcd| Binary { path: etcd.path.with_file_name("etcdctl"), ..*etcd });
-        tools.extend(
-            beside_etcd
-                .find(|etcdctl| etcdctl.path.exists() && lacks(Program::Etcdctl))
-                .map(|found| (Program::Etcdctl, found)),
-        );
-        Ok(Self { binaries, tools })
+        let etcdctl = spec.all(Role::Etcd).find_map(|etcd| binaries.get(&etcd.name)?.etcdctl_beside());
+        tools.extend(etcdctl.filter(|_| lacks(Program::Etcdctl)).map(|found| (Program::Etcdctl, found)));
+        Ok(Self { streaming_lists: StreamingLists::of(spec, &binaries), binaries, tools })
     }
 
-    /// Such as "3 × etcd 3.4.16, kube-apiserver 1.34.3".
+    /// Such as "3 × etcd 3.5.16, kube-apiserver 1.34.3".
     pub fn summary(&self, spec: &LabSpec) -> String {
         let named = |component: &Component| {
             Some(format!("{} {}", component.role.program()?, self.binaries.get(&component.name)?.version))
@@ -61,7 +66,8 @@ impl Stock {
         let counted = all
             .chunk_by(|a, b| a == b)
             .map(|same| if same.len() > 1 { format!("{} × {}", same.len(), same[0]) } else { same[0].clone() });
-        counted.collect::<Vec<_>>().join(", ")
+        let remark = if self.streaming_lists == StreamingLists::TurnedOff { " (streaming lists are off)" } else { "" };
+        counted.collect::<Vec<_>>().join(", ") + remark
     }
 }
 

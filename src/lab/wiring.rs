@@ -96,7 +96,7 @@ impl Wiring {
     }
 
     pub fn peer_url(&self, member: &str) -> String {
-        format!("http://{}", self.ports[member][1])
+        format!("https://{}", self.ports[member][1])
     }
 
     /// The proxy's address for a client of this apiserver, or of whichever.

@@ -1,6 +1,7 @@
 //! `exec`, `matrix`, `shrink` and `report`, with real kubectl against a real apiserver.
 
 mod kubeconfigs;
+mod labs;
 mod library;
 mod matrix;
 mod processes;

@@ -1,13 +1,15 @@
 //! Where binaries come from. A local server stands in for the projects' download sites.
 
 use std::collections::HashMap;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 
+use ring::digest::{self, Algorithm};
 use rustix::process::Signal;
 
+use crate::support::pki::{Authority, provider};
 use crate::support::process::{Folder, Running, kubefault, run};
 use crate::support::{assert_contains, wait_until};
 
@@ -19,6 +21,8 @@ struct Site {
     requests: Vec<String>,
     /// It sends half of each program, and then nothing.
     stalls: bool,
+    /// Where paths below `/moved` lead.
+    moved_to: String,
 }
 
 struct Setup {
@@ -31,41 +35,55 @@ fn script(says: &str) -> Vec<u8> {
     format!("#!/bin/sh\necho {says}\n#{}\n", "-".repeat(1000)).into()
 }
 
+fn checksum(algorithm: &'static Algorithm, bytes: &[u8]) -> String {
+    hex::encode(digest::digest(algorithm, bytes))
+}
+
 fn sha256(bytes: &[u8]) -> String {
-    hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes))
+    checksum(&digest::SHA256, bytes)
 }
 
 fn kubectl_path() -> String {
     format!("/v1.30.7/bin/linux/{ARCH}/kubectl")
 }
 
-fn releases() -> HashMap<String, Vec<u8>> {
-    let name = format!("etcd-v3.6.1-linux-{ARCH}");
+/// The archive, and then its checksums.
+fn etcd_release(version: &str) -> [(String, Vec<u8>); 2] {
+    let name = format!("etcd-v{version}-linux-{ARCH}");
     let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
     for program in ["etcd", "etcdctl"] {
-        let (mut header, content) = (tar::Header::new_gnu(), script("Version: 3.6.1"));
+        let (mut header, content) = (tar::Header::new_gnu(), script(&format!("Version: {version}")));
         header.set_size(content.len() as u64);
         archive.append_data(&mut header, format!("{name}/{program}"), &content[..]).unwrap();
     }
-    let (archive, kubectl) = (archive.into_inner().unwrap().finish().unwrap(), script("Client Version: v1.30.7"));
-    HashMap::from([
-        ("/v3.6.1/SHA256SUMS".into(), format!("00  other.zip\n{}  {name}.tar.gz\n", sha256(&archive)).into()),
-        (format!("/v3.6.1/{name}.tar.gz"), archive),
+    let archive = archive.into_inner().unwrap().finish().unwrap();
+    let sums = format!("00  other.zip\n{}  {name}.tar.gz\n", sha256(&archive));
+    [(format!("/v{version}/{name}.tar.gz"), archive), (format!("/v{version}/SHA256SUMS"), sums.into())]
+}
+
+fn releases() -> HashMap<String, Vec<u8>> {
+    let kubectl = script("Client Version: v1.30.7");
+    let kubernetes = [
         ("/stable-1.30.txt".into(), "v1.30.7".into()),
         (format!("{}.sha256", kubectl_path()), sha256(&kubectl).into()),
         (kubectl_path(), kubectl),
-    ])
+    ];
+    kubernetes.into_iter().chain(etcd_release("3.6.1")).collect()
 }
 
-fn serve(listener: TcpListener, site: &Mutex<Site>) {
+fn serve(connections: impl Iterator<Item = impl Read + Write>, site: &Mutex<Site>) {
     let mut stalled = Vec::new();
-    for mut stream in listener.incoming().flatten() {
+    for mut stream in connections {
         let head: Vec<String> =
-            BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+            BufReader::new(&mut stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
         let (path, mut site) = (head[0].split(' ').nth(1).unwrap(), site.lock().unwrap());
         let (status, body) = site.files.get(path).map_or((404, &[][..]), |body| (200, body));
+        let status = match path.strip_prefix("/moved") {
+            Some(path) => format!("302 -\r\nLocation: {}{path}", site.moved_to),
+            None => format!("{status} -"),
+        };
         let stalls = site.stalls && body.starts_with(b"#!");
-        write!(stream, "HTTP/1.1 {status} -\r\nConnection: close\r\nContent-Length: {}\r\n\r\n", body.len()).unwrap();
+        write!(stream, "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n", body.len()).unwrap();
         stream.write_all(&body[..if stalls { body.len() / 2 } else { body.len() }]).unwrap();
         stalled.extend(stalls.then_some(stream));
         site.requests.push(path.into());
@@ -76,9 +94,9 @@ impl Setup {
     fn new() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let site = Arc::new(Mutex::new(Site { files: releases(), ..Site::default() }));
+        let site = Arc::new(Mutex::new(Site { files: releases(), moved_to: url.clone(), ..Site::default() }));
         let served = site.clone();
-        std::thread::spawn(move || serve(listener, &served));
+        std::thread::spawn(move || serve(listener.incoming().flatten(), &served));
         Self { site, url, folder: Folder::new() }
     }
 
@@ -89,6 +107,14 @@ impl Setup {
         command.env("KUBEFAULT_ETCD_RELEASES", &self.url).env("KUBEFAULT_KUBERNETES_RELEASES", &self.url);
         command.args(["fetch", wanted]);
         command
+    }
+
+    fn add(&self, files: impl IntoIterator<Item = (String, Vec<u8>)>) {
+        self.site.lock().unwrap().files.extend(files);
+    }
+
+    fn requests_for(&self, part: &str) -> usize {
+        self.site.lock().unwrap().requests.iter().filter(|path| path.contains(part)).count()
     }
 
     fn downloads(&self) -> usize {
@@ -156,4 +182,103 @@ fn a_second_run_waits_for_the_first_and_survives_its_death_in_mid_download() {
     assert_eq!(setup.folder.read("cache/kubernetes-1.30.7/kubectl").as_bytes(), releases()[&kubectl_path()]);
     let mut cache = std::fs::read_dir(setup.folder.join("cache")).unwrap().flatten();
     assert!(!cache.any(|entry| entry.file_name().to_string_lossy().contains("partial")));
+}
+
+#[test]
+fn old_kubernetes_releases_are_checked_against_the_checksum_that_they_have() {
+    for (version, extension, algorithm, is_enough) in [
+        ("1.9.6", "sha1", &digest::SHA1_FOR_LEGACY_USE_ONLY, true),
+        ("1.15.0", "sha512", &digest::SHA512, true),
+        ("1.15.0", "sha1", &digest::SHA1_FOR_LEGACY_USE_ONLY, false),
+        ("1.16.0", "sha512", &digest::SHA512, false),
+    ] {
+        let setup = Setup::new();
+        let path = format!("/v{version}/bin/linux/{ARCH}/kubectl");
+        let program = script(&format!("v{version}"));
+        let fetch = || run(&mut setup.fetch(&format!("kubectl@{version}")));
+        setup.add([(format!("{path}.{extension}"), format!("{}\n", checksum(algorithm, &program)).into())]);
+        setup.add([(path.clone(), [&program[..], b"#"].concat())]);
+        assert_contains(
+            &fetch().exited(4).stderr,
+            if is_enough { "not its published checksum" } else { "does not exist" },
+        );
+        setup.add([(path, program)]);
+        fetch().exited(if is_enough { 0 } else { 4 });
+    }
+}
+
+#[test]
+fn only_an_etcd_from_before_the_checksums_is_taken_without_one() {
+    let setup = Setup::new();
+    let [(path, archive), _] = etcd_release("3.2.21");
+    let mut damaged = archive.clone();
+    // The last eight bytes are the CRC and the length.
+    damaged[archive.len() - 8] ^= 1;
+    setup.add([(path.clone(), damaged)]);
+    assert_contains(&run(&mut setup.fetch("etcd@3.2")).exited(4).stderr, "cannot unpack");
+    setup.add([(path, archive)]);
+    let fetched = run(&mut setup.fetch("etcd@3.2")).succeeded();
+    assert_contains(&fetched.stderr, "for which no checksum is published");
+    assert_contains(&fetched.stdout, "etcd-3.2.21/etcd");
+
+    setup.add(etcd_release("3.4.16").into_iter().take(1));
+    assert_contains(&run(&mut setup.fetch("etcd@3.4.16")).exited(4).stderr, "SHA256SUMS does not exist");
+    assert_contains(&run(&mut setup.fetch("etcd@3.99")).exited(4).stderr, "needs its patch number");
+}
+
+#[test]
+fn redirects_are_followed_but_not_out_of_https() {
+    let setup = Setup::new();
+    let authority = Authority::new("site");
+    let own = authority.issue("site");
+    let tls = rustls::ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap();
+    let tls = Arc::new(tls.with_no_client_auth().with_single_cert(own.chain(), own.private_key()).unwrap());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    let site = setup.site.clone();
+    std::thread::spawn(move || {
+        let secure = |socket| rustls::StreamOwned::new(rustls::ServerConnection::new(tls.clone()).unwrap(), socket);
+        serve(listener.incoming().flatten().map(secure), &site);
+    });
+    let fetch = || {
+        let mut command = setup.fetch("kubectl@1.30");
+        command.env("KUBEFAULT_KUBERNETES_RELEASES", format!("https://me:hush@{address}/moved"));
+        run(command.env("SSL_CERT_FILE", &authority.files.cert))
+    };
+    let refused = fetch().exited(4);
+    assert_contains(&refused.stderr, "it redirects from https to http");
+    setup.site.lock().unwrap().moved_to = format!("https://localhost:{}", address.port());
+    assert!(!(fetch().succeeded().stderr + &refused.stderr).contains("hush"));
+}
+
+#[test]
+fn etcd_is_told_that_its_architecture_is_wanted_even_for_its_version() {
+    let setup = Setup::new();
+    let as_on_arm64 = format!("[ \"$ETCD_UNSUPPORTED_ARCH\" = {ARCH} ] && echo etcd Version: 3.4.16");
+    let own = setup.folder.script("own/etcd", &as_on_arm64);
+    assert_eq!(run(setup.fetch("etcd").args(["--bin-dir", &setup.folder.join("own")])).succeeded().stdout.trim(), own);
+}
+
+#[test]
+fn the_default_etcd_is_a_supported_one_wherever_there_is_one() {
+    let setup = Setup::new();
+    let default = || run(&mut setup.fetch("etcd")).succeeded().stdout;
+    setup.add(etcd_release("3.4.16"));
+    setup.folder.script("path/etcd", "echo etcd Version: 3.5.12");
+    assert_contains(&default(), "etcd-3.4.16/etcd");
+    assert_contains(&default(), "etcd-3.4.16/etcd");
+    assert_eq!(setup.requests_for("3.5.16"), 1, "a download that has just failed is not tried for every lab");
+
+    setup.folder.script("path/etcd", "echo etcd Version: 3.5.13");
+    assert_contains(&default(), "path/etcd");
+    run(&mut setup.fetch("etcd@3.6.1")).succeeded();
+    assert_contains(&default(), "etcd-3.6.1/etcd");
+    setup.add(etcd_release("3.5.16"));
+    run(&mut setup.fetch("etcd@3.5")).succeeded();
+    assert_contains(&default(), "etcd-3.5.16/etcd");
+
+    let fresh = Setup::new();
+    fresh.add(etcd_release("3.4.16").into_iter().chain(etcd_release("3.5.16")));
+    run(&mut fresh.fetch("etcd@3.4.16")).succeeded();
+    assert_contains(&run(&mut fresh.fetch("etcdctl")).succeeded().stdout, "etcd-3.5.16/etcdctl");
 }

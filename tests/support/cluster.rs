@@ -99,7 +99,7 @@ impl Cluster {
     }
 
     pub fn proxy(&self) -> Proxy {
-        self.proxy_with(Mode::Reissue, &format!("https://{}", self.address), &[])
+        self.proxy_with(Mode::Reissue, &format!("https://{}", self.address), &["--allow-destructive"])
     }
 
     pub fn proxy_with(&self, mode: Mode, upstreams: &str, flags: &[&str]) -> Proxy {

@@ -66,6 +66,7 @@ impl Etcd {
             let (url, peer) = (format!("{scheme}://{address}"), format!("http://{}", ports[1].address));
             let mut command = Command::new(program(&format!("etcd@{version}")));
             command.env_clear().stdout(Stdio::null()).args(flags);
+            command.envs(cfg!(target_arch = "aarch64").then_some(("ETCD_UNSUPPORTED_ARCH", "arm64")));
             command.args([
                 "--name",
                 &format!("m{index}"),

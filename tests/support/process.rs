@@ -13,18 +13,26 @@ use rustix::process::{Pid, Signal, kill_process};
 use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
-use super::wait_until;
+use super::{DEFAULT_ETCD, wait_until};
 
 /// `KUBEFAULT_BINARY` names another build.
-pub fn kubefault() -> Command {
+fn binary() -> Command {
     Command::new(std::env::var_os("KUBEFAULT_BINARY").unwrap_or(env!("CARGO_BIN_EXE_kubefault").into()))
+}
+
+/// Its labs take an etcd that is on this machine, and download no newer one.
+pub fn kubefault() -> Command {
+    program(&format!("etcd@{DEFAULT_ETCD}"));
+    let mut command = binary();
+    command.env("KUBEFAULT_ETCD_RELEASES", "http://127.0.0.1:0");
+    command
 }
 
 /// The path of a program such as `etcd@3.4.16`, which kubefault fetches if it has to.
 pub fn program(wanted: &str) -> PathBuf {
     static PATHS: LazyLock<Mutex<HashMap<String, PathBuf>>> = LazyLock::new(Mutex::default);
     let mut paths = PATHS.lock().unwrap_or_else(PoisonError::into_inner);
-    let fetch = || run(kubefault().args(["fetch", wanted])).succeeded().stdout.trim().into();
+    let fetch = || run(binary().args(["fetch", wanted])).succeeded().stdout.trim().into();
     paths.entry(wanted.into()).or_insert_with(fetch).clone()
 }
 

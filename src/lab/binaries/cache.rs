@@ -3,10 +3,13 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use super::{Binary, Program, Project};
-use crate::lab::{Scratch, Version};
+use super::{Binary, Program, Project, Wanted};
+use crate::lab::Scratch;
 use crate::model::Word;
+
+const RETRY_PERIOD: Duration = Duration::from_secs(24 * 60 * 60);
 
 pub struct Cache {
     root: PathBuf,
@@ -41,7 +44,7 @@ impl Cache {
     }
 
     /// The newest that fits.
-    pub fn find(&self, program: Program, wanted: Version) -> Option<Binary> {
+    pub fn find(&self, program: Program, wanted: Wanted) -> Option<Binary> {
         let releases = self.entries(format!("{}-", program.project()));
         let binaries = releases.filter_map(|(version, folder)| {
             Some(Binary { version: version.parse().ok()?, path: folder.join(program.as_str()) })
@@ -49,6 +52,22 @@ impl Cache {
         binaries
             .filter(|binary| wanted.accepts(binary.version) && binary.path.is_file())
             .max_by_key(|binary| binary.version)
+    }
+
+    fn failure_file(&self, source: &str) -> PathBuf {
+        let without_password = source.rsplit('@').next().unwrap_or(source);
+        let digest = ring::digest::digest(&ring::digest::SHA256, without_password.as_bytes());
+        self.root.join(format!(".failed-{}", hex::encode(&digest.as_ref()[..8])))
+    }
+
+    /// Where the cache cannot be written, nothing is fetched either.
+    pub fn record_failure(&self, source: &str) {
+        File::create(self.failure_file(source)).ok();
+    }
+
+    pub fn has_failed_recently(&self, source: &str) -> bool {
+        let failed_at = self.failure_file(source).metadata().and_then(|file| file.modified());
+        failed_at.is_ok_and(|time| time.elapsed().is_ok_and(|age| age < RETRY_PERIOD))
     }
 
     pub fn lock(&self, project: Project, on_waiting: impl FnOnce()) -> Result<Lock<'_>, String> {
@@ -76,7 +95,7 @@ impl Lock<'_> {
     }
 
     /// Moves `program` into the cache, with the others of its project that came along.
-    pub fn publish(&self, program: Program, wanted: Version, fetched: &Path) -> Result<Binary, String> {
+    pub fn publish(&self, program: Program, wanted: Wanted, fetched: &Path) -> Result<Binary, String> {
         let version = program
             .version_of(&fetched.join(program.as_str()))
             .ok_or_else(|| format!("it gave no {program} that runs here"))?;

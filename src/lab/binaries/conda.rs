@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use super::{Program, Progress, Reporter};
+use super::{Program, Progress, Reporter, Wanted};
+use crate::lab::releases::FIRST_SUPPORTED_ETCD;
 use crate::lab::{Process, Version, log_tail, on_path};
 
 const CLIENTS: [&str; 3] = ["micromamba", "mamba", "conda"];
@@ -21,10 +22,10 @@ fn package(program: Program, version: Version) -> &'static str {
     }
 }
 
-pub fn fetch(program: Program, version: Version, staging: &Path, report: &Reporter) -> Result<PathBuf, String> {
+pub fn fetch(program: Program, wanted: Wanted, staging: &Path, report: &Reporter) -> Result<PathBuf, String> {
     let client =
         CLIENTS.into_iter().find_map(on_path).ok_or_else(|| format!("none of {} is on PATH", CLIENTS.join(", ")))?;
-    report(Progress::Started(&format!("fetching {program} {version} from conda-forge")));
+    report(Progress::Started(&format!("fetching {program} {wanted} from conda-forge")));
     let (environment, log) = (staging.join("env"), staging.join("log"));
     let mut command = Command::new(&client);
     command.args([
@@ -37,7 +38,10 @@ pub fn fetch(program: Program, version: Version, staging: &Path, report: &Report
         "conda-forge",
         "--prefix",
     ]);
-    command.arg(&environment).arg(format!("{}={version}", package(program, version)));
+    command.arg(&environment).arg(match wanted {
+        Wanted::Version(version) => format!("{}={version}", package(program, version)),
+        Wanted::SupportedEtcd => format!("etcd>={FIRST_SUPPORTED_ETCD},<4"),
+    });
     command.envs([("CONDA_REGISTER_ENVS", "false"), ("MAMBA_REGISTER_ENVS", "false")]);
     let mut process =
         File::create(&log).and_then(|log| Process::spawn(&mut command, log)).map_err(|error| error.to_string())?;
