@@ -27,10 +27,16 @@ pub struct Binaries {
 
 impl Binaries {
     pub fn store(&self) -> Result<Store, Stop> {
-        match self.bin_dir.iter().find(|folder| !folder.is_dir()) {
-            Some(missing) => Err(Stop::bad_input(format!("--bin-dir {} is not a folder", missing.display()))),
-            None => Ok(Store::new(self.bin_dir.clone(), fetch_reporter())),
+        for folder in &self.bin_dir {
+            if !folder.is_dir() {
+                return Err(Stop::bad_input(format!("--bin-dir {} is not a folder", folder.display())));
+            }
+            if !Program::names().iter().any(|name| folder.join(name).is_file()) {
+                let names = Program::names().join(", ");
+                return Err(Stop::bad_input(format!("--bin-dir {} holds none of {names}", folder.display())));
+            }
         }
+        Ok(Store::new(self.bin_dir.clone(), fetch_reporter()))
     }
 }
 

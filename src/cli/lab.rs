@@ -10,7 +10,8 @@ use super::proxy::{Orders, open_journal, read_plans, summarize};
 use super::{Exit, Stop};
 use crate::admin::{Admin, AdminConfig};
 use crate::lab::binaries::Program;
-use crate::lab::{Component, Lab, LabSpec, Options, Role, Version, log_tail};
+use crate::lab::{Component, Lab, LabSpec, Options, Role, Version, environment, log_tail};
+use crate::proxy::CertifiedKeyFiles;
 use crate::setup::Setup;
 
 const HEALTH_PERIOD: Duration = Duration::from_millis(200);
@@ -49,6 +50,12 @@ pub struct Arguments {
     /// A file with the control API's bearer token; needed beyond loopback
     #[arg(long, value_name = "FILE")]
     admin_token_file: Option<PathBuf>,
+    /// The control API's certificate; needed beyond loopback
+    #[arg(long, value_name = "FILE", requires = "admin_tls_key")]
+    admin_tls_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, value_name = "FILE", requires = "admin_tls_cert")]
+    admin_tls_key: Option<PathBuf>,
     /// Keep the journal and the programs' logs in this folder
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -77,7 +84,11 @@ impl Arguments {
 pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
     let spec = arguments.spec();
     let plans = read_plans(&arguments.plan, &spec.deployment())?;
-    let admin = AdminConfig { token_file: arguments.admin_token_file.clone(), ..AdminConfig::at(&arguments.admin) };
+    let store = Arc::new(arguments.binaries.store()?);
+    let mut admin = AdminConfig::at(&arguments.admin);
+    admin.token_file = arguments.admin_token_file;
+    admin.tls =
+        arguments.admin_tls_cert.zip(arguments.admin_tls_key).map(|(cert, key)| CertifiedKeyFiles { cert, key });
     let (admin, mut orders) = (Admin::bind(&admin).await?, Orders::catch()?);
     if let Some(out) = &arguments.out {
         std::fs::create_dir_all(out)
@@ -88,7 +99,7 @@ pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
         journal: arguments.out.as_ref().map(|out| out.join("journal.jsonl")),
         ..Setup::default()
     };
-    let (journal, store) = (Arc::new(open_journal(&setup, true)?), Arc::new(arguments.binaries.store()?));
+    let journal = Arc::new(open_journal(&setup, true)?);
     let options = Options {
         store: &store,
         journal: journal.clone(),
@@ -122,7 +133,8 @@ fn introduce(lab: &Lab, admin: &str) {
     let shell = &lab.shell;
     let is_shown = |name: &&str| *name != "PATH" && shell.proxied.iter().all(|(replacing, _)| replacing != name);
     let variables = shell.proxied.iter().chain(shell.variables.iter().filter(|(name, _)| is_shown(name)));
-    let variables = variables.map(|(name, value)| (*name, quoted(&value.to_string_lossy())));
+    let without_proxy = environment::loopback_without_proxy();
+    let variables = variables.chain(&without_proxy).map(|(name, value)| (*name, quoted(&value.to_string_lossy())));
     let own =
         [("KUBEFAULT_ADMIN", quoted(admin)), ("PATH", format!("{}:\"$PATH\"", quoted(&shell.bin.to_string_lossy())))];
     tell(&format!(
@@ -130,6 +142,7 @@ fn introduce(lab: &Lab, admin: &str) {
         lab.summary,
         lab.logs.display()
     ));
+    environment::foreign_variables().for_each(|name| say(&format!("unset {}", quoted(&name))));
     say(&variables.chain(own).map(|(name, value)| format!("export {name}={value}")).collect::<Vec<_>>().join("\n"));
     tell(&format!("\n{}", super::proxy::ready_line(lab.proxy(), Some(admin))));
 }

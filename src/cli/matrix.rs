@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::output::{begin_activity, say, tell, warn};
+use super::output::{begin_activity, say, tell};
 use super::suite::{Output, Split, Suite};
 use super::target::{self, Chosen};
 use super::{Exit, Stop};
@@ -100,14 +100,7 @@ fn place(faults: Option<(&Faults, u64)>, chosen: &Chosen, names_version: bool) -
 
 pub fn run(mut arguments: Arguments) -> Result<Exit, Stop> {
     let Split { jobs: width, shard } = arguments.split;
-    if width > 1 && !arguments.target.lab {
-        if arguments.target.reset.is_some() {
-            return Err(Stop::bad_input(
-                "with --jobs, --reset would run while other cells use the cluster; add --lab, or drop one",
-            ));
-        }
-        warn("the cells share one cluster, so the command has to keep its runs apart");
-    }
+    arguments.target.check_jobs(width)?;
     let (targets, test) = (arguments.target.targets()?, arguments.target.test(false));
     let plans = arguments.plans(&targets[0])?;
     if targets.len() * plans.len() * usize::from(arguments.seeds.unwrap_or(1)) > MOST_CELLS {

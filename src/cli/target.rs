@@ -32,12 +32,12 @@ pub struct Arguments {
     context: Option<String>,
     /// Start a fresh etcd and kube-apiserver for each run of the command
     #[arg(long)]
-    pub lab: bool,
+    lab: bool,
     /// The lab's version of Kubernetes; `matrix` takes several [default: 1.34.3]
-    #[arg(long, value_name = "VERSION", requires = "lab", value_delimiter = ',', value_parser = |text: &str| Program::KubeApiserver.parse_version(text))]
+    #[arg(long, value_name = "VERSION", value_delimiter = ',', value_parser = |text: &str| Program::KubeApiserver.parse_version(text))]
     kubernetes: Vec<Version>,
     /// The lab's version of etcd [default: one that the version of Kubernetes supports]
-    #[arg(long, value_name = "VERSION", requires = "lab", value_parser = |text: &str| Program::Etcd.parse_version(text))]
+    #[arg(long, value_name = "VERSION", value_parser = |text: &str| Program::Etcd.parse_version(text))]
     etcd: Option<Version>,
     #[command(flatten)]
     binaries: Binaries,
@@ -46,7 +46,7 @@ pub struct Arguments {
     allow_destructive: bool,
     /// A shell command to run before each run of the command, around the proxy
     #[arg(long, value_name = "CMD")]
-    pub reset: Option<String>,
+    reset: Option<String>,
     /// End the command after this long [default: none for exec, or else 10m]
     #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
     timeout: Option<Duration>,
@@ -93,8 +93,37 @@ impl Arguments {
         }
     }
 
+    /// Nothing tells whether runs that share a cluster have made each other fail, or done each other's work.
+    pub fn check_jobs(&self, jobs: u16) -> Result<(), Stop> {
+        if jobs > 1 && !self.lab {
+            return Err(Stop::bad_input(
+                "--jobs needs --lab: runs that share a cluster change each other's objects, and so their verdicts",
+            ));
+        }
+        Ok(())
+    }
+
+    /// clap's `requires` would not do, since it gives way to a flag that conflicts with --lab.
+    fn refuse_idle_flags(&self) -> Result<(), Stop> {
+        if self.lab && self.allow_destructive {
+            return Err(Stop::bad_input("--allow-destructive has no effect with --lab, which permits every fault"));
+        }
+        let for_a_lab = [
+            ("--kubernetes", !self.kubernetes.is_empty()),
+            ("--etcd", self.etcd.is_some()),
+            ("--bin-dir", !self.binaries.bin_dir.is_empty()),
+        ];
+        match for_a_lab.into_iter().find(|(_, is_given)| *is_given && !self.lab) {
+            Some((flag, _)) => Err(Stop::bad_input(format!(
+                "{flag} has no effect without --lab: the command would run against your kubeconfig's cluster"
+            ))),
+            None => Ok(()),
+        }
+    }
+
     /// One for each version. There is at least one.
     pub fn targets(&self) -> Result<Vec<Chosen>, Stop> {
+        self.refuse_idle_flags()?;
         if !self.lab {
             let mut cluster = Cluster::new(
                 kubeconfig::load(self.kubeconfig.as_deref(), self.context.as_deref()).map_err(Stop::bad_input)?,
@@ -116,9 +145,11 @@ impl Arguments {
 
     fn choose(&self, target: Target, kubernetes: Option<Version>) -> Chosen {
         let shown = |path: &PathBuf| path.to_string_lossy().into_owned();
+        // By name, since the current context may be another cluster's by the time that the line is run.
+        let context = if let Target::Cluster(cluster) = &target { Some(cluster.context().to_owned()) } else { None };
         let settings = [
             ("--kubeconfig", self.kubeconfig.as_ref().map(shown)),
-            ("--context", self.context.clone()),
+            ("--context", context),
             ("--kubernetes", kubernetes.map(|version| version.to_string())),
             ("--etcd", self.etcd.map(|version| version.to_string())),
             ("--timeout", self.timeout.map(show_duration)),

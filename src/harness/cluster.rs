@@ -57,6 +57,10 @@ impl Cluster {
         Ok(Self { proxy: ProxyConfig { listeners: vec![listener], ..ProxyConfig::default() }, direct, proxied, files })
     }
 
+    pub fn context(&self) -> &str {
+        &self.direct.name
+    }
+
     pub fn summary(&self) -> String {
         format!("context {} at {}", self.direct.name, self.direct.cluster.text("server").unwrap_or_default())
     }

@@ -9,8 +9,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use super::family::Family;
-use crate::lab::Process;
+use crate::lab::{Family, Process};
 use crate::signals::{Caught, Signals};
 
 /// Between SIGTERM and SIGKILL.
@@ -39,7 +38,9 @@ pub async fn run(
     limit: Option<Duration>,
     signals: &Signals,
 ) -> io::Result<Ended> {
-    let (family, is_attached) = (Family::found(&mut command)?, log.is_none());
+    let family = Family::new()?;
+    family.include(&mut command);
+    let is_attached = log.is_none();
     let mut relayed = is_attached.then(|| signals.relay());
     // Only the terminal's own process group may read from it, and Ctrl-Z stops that group as one.
     let shares_terminal = is_attached && File::open("/dev/tty").is_ok();

@@ -2,7 +2,6 @@
 
 mod cluster;
 mod command;
-mod family;
 mod stage;
 
 use std::ffi::OsString;
@@ -106,7 +105,7 @@ impl TestRun<'_> {
             control.load_for_first_call(name, plan.clone()).await.map_err(|error| error.to_string())?;
         }
         let (program, arguments) = self.test.command.split_first().ok_or("there is no command")?;
-        let mut command = stage.command(program);
+        let mut command = stage.command(program, &stage.kubeconfig);
         command.args(arguments).env("KUBEFAULT_ADMIN", &admin.address).env("KUBEFAULT_CELL", self.name);
         let log = (!self.test.is_attached).then(|| File::create(bench.folder.join(COMMAND_LOG))).transpose();
         let (log, started) = (log.map_err(|error| format!("cannot write {COMMAND_LOG}: {error}"))?, Instant::now());
@@ -120,6 +119,8 @@ impl TestRun<'_> {
             Target::Cluster(cluster) if !held && ended.ending != Ending::Interrupted => cluster.reach().await.err(),
             _ => stage.casualty(),
         };
+        // Once for a matrix, with its baseline.
+        let remark = stage.remark().filter(|_| self.faults.is_none() || self.test.is_attached);
         drop(stage);
         // A test may have loaded plans of its own through the control API.
         let rules =
@@ -128,7 +129,8 @@ impl TestRun<'_> {
                 None => RuleResult::of_status(&status),
             });
         let made_calls = calls.load(std::sync::atomic::Ordering::Relaxed) > 0;
-        let conclusion = self.judge(&ended, rules.collect(), made_calls, bench);
+        let mut conclusion = self.judge(&ended, rules.collect(), made_calls, bench);
+        conclusion.reason.extend(remark.map(|remark| format!("\n{remark}")));
         Ok(match trouble {
             Some(trouble) => {
                 Conclusion::new(Verdict::CouldNotRun, format!("{trouble}\n{}", conclusion.reason), conclusion.rules)
@@ -139,8 +141,8 @@ impl TestRun<'_> {
 
     async fn reset(&self, stage: &Stage, bench: &Bench<'_>) -> Result<(), String> {
         let Some(script) = &self.test.reset else { return Ok(()) };
-        let (mut command, path) = (stage.command("sh"), bench.folder.join(RESET_LOG));
-        command.args(["-c", script]).env("KUBECONFIG", &stage.direct_kubeconfig).env("KUBEFAULT_CELL", self.name);
+        let (mut command, path) = (stage.command("sh", &stage.direct_kubeconfig), bench.folder.join(RESET_LOG));
+        command.args(["-c", script]).env("KUBEFAULT_CELL", self.name);
         let log = File::create(&path).map_err(|error| format!("cannot write {RESET_LOG}: {error}"))?;
         match command::run(command, Some(log), self.test.limit, &bench.site.signals).await.map_err(explain)?.ending {
             Ending::Exited(0) => Ok(()),
@@ -157,6 +159,15 @@ impl TestRun<'_> {
             Ending::Killed(signal) => format!("was killed by signal {signal}"),
             Ending::TimedOut => format!("did not end within {}", show_duration(self.test.limit.unwrap_or_default())),
             Ending::Interrupted => "was interrupted".into(),
+        }
+    }
+
+    fn advice_on_no_calls(&self) -> &'static str {
+        match self.target {
+            Target::Lab(..) => "the command made no call through the proxy; does it use $KUBECONFIG?",
+            Target::Cluster(_) => {
+                "the command made no call through the proxy; does it use $KUBECONFIG? An envtest suite needs --lab"
+            }
         }
     }
 
@@ -179,7 +190,7 @@ impl TestRun<'_> {
             has_failed.then(|| format!("the command {}", self.in_words(ended.ending))),
             has_log.then(|| log_tail(&bench.folder.join(COMMAND_LOG), SHOWN_LINES)),
             has_log.then(|| bench.point_to(COMMAND_LOG)),
-            (!made_calls).then(|| "the command made no call through the proxy; does it use $KUBECONFIG?".into()),
+            (!made_calls).then(|| self.advice_on_no_calls().into()),
             (made_calls && is_idle && verdict == Verdict::Failed)
                 .then(|| "no fault had fired, so the cause lies elsewhere".into()),
             (!ended.left_behind.is_empty()).then(|| {

@@ -8,9 +8,12 @@ use std::sync::Arc;
 use super::Cluster;
 use crate::journal::Journal;
 use crate::lab::binaries::Store;
-use crate::lab::{self, Lab, LabError, LabSpec, Scratch, isolate};
+use crate::lab::{self, Lab, LabError, LabSpec, Scratch, environment};
 use crate::plan::Deployment;
 use crate::proxy::Proxy;
+
+/// Has envtest take the cluster in `KUBECONFIG`, in place of starting one.
+const USE_EXISTING_CLUSTER: &str = "USE_EXISTING_CLUSTER";
 
 #[derive(Clone)]
 pub enum Target {
@@ -73,19 +76,26 @@ impl Stage {
         }
     }
 
-    /// A program whose `KUBECONFIG` leads through the proxy.
-    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+    /// A program that takes one of this stage's two kubeconfigs.
+    pub fn command(&self, program: impl AsRef<OsStr>, kubeconfig: &Path) -> Command {
         let mut command = Command::new(program);
         match &self.backing {
-            Backing::Lab(lab) => lab.shell.equip(&mut command),
+            Backing::Lab(lab) => {
+                lab.shell.equip(&mut command);
+                command.envs(environment::lab_kubeconfig(kubeconfig));
+                // Only here: a suite that was written for a private apiserver deletes whatever it finds.
+                if std::env::var_os(USE_EXISTING_CLUSTER).is_none() {
+                    command.env(USE_EXISTING_CLUSTER, "true");
+                }
+            }
             Backing::Cluster(_, folder) => {
-                isolate(&mut command);
+                environment::isolate(&mut command);
+                command.env("KUBECONFIG", kubeconfig);
                 // kubectl would otherwise leave a folder in the user's home for each port that a proxy ever had.
                 command.env("KUBECACHEDIR", folder.path().join("cache"));
             }
         }
-        command.env("KUBECONFIG", &self.kubeconfig).env("KUBEFAULT_DIRECT_KUBECONFIG", &self.direct_kubeconfig);
-        command.env("USE_EXISTING_CLUSTER", "true");
+        command.env("KUBEFAULT_DIRECT_KUBECONFIG", &self.direct_kubeconfig);
         command
     }
 
@@ -94,6 +104,12 @@ impl Stage {
             Backing::Lab(lab) => lab.shell.bin.join("kubectl"),
             Backing::Cluster(..) => "kubectl".into(),
         }
+    }
+
+    /// What a reader of the results should know about the cluster.
+    pub fn remark(&self) -> Option<String> {
+        let Backing::Lab(lab) = &self.backing else { return None };
+        lab.lacks_streaming_lists.then(|| format!("the lab ran {}; they need etcd 3.5.13 or later", lab.summary))
     }
 
     /// What became of a lab that is no longer whole.

@@ -10,6 +10,7 @@ use tokio::task::JoinSet;
 
 use super::binaries::{Binary, ETCD_ARCH_VARIABLE, go_arch};
 use super::door::Door;
+use super::environment::lab_kubeconfig;
 use super::jail::{self, Confines, Jail};
 use super::member::Member;
 use super::readiness::{Sign, prober};
@@ -17,7 +18,7 @@ use super::releases::{Trait, traits};
 use super::shell::Shell;
 use super::streaming_lists::StreamingLists;
 use super::wiring::{ADMINISTRATORS, Wiring};
-use super::{Component, LabError, LabSpec, Role, kubeconfig, log_path};
+use super::{Component, Family, LabError, LabSpec, Role, kubeconfig, log_path};
 use crate::plan::Match;
 
 /// What fills the `{name}` places of the table.
@@ -69,7 +70,9 @@ impl Assembler<'_> {
             None => return Ok(None),
         };
         command.args(&component.flags).envs(component.env.iter().cloned());
-        Ok(Some(Member::new(component.name.clone(), log, command, jail, signs)))
+        let family = (component.role == Role::Program).then(Family::new).transpose()?;
+        family.iter().for_each(|family| family.include(&mut command));
+        Ok(Some(Member::new(component.name.clone(), log, command, jail, signs, family)))
     }
 
     fn kubeconfig(&self, client: &Component) -> PathBuf {
@@ -78,7 +81,10 @@ impl Assembler<'_> {
 
     /// Gives a client its certificate, its address and its kubeconfigs.
     fn admit(&mut self, client: &Component, home: &Path) -> Result<Option<Door>, LabError> {
-        let Some(target) = self.wiring.entrance(self.spec, client.apiserver.as_deref()) else { return Ok(None) };
+        let Some(target) = self.wiring.entrance(self.spec, client.apiserver.as_deref()) else {
+            self.wiring.write_dead_end(&self.kubeconfig(client))?;
+            return Ok(None);
+        };
         let source = client.address.unwrap_or(Ipv4Addr::new(127, 0, 1, self.spec.client_number(client)));
         let (door, trust, is_node) = (Door { source, target }, &self.wiring.kubernetes, client.role == Role::Node);
         let files = trust
@@ -102,7 +108,7 @@ impl Assembler<'_> {
     fn program(&self, program: &Component) -> Command {
         let arguments = if program.flags.is_empty() { "" } else { r#" "$@""# };
         let mut command = self.shell.command(&format!("{}{arguments}", program.command.trim_end()), true);
-        command.arg("sh").env("KUBECONFIG", self.kubeconfig(program));
+        command.arg("sh").envs(lab_kubeconfig(&self.kubeconfig(program)));
         command
     }
 

@@ -15,9 +15,11 @@ use super::door::Door;
 use super::jail::Jail;
 use super::process::POLL_PERIOD;
 use super::readiness::Sign;
-use super::{LabError, Process, log_tail, runtime};
+use super::{Family, LabError, Process, log_tail, runtime};
 
 const PROBE_PAUSE: Duration = Duration::from_millis(100);
+/// For a process to vanish after SIGKILL.
+const KILL_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A step may stop it while another looks at it, so nothing here stays borrowed across a wait.
 pub struct Member {
@@ -27,6 +29,8 @@ pub struct Member {
     jail: Option<(Jail, Door)>,
     signs: Vec<Sign>,
     life: RefCell<Option<Life>>,
+    /// For a user's program, whose real work may be done in another process group, as under `timeout`.
+    family: Option<Family>,
 }
 
 struct Life {
@@ -44,8 +48,15 @@ pub struct Death {
 }
 
 impl Member {
-    pub fn new(name: String, log: PathBuf, command: Command, jail: Option<(Jail, Door)>, signs: Vec<Sign>) -> Self {
-        Self { name, log, command: command.into(), jail, signs, life: None.into() }
+    pub fn new(
+        name: String,
+        log: PathBuf,
+        command: Command,
+        jail: Option<(Jail, Door)>,
+        signs: Vec<Sign>,
+        family: Option<Family>,
+    ) -> Self {
+        Self { name, log, command: command.into(), jail, signs, life: None.into(), family }
     }
 
     fn with_life<T>(&self, act: impl FnOnce(&mut Life) -> T) -> Option<T> {
@@ -62,7 +73,9 @@ impl Member {
     }
 
     pub fn spawn(&self) -> Result<(), LabError> {
-        self.life.take();
+        if self.life.take().is_some() {
+            self.family.iter().for_each(|family| family.signal(Signal::KILL));
+        }
         self.signs.iter().for_each(Sign::reset);
         let (mut command, mut helpers) = (self.command.borrow_mut(), JoinSet::new());
         let spawned = File::options().append(true).open(&self.log).and_then(|log| match &self.jail {
@@ -98,10 +111,17 @@ impl Member {
     pub async fn stop(&self, patience: Duration) {
         self.with_life(|life| life.was_stopped |= life.process.exit_status().is_none());
         if !patience.is_zero() {
-            self.with_life(|life| life.process.signal(Signal::TERM));
+            self.with_life(|life| {
+                life.process.signal(Signal::TERM);
+                self.family.iter().for_each(|family| family.signal_outside(life.process.group(), Signal::TERM));
+            });
             tokio::time::timeout(patience, self.has_ended()).await.ok();
         }
         self.with_life(|life| life.process.kill());
+        if let Some(family) = &self.family {
+            family.signal(Signal::KILL);
+            family.survivors_after(KILL_TIMEOUT).await;
+        }
         self.has_ended().await;
     }
 

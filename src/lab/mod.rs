@@ -3,6 +3,8 @@
 pub mod binaries;
 mod components;
 mod door;
+pub mod environment;
+mod family;
 mod jail;
 mod kubeconfig;
 mod member;
@@ -28,13 +30,15 @@ use std::time::Duration;
 
 use binaries::{BinaryError, Store};
 use components::Assembler;
+pub use environment::Variables;
+pub use family::Family;
 use futures_util::future::{join_all, try_join_all};
 pub use member::Death;
 use member::Member;
 pub use pki::{Authority, Keys};
 use pods::PodSimulator;
-pub use process::{Process, Scratch, log_tail, on_path, watchdog};
-pub use shell::{NOT_RUNNABLE, Shell, Variables, isolate};
+pub use process::{Process, Scratch, log_tail, on_path};
+pub use shell::{NOT_RUNNABLE, Shell};
 pub use spec::{Component, LabSpec, Pods, Role, Start};
 use stock::Stock;
 use streaming_lists::{CLIENT_VARIABLE, StreamingLists};
@@ -92,6 +96,8 @@ pub struct Lab {
     /// What runs, such as "etcd 3.5.16, kube-apiserver 1.34.3".
     pub summary: String,
     pub logs: PathBuf,
+    /// Its etcd is too old for them.
+    pub lacks_streaming_lists: bool,
     _scratch: Scratch,
 }
 
@@ -120,8 +126,18 @@ impl Lab {
         let etcd_members = spec.all(Role::Etcd).map(|member| member.name.clone()).collect();
         let (pods, summary) =
             ((spec.pods == Pods::Simulated).then(|| wiring.simulate_pods(spec)).transpose()?, stock.summary(spec));
-        let lab =
-            Self { _pods: pods, members, etcd_members, _doors: doors, wiring, shell, summary, logs, _scratch: scratch };
+        let lab = Self {
+            _pods: pods,
+            members,
+            etcd_members,
+            _doors: doors,
+            wiring,
+            shell,
+            summary,
+            logs,
+            lacks_streaming_lists: streaming_lists == StreamingLists::TurnedOff,
+            _scratch: scratch,
+        };
         for wave in waves(spec).iter().filter(|wave| !wave.is_empty()) {
             (options.on_starting)(wave);
             lab.start_members(wave, START_LIMIT).await?;

@@ -52,10 +52,14 @@ impl Process {
         }
     }
 
+    pub fn group(&self) -> Pid {
+        Pid::from_child(&self.watchdog)
+    }
+
     /// For the signals that the watchdog ignores.
     pub fn signal(&mut self, signal: Signal) {
         if self.has_own_group {
-            kill_process_group(Pid::from_child(&self.watchdog), signal).ok();
+            kill_process_group(self.group(), signal).ok();
         } else if self.exit_status().is_none() {
             kill_process(Pid::from_child(&self.child), signal).ok();
         }
@@ -63,7 +67,7 @@ impl Process {
 
     pub fn kill(&mut self) {
         // The watchdog is not yet reaped, so its id cannot have gone to another group.
-        kill_process_group(Pid::from_child(&self.watchdog), Signal::KILL).ok();
+        kill_process_group(self.group(), Signal::KILL).ok();
         self.child.kill().ok();
     }
 

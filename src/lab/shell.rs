@@ -1,22 +1,22 @@
 //! The surroundings of the user's own commands: a scratch folder, and tools that lead to this lab.
 
-use std::ffi::OsString;
 use std::fs;
 use std::io;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use super::Family;
 use super::binaries::{Binary, Program};
+use super::environment::{self, Variables};
 use crate::model::Word;
 
 /// Keeps kubectl's caches, and the user's own preferences, apart from each other.
-const KUBECTL_WRAPPER: &str = "#!/bin/sh\nHOME=\"${0%/*}/../kubectl\" exec \"${0%/*}/../kubectl/kubectl\" \"$@\"\n";
+const KUBECTL_WRAPPER: &str =
+    "#!/bin/sh\nKUBERC=off HOME=\"${0%/*}/../kubectl\" exec \"${0%/*}/../kubectl/kubectl\" \"$@\"\n";
 
 /// What a shell answers for a command that it cannot find, or cannot run.
 pub const NOT_RUNNABLE: [i32; 2] = [126, 127];
-
-pub type Variables = Vec<(&'static str, OsString)>;
 
 pub struct Shell {
     pub folder: PathBuf,
@@ -25,6 +25,8 @@ pub struct Shell {
     pub variables: Variables,
     /// What takes their place for a command that goes through the proxy.
     pub proxied: Variables,
+    /// All that its commands have started.
+    family: Family,
 }
 
 impl Shell {
@@ -44,7 +46,7 @@ impl Shell {
         let inherited = std::env::var_os("PATH").unwrap_or_default();
         let path = std::env::join_paths([bin.clone()].into_iter().chain(std::env::split_paths(&inherited)));
         variables.push(("PATH", path.map_err(io::Error::other)?));
-        Ok(Self { folder, bin, variables, proxied: Vec::new() })
+        Ok(Self { folder, bin, variables, proxied: Vec::new(), family: Family::new()? })
     }
 
     /// `sh -c script`
@@ -52,15 +54,16 @@ impl Shell {
         let mut command = Command::new("sh");
         command.args(["-c", script]).current_dir(&self.folder);
         self.equip(&mut command);
+        self.family.include(&mut command);
         command.envs(self.proxied.iter().filter(|_| through_proxy).cloned());
         command
     }
 
     /// Gives a command the tools, and the variables that lead around the proxy.
     pub fn equip(&self, command: &mut Command) {
-        isolate(command);
-        for (inherited, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("ETCDCTL_")) {
-            command.env_remove(inherited);
+        environment::isolate(command);
+        for name in environment::foreign_variables() {
+            command.env_remove(name);
         }
         command.envs(self.variables.iter().cloned());
     }
@@ -69,9 +72,4 @@ impl Shell {
     pub fn kubeconfigs(&self) -> [PathBuf; 2] {
         ["kubeconfig", "direct.kubeconfig"].map(|name| self.folder.with_file_name(name))
     }
-}
-
-/// In a pod, many clients would take the pod's own cluster in place of the one in `KUBECONFIG`.
-pub fn isolate(command: &mut Command) {
-    command.env_remove("KUBERNETES_SERVICE_HOST").env_remove("KUBERNETES_SERVICE_PORT");
 }

@@ -12,6 +12,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
+use super::environment::lab_kubeconfig;
 use super::pki::{Authority, Keys};
 use super::pods::PodSimulator;
 use super::ports::Port;
@@ -80,7 +81,10 @@ impl Wiring {
                     identity: (link == Link::Etcd).then(|| trust.client.clone()),
                     ..UpstreamTls::default()
                 },
-                identity: (link == Link::Kube).then(|| IdentityMode::Reissue(trust.authority.files.clone())),
+                identity: Some(match link {
+                    Link::Kube => IdentityMode::Reissue(trust.authority.files.clone()),
+                    _ => IdentityMode::Lend,
+                }),
                 balance: spec.balance,
                 ..ListenerConfig::new(name, link, "127.0.0.1:0".into(), Vec::new())
             })
@@ -141,12 +145,14 @@ impl Wiring {
                 .flatten()
                 .try_for_each(|path| kubeconfig::write(path, self.port(&server.name), ca, admin))?;
         }
-        self.entrance(spec, None).map(|address| kubeconfig::write(&proxied, address, ca, admin)).transpose()?;
+        match self.entrance(spec, None) {
+            Some(address) => kubeconfig::write(&proxied, address, ca, admin)?,
+            None => [&proxied, &direct].into_iter().try_for_each(|path| self.write_dead_end(path))?,
+        }
         let members: Vec<_> =
             spec.all(Role::Etcd).map(|member| format!("https://{}", self.port(&member.name))).collect();
+        shell.variables.extend(lab_kubeconfig(&direct));
         shell.variables.extend([
-            // Set even without an apiserver, so that a command can never reach the user's own cluster by accident.
-            ("KUBECONFIG", direct.clone().into()),
             ("KUBEFAULT_DIRECT_KUBECONFIG", direct.into()),
             ("KUBEFAULT_ETCD_PROXY", self.proxied_etcd_urls(spec).into()),
             ("ETCDCTL_API", "3".into()),
@@ -155,8 +161,14 @@ impl Wiring {
             ("ETCDCTL_CERT", self.etcd.client.cert.clone().into()),
             ("ETCDCTL_KEY", self.etcd.client.key.clone().into()),
         ]);
-        shell.proxied =
-            vec![("KUBECONFIG", proxied.into()), ("ETCDCTL_ENDPOINTS", self.proxied_etcd_urls(spec).into())];
+        shell.proxied = lab_kubeconfig(&proxied);
+        shell.proxied.push(("ETCDCTL_ENDPOINTS", self.proxied_etcd_urls(spec).into()));
         Ok(())
+    }
+
+    /// For a lab without an apiserver. A client that finds no kubeconfig looks for a cluster on its own, such as one
+    /// on localhost:8080.
+    pub fn write_dead_end(&self, path: &Path) -> io::Result<()> {
+        kubeconfig::write(path, "127.0.0.1:0", self.kubernetes.ca(), &self.kubernetes.client)
     }
 }

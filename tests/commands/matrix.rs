@@ -30,7 +30,7 @@ fn a_cell_whose_rule_never_fired_is_no_pass_in_any_report() {
 #[test]
 fn a_built_in_plan_with_nothing_to_act_on_is_not_applicable() {
     let desk = Desk::new();
-    desk.run("matrix --jobs 3 --out reads", "until kubectl get --raw $MAPS; do :; done").succeeded();
+    desk.run("matrix --out reads", "until kubectl get --raw $MAPS; do :; done").succeeded();
     let verdicts = desk.verdicts("reads");
     for expected in
         ["failed-reads[seed=1] passed", "lost-replies[seed=1] not-applicable", "late-events[seed=1] not-applicable"]
@@ -39,7 +39,7 @@ fn a_built_in_plan_with_nothing_to_act_on_is_not_applicable() {
     }
     assert_eq!(desk.folder.read("reads/junit.xml").matches("<skipped").count(), 8);
 
-    assert_contains(&desk.run("matrix --jobs 3 --out idle", "true").exited(3).stdout, "no fault fired at all");
+    assert_contains(&desk.run("matrix --out idle", "true").exited(3).stdout, "no fault fired at all");
     desk.run("report idle", "").exited(3);
 }
 
@@ -73,10 +73,11 @@ fn a_cell_that_hangs_or_lacks_a_program_leaves_the_others_alone() {
 }
 
 #[test]
-fn cells_run_side_by_side_with_a_proxy_each() {
+fn cells_run_side_by_side_with_a_lab_each() {
     let desk = Desk::new();
-    let script = "[ $KUBEFAULT_CELL = baseline ] && exit; post a-$$; echo $KUBEFAULT_ADMIN >> here; until [ $(sort -u here | wc -l) = 2 ]; do sleep 0.05; done";
-    desk.run("matrix --plan slow.yaml --seeds 2 --jobs 2 --timeout 1m", script).succeeded();
+    let script = "[ $KUBEFAULT_CELL = baseline ] && exit; MAPS=/api/v1/namespaces/default/configmaps; post a || exit; \
+        echo $KUBEFAULT_ADMIN >> here; until [ $(sort -u here | wc -l) = 2 ]; do sleep 0.05; done";
+    desk.run("matrix --lab --plan slow.yaml --seeds 2 --jobs 2 --timeout 2m", script).succeeded();
     assert_eq!(desk.json("kubefault-out/report.json")["cells"][2]["rules"][0]["matched"], 1);
 }
 
@@ -94,7 +95,10 @@ fn a_reproducer_hits_the_same_calls_without_chance() {
     );
     assert_contains(&repro, &format!("when: {{nth: {}}}", lost.trim()));
     assert!(!repro.contains("probability") && !repro.contains("idle"), "{repro}");
+    let config = desk.folder.read("config");
+    desk.folder.write("config", config.replace(r#""current-context":"it""#, r#""current-context":"production""#));
     assert_eq!(desk.run_again(&ran.stderr).exited(1).stdout, lost);
+    desk.folder.write("config", config);
     assert!(!desk.all_in("kubefault-out").contains("hush"), "the command's arguments may be secret");
 
     let in_place = desk.run("exec --plan kubefault-out/dice/seed-5/repro.yaml --out kubefault-out/dice/seed-5", "true");

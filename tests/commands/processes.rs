@@ -27,10 +27,45 @@ impl Desk {
 #[test]
 fn the_command_meets_the_faults_and_its_direct_kubeconfig_does_not() {
     let desk = Desk::new();
-    let script = r#"! post a && KUBECONFIG=$KUBEFAULT_DIRECT_KUBECONFIG post b > /dev/null && echo "$USE_EXISTING_CLUSTER $KUBERNETES_SERVICE_HOST.""#;
+    let script =
+        r#"! post a && KUBECONFIG=$KUBEFAULT_DIRECT_KUBECONFIG post b > /dev/null && echo "$KUBERNETES_SERVICE_HOST.""#;
     let ran = run(desk.command("exec --plan failed-writes.yaml", script).env("KUBERNETES_SERVICE_HOST", "192.0.2.9"));
-    assert_eq!(ran.succeeded().stdout, "true .\n");
+    assert_eq!(ran.succeeded().stdout, ".\n");
     assert_eq!(["a", "b"].map(|name| CLUSTER.direct().get(&format!("{}/{name}", desk.maps())).status), [404, 200]);
+}
+
+#[test]
+fn envtest_is_never_sent_to_the_users_own_cluster() {
+    let desk = Desk::new();
+    let script = format!("echo ${{USE_EXISTING_CLUSTER-unset}} >> seen; {GET}");
+    desk.folder.script("reset", "echo ${USE_EXISTING_CLUSTER-unset}$KUBEFAULT_ADMIN >> seen");
+    for subcommand in ["exec", "matrix", "shrink --tries 1"] {
+        for value in ["unset", "false", "true"] {
+            let mut command = desk.command(&format!("{subcommand} --plan slow.yaml --reset ./reset"), &script);
+            command.env_remove("USE_EXISTING_CLUSTER").env("KUBEFAULT_ADMIN", "127.0.0.1:0");
+            run(command.envs((value != "unset").then_some(("USE_EXISTING_CLUSTER", value)))).succeeded();
+            let seen = desk.folder.read("seen");
+            assert!(seen.lines().count() >= 2 && seen.lines().all(|line| line == value), "{subcommand}: {seen}");
+            desk.folder.write("seen", "");
+        }
+    }
+}
+
+#[test]
+fn a_flag_that_would_have_no_effect_is_refused() {
+    let desk = Desk::new();
+    for (arguments, cause) in [
+        ("exec --kubernetes 1.30", "--kubernetes has no effect without --lab"),
+        ("exec --kubeconfig config --kubernetes 1.30", "--kubernetes has no effect without --lab"),
+        ("matrix --context it --etcd 3.5", "--etcd has no effect without --lab"),
+        ("shrink --bin-dir tmp", "--bin-dir has no effect without --lab"),
+        ("exec --lab --bin-dir tmp", "--bin-dir tmp holds none of etcd,"),
+        ("matrix --lab --allow-destructive", "--allow-destructive has no effect with --lab"),
+        ("matrix --jobs 2", "--jobs needs --lab"),
+    ] {
+        assert_contains(&desk.run(&format!("{arguments} --plan slow.yaml"), "touch ran").exited(2).stderr, cause);
+    }
+    assert!(!fs::exists(desk.folder.join("ran")).unwrap());
 }
 
 #[test]
@@ -70,19 +105,20 @@ fn clocks_start_at_the_first_call_and_the_command_can_switch_rules() {
 fn what_the_command_leaves_behind_is_ended_and_named() {
     let desk = Desk::new();
     let script = format!(
-        "sleep 600 & echo $! > child; setsid sleep 600 & echo $! > daemon; env -i sleep 600 & echo $! > bare; {GET}"
+        "sleep 600 & echo $! > child; setsid sleep 600 & echo $! > daemon; env -i sleep 600 & echo $! > bare; \
+         env -i setsid sleep 600 & echo $! > hidden; {GET}"
     );
     assert_contains(
         &desk.run("exec --plan slow.yaml", &script).succeeded().stderr,
         "left processes running, and they were ended: sleep",
     );
-    wait_until("they are gone", || !["child", "daemon", "bare"].iter().any(|file| desk.lives(file)));
+    wait_until("they are gone", || !["child", "daemon", "bare", "hidden"].iter().any(|file| desk.lives(file)));
 }
 
 #[test]
 fn signals_reach_the_command_and_nothing_outlives_a_kill() {
     let script = format!(
-        "trap 'echo > usr1' USR1; trap 'echo > term; exit 5' TERM; {GET}; setsid sleep 600 & echo $! > daemon; echo $$ > pid; while :; do sleep 0.05; done"
+        "trap 'echo > usr1' USR1; trap 'echo > term; exit 5' TERM; {GET}; env -i setsid sleep 600 & echo $! > daemon; echo $$ > pid; while :; do sleep 0.05; done"
     );
     for (signal, code) in [(Signal::TERM, Some(143)), (Signal::INT, Some(130)), (Signal::KILL, None)] {
         let desk = Desk::new();
