@@ -9,7 +9,7 @@ lab:
   kubernetes: "${{ version }}"
 rules:
   - name: election
-    match: {link: etcd, verb: get, resource: configmaps, name: kubeadm-config}
+    match: {link: etcd, verb: get, resource: configmaps, name: kubeadm-config, serializable: false}
     when: {manual: true, count: 1}
     fault: {error: leader-changed}
 steps:

@@ -6,9 +6,7 @@ use super::output::{indented, say};
 use super::{Exit, Stop, files};
 use crate::document::{Field, Invalid, Kind, Source, kind_of};
 use crate::lab::{Component, Pods, Start};
-use crate::model::units::show_duration;
 use crate::plan::{Plan, Rule};
-use crate::proxy::{IdentityMode, ListenerConfig};
 use crate::report::terminal::printable;
 use crate::scenario::{Action, Case, Scenario, read_scenarios};
 use crate::setup::Setup;
@@ -31,7 +29,7 @@ fn explain(path: &Path, source: &Source) -> Result<Vec<String>, Invalid> {
     let body = match kind {
         Kind::Plan => plan_lines(&Plan::from_source(source, None)?),
         Kind::Scenario => read_scenarios(source, path)?.iter().flat_map(scenario_lines).collect(),
-        Kind::Proxy => setup_lines(&Setup::from_source(source, path)?),
+        Kind::Proxy => super::proxy::describe(&Setup::from_source(source, path)?),
     };
     Ok([heading].into_iter().chain(body).collect())
 }
@@ -94,45 +92,4 @@ fn case_lines(case: &Case) -> Vec<String> {
     lines
         .extend(case.steps.iter().map(|step| indented(&format!("    {:>2}. ", step.number), &step.action.to_string())));
     lines
-}
-
-fn setup_lines(setup: &Setup) -> Vec<String> {
-    let plans = setup.plans.iter().map(|path| format!("plans from {}", path.display()));
-    let admin = setup.admin.iter().map(|address| format!("control API on {address}"));
-    let journal = setup.journal.iter().map(|path| format!("journal to {}", path.display()));
-    let guards = setup.guards.iter().map(|guard| {
-        let (name, every, failures) = (&guard.name, show_duration(guard.every), guard.failures);
-        format!(
-            "guard {name} probes {} every {every}, and lifts every fault after {failures} failures in a row",
-            guard.url()
-        )
-    });
-    let dry_run = setup.proxy.dry_run.then(|| "a dry run: no fault is carried out".into());
-    let others = plans.chain(admin).chain(journal).chain(guards).chain(dry_run).map(|line| indented("  ", &line));
-    setup.proxy.listeners.iter().flat_map(listener_lines).chain(others).collect()
-}
-
-fn listener_lines(listener: &ListenerConfig) -> Vec<String> {
-    let ListenerConfig { name, link, listen, upstreams, balance, tls, .. } = listener;
-    let names: Vec<&str> = upstreams.iter().map(|upstream| &*upstream.name).collect();
-    let how = if names.len() > 1 { format!(", by {balance}") } else { String::new() };
-    let callers = match (&listener.identity, &listener.upstream_tls.identity) {
-        (Some(IdentityMode::Reissue(issuer)), _) => Some(format!("as themselves, signed by {}", issuer.cert.display())),
-        (Some(IdentityMode::FrontProxy), _) => Some("as themselves, named in headers".into()),
-        (None | Some(IdentityMode::Lend), own) => {
-            own.as_ref().map(|own| format!("as the owner of {}", own.cert.display()))
-        }
-    };
-    let heading = format!("listener {name}: {link} on {listen}{}", if tls.is_some() { ", with TLS" } else { "" });
-    let lines = [("  ", heading), ("    to ", names.join(" or ") + &how)].into_iter();
-    let steered = listener.intercept.as_ref().map(|targets| match &targets[..] {
-        [] => upstreams[0].endpoint.to_string(),
-        _ => targets.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and "),
-    });
-    lines
-        .chain(steered.map(|targets| ("    intercepts ", targets)))
-        .chain(listener.rewrite_members.as_ref().map(|_| ("    rewrites ", "the member list".into())))
-        .chain(callers.map(|callers| ("    callers with a certificate arrive ", callers)))
-        .map(|(lead, text)| indented(lead, &text))
-        .collect()
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::problem::{Parsed, Position, Problem};
 use super::tree::{Node, Value};
-use crate::model::{Word, units};
+use crate::model::{Word, is_same_word, units};
 
 #[derive(Clone)]
 pub struct Field<'a> {
@@ -57,7 +57,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn is_word(&self, word: &str) -> bool {
-        self.text().is_ok_and(|text| text.eq_ignore_ascii_case(word))
+        self.text().is_ok_and(|text| is_same_word(text, word))
     }
 
     pub fn text(&self) -> Parsed<&'a str> {
@@ -196,7 +196,7 @@ impl<'a> Field<'a> {
 
     /// A choice written as a bare word, or as a map of one key. A word comes with no settings.
     pub fn choice(&self, known: &[&'static str]) -> Parsed<(&'static str, Option<Field<'a>>)> {
-        let find = |given: &str| known.iter().copied().find(|name| name.eq_ignore_ascii_case(given));
+        let find = |given: &str| known.iter().copied().find(|name| is_same_word(name, given));
         if !self.is_map() {
             return self.text().ok().and_then(find).map(|name| (name, None)).ok_or_else(|| self.not_among(known));
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::rule::{OpenWindow, WindowId};
 use super::{Engine, LoadedRule};
-use crate::model::{Stage, Subject, Verb};
+use crate::model::{Stage, Subject};
 use crate::plan::{Connections, Fault, Rule, Traits, Unit, WatchFault};
 
 #[derive(Clone, Copy, Debug)]
@@ -125,13 +125,7 @@ impl Engine {
 
 fn fits(rule: &Rule, window: OpenWindow, offer: Offer, subject: &Subject) -> bool {
     let right_unit = match (rule.unit(), offer, subject.call) {
-        (Unit::Call, Offer::Call, Some(call)) => match rule.fault {
-            Fault::Stale(_) => call.nature.reads_latest,
-            Fault::Rewind(_) => call.nature.reads_latest || call.nature.conditional,
-            Fault::Conflict => matches!(call.verb, Some(Verb::Update | Verb::Patch | Verb::Delete)),
-            _ => true,
-        },
-        (Unit::Watch, Offer::Watch, Some(call)) => call.event.is_some() || !rule.matcher.asks_about_events(),
+        (Unit::Call, Offer::Call, Some(call)) | (Unit::Watch, Offer::Watch, Some(call)) => rule.is_for(call),
         (Unit::Connection, Offer::Connection { stage, opened_at }, _) => {
             let right_age = match rule.fault {
                 Fault::Partition(partition) if partition.connections != Connections::All => {

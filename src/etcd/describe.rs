@@ -8,46 +8,16 @@ use super::grpc;
 use super::keys::{Layout, prefix_of};
 use super::messages::{self, DeleteRange, Op, Put, Range, Txn, WatchCreate, WatchRequest};
 use crate::exchange::{Body, Scope};
-use crate::model::{Call, Nature, Verb};
+use crate::model::{Access, Call, ETCD_METHODS, Nature, Object, Verb};
 use crate::protobuf;
 
 /// etcd allows 128 operations unless told otherwise. Decoded, an empty one is a hundred times its size.
 const MOST_OPERATIONS: usize = 16_384;
 
-/// The methods that change something, apart from those of the KV service's that have a key.
-const OTHER_WRITES: &[&str] = &[
-    "Compact",
-    "LeaseGrant",
-    "LeaseRevoke",
-    "MemberAdd",
-    "MemberRemove",
-    "MemberUpdate",
-    "MemberPromote",
-    "Alarm",
-    "Defragment",
-    "MoveLeader",
-    "Downgrade",
-    "AuthEnable",
-    "AuthDisable",
-    "UserAdd",
-    "UserDelete",
-    "UserChangePassword",
-    "UserGrantRole",
-    "UserRevokeRole",
-    "RoleAdd",
-    "RoleDelete",
-    "RoleGrantPermission",
-    "RoleRevokePermission",
-    "Lock",
-    "Unlock",
-    "Campaign",
-    "Proclaim",
-    "Resign",
-];
-
 #[derive(Default)]
 pub enum Operation {
     Range(Range),
+    RangeStream(Range),
     Txn(Txn),
     #[default]
     Other,
@@ -70,21 +40,40 @@ pub async fn request(layout: &Layout, scope: &Scope, request: &mut Request<Body>
         _ => [messages::RANGE, messages::RANGE_STREAM, messages::PUT, messages::DELETE_RANGE, messages::TXN]
             .contains(&path),
     };
-    let decoded = match has_key {
-        true => grpc::peek_message(request.body_mut()).await.and_then(|message| decode(layout, path, message)),
-        false => Ok(Described::default()),
-    };
+    let message = if has_key { Some(grpc::peek_message(request.body_mut()).await) } else { None };
+    let has_deadline = grpc::timeout(request.headers()).is_some();
+    let decoded = message.map(|message| message.and_then(|message| decode(layout, path, message)));
     let method = path.rsplit('/').next().unwrap_or_default();
-    let mut described = decoded.unwrap_or_else(|problem| {
+    let described = decoded.transpose().unwrap_or_else(|problem| {
         scope.note(None, &format!("the message of a {method} request {problem}; it is forwarded untouched"));
-        Described::default()
+        None
     });
+    complete(described, method, has_deadline)
+}
+
+/// Adds what the request's path and headers say to what its message did, if that was read.
+pub(super) fn complete(decoded: Option<Described>, method: &str, has_deadline: bool) -> Described {
+    let nature = Nature { writes: ETCD_METHODS.contains(&(method, Access::Write)), ..Nature::default() };
+    let mut described =
+        decoded.unwrap_or(Described { call: Call { nature, ..Call::default() }, ..Described::default() });
     described.call.method = Some(method.into());
-    described.call.nature.writes |= OTHER_WRITES.contains(&method) || (method == "Txn" && described.message.is_empty());
+    if !has_deadline && is_count_of_resource(&described) {
+        described.call.verb = None;
+        described.call.object = Object::default();
+    }
     described
 }
 
-fn decode(layout: &Layout, path: &str, message: Bytes) -> Result<Described, &'static str> {
+/// The apiserver counts each resource's objects every minute or two, and nobody waits for the answer. It sets no
+/// deadline, which tells it from `etcdctl get --keys-only`.
+fn is_count_of_resource(Described { call, operation, .. }: &Described) -> bool {
+    let Operation::Range(range) = operation else { return false };
+    let is_whole_resource =
+        call.verb == Some(Verb::List) && call.object.resource.is_some() && call.object.namespace.is_none();
+    is_whole_resource && !range.has_values() && range.limit == 0
+}
+
+pub(super) fn decode(layout: &Layout, path: &str, message: Bytes) -> Result<Described, &'static str> {
     if path == messages::TXN && !is_modest(&message, &mut MOST_OPERATIONS.clone(), 0) {
         return Err("has too many operations");
     }
@@ -109,7 +98,9 @@ fn decode_by_method(layout: &Layout, path: &str, message: Bytes) -> Result<(Call
         |call: Call| (Call { nature: Nature { writes: true, ..Nature::default() }, ..call }, Operation::Other);
     Ok(match path {
         messages::RANGE => Range::decode(message).map(|range| (read(layout, &range), Operation::Range(range)))?,
-        messages::RANGE_STREAM => (read(layout, &Range::decode(message)?), Operation::Other),
+        messages::RANGE_STREAM => {
+            Range::decode(message).map(|range| (read(layout, &range), Operation::RangeStream(range)))?
+        }
         messages::PUT => writing(layout.describe(Verb::Update, &Put::decode(message)?.key, &[])),
         messages::DELETE_RANGE => DeleteRange::decode(message)
             .map(|range| writing(layout.describe(Verb::Delete, &range.key, &range.range_end)))?,
@@ -152,6 +143,7 @@ fn transaction(layout: &Layout, txn: &Txn) -> Call {
     let writes = messages::writes(&txn.success) || messages::writes(&txn.failure);
     let looks = !txn.compare.is_empty() || ranges().any(|range| range.revision <= 0);
     call.nature = Nature { writes, reads_latest: looks && !writes, conditional: looks && writes };
+    call.from_snapshot &= !looks;
     let compared = txn.compare.iter().map(|compare| prefix_of(&compare.key, &compare.range_end));
     let mut others: Vec<&[u8]> = compared.chain(ops.iter().filter_map(|op| key_of(op))).collect();
     others.sort_unstable();

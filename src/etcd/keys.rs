@@ -104,6 +104,8 @@ mod tests {
             ("/registry/services/specs/default/kubernetes", "get||services|default|kubernetes"),
             ("/registry/services/endpoints/default/kubernetes", "get||endpoints|default|kubernetes"),
             ("/registry/deployments/a/b", "get|apps|deployments|a|b"),
+            ("/registry/podgroups/a/b", "get|scheduling.k8s.io|podgroups|a|b"),
+            ("/registry/storageversions/b", "get|internal.apiserver.k8s.io|storageversions|-|b"),
             ("/registry/example.com/widgets/a/b", "get|example.com|widgets|a|b"),
             ("/registry/example.com/gadgets/b", "get|example.com|gadgets|-|b"),
             ("/registry/apiregistration.k8s.io/apiservices/v1.", "get|apiregistration.k8s.io|apiservices|-|v1."),

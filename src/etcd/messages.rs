@@ -75,6 +75,10 @@ pub struct Range {
 impl Range {
     pub const DESCENDING: i32 = 2;
     pub const BY_MOD_REVISION: i32 = 3;
+
+    pub fn has_values(&self) -> bool {
+        !self.keys_only && !self.count_only
+    }
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -10,6 +10,8 @@ mod members;
 mod messages;
 mod past;
 mod rewind;
+#[cfg(test)]
+pub mod samples;
 mod stale;
 mod watch;
 
@@ -78,15 +80,14 @@ impl Service {
     ) -> Reply {
         let scope = scope.for_request(request.headers());
         let Described { call, operation, message } = describe::request(&self.layout, &scope, &mut request).await;
-        if let Operation::Range(range) = &operation
-            && scope.watches.awaits_lists()
-        {
-            scope.watches.listed(&WatchId::new(
-                &scope.peer,
-                request.headers(),
-                Target::new(&range.key, &range.range_end),
-            ));
-        }
+        let list = match &operation {
+            Operation::Range(range) | Operation::RangeStream(range)
+                if scope.watches.awaits_lists() && range.has_values() && !call.from_snapshot =>
+            {
+                Some(WatchId::new(&scope.peer, request.headers(), Target::new(&range.key, &range.range_end)))
+            }
+            _ => None,
+        };
         let firings = scope.board.decide(Offer::Call, &Subject::call(&scope.peer, &call, request.headers()), None);
         let watches =
             (request.uri().path() == messages::WATCH).then(|| watch::follow(&self.layout, &scope, &mut request));
@@ -112,6 +113,11 @@ impl Service {
             })
             .await
         };
+        if let (Some(list), Ok(response)) = (list, &mut reply)
+            && Box::pin(grpc::first_bytes(response)).await.is_ok()
+        {
+            scope.watches.listed(&list);
+        }
         if let (Some(members), Ok(response)) = (members, &mut reply) {
             Box::pin(members.rewrite(&scope, response)).await;
         }
@@ -133,8 +139,7 @@ struct Exchange<'a, U> {
 }
 
 fn status_of(failure: &Failure) -> grpc::Status {
-    let preset = failure.preset.and_then(Preset::on_etcd).map(|(_, text)| text);
-    grpc::Status { code: failure.code, message: failure.message.as_deref().or(preset).unwrap_or_default().into() }
+    grpc::Status { code: failure.code, message: failure.etcd_text().into() }
 }
 
 fn preset_status(preset: Preset) -> grpc::Status {
@@ -172,7 +177,7 @@ impl<U: Upstream> Protocol for Exchange<'_, U> {
         match &self.operation {
             Operation::Range(range) => stale::serve(self, firing, past, range).await,
             Operation::Txn(txn) => rewind::serve(self, firing, past, txn).await,
-            Operation::Other => Err("this method cannot be answered from history".into()),
+            Operation::RangeStream(_) | Operation::Other => Err("this method cannot be answered from history".into()),
         }
     }
 

@@ -1,5 +1,7 @@
 //! Entry points for fuzzing, one for each family of parsers. `fuzz/run` drives them, and a test replays `fuzz/corpus`.
 
+#[cfg(test)]
+mod feasibility;
 mod files;
 mod links;
 

@@ -1,4 +1,6 @@
-//! `conflict`: only a write that says what it expects to find can lose a race. The server retries the others itself.
+//! `conflict`: only a write that names a resourceVersion can lose a race. The server retries the others itself.
+//!
+//! A delete that names only a UID is left alone: its 409 would say that the object has been replaced.
 
 use serde_json::Value;
 
@@ -7,13 +9,13 @@ use crate::model::Verb;
 use crate::protobuf;
 
 /// In `DeleteOptions`.
-const PRECONDITIONS: u64 = 2;
+const PRECONDITION_VERSION: [u64; 2] = [2, 2];
 
-pub fn has_precondition(verb: Option<Verb>, encoding: Option<Encoding>, body: &[u8]) -> bool {
+pub fn names_version(verb: Option<Verb>, encoding: Option<Encoding>, body: &[u8]) -> bool {
     let is_delete = verb == Some(Verb::Delete);
     let document: Option<Value> = match (Document::of(body), encoding) {
         (Document::Protobuf(options), _) if is_delete => {
-            return protobuf::find(options, &[PRECONDITIONS]).is_some_and(|field| !field.bytes.is_empty());
+            return protobuf::find(options, &PRECONDITION_VERSION).is_some_and(|field| !field.bytes.is_empty());
         }
         (object @ Document::Protobuf(_), _) => return object.revision().is_some(),
         (_, Some(Encoding::Yaml)) => serde_yaml::from_slice(body).ok(),
@@ -24,7 +26,7 @@ pub fn has_precondition(verb: Option<Verb>, encoding: Option<Encoding>, body: &[
         Value::Array(patch) => patch.iter().any(|step| {
             step["path"] == "/metadata/resourceVersion" && step["op"] != "test" && is_given(&step["value"])
         }),
-        options if is_delete => ["resourceVersion", "uid"].iter().any(|key| is_given(&options["preconditions"][key])),
+        options if is_delete => is_given(&options["preconditions"]["resourceVersion"]),
         object => is_given(&object["metadata"]["resourceVersion"]),
     }
 }

@@ -3,6 +3,7 @@
 use http::{Method, Uri};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
+use super::selector;
 use crate::model::{Call, Nature, Object, Verb};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
@@ -23,14 +24,14 @@ pub fn request(method: &Method, uri: &Uri) -> Call {
         Method::DELETE => Some(Verb::Delete),
         _ => None,
     };
-    let writes = call.verb.is_some_and(|verb| Verb::WRITES.contains(&verb));
     match &segments[..] {
         ["api", _version, rest @ ..] if !rest.is_empty() => name_object(&mut call, "", rest),
         ["apis", group, _version, rest @ ..] if !rest.is_empty() => name_object(&mut call, group, rest),
         other => call.health_probe = other.first().is_some_and(|first| HEALTH_PATHS.contains(first)),
     }
     call.from_snapshot = call.verb == Some(Verb::List) && names_snapshot(&call);
-    call.nature = Nature { writes, reads_latest: method == Method::GET && reads_latest(&call), conditional: false };
+    call.nature = Nature::on_kube(&call);
+    call.nature.reads_latest &= method == Method::GET;
     call.path = Some(path.into_owned());
     call
 }
@@ -53,17 +54,12 @@ fn name_object(call: &mut Call, group: &str, mut rest: &[&str]) {
     match (call.verb, &call.object.name) {
         (Some(Verb::Get), None) => {
             call.verb = Some(if is_set(call, "watch") { Verb::Watch } else { Verb::List });
-            call.object.name = parameter(call, "fieldSelector").and_then(selected_name);
+            call.object.name = parameter(call, "fieldSelector").and_then(selector::required_name);
         }
         (Some(Verb::Delete), None) => call.verb = Some(Verb::DeleteCollection),
         _ => {}
     }
     call.streaming_list = call.verb == Some(Verb::Watch) && is_set(call, "sendInitialEvents");
-}
-
-fn selected_name(selector: &str) -> Option<String> {
-    let value = selector.split(',').find_map(|term| term.strip_prefix("metadata.name="))?;
-    Some(value.strip_prefix('=').unwrap_or(value).to_owned()).filter(|name| !name.is_empty())
 }
 
 fn names_snapshot(call: &Call) -> bool {
@@ -73,14 +69,6 @@ fn names_snapshot(call: &Call) -> bool {
         None => asked_revision(call).is_some() && is_paged,
     };
     is_exact || parameter(call, "continue").is_some()
-}
-
-fn reads_latest(call: &Call) -> bool {
-    match call.verb {
-        Some(Verb::Get) => is_about_whole_objects(call),
-        Some(Verb::List) => !call.from_snapshot,
-        _ => call.streaming_list,
-    }
 }
 
 /// The first value, unless it is empty.
@@ -97,11 +85,6 @@ pub fn is_set(call: &Call, name: &str) -> bool {
 /// `0` asks for none in particular.
 pub fn asked_revision(call: &Call) -> Option<i64> {
     parameter(call, "resourceVersion")?.parse().ok().filter(|revision| *revision > 0)
-}
-
-/// Whether its answer holds stored objects, and not a log, a token or a scale.
-pub fn is_about_whole_objects(call: &Call) -> bool {
-    call.object.resource.is_some() && call.object.subresource.as_deref().is_none_or(|name| name == "status")
 }
 
 /// It has no deadline, and its bodies may never end.

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use http::header::{
     CACHE_CONTROL, CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, DATE, RETRY_AFTER, USER_AGENT, X_CONTENT_TYPE_OPTIONS,
 };
-use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, Version};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, Version};
 
 use super::Asked;
 use super::describe::{is_long_running, is_set, parameter};
@@ -131,7 +131,8 @@ impl Asked {
 
     fn response(&self, code: u16, content_type: &str, body: Vec<u8>) -> Response<Body> {
         let length = body.len().to_string();
-        let mut response = Response::new(if self.is_head { Body::default() } else { Body::whole(body.into()) });
+        let mut response =
+            Response::new(if self.method == Method::HEAD { Body::default() } else { Body::whole(body.into()) });
         *response.status_mut() = StatusCode::from_u16(code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         let audit_id =
             Some(header(&self.headers, AUDIT_ID)).filter(|id| !id.is_empty()).map_or_else(random_uid, String::from);

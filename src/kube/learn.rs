@@ -10,7 +10,7 @@ use http::{Response, StatusCode};
 use tokio::time::Instant;
 
 use super::Asked;
-use super::describe::{is_about_whole_objects, is_long_running, parameter};
+use super::describe::{is_long_running, parameter};
 use super::encoding::{Document, Encoding};
 use crate::exchange::{Body, Frame, Reading, Source};
 use crate::metrics::Operation;
@@ -35,7 +35,7 @@ pub fn revision_of(call: &Call, start: &[u8]) -> Option<i64> {
 }
 
 pub fn from(asked: &Rc<Asked>, response: Response<Body>) -> Response<Body> {
-    let is_stored = is_about_whole_objects(&asked.call) && parameter(&asked.call, "dryRun").is_none();
+    let is_stored = asked.call.is_about_whole_objects() && parameter(&asked.call, "dryRun").is_none();
     if !is_stored || !response.status().is_success() || response.body().is_over() {
         return response;
     }
@@ -89,7 +89,7 @@ pub struct Outcome {
 
 impl Outcome {
     pub fn new(call: Rc<Call>, wants_revision: bool) -> Self {
-        let is_stored = wants_revision && is_about_whole_objects(&call) && parameter(&call, "dryRun").is_none();
+        let is_stored = wants_revision && call.is_about_whole_objects() && parameter(&call, "dryRun").is_none();
         Self { shows_revision: is_stored && call.verb != Some(Verb::Watch), call, status: StatusCode::OK }
     }
 }

@@ -6,9 +6,9 @@ use http::{HeaderValue, Request, Response, StatusCode, Uri};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::Asked;
 use super::describe::{collection_path, parameter};
 use super::encoding::{Document, header};
+use super::{Asked, selector};
 use crate::exchange::{Body, Reply, Upstream};
 use crate::model::Verb;
 
@@ -72,10 +72,10 @@ impl<U: Upstream> Lists<'_, U> {
     async fn list(&self, accept: &str, settings: &[(&str, &str)]) -> Result<(Response<Body>, Bytes), Miss> {
         let closed = |why: &str| Miss::Closed(why.into());
         let (call, mut query) = (&self.asked.call, form_urlencoded::Serializer::new(String::new()));
-        for name in ["labelSelector", "includeObject"] {
+        for name in ["labelSelector", "shardSelector", "includeObject"] {
             query.extend_pairs(parameter(call, name).map(|value| (name, value)));
         }
-        let by_name = call.object.name.as_ref().map(|name| format!("metadata.name={name}"));
+        let by_name = call.object.name.as_ref().map(|name| selector::for_name(name));
         let by_fields = parameter(call, "fieldSelector").filter(|_| call.verb != Some(Verb::Get));
         query.extend_pairs(by_fields.or(by_name.as_deref()).map(|selector| ("fieldSelector", selector)));
         let path = format!("{}?{}", collection_path(call), query.extend_pairs(settings).finish());

@@ -7,6 +7,9 @@ mod errors;
 mod learn;
 mod lists;
 mod presets;
+#[cfg(test)]
+pub mod samples;
+mod selector;
 mod stale;
 mod status;
 mod watch;
@@ -71,7 +74,7 @@ struct Asked {
     headers: Rc<HeaderMap>,
     uri: Uri,
     version: Version,
-    is_head: bool,
+    method: Method,
     /// Stands for all that the server could know the caller by.
     caller: [u8; 32],
 }
@@ -94,9 +97,6 @@ impl Service {
         }
         let asked = Rc::new(self.ask(scope, call, &request));
         let Asked { scope, call, .. } = &*asked;
-        if (call.verb == Some(Verb::List) || call.streaming_list) && scope.watches.awaits_lists() {
-            scope.watches.listed(&asked.watch_id());
-        }
         let firings: Rc<[Firing]> = scope.board.decide(Offer::Call, &asked.subject_of_rules(), None).into();
         let mut observed = (is_curious || scope.board.metrics.measures_calls())
             .then(|| Observed::new(scope.clone(), learn::Outcome::new(call.clone(), is_curious)));
@@ -115,6 +115,12 @@ impl Service {
         } else {
             Box::pin(faults::carry_out(&Exchange { lists, body }, &firings, request)).await
         };
+        if scope.watches.awaits_lists()
+            && gives_current_state(call)
+            && reply.as_ref().is_ok_and(|response| response.status().is_success())
+        {
+            scope.watches.listed(&asked.watch_id());
+        }
         let reply = reply.map(|response| match initial {
             Some(initial) => watch::follow(&asked, initial, response),
             None => learn::from(&asked, response),
@@ -139,12 +145,21 @@ impl Service {
             headers: Rc::new(request.headers().clone()),
             uri: request.uri().clone(),
             version: request.version(),
-            is_head: request.method() == Method::HEAD,
+            method: request.method().clone(),
         };
         if !asked.store().is_empty() {
             asked.scope = Rc::new(Scope { history: self.0.history_of(asked.store()), ..Scope::clone(&asked.scope) });
         }
         asked
+    }
+}
+
+/// Whether its caller can rebuild a cache from it.
+fn gives_current_state(call: &Call) -> bool {
+    match call.verb {
+        Some(Verb::List) => !call.from_snapshot,
+        Some(Verb::Watch) => watch::begins_with_state(call),
+        _ => false,
     }
 }
 
@@ -191,7 +206,7 @@ impl Asked {
     fn selection(&self) -> [u8; 32] {
         let object = &self.call.object;
         let words = [&object.group, &object.resource, &object.namespace, &object.name].map(Option::as_deref);
-        let selectors = ["labelSelector", "fieldSelector"].map(|name| parameter(&self.call, name));
+        let selectors = ["labelSelector", "fieldSelector", "shardSelector"].map(|name| parameter(&self.call, name));
         fingerprint(words.into_iter().chain(selectors).map(|part| part.unwrap_or_default().as_bytes()))
     }
 
@@ -244,9 +259,9 @@ impl<U: Upstream> Protocol for Exchange<'_, U> {
     }
 
     async fn lose_race(&self) -> Result<Option<Response<Body>>, String> {
-        match conflict::has_precondition(self.call().verb, Encoding::of_body(&self.lists.asked.headers), &self.body) {
+        match conflict::names_version(self.call().verb, Encoding::of_body(&self.lists.asked.headers), &self.body) {
             true => Ok(Some(self.error(&Failure::of(Preset::Conflict, 409)))),
-            false => Err("the write has no resourceVersion or precondition".into()),
+            false => Err("the write names no resourceVersion".into()),
         }
     }
 }

@@ -139,7 +139,8 @@ impl Asked {
         let verb = call.verb.map(|verb| verb.to_string()).unwrap_or_default();
         let Some(resource) = &call.object.resource else {
             let path = call.path.as_deref().unwrap_or_default();
-            let message = format!("forbidden: User {user:?} cannot {verb} path {path:?}");
+            let method = self.method.as_str().to_lowercase();
+            let message = without_markup(&format!("forbidden: User {user:?} cannot {method} path {path:?}"));
             return Status::new(403, "Forbidden", message).with(Details::default());
         };
         // A request is authorized before its body is read.
@@ -148,12 +149,12 @@ impl Asked {
             self.subject(call.object.name.as_deref().filter(|_| !is_named_in_body).unwrap_or_default());
         let resource = call.object.subresource.as_ref().map_or(resource.clone(), |part| format!("{resource}/{part}"));
         let place = call.object.namespace.as_ref().map(|namespace| format!("in the namespace {namespace:?}"));
-        let message = format!(
-            "{subject} is forbidden: User {user:?} cannot {verb} resource {resource:?} in API group {:?} {}",
+        let reason = format!(
+            "User {user:?} cannot {verb} resource {resource:?} in API group {:?} {}",
             details.group,
             place.as_deref().unwrap_or("at the cluster scope"),
         );
-        Status::new(403, "Forbidden", message).with(details)
+        Status::new(403, "Forbidden", format!("{subject} is forbidden: {}", without_markup(&reason))).with(details)
     }
 
     /// Only for the words of an error. Nothing here is verified.
@@ -171,6 +172,10 @@ impl Asked {
             None => in_token().unwrap_or_else(|| "unknown".into()),
         }
     }
+}
+
+fn without_markup(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
 /// The same place in the list, at whichever revision is current.

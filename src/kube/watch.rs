@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::Response;
@@ -24,6 +25,8 @@ use crate::switchboard::Signal;
 /// client-go refuses a larger one.
 const LARGEST_EVENT: usize = 16 << 20;
 const LENGTH_PREFIX: usize = 4;
+/// Initial events come in one burst. Where no bookmark marks their end, a fault waits for this much silence.
+const INITIAL_EVENTS_GAP: Duration = Duration::from_millis(250);
 
 /// Which events are the state that a watch begins with. No fault touches those.
 #[derive(Clone, Copy)]
@@ -34,19 +37,22 @@ pub enum Initial {
     UpTo(i64),
 }
 
+pub fn begins_with_state(watch: &Call) -> bool {
+    match watch.query.iter().any(|(name, _)| name == "sendInitialEvents") {
+        true => watch.streaming_list,
+        false => asked_revision(watch).is_none(),
+    }
+}
+
 impl Initial {
     /// Called before the watch is sent on.
     pub async fn of<U: Upstream>(lists: &Lists<'_, U>) -> Self {
         let Asked { call, scope, .. } = lists.asked;
         let is_about_watches =
             |rule: &Rule| rule.matcher.link == Link::Kube && matches!(rule.unit(), Unit::Watch | Unit::Event);
-        let begins_with_state = match call.query.iter().any(|(name, _)| name == "sendInitialEvents") {
-            true => call.streaming_list,
-            false => asked_revision(call).is_none(),
-        };
         if call.streaming_list && is_set(call, "allowWatchBookmarks") {
             Self::UntilBookmark
-        } else if !begins_with_state {
+        } else if !begins_with_state(call) {
             Self::Over
         } else if scope.board.with_engine(|engine, _| engine.active_rules().any(is_about_watches))
             && let Ok(revision) = lists.current_revision().await
@@ -77,7 +83,16 @@ pub fn follow(asked: &Rc<Asked>, initial: Initial, response: Response<Body>) -> 
         asked_revision(&asked.call).filter(|_| !asked.call.streaming_list).map(|revision| revision.saturating_add(1));
     let (scope, headers) = (asked.scope.clone(), asked.headers.clone());
     let signal = Signal::new(&scope.board);
-    let watcher = Watcher::start(scope, Call::clone(&asked.call), headers, asked.watch_id(), from, from.unwrap_or(1));
+    let mut watcher =
+        Watcher::start(scope, Call::clone(&asked.call), headers, asked.watch_id(), from, from.unwrap_or(1));
+    let faults_begin = match initial {
+        Initial::Over => {
+            watcher.refresh();
+            FaultsBegin::Begun
+        }
+        Initial::UntilBookmark => FaultsBegin::AtBookmark,
+        Initial::UpTo(_) => FaultsBegin::At(Instant::now() + INITIAL_EVENTS_GAP),
+    };
     response.map(|body| {
         Body::streaming(Stream {
             asked: asked.clone(),
@@ -88,11 +103,22 @@ pub fn follow(asked: &Rc<Asked>, initial: Initial, response: Response<Body>) -> 
             signal,
             alarm: Alarm::default(),
             initial,
+            faults_begin,
             ready: VecDeque::new(),
             has_ended: false,
             holds_error: false,
         })
     })
+}
+
+/// A watch is offered to the rules only after its initial events. Until then it is a list, whose end its owner
+/// handles in another way, and the server may still refuse it.
+#[derive(Clone, Copy, PartialEq)]
+enum FaultsBegin {
+    AtBookmark,
+    /// Or at the first later event.
+    At(Instant),
+    Begun,
 }
 
 struct Stream {
@@ -104,6 +130,7 @@ struct Stream {
     signal: Signal,
     alarm: Alarm,
     initial: Initial,
+    faults_begin: FaultsBegin,
     ready: VecDeque<Frame>,
     /// The server has ended the watch cleanly.
     has_ended: bool,
@@ -154,8 +181,16 @@ impl Stream {
         let (change, revision) = (EventType::parse(kind), object.revision());
         revision.inspect(|revision| self.asked.scope.history.observe(*revision, now));
         let next_revision = revision.map(|revision| revision.saturating_add(1));
-        if self.is_initial(kind, revision) {
-            next_revision.inspect(|revision| self.watcher.advance_to(*revision));
+        let is_initial = self.is_initial(kind, revision);
+        if is_initial && let Some(revision) = next_revision {
+            self.watcher.advance_to(revision);
+        }
+        match (self.initial, self.faults_begin) {
+            (Initial::Over, _) if kind != "ERROR" => self.begin_faults(),
+            (Initial::UpTo(_), FaultsBegin::At(_)) => self.faults_begin = FaultsBegin::At(now + INITIAL_EVENTS_GAP),
+            _ => {}
+        }
+        if is_initial {
             return self.ready.push_back(Frame::Data(framed));
         }
         self.holds_error = kind == "ERROR";
@@ -168,6 +203,18 @@ impl Stream {
             _ => 1,
         };
         (0..copies).for_each(|_| self.watcher.push(framed.clone(), next_revision, now));
+    }
+
+    fn begin_faults(&mut self) {
+        if std::mem::replace(&mut self.faults_begin, FaultsBegin::Begun) != FaultsBegin::Begun {
+            self.watcher.refresh();
+        }
+    }
+
+    /// Whether the initial events have now been silent for long enough.
+    fn poll_initial_events_over(&mut self, cx: &mut Context<'_>) -> bool {
+        let FaultsBegin::At(deadline) = self.faults_begin else { return false };
+        self.alarm.has_rung(Some(deadline), cx)
     }
 
     fn is_initial(&mut self, kind: &str, revision: Option<i64>) -> bool {
@@ -191,8 +238,11 @@ impl Stream {
         let Some((edit, firing)) = self.watcher.judge(&Call { event: Some(change), object, ..call.clone() }) else {
             return 1;
         };
-        self.watcher.edited(&firing, revision);
-        if edit == EventEdit::Drop { 0 } else { 2 }
+        match self.watcher.commit_edit(&firing, revision) {
+            true if edit == EventEdit::Drop => 0,
+            true => 2,
+            false => 1,
+        }
     }
 
     fn end(&mut self, ending: Ending) {
@@ -220,7 +270,7 @@ impl Source for Stream {
             }
             // Asked first, so that the faults' end has been seen by the time that the watch ends.
             let is_draining = self.asked.scope.board.is_draining();
-            if self.signal.poll_changed(cx) {
+            if self.signal.poll_changed(cx) && self.faults_begin == FaultsBegin::Begun {
                 self.watcher.refresh();
             }
             // Nothing can be put into the middle of an event that is being passed on in parts.
@@ -244,6 +294,7 @@ impl Source for Stream {
                     Poll::Ready(Frame::Data(data)) => self.splitter.feed(data),
                     Poll::Ready(Frame::End(_)) => self.has_ended = true,
                     Poll::Ready(abort) => return Poll::Ready(abort),
+                    Poll::Pending if self.poll_initial_events_over(cx) => self.begin_faults(),
                     Poll::Pending if can_insert && self.alarm.has_rung(self.watcher.next_due(), cx) => {}
                     Poll::Pending => return Poll::Pending,
                 }

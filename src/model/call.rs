@@ -96,6 +96,17 @@ pub struct Nature {
     pub conditional: bool,
 }
 
+impl Nature {
+    pub fn on_kube(call: &Call) -> Self {
+        let reads_latest = match call.verb {
+            Some(Verb::Get) => call.is_about_whole_objects(),
+            Some(Verb::List) => !call.from_snapshot,
+            _ => call.streaming_list,
+        };
+        Self { writes: call.verb.is_some_and(|verb| Verb::WRITES.contains(&verb)), reads_latest, conditional: false }
+    }
+}
+
 /// A call, a watch, or one event of a watch. It holds no stored value, so the journal may keep it.
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -149,6 +160,22 @@ impl Call {
             resource: resource.as_deref()?,
             subresource: subresource.as_deref(),
         })
+    }
+
+    /// A watch or one of its events. On etcd, a watch of the apiserver's housekeeping has no verb.
+    pub fn is_watch(&self) -> bool {
+        self.verb == Some(Verb::Watch) || (self.method.as_deref() == Some("Watch") && !self.keys.is_empty())
+    }
+
+    /// Whether its answer holds stored objects, and not a log, a token or a scale.
+    pub fn is_about_whole_objects(&self) -> bool {
+        self.object.resource.is_some() && self.object.subresource.as_deref().is_none_or(|name| name == "status")
+    }
+
+    /// Whether a correct server may answer this read with less than the newest data.
+    pub fn accepts_old_data(&self) -> bool {
+        let version = self.query.iter().find(|(name, _)| name == "resourceVersion");
+        self.serializable == Some(true) || version.is_some_and(|(_, version)| !version.is_empty())
     }
 
     /// Such as "update nodes worker-1".

@@ -1,6 +1,8 @@
 //! Names from gRPC, HTTP/2 and etcd's API.
 
-use super::{Verb, Word, words};
+use Access::{Read, Write};
+
+use super::{Word, words};
 
 words! {
     /// gRPC's failure codes, in the order of their numbers.
@@ -60,20 +62,27 @@ impl Http2Code {
     }
 }
 
-/// Every method on etcd's client port, with the verbs that its calls can have.
+/// Whether a method can change anything.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+/// Every method on etcd's client port.
 #[rustfmt::skip]
-pub const ETCD_METHODS: &[(&str, &[Verb])] = &[
-    ("Range", Verb::READS), ("RangeStream", Verb::READS), ("Put", &[Verb::Update]), ("DeleteRange", &[Verb::Delete]),
-    ("Txn", &[Verb::Get, Verb::List, Verb::Create, Verb::Update, Verb::Delete]), ("Watch", &[Verb::Watch]),
-    ("Compact", &[]), ("LeaseGrant", &[]), ("LeaseRevoke", &[]), ("LeaseKeepAlive", &[]), ("LeaseTimeToLive", &[]),
-    ("LeaseLeases", &[]), ("MemberAdd", &[]), ("MemberRemove", &[]), ("MemberUpdate", &[]), ("MemberList", &[]),
-    ("MemberPromote", &[]), ("Alarm", &[]), ("Status", &[]), ("Defragment", &[]), ("Hash", &[]), ("HashKV", &[]),
-    ("Snapshot", &[]), ("MoveLeader", &[]), ("Downgrade", &[]), ("AuthEnable", &[]), ("AuthDisable", &[]),
-    ("AuthStatus", &[]), ("Authenticate", &[]), ("UserAdd", &[]), ("UserGet", &[]), ("UserList", &[]),
-    ("UserDelete", &[]), ("UserChangePassword", &[]), ("UserGrantRole", &[]), ("UserRevokeRole", &[]),
-    ("RoleAdd", &[]), ("RoleGet", &[]), ("RoleList", &[]), ("RoleDelete", &[]), ("RoleGrantPermission", &[]),
-    ("RoleRevokePermission", &[]), ("Check", &[]), ("Lock", &[]), ("Unlock", &[]), ("Campaign", &[]),
-    ("Proclaim", &[]), ("Leader", &[]), ("Observe", &[]), ("Resign", &[]),
+pub const ETCD_METHODS: &[(&str, Access)] = &[
+    ("Range", Read), ("RangeStream", Read), ("Put", Write), ("DeleteRange", Write), ("Txn", Write), ("Watch", Read),
+    ("Compact", Write), ("LeaseGrant", Write), ("LeaseRevoke", Write), ("LeaseKeepAlive", Read),
+    ("LeaseTimeToLive", Read), ("LeaseLeases", Read), ("MemberAdd", Write), ("MemberRemove", Write),
+    ("MemberUpdate", Write), ("MemberList", Read), ("MemberPromote", Write), ("Alarm", Write), ("Status", Read),
+    ("Defragment", Write), ("Hash", Read), ("HashKV", Read), ("Snapshot", Read), ("MoveLeader", Write),
+    ("Downgrade", Write), ("AuthEnable", Write), ("AuthDisable", Write), ("AuthStatus", Read),
+    ("Authenticate", Read), ("UserAdd", Write), ("UserGet", Read), ("UserList", Read), ("UserDelete", Write),
+    ("UserChangePassword", Write), ("UserGrantRole", Write), ("UserRevokeRole", Write), ("RoleAdd", Write),
+    ("RoleGet", Read), ("RoleList", Read), ("RoleDelete", Write), ("RoleGrantPermission", Write),
+    ("RoleRevokePermission", Write), ("Check", Read), ("Lock", Write), ("Unlock", Write), ("Campaign", Write),
+    ("Proclaim", Write), ("Leader", Read), ("Observe", Read), ("Resign", Write),
 ];
 
 #[cfg(test)]

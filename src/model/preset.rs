@@ -74,9 +74,4 @@ impl Preset {
         let on_link = Self::ALL.iter().filter(|preset| preset.code(link).is_some());
         on_link.map(|preset| preset.as_str()).collect()
     }
-
-    /// Whether a correct server can answer this for a write that it applied.
-    pub fn leaves_outcome_open(self) -> bool {
-        matches!(self, Self::RequestTimedOut | Self::ServerStopped | Self::NoSpace | Self::Internal)
-    }
 }

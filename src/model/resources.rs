@@ -94,10 +94,20 @@ pub const BUILT_IN: &[Resource] = &[
     cluster(ADMISSION, "validatingadmissionpolicybindings", ""),
     cluster("certificates.k8s.io", "certificatesigningrequests", "csr"),
     cluster("certificates.k8s.io", "clustertrustbundles", ""),
+    namespaced("certificates.k8s.io", "podcertificaterequests", ""),
     cluster("flowcontrol.apiserver.k8s.io", "flowschemas", ""),
     cluster("flowcontrol.apiserver.k8s.io", "prioritylevelconfigurations", ""),
     cluster("node.k8s.io", "runtimeclasses", ""),
     cluster("scheduling.k8s.io", "priorityclasses", "pc"),
+    namespaced("scheduling.k8s.io", "workloads", ""),
+    namespaced("scheduling.k8s.io", "podgroups", ""),
+    namespaced("scheduling.k8s.io", "compositepodgroups", ""),
+    namespaced("lifecycle.k8s.io", "evictionrequests", ""),
+    namespaced("lifecycle.k8s.io", "evictions", ""),
+    cluster("internal.apiserver.k8s.io", "storageversions", ""),
+    cluster("storagemigration.k8s.io", "storageversionmigrations", ""),
+    cluster("resource.k8s.io", "devicetaintrules", ""),
+    cluster("resource.k8s.io", "resourcepoolstatusrequests", ""),
     cluster("resource.k8s.io", "deviceclasses", ""),
     cluster("resource.k8s.io", "resourceslices", ""),
     namespaced("resource.k8s.io", "resourceclaims", ""),
@@ -119,6 +129,12 @@ pub fn by_storage_path(path: &str) -> Option<(&'static Resource, &str)> {
         let rest = path.strip_prefix(resource.storage_path())?;
         (rest.is_empty() || rest.starts_with('/')).then_some((resource, rest))
     })
+}
+
+/// Whether a key can stand for this group and resource. It holds the group only if that has a dot.
+pub fn can_be_stored(group: &str, plural: &str) -> bool {
+    let built_in = BUILT_IN.iter().find(|resource| resource.plural == plural);
+    group.contains('.') || group == built_in.map_or("", |resource| resource.group)
 }
 
 #[cfg(test)]

@@ -10,12 +10,17 @@ pub trait Word: Copy + 'static {
         Self::ALL.iter().map(|word| word.as_str()).collect()
     }
 
-    /// Ignores case, `-` and `_`: `GET`, `no_space` and `RESOURCE_EXHAUSTED` are all plain.
     fn parse(text: &str) -> Option<Self> {
-        let fold = |text: &str| text.replace(['-', '_'], "").to_ascii_lowercase();
-        let wanted = fold(text);
-        Self::ALL.iter().copied().find(|word| fold(word.as_str()) == wanted)
+        Self::ALL.iter().copied().find(|word| is_same_word(word.as_str(), text))
     }
+}
+
+/// Ignores case, and `-` and `_` among letters: `GET`, `no_space` and `RESOURCE_EXHAUSTED` are all plain.
+pub fn is_same_word(first: &str, second: &str) -> bool {
+    fn letters(text: &str) -> impl Iterator<Item = u8> {
+        text.bytes().filter(|byte| !matches!(byte, b'-' | b'_')).map(|byte| byte.to_ascii_lowercase())
+    }
+    first == second || (letters(first).next().is_some() && letters(first).eq(letters(second)))
 }
 
 macro_rules! words {

@@ -3,6 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 use std::time::Duration;
 
+use super::cause::Cause;
 use super::fault::*;
 use super::pattern::Pattern;
 use super::{Match, Rule, Trigger, When};
@@ -196,9 +197,12 @@ impl Rule {
 
     /// Who could cause this, what outlasts it, and what the rule takes on trust.
     pub fn remarks(&self) -> Vec<String> {
-        let cause = match self.broken_guarantee() {
-            None => "a correct server could cause this".into(),
-            Some(guarantee) => {
+        let cause = match self.cause() {
+            Cause::CorrectServer => "a correct server could cause this".into(),
+            Cause::CorrectServerOnSomeCalls(guarantee) => {
+                format!("a correct server could cause this, but not on every call that matches: {guarantee}")
+            }
+            Cause::BuggyServer(guarantee) | Cause::FalseAnswer(guarantee) => {
                 format!("only a buggy server could cause this; a correct one guarantees that {guarantee}")
             }
         };

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use super::Rule;
-use super::pattern::Pattern;
-use crate::model::{GrpcCode, Http2Code, Link, Preset, Verb, words};
+use crate::model::{Http2Code, Link, Preset, words};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fault {
@@ -86,6 +85,21 @@ pub struct Failure {
 impl Failure {
     pub fn of(preset: Preset, code: u16) -> Self {
         Self { preset: Some(preset), code, message: None, reason: None, retry_after: RetryAfter::Usual }
+    }
+
+    /// The message on the etcd link.
+    pub fn etcd_text(&self) -> &str {
+        let of_preset = self.preset.and_then(Preset::on_etcd).map(|(_, text)| text);
+        self.message.as_deref().or(of_preset).unwrap_or_default()
+    }
+
+    /// As it is once the outage has lasted this long: a cache that is not ready asks for ever longer pauses.
+    pub fn after(&self, outage: Duration) -> Self {
+        let mut failure = self.clone();
+        if self.preset == Some(Preset::StorageInitializing) && self.retry_after == RetryAfter::Usual {
+            failure.retry_after = RetryAfter::Seconds((0.06 * outage.as_secs_f64()).exp().min(30.0) as u32);
+        }
+        failure
     }
 }
 
@@ -223,55 +237,5 @@ impl Fault {
 impl Rule {
     pub fn unit(&self) -> Unit {
         self.fault.unit(self.matcher.link)
-    }
-
-    /// The change that outlasts the rule, if it leaves one.
-    pub fn lasting_change(&self) -> Option<&'static str> {
-        match &self.fault {
-            Fault::Rewind(_) => Some("`rewind` lets a write replace newer data"),
-            Fault::Conflict if self.matcher.link == Link::Etcd => Some("`conflict` on etcd rewrites the key"),
-            Fault::Event { heal: Some(EventHeal::None), .. } => Some("`heal: none` leaves a watcher's cache wrong"),
-            _ => None,
-        }
-    }
-
-    /// The guarantee that the fault breaks, or `None` if a correct server could cause it.
-    pub fn broken_guarantee(&self) -> Option<&'static str> {
-        let call = &self.matcher.call;
-        let names_a_version = |(name, values): &(String, Vec<Pattern>)| {
-            name == "resourceVersion" && values.iter().all(|value| !value.as_str().is_empty())
-        };
-        let accepts_old_data = call.serializable == [true] || call.query.iter().any(names_a_version);
-        let only_reads = !call.verb.is_empty() && !call.verb.iter().any(|verb| Verb::WRITES.contains(verb));
-        let is_for_writes = |failure: &Failure| {
-            matches!(
-                failure.preset,
-                Some(Preset::NoSpace | Preset::LeaseNotFound | Preset::Conflict | Preset::AlreadyExists)
-            )
-        };
-        let commits = self.fault.commit() != Commit::No;
-        match &self.fault {
-            Fault::Stale(_) if !accepts_old_data => Some("a consistent read sees every finished write"),
-            Fault::Error { failure, .. } if is_for_writes(failure) && only_reads => Some(READS_GO_ON),
-            Fault::Watch(WatchFault::Error(failure)) if is_for_writes(failure) => Some(READS_GO_ON),
-            Fault::Rewind(_) => Some("a finished write is never lost"),
-            Fault::Event { edit: EventEdit::Drop, .. } => Some("a watch delivers every event"),
-            Fault::Event { edit: EventEdit::Duplicate, .. } => Some("a watch delivers no event twice"),
-            Fault::Error { failure, .. } if commits && !leaves_outcome_open(failure) => Some(REFUSED_WRITE),
-            Fault::Reset { code: Http2Code::RefusedStream, .. } if commits => Some(REFUSED_WRITE),
-            _ => None,
-        }
-    }
-}
-
-const READS_GO_ON: &str = "only a write gets this error";
-const REFUSED_WRITE: &str = "a write that was refused is not applied";
-
-fn leaves_outcome_open(failure: &Failure) -> bool {
-    use GrpcCode::{Canceled, DeadlineExceeded, Internal, Unavailable, Unknown};
-    match (failure.preset, GrpcCode::from_number(failure.code)) {
-        (Some(preset), _) => preset.leaves_outcome_open(),
-        (None, Some(code)) => matches!(code, Canceled | DeadlineExceeded | Internal | Unavailable | Unknown),
-        (None, None) => failure.code >= 500,
     }
 }

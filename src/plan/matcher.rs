@@ -95,6 +95,24 @@ impl Match {
         call_holds && self.connection.holds(subject) && !self.not.iter().any(|excluded| excluded.holds(subject))
     }
 
+    /// Whether it holds, as far as that depends on who calls and by which way.
+    pub fn admits_caller(&self, subject: &Subject) -> bool {
+        self.link == subject.peer.link
+            && self.connection.holds(subject)
+            && self.call.has_headers(subject)
+            && !self.not.iter().any(|excluded| excluded.holds(subject))
+    }
+
+    /// Its own patterns for free text. Methods are a closed set.
+    pub(super) fn text_patterns(&self) -> impl Iterator<Item = &Pattern> {
+        let ConnectionMatch { listener, upstream, source: _, client, user_agent } = &self.connection;
+        let CallMatch { header, group, resource, subresource, namespace, name, key, path, query, .. } = &self.call;
+        let plain = [listener, upstream, client, user_agent, group, resource, subresource, namespace, name, key, path];
+        let headers = header.iter().map(|(_, patterns)| patterns);
+        let parameters = query.iter().map(|(_, patterns)| patterns);
+        plain.into_iter().chain(headers).chain(parameters).flatten()
+    }
+
     /// The earliest stage at which a connection shows all that is asked about, also under `not`.
     pub fn stage(&self) -> Stage {
         let own = match &self.connection {
@@ -138,11 +156,10 @@ impl ConnectionMatch {
 impl CallMatch {
     fn holds(&self, call: &Call, subject: &Subject) -> bool {
         let object = &call.object;
-        let has_header = |(name, patterns): &(HeaderName, Vec<Pattern>)| {
-            subject.headers.is_some_and(|headers| allows(patterns, headers.get_all(name)))
-        };
         let has_parameter = |(name, patterns): &(String, Vec<Pattern>)| {
-            allows(patterns, call.query.iter().filter(|(key, _)| key == name).map(|(_, value)| value))
+            let values = call.query.iter().filter(|(key, _)| key == name).map(|(_, value)| value);
+            // The server goes by the first resourceVersion, and that decides whether a stale answer is true.
+            allows(patterns, values.take(if name == "resourceVersion" { 1 } else { usize::MAX }))
         };
         // A request for a resource without a subresource has the empty one.
         let subresource = object.resource.as_ref().map(|_| object.subresource.as_deref().unwrap_or_default());
@@ -154,8 +171,15 @@ impl CallMatch {
             && allows(&self.key, &call.keys)
             && among(&self.serializable, call.serializable)
             && allows(&self.path, &call.path)
-            && self.header.iter().all(has_header)
+            && self.has_headers(subject)
             && self.query.iter().all(has_parameter)
+    }
+
+    fn has_headers(&self, subject: &Subject) -> bool {
+        let has_header = |(name, patterns): &(HeaderName, Vec<Pattern>)| {
+            subject.headers.is_some_and(|headers| allows(patterns, headers.get_all(name)))
+        };
+        self.header.iter().all(has_header)
     }
 
     fn is_about(&self, object: &Object) -> bool {

@@ -1,5 +1,8 @@
 //! Plans: validated rules, read from YAML or JSON.
 
+mod applies;
+mod cause;
+mod coverage;
 mod describe;
 mod draft;
 mod fault;

@@ -1,7 +1,9 @@
 use proptest::prelude::*;
 
+use super::cause::Cause;
 use super::*;
-use crate::model::Link;
+use crate::catalog;
+use crate::model::{Link, Preset};
 
 const HEADER: &str = "apiVersion: kubefault/v1\nkind: Plan\n";
 const CLEAN: &str = "apiVersion: kubefault/v1
@@ -96,6 +98,16 @@ fn a_bad_match_names_its_cause() {
         ("link: etcd, source: localhost", "neither an IP address nor a network"),
         ("link: etcd, event: ADDED", "`hang` acts on calls"),
         ("link: etcd, verb: get, not: {verb: read}", "leaves out all"),
+        ("link: etcd, name: 'a-*', not: {name: 'a*'}", "leaves out all"),
+        ("link: etcd, client: [a, b], not: [{client: a}, {client: b}]", "leaves out all"),
+        ("link: etcd, source: 10.0.0.0/8, not: [{source: 10.0.0.0/9}, {source: 10.128.0.0/9}]", "leaves out all"),
+        ("link: kube, header: {a: b}, not: {header: {A: '*'}}", "leaves out all"),
+        ("link: kube, verb: get, not: {not: {verb: list}}", "leaves out all"),
+        ("link: tcp, not: {listener: '*'}", "leaves out all"),
+        ("link: etcd, verb: list, name: a", "name no object"),
+        ("link: etcd, resource: deployments, group: core", "no resource of this group"),
+        ("link: etcd, method: Put, verb: delete", "has this verb"),
+        ("link: kube, verb: list, subresource: status", "only a call on one object"),
         ("link: etcd, not: {}", "leaves out everything"),
         ("link: etcd, name: *-1", "needs quotes"),
         ("link: etcd, name: “a”", "typographic"),
@@ -132,6 +144,10 @@ fn a_fault_that_could_never_apply_is_refused() {
         ("link: etcd", "conflict", "needs `count`, `nth` or a `probability`"),
         ("link: etcd, verb: write", "{stale: frozen}", "acts on reads"),
         ("link: etcd, verb: get", "{timeout: {commit: true}}", "is about writes"),
+        ("link: etcd, method: Status", "{timeout: {commit: true}}", "is about writes"),
+        ("link: kube, not: {verb: watch}", "{watch: hold}", "act on watches"),
+        ("link: kube, subresource: log", "{stale: frozen}", "acts on reads"),
+        ("link: etcd, event: ADDED", "{watch: stripPrevKv}", "MODIFIED and DELETED"),
         ("link: etcd, verb: get", "{watch: hold}", "act on watches"),
         ("link: etcd, verb: get", "partition", "use `when.trigger`"),
         ("link: etcd, not: {verb: get}", "goaway", "use `when.trigger`"),
@@ -191,22 +207,168 @@ fn a_rule_must_fit_the_proxy_that_it_is_for() {
 }
 
 #[test]
-fn each_fault_knows_whether_a_correct_server_could_cause_it() {
-    for (matcher, fault, is_legal) in [
-        ("", "{timeout: {commit: true}}", true),
-        ("", "{error: {preset: no-leader, commit: true}}", false),
-        ("verb: get", "{error: no-space}", false),
-        ("", "{stale: frozen}", false),
-        ("serializable: true", "{stale: frozen}", true),
-        ("", "{rewind: frozen}", false),
-        ("", "{watch: hold}", true),
-        ("", "{watch: stripPrevKv}", true),
-        ("", "{watch: drop}", false),
-        ("", "{watch: duplicate}", false),
+fn an_exclusion_that_leaves_something_is_accepted() {
+    for matcher in [
+        "name: 'a*', not: {name: 'a-*'}",
+        "name: '*', not: {name: \"\\ue000\"}",
+        "name: 'a*', not: {not: {name: '*b'}}",
+        "source: 10.0.0.0/8, not: {source: 10.0.0.0/9}",
+        "client: [a, b], not: {client: a}",
+        "resource: '*.io', not: {group: io}",
+        "resource: 'deployments.*', group: apps",
     ] {
-        let plan = Plan::of(&format!("- {{name: it, match: {{link: etcd, {matcher}}}, fault: {fault}}}"));
-        assert_eq!(plan.rules[0].broken_guarantee().is_none(), is_legal, "{matcher} {fault}");
+        let loaded = load(rule(&format!("match: {{link: kube, {matcher}}}, fault: hang")));
+        assert_eq!(loaded.err(), None, "{matcher}");
     }
+}
+
+#[test]
+fn a_short_form_takes_the_spellings_of_its_long_form() {
+    for (short, long) in [
+        ("{watch: strip-prev-kv}", "{watch: {mode: strip-prev-kv}}"),
+        ("{watch: STRIP_PREV_KV}", "{watch: {mode: stripPrevKv}}"),
+        ("{partition: black-hole}", "{partition: {mode: black-hole}}"),
+        ("{reset: refused-stream}", "{reset: {code: refused-stream}}"),
+        ("{error: NoLeader}", "{error: {preset: NoLeader}}"),
+        ("go-away", "{goaway: Graceful}"),
+    ] {
+        let [short, long] = [short, long].map(|fault| load(rule(&format!("match: {{link: etcd}}, fault: {fault}"))));
+        assert_eq!(short, Ok(long.unwrap()));
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Verdict {
+    Real,
+    RealOnSomeCalls,
+    RealButLasting,
+    Buggy,
+    False,
+}
+
+fn verdict(rule: &Rule) -> Verdict {
+    match (rule.cause(), rule.lasting_change()) {
+        (Cause::CorrectServer, None) => Verdict::Real,
+        (Cause::CorrectServerOnSomeCalls(_), None) => Verdict::RealOnSomeCalls,
+        (Cause::CorrectServer, Some(_)) => Verdict::RealButLasting,
+        (Cause::BuggyServer(_), None) => Verdict::Buggy,
+        (Cause::FalseAnswer(_), Some(_)) => Verdict::False,
+        other => panic!("{other:?}"),
+    }
+}
+
+#[track_caller]
+fn assert_verdicts(link: Link, rules: &[(&str, &str, Verdict)]) {
+    for (matcher, fault, expected) in rules {
+        let plan = Plan::of(&format!(
+            "- {{name: it, match: {{link: {link}, {matcher}}}, when: {{count: 1}}, fault: {fault}}}"
+        ));
+        assert_eq!(verdict(&plan.rules[0]), *expected, "{matcher} {fault}");
+    }
+}
+
+#[test]
+fn each_etcd_fault_knows_who_could_cause_it() {
+    use Verdict::*;
+    assert_verdicts(
+        Link::Etcd,
+        &[
+            ("", "{timeout: {commit: true}}", Real),
+            ("", "{error: {preset: no-leader, commit: true}}", False),
+            ("", "{error: {code: Unavailable, commit: {after: 1s}}}", Real),
+            ("", "{error: {code: Unavailable, message: 'etcdserver: no leader', commit: true}}", False),
+            ("", "{error: {preset: request-timed-out, code: NotFound}}", False),
+            ("", "{error: lease-not-found}", False),
+            ("", "{error: {code: Unknown, message: 'etcdserver: requested lease not found'}}", False),
+            ("", "{error: {code: Unknown, message: 'etcdserver: member not found'}}", False),
+            ("", "{error: {code: AlreadyExists}}", False),
+            ("", "{error: {code: DataLoss}}", False),
+            ("", "{error: {code: FailedPrecondition}}", False),
+            ("", "{error: {code: FailedPrecondition, message: 'etcdserver: not leader'}}", Real),
+            ("", "{error: {code: Aborted}}", Buggy),
+            ("verb: create", "{error: {preset: no-space, commit: true}}", Real),
+            ("verb: write", "{error: no-space}", RealOnSomeCalls),
+            ("verb: get", "{error: no-space}", Buggy),
+            ("verb: get, serializable: false", "{error: leader-changed}", Real),
+            ("verb: write", "{error: compacted}", Buggy),
+            ("verb: write", "{error: request-too-large}", RealButLasting),
+            ("verb: delete", "{error: request-too-large}", Real),
+            ("", "{reset: {code: CANCEL, commit: true}}", Real),
+            ("", "{reset: REFUSED_STREAM}", Real),
+            ("", "{reset: {code: REFUSED_STREAM, commit: true}}", False),
+            ("", "{stale: frozen}", False),
+            ("serializable: [true, false]", "{stale: frozen}", False),
+            ("serializable: true", "{stale: frozen}", Real),
+            ("verb: read, not: {serializable: false}", "{stale: frozen}", Real),
+            ("", "{rewind: frozen}", False),
+            ("", "conflict", RealButLasting),
+            ("", "{watch: hold}", Real),
+            ("", "{watch: {error: compacted}}", Real),
+            ("", "{watch: {error: no-space}}", Buggy),
+            ("", "{watch: {error: lease-not-found}}", False),
+            ("", "{watch: stripPrevKv}", RealButLasting),
+            ("", "{watch: drop}", False),
+            ("", "{watch: duplicate}", False),
+        ],
+    );
+}
+
+#[test]
+fn each_kube_fault_knows_who_could_cause_it() {
+    use Verdict::*;
+    assert_verdicts(
+        Link::Kube,
+        &[
+            ("", "{error: not-found}", False),
+            ("", "{error: {code: 404}}", False),
+            ("", "{error: {code: 405}}", False),
+            ("", "{error: {code: 412}}", False),
+            ("", "{error: {preset: not-found, code: 500}}", False),
+            ("", "{error: {preset: internal, reason: NotFound}}", False),
+            ("", "{error: {preset: too-many-requests, code: 404}}", False),
+            ("verb: create", "{error: already-exists}", False),
+            ("verb: create", "{error: {code: 409}}", False),
+            ("verb: delete", "{error: conflict}", False),
+            ("verb: [update, patch]", "{error: conflict}", Real),
+            ("verb: update", "{error: {preset: conflict, commit: true}}", False),
+            ("verb: get", "{error: conflict}", Buggy),
+            ("", "conflict", Real),
+            ("verb: watch", "{error: expired}", Real),
+            ("verb: get", "{error: {code: 410, reason: Gone}}", False),
+            ("", "{error: forbidden}", Real),
+            ("", "{error: {code: 422, commit: true}}", False),
+            ("", "{error: {preset: unavailable, commit: true}}", False),
+            ("", "{error: {code: 503, commit: true}}", Real),
+            ("", "{error: {preset: internal, commit: true}}", Real),
+            ("", "{reset: {code: HTTP_1_1_REQUIRED, commit: true}}", False),
+            ("", "{stale: frozen}", False),
+            ("query: {resourceVersion: '0'}", "{stale: frozen}", Real),
+            ("query: {resourceVersion: '*'}", "{stale: frozen}", False),
+            ("query: {resourceVersion: '*'}, not: {query: {resourceVersion: ''}}", "{stale: frozen}", Real),
+            ("", "{watch: {error: not-found}}", False),
+            ("", "{watch: drop}", False),
+        ],
+    );
+}
+
+#[test]
+fn a_correct_cluster_can_cause_every_built_in_plan_and_none_leaves_harm() {
+    for entry in catalog::PLANS.iter().chain(catalog::MATRIX) {
+        for rule in Plan::from_source(&entry.source().unwrap(), None).unwrap().rules {
+            // It has to refuse the apiserver's housekeeping, where no field tells a write from a read.
+            let expected = if entry.name == "full-database" { Verdict::RealOnSomeCalls } else { Verdict::Real };
+            assert_eq!(verdict(&rule), expected, "{}/{}", entry.name, rule.name);
+        }
+    }
+}
+
+#[test]
+fn a_cache_that_stays_unready_asks_for_longer_pauses() {
+    let failure = Failure::of(Preset::StorageInitializing, 429);
+    let pauses = [0, 11, 12, 40, 57, 100_000].map(|outage| failure.after(Duration::from_secs(outage)).retry_after);
+    assert_eq!(pauses, [1, 1, 2, 11, 30, 30].map(RetryAfter::Seconds));
+    let own = Failure { retry_after: RetryAfter::Absent, ..failure };
+    assert_eq!(own.after(Duration::from_secs(60)), own);
 }
 
 proptest! {

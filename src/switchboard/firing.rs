@@ -9,16 +9,17 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::{Share, Switchboard, timer};
-use crate::engine::{Choice, WindowId};
+use crate::engine::{Choice, LoadedRule, WindowId};
 use crate::journal::{FaultOutcome, Record, RuleRef};
 use crate::model::{Call, Peer, Subject};
-use crate::plan::Fault;
+use crate::plan::{Failure, Fault};
 
 const MAX_PINS: usize = 100_000;
 
 pub struct Window {
     pub id: WindowId,
     pub opened_at: Instant,
+    first_failure: OnceLock<Instant>,
     closed: CancellationToken,
     lifted: CancellationToken,
     /// Revisions that were resolved once for this window, by the hash of what they were resolved for.
@@ -27,7 +28,14 @@ pub struct Window {
 
 impl Window {
     pub(super) fn new(id: WindowId, opened_at: Instant, lifted: CancellationToken) -> Self {
-        Self { id, opened_at, closed: CancellationToken::new(), lifted, pins: Mutex::default() }
+        Self {
+            id,
+            opened_at,
+            first_failure: OnceLock::new(),
+            closed: CancellationToken::new(),
+            lifted,
+            pins: Mutex::default(),
+        }
     }
 
     pub(super) fn close(&self) {
@@ -55,6 +63,11 @@ impl Window {
             () = self.closed() => false,
             () = timer::sleep(duration) => true,
         }
+    }
+
+    /// The failure as it is now, in an outage that began with the window's first.
+    pub fn failure_now(&self, failure: &Failure) -> Failure {
+        failure.after(self.first_failure.get_or_init(Instant::now).elapsed())
     }
 
     pub fn pinned(&self, subject: &[u8; 32]) -> Option<i64> {
@@ -99,7 +112,8 @@ impl Firing {
     /// Reports those of one unit's faults that would have acted: every delay, and the first other.
     pub(super) fn rehearse(firings: Vec<Self>) {
         let (delays, others): (Vec<_>, Vec<_>) = firings.iter().partition(|it| matches!(it.fault(), Fault::Delay(_)));
-        for firing in delays.into_iter().chain(others.into_iter().find(|firing| firing.claim())) {
+        let can_act = |firing: &&Self| firing.obstacle().is_none() && firing.claim();
+        for firing in delays.into_iter().chain(others.into_iter().find(can_act)) {
             firing.settle(FaultOutcome::WouldFire, &firing.choice.rule.rule.effect_in_words());
         }
     }
@@ -128,6 +142,15 @@ impl Firing {
 
     pub fn fault(&self) -> &Fault {
         &self.choice.rule.rule.fault
+    }
+
+    pub fn loaded_rule(&self) -> &Arc<LoadedRule> {
+        &self.choice.rule
+    }
+
+    /// Why it has to be skipped, if the description of its call already shows that.
+    pub fn obstacle(&self) -> Option<&'static str> {
+        self.choice.rule.rule.obstacle(self.call.as_ref()?)
     }
 
     /// The drawn length of a `delay`.

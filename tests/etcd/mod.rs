@@ -2,6 +2,7 @@
 
 mod calls;
 mod connections;
+mod healing;
 mod history;
 mod transparency;
 mod watches;

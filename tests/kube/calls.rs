@@ -151,7 +151,10 @@ async fn conflict_takes_only_the_writes_that_say_what_they_expect() {
     assert_eq!(room.cluster.direct().get(&path).revision(), revision);
 
     api.send(&format!("PATCH {path}"), r#"{"data": {"resourceVersion": "1"}}"#).is(200);
-    room.proxy.has_skipped("no resourceVersion or precondition").await;
+    room.proxy.has_skipped("names no resourceVersion").await;
+    // A 409 would tell this caller that its object has been replaced.
+    let by_uid = json!({"preconditions": {"uid": stored.json()["metadata"]["uid"]}, "dryRun": ["All"]});
+    api.send(&format!("DELETE {path}"), by_uid.to_string()).is(200);
     room.proxy.lift();
     let current = api.get(&path).body;
     api.send(&format!("PUT {path}"), current).is(200);
@@ -171,6 +174,11 @@ fn rules_match_by_name_in_the_body_by_subresource_and_by_query_and_spare_probes(
         ("subresource: status", (&status, b""), ("GET /api/v1/namespaces/default", b"")),
         ("subresource: ''", ("GET /api/v1/namespaces/default", b""), (&status, b"")),
         ("query: {labelSelector: 'a=*'}", ("GET /api/v1/nodes?labelSelector=a%3Db", b""), ("GET /api/v1/nodes", b"")),
+        (
+            "query: {resourceVersion: '0'}",
+            ("GET /api/v1/nodes?resourceVersion=0", b""),
+            ("GET /api/v1/nodes?resourceVersion=&resourceVersion=0", b""),
+        ),
         ("group: apps, verb: list", ("GET /apis/apps/v1/deployments", b""), ("GET /apis/batch/v1/jobs", b"")),
         ("path: '/*'", ("GET /version", b""), ("GET /readyz", b"")),
         ("path: '/readyz*'", ("GET /readyz/etcd", b""), ("GET /livez", b"")),

@@ -75,6 +75,13 @@ fn forbidden_and_unauthorized() {
         ("GET /apis/apps/v1/deployments", ""),
         ("PATCH /api/v1/nodes/n/status", "{}"),
         ("GET /metrics", ""),
+        ("POST /a%3Cb%3E", "{}"),
+        ("PUT /metrics", "{}"),
+        ("GET /api/v1/nodes?fieldSelector=metadata.name%3Da%5C,b%5C%3D", ""),
+        ("GET /api/v1/nodes?fieldSelector=metadata.name%3Db,metadata.name%3Da", ""),
+        ("GET /api/v1/nodes?fieldSelector=metadata.name%3Da/b", ""),
+        ("GET /api/v1/nodes?fieldSelector=metadata.name%3Da%3Db", ""),
+        ("GET /api/v1/nodes?fieldSelector=metadata.name%3Da,nonsense", ""),
     ] {
         compare(
             &room,

@@ -4,6 +4,7 @@
 mod calls;
 mod connections;
 mod errors;
+mod harm;
 mod identity;
 mod stale;
 mod transparency;

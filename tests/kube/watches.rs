@@ -181,3 +181,51 @@ fn events_of_tables_and_custom_resources_are_known_by_name() {
     }
     open.iter_mut().for_each(|open| open.expect(&[&json!("first").to_string(), &json!("last").to_string()]));
 }
+
+#[tokio::test]
+async fn an_expired_watch_cannot_be_resumed_from_an_earlier_revision_either() {
+    let room = room();
+    let watch = |from: &str| room.client(Http::Two).watching(&format!("{}?watch=1&resourceVersion={from}", room.maps));
+    let start = room.set("a", "before").revision();
+    let mut open = watch(&start);
+    // The very next revision is the one at which a bound that is off by one shows.
+    let last = room.set("a", "last").revision();
+    open.expect(&["last"]);
+    room.proxy.inject(&format!("{WATCHES}, fault: {{watch: expire}}"));
+    open.expect(&["too old resource version"]);
+    let just_before = (last.parse::<i64>().unwrap() - 1).to_string();
+    for from in [&start, &just_before, &last] {
+        watch(from).expect(&["too old resource version"]);
+    }
+    room.proxy.lift();
+    watch(&start).expect(&["last"]);
+}
+
+#[tokio::test]
+async fn a_watch_is_ended_only_after_its_initial_events() {
+    in_each_encoding(async |room, watch| {
+        room.set("a", "initial");
+        for (fault, last) in [("close", &[][..]), ("expire", &["too old"]), ("{error: internal}", &["Internal error"])]
+        {
+            let rule = format!("{WATCHES}, fault: {{watch: {fault}}}");
+            room.proxy.inject(&rule);
+            let mut plain = watch("");
+            plain.expect(&[&["initial"], last].concat());
+            assert_eq!(plain.event(), None);
+
+            room.proxy.inject(&rule);
+            let mut streaming =
+                watch("sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true");
+            let first = streaming.event().unwrap();
+            // On an old etcd the apiserver refuses a streaming list, which must not use up a rule.
+            let is_refused = first.contains("ERROR");
+            if !is_refused {
+                assert!(first.contains("initial"), "{first}");
+                streaming.expect(&[&["k8s.io/initial-events-end"], last].concat());
+            }
+            assert_eq!(streaming.event(), None);
+            assert_eq!(room.proxy.counters().fired, u64::from(!is_refused), "{fault}: {first}");
+        }
+    })
+    .await;
+}

@@ -27,6 +27,7 @@ fn check_says_what_each_rule_does_and_who_could_cause_it() {
     when  once the plan is loaded
     does  drops the event, and expires the watch when the window ends
     note  only a buggy server could cause this; a correct one guarantees that a watch delivers every event
+    note  a cache that lost an event stays wrong if the proxy cannot expire its watch, so outside a lab it needs --allow-destructive
 "#
     );
 }

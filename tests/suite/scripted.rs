@@ -11,7 +11,7 @@ const GRPC_OK: [(&str, &str); 2] = [(":status", "200"), ("content-type", "applic
 /// The proxy, its client, and the server's end of that client's connection.
 fn connected() -> (Proxy, Wire, Wire) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let proxy = Proxy::in_front_of(&format!("http://{}", listener.local_addr().unwrap()), &[]);
+    let proxy = Proxy::in_front_of(&format!("http://{}", listener.local_addr().unwrap()), &["--allow-destructive"]);
     let mut client = Wire::connect(proxy.address);
     client.flush();
     let server = Wire::accept(&listener);

@@ -132,6 +132,7 @@ impl Setup {
             }
         });
         let proxy = Proxy::start(&[
+            "--allow-destructive",
             &route,
             "--tls-cert",
             &own.cert,

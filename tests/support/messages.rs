@@ -32,6 +32,10 @@ pub struct Range {
     pub revision: i64,
     #[prost(bool, tag = "7")]
     pub serializable: bool,
+    #[prost(bool, tag = "8")]
+    pub keys_only: bool,
+    #[prost(bool, tag = "9")]
+    pub count_only: bool,
 }
 
 /// A key that ends in `/` stands for all below it.

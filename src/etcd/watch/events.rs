@@ -48,8 +48,7 @@ fn edit_one(layout: &Layout, watcher: &mut Watcher, raw: &Bytes) -> Option<Vec<B
             }
         },
     };
-    watcher.edited(&firing, kv.mod_revision);
-    Some(replacement)
+    watcher.commit_edit(&firing, kv.mod_revision).then_some(replacement)
 }
 
 /// The response with these events in place of its own.

@@ -158,7 +158,9 @@ impl Stream {
         };
         let id = WatchId::new(&scope.peer, headers, create.target);
         let position = create.from.unwrap_or(response.header.revision.saturating_add(1));
-        let watcher = Box::new(Watcher::start(scope.clone(), create.call, headers.clone(), id, create.from, position));
+        let mut watcher =
+            Box::new(Watcher::start(scope.clone(), create.call, headers.clone(), id, create.from, position));
+        watcher.refresh();
         self.watches.insert(response.watch_id, Watch::Live { watcher, mid_fragment: false });
         self.busy.insert(response.watch_id);
     }

@@ -57,6 +57,7 @@ async fn inject_first<P: Protocol>(protocol: &P, firings: &[Firing], request: Re
     for firing in firings.iter().filter(|firing| !matches!(firing.fault(), Fault::Delay(_)) && firing.claim()) {
         let reason = match firing.fault() {
             _ if !firing.window.is_open() => "the window closed while the call was delayed".into(),
+            _ if let Some(obstacle) = firing.obstacle() => obstacle.into(),
             Fault::Stale(past) | Fault::Rewind(past) => match protocol.serve_past(firing, *past).await {
                 Ok(reply) => return reply,
                 Err(reason) => reason,
@@ -99,7 +100,7 @@ async fn withhold<P: Protocol>(
     };
     firing.fired();
     match firing.fault() {
-        Fault::Error { failure, .. } => return Ok(protocol.error(failure)),
+        Fault::Error { failure, .. } => return Ok(protocol.error(&firing.window.failure_now(failure))),
         Fault::Reset { code, .. } => return Err(Abort::Reset(code.number())),
         Fault::Timeout { after, .. } => {
             let (after, answer) = protocol.timeout(*after);

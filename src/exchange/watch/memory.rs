@@ -7,16 +7,15 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::HeaderMap;
-use tokio::time::Instant;
 
+use super::damage::DamagedWatches;
+use crate::engine::LoadedRule;
 use crate::model::{Peer, fingerprint};
-use crate::switchboard::Window;
+use crate::switchboard::{Firing, Window};
 
-/// Past this, a fault still acts on open watches, but no longer follows further ones across reconnects.
+/// Past this, a watch that is resumed counts as a new one.
 const MAX_MARKS: usize = 100_000;
 const LONGEST_KEY: usize = 1024;
-/// How long a watch that lost an event is waited for, once the fault has stopped.
-const RESUMPTION_LIMIT: Duration = Duration::from_secs(300);
 
 /// What is watched or listed, as a range of keys. An empty `end` is one key.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,7 +30,7 @@ impl Target {
         Self { key: clipped(key), end: clipped(end) }
     }
 
-    fn covers(&self, watched: &Self) -> bool {
+    pub(super) fn covers(&self, watched: &Self) -> bool {
         let open_ended = self.end[..] == [0];
         let covers_end = open_ended || (watched.key < self.end && watched.end <= self.end && watched.end[..] != [0]);
         self == watched || (self.key <= watched.key && covers_end)
@@ -41,48 +40,41 @@ impl Target {
 /// A caller's interest in a target, which outlives any one connection.
 #[derive(Clone, Debug)]
 pub struct WatchId {
+    /// Stands for its certificate's name or else its address, and its user agent.
+    pub(super) client: [u8; 32],
+    /// Stands for the client and its token.
     caller: [u8; 32],
-    target: Target,
+    pub(super) target: Target,
 }
 
 impl WatchId {
-    /// A caller is its certificate's name or else its address, with its user agent and token.
     pub fn new(peer: &Peer, headers: &HeaderMap, target: Target) -> Self {
         let address = || peer.source.map(|source| source.ip().to_string()).unwrap_or_default();
         let name = peer.client.as_deref().map_or_else(address, String::from);
         let header = |name| headers.get(name).map_or(&[][..], |value| value.as_bytes());
-        Self { caller: fingerprint([name.as_bytes(), header("user-agent"), header("authorization")]), target }
+        let client = fingerprint([name.as_bytes(), header("user-agent")]);
+        Self { client, caller: fingerprint([&client[..], header("authorization")]), target }
     }
 }
 
 #[derive(Clone, Copy)]
 pub(super) enum MarkKind {
     Stalled(Option<Duration>),
+    /// A watch that starts at `position`, or before `oldest_kept`, is a resumption of the expired one.
     Expired {
         position: i64,
-        compacted: i64,
-    },
-    /// The event at this revision was lost or changed.
-    Damaged {
-        revision: i64,
-        /// It was expired once, but that news may have gone down with its connection.
-        was_expired: bool,
+        oldest_kept: i64,
     },
 }
 
+/// It lasts as long as its window.
 #[derive(Clone)]
 pub(super) struct Mark {
+    pub rule: Arc<LoadedRule>,
     pub window: Arc<Window>,
     pub kind: MarkKind,
     pub listed_since: bool,
     target: Target,
-    touched: Instant,
-}
-
-impl Mark {
-    fn is_damage(&self) -> bool {
-        matches!(self.kind, MarkKind::Damaged { .. })
-    }
 }
 
 type Marks = HashMap<[u8; 32], Vec<Mark>>;
@@ -91,6 +83,7 @@ type Marks = HashMap<[u8; 32], Vec<Mark>>;
 pub struct WatchMemory {
     by_caller: Mutex<Marks>,
     count: AtomicUsize,
+    pub(super) damage: DamagedWatches,
 }
 
 impl WatchMemory {
@@ -111,10 +104,12 @@ impl WatchMemory {
 
     /// Whether [`Self::listed`] could matter.
     pub fn awaits_lists(&self) -> bool {
-        self.count.load(Ordering::Relaxed) > 0
+        self.count.load(Ordering::Relaxed) > 0 || self.damage.awaits_lists()
     }
 
+    /// The caller has been given the current state of this target.
     pub fn listed(&self, list: &WatchId) {
+        self.damage.listed(list);
         self.update(list, |marks| {
             marks.iter_mut().for_each(|mark| mark.listed_since |= list.target.covers(&mark.target))
         });
@@ -122,59 +117,32 @@ impl WatchMemory {
 
     /// Forgets what can no longer matter.
     pub fn sweep(&self) {
+        self.damage.sweep();
         let mut by_caller = self.lock();
         by_caller.retain(|_, marks| {
-            marks.retain(|mark| {
-                mark.window.is_open() || (mark.is_damage() && mark.touched.elapsed() < RESUMPTION_LIMIT)
-            });
+            marks.retain(|mark| mark.window.is_open());
             !marks.is_empty()
         });
         self.count.store(by_caller.values().map(Vec::len).sum(), Ordering::Relaxed);
     }
 
-    pub(super) fn mark(&self, id: &WatchId, window: &Arc<Window>, kind: MarkKind) {
+    pub(super) fn mark(&self, id: &WatchId, firing: &Firing, kind: MarkKind) {
         let mark = Mark {
-            window: window.clone(),
+            rule: firing.loaded_rule().clone(),
+            window: firing.window.clone(),
             kind,
             listed_since: false,
             target: id.target.clone(),
-            touched: Instant::now(),
         };
         self.update(id, |marks| {
-            marks.retain(|old| old.target != mark.target || old.window.id != window.id);
+            marks.retain(|old| old.target != mark.target || old.window.id != mark.window.id);
             marks.extend((self.count.load(Ordering::Relaxed) < MAX_MARKS).then_some(mark));
         });
     }
 
     pub(super) fn marks(&self, id: &WatchId) -> Vec<Mark> {
         let by_caller = self.lock();
-        let of_target = by_caller.get(&id.caller).into_iter().flatten().filter(|mark| mark.target == id.target);
-        of_target.filter(|mark| mark.window.is_open() || mark.is_damage()).cloned().collect()
-    }
-
-    pub(super) fn forget_damage(&self, id: &WatchId) {
-        self.update(id, |marks| marks.retain(|mark| mark.target != id.target || !mark.is_damage()));
-    }
-
-    /// The first expiry leaves the mark for one more. The second is final, so that no client is refused for good.
-    pub(super) fn expired(&self, id: &WatchId) {
-        self.update(id, |marks| {
-            marks.retain_mut(|mark| match &mut mark.kind {
-                MarkKind::Damaged { was_expired, .. } if mark.target == id.target => {
-                    !std::mem::replace(was_expired, true)
-                }
-                _ => true,
-            })
-        });
-        self.await_resumption(id);
-    }
-
-    /// A damaged watch has ended. Lists made while it was open were for something else.
-    pub(super) fn await_resumption(&self, id: &WatchId) {
-        self.update(id, |marks| {
-            for mark in marks.iter_mut().filter(|mark| mark.target == id.target && mark.is_damage()) {
-                (mark.listed_since, mark.touched) = (false, Instant::now());
-            }
-        });
+        let marks = by_caller.get(&id.caller).into_iter().flatten();
+        marks.filter(|mark| mark.target == id.target && mark.window.is_open()).cloned().collect()
     }
 }

@@ -1,6 +1,7 @@
 //! The faults of one watch, apart from how its messages are written.
 
 mod backlog;
+mod damage;
 mod memory;
 mod splitter;
 
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 use backlog::{Backlog, OverLimit};
 use bytes::Bytes;
+use damage::Damage;
 use http::HeaderMap;
 use memory::{Mark, MarkKind};
 pub use memory::{Target, WatchId, WatchMemory};
@@ -22,7 +24,7 @@ use super::Scope;
 use crate::engine::{Offer, Seen};
 use crate::journal::Record;
 use crate::metrics::Open;
-use crate::model::{Call, Subject};
+use crate::model::{Call, Link, Subject};
 use crate::plan::{EventEdit, Failure, Fault, WatchFault};
 use crate::switchboard::{Firing, Window};
 
@@ -50,8 +52,8 @@ pub struct Watcher {
     id: WatchId,
     seen: Seen,
     stalls: Vec<Stall>,
-    /// The watch is expired when one of these closes.
-    heals: Vec<Arc<Window>>,
+    /// The watch is expired when the window of one of these closes.
+    damage: Vec<Damage>,
     backlog: Backlog,
     /// The first revision that the client has not been told about.
     position: i64,
@@ -61,6 +63,7 @@ pub struct Watcher {
 
 impl Watcher {
     /// `from` is the first revision that the client asks for, if it names one; `position` is where it really starts.
+    /// No rule sees the watch before the first [`Self::refresh`].
     pub fn start(
         scope: Rc<Scope>,
         call: Call,
@@ -71,6 +74,7 @@ impl Watcher {
     ) -> Self {
         scope.board.journal.write(Record::Watch { peer: &scope.peer, call: &call, from_revision: from });
         let (seen, backlog) = (Seen::default(), Backlog::new(scope.board.holdings.share()));
+        let damage = scope.watches.damage.take_over(&id, from);
         let mut watcher = Self {
             _counted: scope.board.metrics.open_watch(&scope.peer.listener),
             scope,
@@ -79,7 +83,7 @@ impl Watcher {
             id,
             seen,
             stalls: Vec::new(),
-            heals: Vec::new(),
+            damage,
             backlog,
             position,
             ending: None,
@@ -87,28 +91,23 @@ impl Watcher {
         for mark in watcher.scope.watches.marks(&watcher.id) {
             watcher.carry_on(mark, from);
         }
-        watcher.refresh();
         watcher
     }
 
     /// Takes over what a fault began on this caller's earlier watch of the same thing.
     fn carry_on(&mut self, mark: Mark, from: Option<i64>) {
-        let resumes_at = from.filter(|_| !mark.listed_since);
+        // The caller may have come back by a way that the rule does not name.
+        if !mark.rule.rule.matcher.admits_caller(&Subject::call(&self.scope.peer, &self.call, &self.headers)) {
+            return;
+        }
+        self.seen.inherit(mark.window.id);
         match mark.kind {
-            MarkKind::Stalled(lag) => {
-                self.seen.inherit(mark.window.id);
-                self.stalls.push(Stall { window: mark.window, lag, firing: None });
-            }
-            MarkKind::Expired { position, compacted } => {
-                self.seen.inherit(mark.window.id);
-                if resumes_at.is_some_and(|from| from == position || from < compacted) {
+            MarkKind::Stalled(lag) => self.stalls.push(Stall { window: mark.window, lag, firing: None }),
+            MarkKind::Expired { position, oldest_kept } => {
+                if !mark.listed_since && from.is_some_and(|from| from == position || from < oldest_kept) {
                     self.expire_because("the watch resumes without a new list, so it is expired again");
                 }
             }
-            MarkKind::Damaged { revision, .. } if resumes_at.is_some_and(|from| from > revision) => {
-                self.heals.push(mark.window)
-            }
-            MarkKind::Damaged { .. } => self.scope.watches.forget_damage(&self.id),
         }
     }
 
@@ -121,7 +120,7 @@ impl Watcher {
         for stall in self.stalls.extract_if(.., |stall| !stall.window.is_open()) {
             stall.firing.inspect(|firing| firing.skipped("nothing arrived on the watch while the window was open"));
         }
-        if self.heals.iter().any(|window| !window.is_open()) {
+        if self.damage.iter().any(|damage| !damage.window.is_open()) {
             self.expire_because("the fault that changed its events has stopped, so the watch is expired");
         }
         if self.ending.is_none() {
@@ -137,19 +136,25 @@ impl Watcher {
             WatchFault::Hold => return self.stall(None, firing),
             WatchFault::Lag(lag) => return self.stall(Some(*lag), firing),
             WatchFault::Close => Ending::Close,
-            WatchFault::Error(failure) => Ending::Error(failure.clone()),
+            WatchFault::Error(failure) => Ending::Error(firing.window.failure_now(failure)),
             WatchFault::Expire => {
-                let compacted = self.scope.history.latest().unwrap_or_default();
-                self.scope.watches.mark(
-                    &self.id,
-                    &firing.window,
-                    MarkKind::Expired { position: self.position, compacted },
-                );
+                let kind = MarkKind::Expired { position: self.position, oldest_kept: self.oldest_kept() };
+                self.scope.watches.mark(&self.id, &firing, kind);
                 Ending::Expire
             }
         };
         firing.fired();
         self.ending = Some(ending);
+    }
+
+    /// The first revision that a watch can still start at, by what an expiry tells its owner.
+    fn oldest_kept(&self) -> i64 {
+        let latest = self.scope.history.latest().unwrap_or_default();
+        match self.scope.peer.link {
+            // The error names a resourceVersion, and a watch starts after its own.
+            Link::Kube => latest.max(self.position).saturating_add(1),
+            Link::Etcd | Link::Tcp => latest,
+        }
     }
 
     fn stall(&mut self, lag: Option<Duration>, firing: Firing) {
@@ -182,14 +187,19 @@ impl Watcher {
         Some((edit, firing))
     }
 
-    /// Reports that the event at this revision was edited.
-    pub fn edited(&mut self, firing: &Firing, revision: i64) {
-        firing.fired();
-        let Fault::Event { edit, heal } = *firing.fault() else { return };
-        if edit.expires_watch(heal) && !self.heals.iter().any(|window| window.id == firing.window.id) {
-            self.scope.watches.mark(&self.id, &firing.window, MarkKind::Damaged { revision, was_expired: false });
-            self.heals.push(firing.window.clone());
+    /// Reports that the event at this revision is to be edited. If that could not be healed, it must pass as it is.
+    #[must_use]
+    pub fn commit_edit(&mut self, firing: &Firing, revision: i64) -> bool {
+        let needs_healing = matches!(*firing.fault(), Fault::Event { edit, heal } if edit.expires_watch(heal));
+        if needs_healing && !self.damage.iter().any(|damage| damage.window.id == firing.window.id) {
+            let Some(damage) = self.scope.watches.damage.record(&self.id, &firing.window, revision) else {
+                firing.skipped("too many watches are still to be expired for events that they lost");
+                return false;
+            };
+            self.damage.push(damage);
         }
+        firing.fired();
+        true
     }
 
     /// Whether messages are kept back now.
@@ -217,7 +227,7 @@ impl Watcher {
         self.stalls.retain(|stall| stall.firing.as_ref().is_none_or(Firing::claim));
         for stall in &mut self.stalls {
             if let Some(firing) = stall.firing.take() {
-                self.scope.watches.mark(&self.id, &stall.window, MarkKind::Stalled(stall.lag));
+                self.scope.watches.mark(&self.id, &firing, MarkKind::Stalled(stall.lag));
                 firing.fired();
             }
         }
@@ -256,8 +266,7 @@ impl Watcher {
     pub fn take_ending(&mut self) -> Option<Ending> {
         let ending = self.ending.take()?;
         if matches!(ending, Ending::Expire) {
-            self.heals.clear();
-            self.scope.watches.expired(&self.id);
+            self.scope.watches.damage.expired(&self.id, &std::mem::take(&mut self.damage), self.position);
         }
         Some(ending)
     }
@@ -265,8 +274,12 @@ impl Watcher {
 
 impl Drop for Watcher {
     fn drop(&mut self) {
-        if !self.heals.is_empty() {
-            self.scope.watches.await_resumption(&self.id);
+        if !self.damage.is_empty() {
+            self.scope.watches.damage.ended(&self.id, &self.damage, self.position);
+            self.scope.note(
+                Some(&self.call),
+                "a watch whose events were changed has ended; its owner's cache stays wrong until it resumes through this proxy, or lists again",
+            );
         }
     }
 }

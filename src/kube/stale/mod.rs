@@ -25,9 +25,6 @@ use crate::switchboard::Firing;
 const UNCHANGED: &str = "nothing has been written since";
 
 pub async fn serve<U: Upstream>(lists: &Lists<'_, U>, firing: &Firing, past: Past) -> Attempt {
-    if lists.asked.call.streaming_list {
-        return Err("a streaming list cannot be answered from history".into());
-    }
     // The real answer comes first, so that a bad request, or a caller who has lost its rights, gets nothing old.
     let mut reply = lists.repeat().await;
     let Ok(real) = &mut reply else { return Ok(reply) };

@@ -1,9 +1,10 @@
 //! Refuses rules that are well formed but could never fire.
 
 use crate::document::{Field, Fields, Parsed};
-use crate::model::{ETCD_METHODS, Link, Verb, resources};
+use crate::model::{Link, resources, shapes};
+use crate::plan::coverage::Coverage;
 use crate::plan::matcher::CallMatch;
-use crate::plan::{Commit, Fault, Match, Rule, Trigger, Unit};
+use crate::plan::{Commit, EventEdit, Fault, Match, Rule, Trigger, Unit};
 
 /// The proxy that a plan is meant for.
 #[derive(Clone, Debug)]
@@ -21,36 +22,53 @@ pub struct ListenerShape {
     pub verifies_clients: bool,
 }
 
-/// Contradictions among the fields of one match.
-pub fn check_match(matcher: &Match, fields: &Fields) -> Parsed<()> {
-    let call = &matcher.call;
-    if !call.method.is_empty() {
-        let verbs = verbs_of_methods(matcher);
-        if verbs.is_empty() {
-            let keyed = ["verb", "group", "resource", "namespace", "name", "key", "event", "serializable"];
-            fields.forbid(&keyed, "can never match, since calls of this `method` have no key")?;
-        }
-        if !call.verb.iter().any(|verb| verbs.contains(verb)) {
-            fields.forbid(&["verb"], "can never match a call of this `method`")?;
-        }
+/// Takes a field out of a match.
+type Clear = fn(&mut CallMatch);
+
+/// The fields that can contradict others, each with the calls that have it.
+const DEPENDENT_FIELDS: [(&str, Clear, &str); 9] = [
+    ("event", |call| call.event.clear(), "only a watch has events"),
+    ("serializable", |call| call.serializable.clear(), "only a read has it"),
+    ("key", |call| call.key.clear(), "calls of this `method` have no key"),
+    ("subresource", |call| call.subresource.clear(), "only a call on one object has a subresource"),
+    ("name", |call| call.name.clear(), "these calls name no object"),
+    ("namespace", |call| call.namespace.clear(), "these calls are in no namespace"),
+    ("group", |call| call.group.clear(), "these calls are about no resource of this group"),
+    ("resource", |call| call.resource.clear(), "these calls are about no such resource"),
+    ("verb", |call| call.verb.clear(), "no call of this `method` has this verb"),
+];
+
+fn can_match(matcher: &Match) -> bool {
+    let coverage = Coverage::of(matcher);
+    let needs_event = matcher.asks_about_events();
+    match shapes::of(matcher.link) {
+        [] => coverage.includes_a_connection(),
+        all => all.iter().any(|shape| (shape.event.is_some() || !needs_event) && coverage.includes(shape)),
     }
-    let takes_all = |not: &Match| {
-        let has_all_verbs = !call.verb.is_empty() && call.verb.iter().all(|verb| not.call.verb.contains(verb));
-        let by_verb = CallMatch { verb: not.call.verb.clone(), ..CallMatch::default() };
-        let is_as_wide = not.call == *call || (has_all_verbs && not.call == by_verb);
-        is_as_wide
-            && not.not.is_empty()
-            && (not.connection == Default::default() || not.connection == matcher.connection)
-    };
-    if matcher.not.iter().any(takes_all) {
+}
+
+/// Points at the field without which the match could hold.
+fn explain_contradiction(matcher: &Match, fields: &Fields) -> Parsed<()> {
+    let without_exclusions = Match { not: Vec::new(), ..matcher.clone() };
+    if can_match(&without_exclusions) {
         fields.forbid(&["not"], "leaves out all that the rest selects")?;
     }
-    if !can_be(matcher, &[Verb::Watch]) {
-        fields.forbid(&["event"], "can never match, since only a watch has events")?;
+    for (key, clear, reason) in DEPENDENT_FIELDS {
+        let mut relaxed = without_exclusions.clone();
+        clear(&mut relaxed.call);
+        if can_match(&relaxed) {
+            fields.forbid(&[key], &format!("can never match, since {reason}"))?;
+        }
     }
-    if !can_be(matcher, Verb::READS) {
-        fields.forbid(&["serializable"], "can never match, since only a read has it")?;
+    Err(fields.whole.problem(format!("no call on the {} link has all of these fields", matcher.link)))
+}
+
+/// Contradictions among the fields of one match.
+pub fn check_match(matcher: &Match, fields: &Fields) -> Parsed<()> {
+    if !can_match(matcher) {
+        return explain_contradiction(matcher, fields);
     }
+    let call = &matcher.call;
     let cluster_scoped = |name: &str| {
         // On the kube link a Namespace counts as being inside itself.
         let in_itself = name == "namespaces" && matcher.link == Link::Kube;
@@ -63,25 +81,6 @@ pub fn check_match(matcher: &Match, fields: &Fields) -> Parsed<()> {
         fields.forbid(&["namespace"], "can never match, since this resource is not namespaced")?;
     }
     Ok(())
-}
-
-fn has_method(matcher: &Match, name: &str) -> bool {
-    matcher.call.method.is_empty() || matcher.call.method.iter().any(|pattern| pattern.matches(name))
-}
-
-fn verbs_of_methods(matcher: &Match) -> Vec<Verb> {
-    let methods = ETCD_METHODS.iter().filter(|(name, _)| has_method(matcher, name));
-    methods.flat_map(|(_, verbs)| verbs.iter().copied()).collect()
-}
-
-/// Whether a matching call can have one of these verbs.
-fn can_be(matcher: &Match, verbs: &[Verb]) -> bool {
-    let (call, by_method) = (&matcher.call, verbs_of_methods(matcher));
-    verbs.iter().any(|verb| {
-        let as_streaming_list = matcher.link == Link::Kube && *verb == Verb::Watch && call.verb.contains(&Verb::List);
-        (call.verb.is_empty() || call.verb.contains(verb) || as_streaming_list)
-            && (call.method.is_empty() || by_method.contains(verb))
-    })
 }
 
 /// Contradictions between a rule's match and its fault, and with the proxy that it is for.
@@ -98,16 +97,13 @@ pub fn check_rule(rule: &Rule, fields: &Fields, deployment: Option<&Deployment>)
             );
             only_keys(matcher, &["listener", "upstream", "source", "client", "userAgent"], &reason)?;
         }
-        Unit::Watch | Unit::Event => {
-            let fits = can_be(&rule.matcher, &[Verb::Watch]) && rule.matcher.call.serializable.is_empty();
-            fault.require(fits, "`watch` faults act on watches, and this match selects none")?;
-        }
+        Unit::Watch | Unit::Event => check_targets(rule, fault)?,
         Unit::Call => {
             let reason = format!(
                 "`{key}` acts on calls, and `event` selects events; use a `watch` fault, or put the event in `when.trigger`"
             );
             matcher.require(!rule.matcher.asks_about_events(), reason)?;
-            check_call_fault(rule, fault)?;
+            check_targets(rule, fault)?;
         }
     }
     deployment.map_or(Ok(()), |deployment| check_deployment(rule, fields, deployment))
@@ -121,39 +117,38 @@ fn only_keys(matcher: &Field, allowed: &[&str], reason: &str) -> Parsed<()> {
     })
 }
 
-fn check_call_fault(rule: &Rule, fault: &Field) -> Parsed<()> {
-    let (matcher, when) = (&rule.matcher, &rule.when);
-    let on_etcd = matcher.link == Link::Etcd;
-    match rule.fault {
-        Fault::Stale(_) => {
-            fault.require(can_be(matcher, Verb::READS), "`stale` acts on reads, and this match selects none")
-        }
-        Fault::Rewind(_) => {
-            let fits = (has_method(matcher, "Range") || has_method(matcher, "Txn"))
-                && can_be(matcher, &[Verb::READS, Verb::WRITES].concat());
-            fault.require(fits, "`rewind` acts on reads and transactions, and this match selects none")
-        }
-        Fault::Conflict => {
-            let fits = can_be(matcher, &[Verb::Update, Verb::Patch, Verb::Delete]) && has_method(matcher, "Txn");
-            fault.require(fits, "`conflict` acts on conditional updates and deletes, and this match selects none")?;
-            let bounded = when.count.is_some() || !when.nth.is_empty() || when.probability.is_some_and(|p| p < 1.0);
-            let reason = "`conflict` on etcd needs `count`, `nth` or a `probability` below 1 in `when`, since the apiserver retries without limit";
-            fault.require(!on_etcd || bounded, reason)
-        }
-        _ if rule.fault.commit() != Commit::No => {
-            // Calls without a verb, such as LeaseGrant, can be writes too.
-            let keyless = ETCD_METHODS.iter().any(|(name, verbs)| verbs.is_empty() && has_method(matcher, name));
-            let fits = can_be(matcher, Verb::WRITES) || (keyless && matcher.call.verb.is_empty());
-            fault.require(fits, "`commit` is about writes, and this match selects none")
-        }
-        _ => Ok(()),
-    }
+fn check_targets(rule: &Rule, fault: &Field) -> Parsed<()> {
+    let needed = match rule.fault {
+        Fault::Event { edit: EventEdit::StripPrevKv, .. } => "`stripPrevKv` acts on MODIFIED and DELETED events",
+        Fault::Watch(_) | Fault::Event { .. } => "`watch` faults act on watches",
+        Fault::Stale(_) => "`stale` acts on reads of whole objects that are no stream",
+        Fault::Rewind(_) => "`rewind` acts on Range and Txn",
+        Fault::Conflict => "`conflict` acts on conditional updates and deletes",
+        _ => "`commit` is about writes",
+    };
+    let needs_write = rule.fault.commit() != Commit::No;
+    let can_act = rule.targets().any(|call| call.nature.writes || !needs_write);
+    fault.require(can_act, format!("{needed}, and this match selects none"))?;
+
+    let when = &rule.when;
+    let is_bounded = when.count.is_some() || !when.nth.is_empty() || when.probability.is_some_and(|p| p < 1.0);
+    fault.require(
+        is_bounded || rule.fault != Fault::Conflict || rule.matcher.link != Link::Etcd,
+        "`conflict` on etcd needs `count`, `nth` or a `probability` below 1 in `when`, since the apiserver retries without limit",
+    )
 }
 
 fn check_deployment(rule: &Rule, fields: &Fields, deployment: &Deployment) -> Parsed<()> {
-    if let Some(change) = rule.lasting_change() {
-        let reason = format!("{change}; start the proxy with --allow-destructive to permit that");
-        fields.required("fault")?.require(deployment.allow_destructive, reason)?;
+    if !deployment.allow_destructive
+        && let Some(change) = rule.lasting_change()
+    {
+        let advice = match rule.fault {
+            Fault::Stale(_) if rule.matcher.link == Link::Etcd => ", or match only `serializable: true`",
+            Fault::Stale(_) => ", or match only `query: {resourceVersion: \"0\"}`",
+            _ => "",
+        };
+        let reason = format!("{change}; run kubefault with --allow-destructive to permit that{advice}");
+        return Err(fields.required("fault")?.problem(reason));
     }
     if rule.optional {
         return Ok(());

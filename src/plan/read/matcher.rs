@@ -7,7 +7,7 @@ use ipnet::IpNet;
 
 use super::feasible;
 use crate::document::{Field, Fields, Parsed};
-use crate::model::{ETCD_METHODS, Link, Verb, Word, resources};
+use crate::model::{ETCD_METHODS, Link, Verb, Word, is_same_word, resources};
 use crate::plan::matcher::{CallMatch, ConnectionMatch, Match, Objects};
 use crate::plan::pattern::Pattern;
 
@@ -182,6 +182,6 @@ fn method(field: &Field) -> Parsed<Pattern> {
     let names: Vec<&str> = ETCD_METHODS.iter().map(|(name, _)| *name).collect();
     // `/etcdserverpb.KV/Range` is as plain as `Range`.
     let text = field.text()?.rsplit('/').next().unwrap_or_default();
-    let pattern = Pattern::new(names.iter().find(|name| name.eq_ignore_ascii_case(text)).unwrap_or(&text));
+    let pattern = Pattern::new(names.iter().find(|name| is_same_word(name, text)).unwrap_or(&text));
     if names.iter().any(|name| pattern.matches(name)) { Ok(pattern) } else { Err(field.not_among(&names)) }
 }
