@@ -12,7 +12,7 @@ jobs:
       - run: cargo install --locked --git "$SOURCE" --root . kubefault
         env:
           SOURCE: ${{ vars.KUBEFAULT_GIT }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: kubefault
           path: bin/kubefault
@@ -25,20 +25,20 @@ jobs:
       matrix:
         shard: [1, 2, 3, 4]
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/download-artifact@v4
+      - uses: actions/checkout@v5
+      - uses: actions/download-artifact@v7
         with:
           name: kubefault
-      - uses: actions/cache@v4
+      - uses: actions/cache@v5
         with:
           path: ~/.cache/kubefault
-          key: kubefault-kubernetes-1.34.3
+          key: kubefault-kubernetes-1.34.3-etcd-3.5
       - run: |
           chmod +x kubefault
           ./kubefault matrix --lab --kubernetes 1.34.3 --seeds 2 --shard "$SHARD" --out results -- make test
         env:
           SHARD: ${{ matrix.shard }}/${{ strategy.job-total }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: always()
         with:
           name: shard-${{ matrix.shard }}
@@ -50,10 +50,10 @@ jobs:
     if: always()
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with:
           name: kubefault
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with:
           pattern: shard-*
           merge-multiple: true
@@ -63,7 +63,7 @@ jobs:
           ./kubefault report results --out report
       - run: cat report/report.md >> "$GITHUB_STEP_SUMMARY"
         if: always()
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: always()
         with:
           name: report
