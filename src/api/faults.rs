@@ -6,7 +6,7 @@ use super::host::Host;
 use super::{Error, bad_input};
 use crate::document::Source;
 use crate::engine::EngineError;
-use crate::plan::Plan;
+use crate::plan::{Deployment, Plan};
 
 /// A plan that is in force. Dropping it lifts its faults.
 #[must_use = "the faults are lifted when this is dropped"]
@@ -30,10 +30,21 @@ pub struct Counters {
 
 impl<'a> Faults<'a> {
     pub(super) fn apply(host: &'a Host, text: &str) -> Result<Self, Error> {
+        Self::apply_to(host, text, &host.control.deployment)
+    }
+
+    pub(super) fn apply_destructive(host: &'a Host, text: &str) -> Result<Self, Error> {
+        Self::apply_to(
+            host,
+            text,
+            &Deployment { allow_destructive: true, ..Deployment::clone(&host.control.deployment) },
+        )
+    }
+
+    fn apply_to(host: &'a Host, text: &str, deployment: &Deployment) -> Result<Self, Error> {
         static APPLIED: AtomicU64 = AtomicU64::new(1);
         let source = Source::from_bytes("plan", text.as_bytes());
-        let plan =
-            source.and_then(|source| Plan::from_source(&source, Some(&host.control.deployment))).map_err(bad_input)?;
+        let plan = source.and_then(|source| Plan::from_source(&source, Some(deployment))).map_err(bad_input)?;
         // Plans are tried in name order, which this makes the order in which they were applied.
         let name = format!("plan-{:06}", APPLIED.fetch_add(1, Ordering::Relaxed));
         let status = host.wait_for(|control| async move { control.load(&name, plan).await })?.map_err(bad_input)?;

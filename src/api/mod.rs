@@ -177,4 +177,10 @@ impl Proxy {
     pub fn apply(&self, plan: &str) -> Result<Faults<'_>, Error> {
         Faults::apply(&self.host, plan)
     }
+
+    /// As [`Self::apply`], and permits what `--allow-destructive` does: faults that lie about stored data, or leave
+    /// lasting changes.
+    pub fn apply_destructive(&self, plan: &str) -> Result<Faults<'_>, Error> {
+        Faults::apply_destructive(&self.host, plan)
+    }
 }

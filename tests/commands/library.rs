@@ -53,6 +53,16 @@ async fn it_works_inside_a_runtime() -> Result<(), Error> {
 }
 
 #[test]
+fn a_destructive_plan_has_to_be_asked_for_by_name() -> Result<(), Error> {
+    let etcd = Etcd::start(DEFAULT_ETCD, &[]);
+    let proxy = Proxy::for_etcd(&etcd.url)?;
+    let lost_events = plan("- {name: a, match: {link: etcd}, fault: {watch: {mode: drop, heal: none}}}");
+    assert_contains(&proxy.apply(&lost_events).err().unwrap().to_string(), "destructive");
+    assert_eq!(proxy.apply_destructive(&lost_events)?.counters("a")?.fired, 0);
+    Ok(())
+}
+
+#[test]
 fn its_handles_can_be_shared_between_tests() {
     fn shareable<T: Send + Sync>(started: Result<T, Error>) -> String {
         started.err().unwrap().to_string()
