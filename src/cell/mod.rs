@@ -121,15 +121,18 @@ impl Site {
         let journal = Arc::new(Journal::new("lab").with_json(File::create(folder.join(JOURNAL))?, true));
         journal.write(Record::Start { scenario, case });
         // On the heap, since a lab's future is large and cells can nest.
-        let Conclusion { verdict, reason, rules, repro } =
+        let Conclusion { verdict, mut reason, rules, repro } =
             Box::pin(work(&Bench { site: self, folder: folder.into(), journal: journal.clone() })).await;
+        // Also so that the verdict finds room behind a flood of calls.
+        if let lost @ 1.. = journal.flush() {
+            reason +=
+                &format!("\nthe journal lost {lost} records, so the timeline has gaps and a reproducer is not exact");
+        }
         let (reason, repro) = (reason.trim(), repro.filter(|_| self.is_kept));
         if reason.contains('\n') {
             fs::write(folder.join(FAILURE), format!("{reason}\n"))?;
         }
         repro.iter().try_for_each(|repro| fs::write(folder.join(REPRO), &repro.text))?;
-        // Twice, so that the verdict finds room behind a flood of calls.
-        journal.flush();
         journal.write(Record::Verdict {
             scenario,
             case,
