@@ -89,6 +89,7 @@ pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
     admin.token_file = arguments.admin_token_file;
     admin.tls =
         arguments.admin_tls_cert.zip(arguments.admin_tls_key).map(|(cert, key)| CertifiedKeyFiles { cert, key });
+    let is_secure = admin.tls.is_some();
     let (admin, mut orders) = (Admin::bind(&admin).await?, Orders::catch()?);
     if let Some(out) = &arguments.out {
         std::fs::create_dir_all(out)
@@ -116,7 +117,8 @@ pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
     for (name, plan) in plans {
         control.load(&name, plan).await.map_err(Stop::bad_input)?;
     }
-    introduce(&lab, &admin.address);
+    let scheme = if is_secure && !admin.address.contains("://") { "https://" } else { "" };
+    introduce(&lab, &format!("{scheme}{}", admin.address));
     tokio::select! {
         _ = orders.until_stop(Some(&control)) => {}
         never = admin.serve(control.clone(), Arc::default()) => match never {},
