@@ -24,7 +24,7 @@ const CELL_LIMIT: Duration = Duration::from_secs(600);
 #[command(next_help_heading = "Target")]
 #[group(id = "target")]
 pub struct Arguments {
-    /// The cluster's kubeconfig, which is only read [default: $KUBECONFIG, or ~/.kube/config]
+    /// The cluster's kubeconfig [default: $KUBECONFIG, or ~/.kube/config]
     #[arg(long, value_name = "FILE", conflicts_with = "lab")]
     kubeconfig: Option<PathBuf>,
     /// One of its contexts, in place of the current one

@@ -3,27 +3,33 @@
 use std::io;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use http::Uri;
+use http::header::AUTHORIZATION;
+use http::{Request, StatusCode, Uri};
 
-use crate::kubeconfig::{Context, Entry, KubeconfigError, plugin};
+use super::credentials::{self, Renewal};
+use crate::kubeconfig::{Context, Entry, KubeconfigError};
 use crate::lab::{Authority, Keys, LabError, Scratch};
 use crate::model::Link;
 use crate::proxy::{
-    self, CertifiedKeyFiles, Endpoint, IdentityMode, ListenerConfig, ProxyConfig, ServerTls, UpstreamTls, WithoutCa,
+    self, CertifiedKeyFiles, Endpoint, IdentityMode, ListenerConfig, ProxyConfig, ServerTls, Site, UpstreamTls,
+    WebClient, WithoutCa,
 };
 
 const AUTHORITY: &str = "certificate-authority";
 const CERTIFICATE: &str = "client-certificate";
 const KEY: &str = "client-key";
+const PROXY_URL: &str = "proxy-url";
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClusterError {
     #[error(transparent)]
     Kubeconfig(#[from] KubeconfigError),
-    /// The file may be right, and its plugin does not work here and now.
+    /// The file may be right, and its plugin or issuer gives no credential here and now.
     #[error(transparent)]
-    Plugin(KubeconfigError),
+    Login(KubeconfigError),
     #[error(transparent)]
     Pki(#[from] LabError),
     #[error("cannot write the files for the proxy: {0}")]
@@ -35,26 +41,41 @@ pub struct Cluster {
     direct: Context,
     /// All but the server, which is known once a proxy listens.
     proxied: Context,
+    renewal: Option<Renewal>,
     files: Scratch,
 }
 
 impl Cluster {
-    /// Blocks while a credential plugin runs.
+    /// Blocks while a credential plugin runs, or a token is refreshed.
     pub fn new(mut direct: Context) -> Result<Self, ClusterError> {
-        refuse_unsupported(&direct)?;
         let (endpoint, base_path) = server(&direct)?;
         let files = Scratch::new(&std::env::temp_dir(), "kubefault-")?;
         let mut listener =
             ListenerConfig::new("kube-1".into(), Link::Kube, "127.0.0.1:0".into(), vec![endpoint.clone()]);
         listener.base_path = Some(base_path);
         let mut proxied = direct.clone();
+        proxied.cluster.forget(PROXY_URL);
+        let mut tls = UpstreamTls { without_ca: WithoutCa::TrustSystem, ..UpstreamTls::default() };
+        let mut renewal = None;
         // Clients send no credentials without TLS, so there the proxy has none either.
         if endpoint.is_secure() {
-            plugin::prepare(&mut direct).map_err(ClusterError::Plugin)?;
-            listener.upstream_tls = upstream_tls(&direct, files.path())?;
-            proxied = secure(&mut listener, &direct, files.path())?;
+            tls = upstream_tls(&direct, files.path())?;
+            let credentials = credentials::obtain(&mut direct, &mut proxied, files.path())?;
+            renewal = credentials.renewal;
+            tls.identity = tls.identity.or(credentials.certificate);
+            listener.upstream_tls = tls.clone();
+            secure(&mut listener, &mut proxied, files.path())?;
         }
-        Ok(Self { proxy: ProxyConfig { listeners: vec![listener], ..ProxyConfig::default() }, direct, proxied, files })
+        let named_proxy = direct.cluster.text(PROXY_URL).map(|url| (PROXY_URL, url.to_owned()));
+        if let Some((source, url)) = named_proxy.or_else(|| endpoint.proxy_in_environment()) {
+            listener.upstreams[0].endpoint = endpoint
+                .through(&url, tls)
+                .map_err(|problem| direct.cluster.problem(format!("`{source}` {problem}")))?;
+            // The port would lend the user's way into that network to everyone on this host.
+            listener.own_user_only = true;
+        }
+        let proxy = ProxyConfig { listeners: vec![listener], ..ProxyConfig::default() };
+        Ok(Self { proxy, direct, proxied, renewal, files })
     }
 
     pub fn context(&self) -> &str {
@@ -66,6 +87,7 @@ impl Cluster {
     }
 
     pub async fn reach(&self) -> Result<(), String> {
+        self.renewal.iter().try_for_each(Renewal::check)?;
         let failure = proxy::probe(&self.proxy.listeners[0]).await.err();
         failure.map_or(Ok(()), |cause| {
             Err(format!(
@@ -74,6 +96,34 @@ impl Cluster {
                 in_own_words(&cause, self.files.path())
             ))
         })
+    }
+
+    /// After a failed run: a credential that has expired or been revoked is no finding about the command.
+    pub async fn accepts_user(&self) -> Result<(), String> {
+        self.reach().await?;
+        match tokio::time::timeout(ANSWER_TIMEOUT, self.status_for_user()).await {
+            Ok(Some(StatusCode::UNAUTHORIZED)) => {
+                Err(format!("the cluster does not accept the kubeconfig's credential: {}", self.summary()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// `None` if there is no answer, or if only the command's own clients have the credential.
+    async fn status_for_user(&self) -> Option<StatusCode> {
+        let listener = self.proxy.listeners.first().filter(|listener| listener.tls.is_some())?;
+        let user = &self.proxied.user;
+        let from_file = user.content("tokenFile").ok()?.and_then(|token| String::from_utf8(token).ok());
+        let token = from_file.as_deref().or(user.text("token")).map(str::trim);
+        let mut request = Request::get(format!("{}/version", listener.base_path.as_deref().unwrap_or_default()));
+        match token {
+            Some(token) => request = request.header(AUTHORIZATION, format!("Bearer {token}")),
+            None if listener.upstream_tls.identity.is_none() => return None,
+            None => {}
+        }
+        let site = Site::Network(listener.upstreams.first()?.endpoint.clone());
+        let client = WebClient::new(site, &listener.upstream_tls).ok()?;
+        Some(client.send(request.body(Default::default()).ok()?).await.ok()?.status)
     }
 
     pub fn write_kubeconfigs(&self, proxy: SocketAddr, proxied: &Path, direct: &Path) -> io::Result<()> {
@@ -87,21 +137,6 @@ impl Cluster {
 /// Each copy is named after its key in the kubeconfig, which is all that a message needs of its path.
 fn in_own_words(message: &impl ToString, folder: &Path) -> String {
     message.to_string().replace(&format!("{}/", folder.display()), "the kubeconfig's ")
-}
-
-fn refuse_unsupported(Context { cluster, user, .. }: &Context) -> Result<(), KubeconfigError> {
-    let refusals = [
-        (cluster, "proxy-url", "kubefault cannot reach a cluster through another proxy"),
-        (
-            user,
-            "auth-provider",
-            "it would save its refreshed tokens in a copy, and yours would stop working; use an `exec` plugin",
-        ),
-    ];
-    match refusals.into_iter().find(|(entry, key, _)| entry.settings.contains_key(*key)) {
-        Some((entry, key, reason)) => Err(entry.problem(format!("`{key}` is not supported: {reason}"))),
-        None => Ok(()),
-    }
 }
 
 fn skips_verification(cluster: &Entry) -> bool {
@@ -151,13 +186,13 @@ fn upstream_tls(Context { cluster, user, .. }: &Context, folder: &Path) -> Resul
     Ok(UpstreamTls { ca, identity, server_name: cluster.text("tls-server-name").map(String::from), without_ca })
 }
 
-/// Gives the listener certificates that exist for this run alone, and returns a context that goes with them.
-fn secure(listener: &mut ListenerConfig, direct: &Context, folder: &Path) -> Result<Context, ClusterError> {
-    let (authority, mut proxied) = (Authority::new(folder, "run", &Keys::quick()?)?, direct.clone());
+/// Gives the listener certificates that exist for this run alone, and makes the context go with them.
+fn secure(listener: &mut ListenerConfig, proxied: &mut Context, folder: &Path) -> Result<(), ClusterError> {
+    let authority = Authority::new(folder, "run", &Keys::quick()?)?;
     ["insecure-skip-tls-verify", "tls-server-name"].into_iter().for_each(|key| proxied.cluster.forget(key));
     proxied.cluster.embed(AUTHORITY, &authority.files.cert)?;
     if let Some(lent) = &listener.upstream_tls.identity {
-        let lent = proxy::certified_key(lent).map_err(|error| direct.user.problem(in_own_words(&error, folder)))?;
+        let lent = proxy::certified_key(lent).map_err(|error| proxied.user.problem(in_own_words(&error, folder)))?;
         // With the user's own name, so that `client` matches as it would elsewhere.
         let name = lent.cert.first().and_then(|leaf| proxy::common_name(leaf));
         let own = authority.client(name.as_deref().unwrap_or("user"), None)?;
@@ -166,6 +201,6 @@ fn secure(listener: &mut ListenerConfig, direct: &Context, folder: &Path) -> Res
     }
     let client_ca = listener.identity.is_some().then(|| authority.files.cert.clone());
     listener.tls = Some(ServerTls { identity: authority.server()?, client_ca });
-    listener.check().map_err(|problem| direct.cluster.problem(problem.replace("--upstream-", "tls-")))?;
-    Ok(proxied)
+    listener.check().map_err(|problem| proxied.cluster.problem(problem.replace("--upstream-", "tls-")))?;
+    Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod command;
+mod credentials;
 mod stage;
 
 use std::ffi::OsString;
@@ -116,7 +117,9 @@ impl TestRun<'_> {
         let held = ended.ending == Ending::Exited(0);
         bench.journal.write(Record::Step { step: 1, action: "run", names: &[], held, duration_ms: started.elapsed() });
         let trouble = match self.target {
-            Target::Cluster(cluster) if !held && ended.ending != Ending::Interrupted => cluster.reach().await.err(),
+            Target::Cluster(cluster) if !held && ended.ending != Ending::Interrupted => {
+                cluster.accepts_user().await.err()
+            }
             _ => stage.casualty(),
         };
         // Once for a matrix, with its baseline.

@@ -4,6 +4,9 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
+use std::time::Duration;
+
+use tokio_util::task::AbortOnDropHandle;
 
 use super::Cluster;
 use crate::journal::Journal;
@@ -14,6 +17,7 @@ use crate::proxy::Proxy;
 
 /// Has envtest take the cluster in `KUBECONFIG`, in place of starting one.
 const USE_EXISTING_CLUSTER: &str = "USE_EXISTING_CLUSTER";
+const RENEWAL_PERIOD: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub enum Target {
@@ -31,7 +35,7 @@ pub struct Stage {
 
 enum Backing {
     Lab(Box<Lab>),
-    Cluster(Proxy, Scratch),
+    Cluster { proxy: Proxy, folder: Scratch, _renewing: AbortOnDropHandle<()> },
 }
 
 impl Target {
@@ -65,14 +69,30 @@ async fn in_front_of(cluster: &Cluster, journal: Arc<Journal>) -> Result<Stage, 
     let [kubeconfig, direct_kubeconfig] = ["kubeconfig", "direct.kubeconfig"].map(|name| folder.path().join(name));
     cluster.write_kubeconfigs(proxy.addresses()[0].1, &kubeconfig, &direct_kubeconfig)?;
     proxy.control().open().await;
-    Ok(Stage { backing: Backing::Cluster(proxy, folder), kubeconfig, direct_kubeconfig })
+    let _renewing = AbortOnDropHandle::new(tokio::spawn(follow_certificates(&proxy)));
+    Ok(Stage { backing: Backing::Cluster { proxy, folder, _renewing }, kubeconfig, direct_kubeconfig })
+}
+
+/// Takes up each new certificate of a credential plugin.
+fn follow_certificates(proxy: &Proxy) -> impl Future<Output = ()> + use<> {
+    let certificates: Vec<_> = proxy.certificates().collect();
+    let control = proxy.control().clone();
+    async move {
+        loop {
+            tokio::time::sleep(RENEWAL_PERIOD).await;
+            // The apiserver checks a connection's certificate anew for every call.
+            if certificates.iter().any(|each| each.renew() == Some(Ok(()))) {
+                control.retire_connections();
+            }
+        }
+    }
 }
 
 impl Stage {
     pub fn proxy(&self) -> &Proxy {
         match &self.backing {
             Backing::Lab(lab) => lab.proxy(),
-            Backing::Cluster(proxy, _) => proxy,
+            Backing::Cluster { proxy, .. } => proxy,
         }
     }
 
@@ -88,7 +108,7 @@ impl Stage {
                     command.env(USE_EXISTING_CLUSTER, "true");
                 }
             }
-            Backing::Cluster(_, folder) => {
+            Backing::Cluster { folder, .. } => {
                 environment::isolate(&mut command);
                 command.env("KUBECONFIG", kubeconfig);
                 // kubectl would otherwise leave a folder in the user's home for each port that a proxy ever had.
@@ -102,7 +122,7 @@ impl Stage {
     pub fn kubectl(&self) -> PathBuf {
         match &self.backing {
             Backing::Lab(lab) => lab.shell.bin.join("kubectl"),
-            Backing::Cluster(..) => "kubectl".into(),
+            Backing::Cluster { .. } => "kubectl".into(),
         }
     }
 

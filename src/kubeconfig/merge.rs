@@ -1,6 +1,6 @@
 //! Finds the files, and merges them: the first that has a name or a current context wins.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -13,6 +13,7 @@ use crate::document::{decode, suggest};
 
 const LARGEST_FILE: usize = 16 << 20;
 const PATH_KEYS: [&str; 4] = ["certificate-authority", "client-certificate", "client-key", "tokenFile"];
+const BOOLEAN_KEYS: [&str; 2] = ["insecure-skip-tls-verify", "disable-compression"];
 
 #[derive(Default)]
 struct Merged {
@@ -28,6 +29,13 @@ pub fn load(file: Option<&Path>, context: Option<&str>) -> Result<Context, Kubec
         merged.add(file).map_err(|cause| KubeconfigError(format!("{}: {cause}", file.display())))?;
     }
     merged.resolve(context).map_err(|cause| KubeconfigError(format!("{}: {cause}", listed(&files))))
+}
+
+/// As the file has it now.
+pub(super) fn user_in(file: &Path, name: &str) -> Result<Entry, String> {
+    let mut merged = Merged::default();
+    merged.add(file)?;
+    merged.find("user", name)
 }
 
 fn listed(files: &[PathBuf]) -> String {
@@ -79,6 +87,24 @@ fn make_absolute(path: Option<&mut Value>, folder: &Path) {
     }
 }
 
+/// Go reads YAML 1.1, which has more words for them.
+fn make_boolean(value: Option<&mut Value>) {
+    let Some(value) = value else { return };
+    match value.as_str().map(str::to_ascii_lowercase).as_deref() {
+        Some("y" | "yes" | "on") => *value = true.into(),
+        Some("n" | "no" | "off") => *value = false.into(),
+        _ => {}
+    }
+}
+
+fn refuse_file_beside_data(entry: Entry) -> Result<Entry, String> {
+    let has = |key: &str| entry.settings.contains_key(key);
+    match PATH_KEYS.into_iter().find(|key| has(key) && has(&format!("{key}-data"))) {
+        Some(key) => Err(format!("`{}` has both `{key}` and `{key}-data`", entry.name)),
+        None => Ok(entry),
+    }
+}
+
 impl Merged {
     fn add(&mut self, file: &Path) -> Result<(), String> {
         let (tree, absolute) = (parse(file)?, std::path::absolute(file).map_err(|error| error.to_string())?);
@@ -89,16 +115,27 @@ impl Merged {
             if !list.is_array() && !list.is_null() {
                 return Err(format!("`{kind}s` is not a list"));
             }
+            let mut names = BTreeSet::new();
             for item in list.as_array().into_iter().flatten() {
                 let name = name_in(&item["name"]).unwrap_or_default();
+                if !names.insert(name.clone()) {
+                    return Err(format!("two {kind}s are called `{name}`"));
+                }
                 let mut settings = item[kind].as_object().cloned().unwrap_or_default();
                 settings.retain(|_, value| !value.is_null() && value != "");
                 PATH_KEYS.into_iter().for_each(|key| make_absolute(settings.get_mut(key), folder));
+                BOOLEAN_KEYS.into_iter().for_each(|key| make_boolean(settings.get_mut(key)));
+                make_boolean(settings.get_mut("exec").and_then(|exec| exec.get_mut("provideClusterInfo")));
                 // A bare name is looked for on PATH.
                 let plugin = settings.get_mut("exec").and_then(|exec| exec.get_mut("command"));
                 make_absolute(plugin.filter(|name| name.as_str().is_some_and(|name| name.contains('/'))), folder);
                 let origin = format!("{}: {kind} `{name}`", file.display());
-                self.entries.entry((kind, name.clone())).or_insert(Entry { name, settings, origin });
+                self.entries.entry((kind, name.clone())).or_insert(Entry {
+                    name,
+                    settings,
+                    origin,
+                    file: absolute.clone(),
+                });
             }
         }
         Ok(())
@@ -119,9 +156,11 @@ impl Merged {
         let context = self.find("context", wanted.or(self.current.as_deref()).ok_or_else(unchosen)?)?;
         let reference = |key| context.settings.get(key).and_then(name_in);
         let cluster = reference("cluster").ok_or_else(|| format!("context `{}` names no cluster", context.name))?;
+        // client-go too goes on without credentials if the user is not defined.
+        let user = reference("user").and_then(|name| self.find("user", &name).ok());
         Ok(Context {
-            cluster: self.find("cluster", &cluster)?,
-            user: reference("user").map_or_else(|| Ok(Entry::named("anonymous")), |user| self.find("user", &user))?,
+            cluster: refuse_file_beside_data(self.find("cluster", &cluster)?)?,
+            user: refuse_file_beside_data(user.unwrap_or_else(|| Entry::named("anonymous")))?,
             namespace: reference("namespace"),
             name: context.name,
         })

@@ -1,12 +1,13 @@
-//! Reads kubeconfigs as kubectl does, and writes new ones. The user's own files are never changed.
+//! Reads kubeconfigs as kubectl does, and writes new ones. Only [`oidc`] ever changes a user's own file.
 
 mod merge;
+pub mod oidc;
 pub mod plugin;
 
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 pub use merge::load;
@@ -24,6 +25,7 @@ pub struct Entry {
     pub settings: Map<String, Value>,
     /// Such as "/home/me/.kube/config: cluster `kind`".
     origin: String,
+    file: PathBuf,
 }
 
 /// One context, and all that it refers to.
@@ -46,6 +48,15 @@ impl Entry {
 
     pub fn text(&self, key: &str) -> Option<&str> {
         self.settings.get(key)?.as_str()
+    }
+
+    /// As `KEY` or as `KEY-data`.
+    pub fn has(&self, key: &str) -> bool {
+        self.settings.contains_key(key) || self.settings.contains_key(&format!("{key}-data"))
+    }
+
+    fn has_token_or_password(&self) -> bool {
+        ["token", "tokenFile", "username"].into_iter().any(|key| self.has(key))
     }
 
     pub fn set(&mut self, key: &str, value: impl Into<Value>) {
@@ -91,6 +102,7 @@ impl Context {
             "current-context": name,
         });
         let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
-        file.write_all(serde_yaml::to_string(&config).map_err(io::Error::other)?.as_bytes())
+        // As JSON, which every client reads alike. Go and Python would take a bare `no` in YAML for a boolean.
+        file.write_all(format!("{config:#}\n").as_bytes())
     }
 }

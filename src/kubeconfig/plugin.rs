@@ -5,40 +5,94 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Context, KubeconfigError};
+use super::{Context, Entry, KubeconfigError};
 
 /// Long enough to log in with a browser.
 const TIME_LIMIT: Duration = Duration::from_secs(300);
 const LONGEST_ANSWER: u64 = 1 << 20;
 const OWN_EXTENSION: &str = "client.authentication.k8s.io/exec";
+/// Carries the request in the environment, since it can hold a proxy's password and arguments are public.
+const REQUEST_VARIABLE: &str = "KUBEFAULT_EXEC_INFO";
 
-/// Runs the plugin once, as a client would. A certificate takes the plugin's place, since only the proxy can show
-/// it to the server. With a token the plugin stays, and clients go on asking it themselves.
-pub fn prepare(context: &mut Context) -> Result<(), KubeconfigError> {
-    let Some(plugin) = context.user.settings.get("exec").filter(|plugin| plugin.is_object()).cloned() else {
-        return Ok(());
-    };
-    let name = plugin["command"].as_str().ok_or_else(|| context.user.problem("`exec` has no `command`"))?;
-    let is_interactive = std::io::stdin().is_terminal() && plugin["interactiveMode"] != "Never";
-    let status = run(name, &plugin, &request(context, &plugin, is_interactive)?, is_interactive)
-        .map_err(|cause| context.user.problem(format!("the credential plugin `{name}` {cause}")))?;
-    let given = |key: &str| status[key].as_str().filter(|text| !text.is_empty());
-    if let (Some(certificate), Some(key)) = (given("clientCertificateData"), given("clientKeyData")) {
-        context.user.forget("exec");
-        context.user.set("client-certificate-data", BASE64_STANDARD.encode(certificate));
-        context.user.set("client-key-data", BASE64_STANDARD.encode(key));
-        given("token").into_iter().for_each(|token| context.user.set("token", token));
-    } else if plugin["provideClusterInfo"] == true {
-        // A client would tell the plugin of the proxy, and might get a token for that.
-        let script = ["-c", r#"KUBERNETES_EXEC_INFO=$0 exec "$@""#, &request(context, &plugin, false)?, name];
-        let mut wrapped = plugin.clone();
-        wrapped["command"] = "/bin/sh".into();
-        wrapped["args"] = script.into_iter().map(String::from).chain(arguments(&plugin)).collect();
-        context.user.set("exec", wrapped);
+pub struct Plugin {
+    user: Entry,
+    name: String,
+    settings: Value,
+    /// What it is told of the cluster, if it has asked for that.
+    cluster: Option<Value>,
+}
+
+pub struct Credential {
+    pub token: Option<String>,
+    /// In PEM form.
+    pub certificate_and_key: Option<String>,
+    pub expires: Option<Timestamp>,
+}
+
+impl Plugin {
+    /// `None` if the user has none, or has another credential, which client-go prefers.
+    pub fn of(Context { cluster, user, .. }: &Context) -> Result<Option<Self>, KubeconfigError> {
+        let Some(settings) = user.settings.get("exec").filter(|plugin| plugin.is_object()) else { return Ok(None) };
+        let name = settings["command"].as_str().ok_or_else(|| user.problem("`exec` has no `command`"))?;
+        if user.has_token_or_password() || (user.has("client-certificate") && user.has("client-key")) {
+            return Ok(None);
+        }
+        let cluster = (settings["provideClusterInfo"] == true).then(|| cluster_info(cluster)).transpose()?;
+        Ok(Some(Self { user: user.clone(), name: name.into(), settings: settings.clone(), cluster }))
     }
-    Ok(())
+
+    /// Blocks, and runs it as a client would.
+    pub fn run(&self, may_use_terminal: bool) -> Result<Credential, KubeconfigError> {
+        let is_interactive =
+            may_use_terminal && std::io::stdin().is_terminal() && self.settings["interactiveMode"] != "Never";
+        let status = run(&self.name, &self.settings, &self.request(is_interactive), is_interactive);
+        let credential = status.and_then(|status| credential(&status));
+        credential.map_err(|cause| self.user.problem(format!("the credential plugin `{}` {cause}", self.name)))
+    }
+
+    /// Its `exec` entry for a kubeconfig that leads to the proxy. A client would tell the plugin of the proxy, and
+    /// might get a token for that.
+    pub fn for_other_server(&self) -> Value {
+        let mut wrapped = self.settings.clone();
+        if self.cluster.is_some() {
+            let script = format!(r#"KUBERNETES_EXEC_INFO=${REQUEST_VARIABLE} exec "$0" "$@""#);
+            let request = json!({"name": REQUEST_VARIABLE, "value": self.request(false)});
+            wrapped["command"] = "/bin/sh".into();
+            wrapped["args"] =
+                ["-c".into(), script, self.name.clone()].into_iter().chain(arguments(&self.settings)).collect();
+            wrapped["env"] = self.settings["env"].as_array().into_iter().flatten().cloned().chain([request]).collect();
+        }
+        wrapped
+    }
+
+    fn request(&self, is_interactive: bool) -> String {
+        let mut spec = json!({"interactive": is_interactive});
+        if let Some(cluster) = &self.cluster {
+            spec["cluster"] = cluster.clone();
+        }
+        json!({"kind": "ExecCredential", "apiVersion": self.settings["apiVersion"], "spec": spec}).to_string()
+    }
+}
+
+fn credential(status: &Value) -> Result<Credential, String> {
+    let given = |key: &str| status[key].as_str().filter(|text| !text.is_empty());
+    let certificate = given("clientCertificateData");
+    let certificate_and_key = match (certificate, given("clientKeyData"), given("token")) {
+        (Some(certificate), Some(key), _) => Some(format!("{certificate}\n{key}\n")),
+        (None, None, Some(_)) => None,
+        _ => return Err("gave neither a token nor a certificate with its key".into()),
+    };
+    let stated = given("expirationTimestamp").and_then(|time| time.parse().ok());
+    let expires = stated.into_iter().chain(certificate.and_then(not_after)).min();
+    Ok(Credential { token: given("token").map(String::from), certificate_and_key, expires })
+}
+
+fn not_after(certificate: &str) -> Option<Timestamp> {
+    let (_, pem) = x509_parser::pem::parse_x509_pem(certificate.as_bytes()).ok()?;
+    Timestamp::from_second(pem.parse_x509().ok()?.validity().not_after.timestamp()).ok()
 }
 
 fn text(value: &Value) -> String {
@@ -49,19 +103,15 @@ fn arguments(plugin: &Value) -> impl Iterator<Item = String> {
     plugin["args"].as_array().into_iter().flatten().map(text)
 }
 
-fn request(context: &Context, plugin: &Value, is_interactive: bool) -> Result<String, KubeconfigError> {
-    let mut spec = json!({"interactive": is_interactive});
-    if plugin["provideClusterInfo"] == true {
-        let mut cluster = context.cluster.clone();
-        let (authority, extensions) =
-            (cluster.content("certificate-authority")?, cluster.settings.remove("extensions"));
-        cluster.forget("certificate-authority");
-        authority.into_iter().for_each(|pem| cluster.set("certificate-authority-data", BASE64_STANDARD.encode(pem)));
-        let own = extensions.iter().filter_map(Value::as_array).flatten().filter(|each| each["name"] == OWN_EXTENSION);
-        own.for_each(|own| cluster.set("config", own["extension"].clone()));
-        spec["cluster"] = cluster.settings.into();
-    }
-    Ok(json!({"kind": "ExecCredential", "apiVersion": plugin["apiVersion"], "spec": spec}).to_string())
+fn cluster_info(cluster: &Entry) -> Result<Value, KubeconfigError> {
+    let mut cluster = cluster.clone();
+    let authority = cluster.content("certificate-authority")?;
+    let extensions = cluster.settings.remove("extensions");
+    cluster.forget("certificate-authority");
+    authority.into_iter().for_each(|pem| cluster.set("certificate-authority-data", BASE64_STANDARD.encode(pem)));
+    let own = extensions.iter().filter_map(Value::as_array).flatten().filter(|each| each["name"] == OWN_EXTENSION);
+    own.for_each(|own| cluster.set("config", own["extension"].clone()));
+    Ok(cluster.settings.into())
 }
 
 /// The `status` of its answer.

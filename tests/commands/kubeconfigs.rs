@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
+use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
@@ -12,14 +13,14 @@ use crate::support::pki::Authority;
 use crate::support::process::{Finished, Port, run};
 use crate::support::{assert_contains, plan};
 
-const WHO: &str = "kubectl auth whoami -o jsonpath={.status.userInfo.username}";
+pub const WHO: &str = "kubectl auth whoami -o jsonpath={.status.userInfo.username}";
 
 fn inline(path: &str) -> String {
     BASE64_STANDARD.encode(fs::read(path).unwrap())
 }
 
 /// The shared cluster, with these settings changed. A null takes one away.
-fn config(changes: Value, user: Value) -> String {
+pub fn config(changes: Value, user: Value) -> String {
     let mut cluster =
         json!({"server": format!("https://{}", CLUSTER.address), "certificate-authority": CLUSTER.ca.files.cert});
     cluster.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
@@ -31,19 +32,20 @@ fn config(changes: Value, user: Value) -> String {
 }
 
 impl Desk {
-    fn exec_with(&self, cluster: Value, user: Value, script: &str) -> Finished {
+    pub fn exec_with(&self, cluster: Value, user: Value, script: &str) -> Finished {
         self.folder.write("config", config(cluster, user));
         self.run("exec --plan slow.yaml --out out", script)
     }
 
-    fn plugin(&self, status: Value, cluster_info: bool) -> Value {
+    pub fn plugin(&self, status: Value, cluster_info: bool) -> Value {
         let version = "client.authentication.k8s.io/v1";
-        self.folder
-            .write("answer", json!({"kind": "ExecCredential", "apiVersion": version, "status": status}).to_string());
-        self.folder.script(
-            "bin/plugin",
-            r#"echo "$1 $WORD $KUBERNETES_EXEC_INFO" >> "${0%/*}/../asked"; cat "${0%/*}/../answer""#,
-        );
+        let answer = json!({"kind": "ExecCredential", "apiVersion": version, "status": status});
+        // The plugin may be running.
+        fs::rename(self.folder.write("next-answer", answer.to_string()), self.folder.join("answer")).unwrap();
+        if !fs::exists(self.folder.join("bin/plugin")).unwrap() {
+            let script = r#"echo "$1 $WORD $KUBERNETES_EXEC_INFO" >> "${0%/*}/../asked"; cat "${0%/*}/../answer""#;
+            self.folder.script("bin/plugin", script);
+        }
         json!({"exec": {"apiVersion": version, "command": "./bin/plugin", "args": ["a b"], "env": [{"name": "WORD", "value": "c"}],
             "interactiveMode": "Never", "provideClusterInfo": cluster_info}})
     }
@@ -74,6 +76,44 @@ fn every_kind_of_credential_arrives_as_itself_and_stays_out_of_the_results() {
             assert!(!results.contains(secret), "{secret}");
         }
         assert_eq!(fs::read_dir(desk.folder.join("tmp")).unwrap().count(), 1);
+    }
+}
+
+#[test]
+fn the_command_is_whoever_kubectl_alone_would_be() {
+    let desk = Desk::new();
+    let other = CLUSTER.user("other", "none");
+    let [cert, key] = [&other.cert, &other.key].map(|path| fs::read_to_string(path).unwrap());
+    let beside_plugin = |mut user: Value| {
+        user["exec"] = desk.plugin(json!({"clientCertificateData": cert, "clientKeyData": key}), false)["exec"].take();
+        config(json!({}), user)
+    };
+    let token = || json!({"token": "alice-token"});
+    let files: [(&dyn Fn() -> String, &str); 6] = [
+        (&|| beside_plugin(token()), "alice"),
+        (
+            &|| beside_plugin(json!({"client-certificate": CLUSTER.admin.cert, "client-key": CLUSTER.admin.key})),
+            "admin",
+        ),
+        (&|| config(json!({}), token()).replace(": x", ": 'no'").replace(": u\n", ": 'on'\n"), "alice"),
+        (
+            &|| config(json!({}), desk.plugin(token(), true)).replace("value: c", "value: 'yes'").replace("true", "on"),
+            "alice",
+        ),
+        (
+            &|| {
+                config(json!({"certificate-authority": null, "insecure-skip-tls-verify": true}), token())
+                    .replace("true", "yes")
+            },
+            "alice",
+        ),
+        (&|| config(json!({}), token()).replace("user: u", "user: undefined"), "Please enter Username: "),
+    ];
+    let script = format!("{WHO}; kubectl --token=bob-token get --raw /version > /dev/null");
+    for (file, name) in files {
+        desk.folder.write("config", file());
+        assert_eq!(run(desk.equip(Command::new("sh")).args(["-c", &script])).succeeded().stdout, name);
+        assert_eq!(desk.run("exec --plan slow.yaml", &script).succeeded().stdout, name);
     }
 }
 
@@ -185,8 +225,10 @@ fn what_cannot_be_honoured_is_refused_by_name() {
     let (desk, expired) = (Desk::new(), CLUSTER.ca.issue_expired("old"));
     let plugin = |command| json!({"exec": {"command": command, "installHint": "get it from IT"}});
     for (cluster, user, code, cause) in [
-        (json!({"proxy-url": "socks5://127.0.0.1:1"}), json!({}), 2, "cluster `c`: `proxy-url` is not supported"),
-        (json!({}), json!({"auth-provider": {"name": "oidc"}}), 2, "user `u`: `auth-provider` is not supported"),
+        (json!({"proxy-url": "ftp://me:hush@127.0.0.1:1"}), json!({}), 2, "cluster `c`: `proxy-url` is not an"),
+        (json!({"certificate-authority-data": "hush"}), json!({}), 2, "has both `certificate-authority` and"),
+        (json!({}), json!({"auth-provider": {"name": "gcp"}}), 2, "kubectl has only `oidc` left"),
+        (json!({}), json!({"auth-provider": {"name": "oidc"}}), 2, "user `u`: `auth-provider` has no `idp-issuer-url`"),
         (json!({"server": "https://me:hush@127.0.0.1:1"}), json!({}), 2, "`server` is not"),
         (json!({"server": null}), json!({}), 2, "`server` is missing"),
         (json!({"insecure-skip-tls-verify": true}), json!({}), 2, "cannot go with"),
@@ -210,6 +252,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
     for (text, cause) in [
         ("users: [token: hush", "is not valid YAML"),
         ("- a", "is not a kubeconfig"),
+        ("clusters: [{name: a}, {name: a}]", "two clusters are called `a`"),
         ("kind: Config", "no `current-context`"),
     ] {
         desk.folder.write("config", text);

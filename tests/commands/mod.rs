@@ -1,5 +1,7 @@
 //! `exec`, `matrix`, `shrink` and `report`, with real kubectl against a real apiserver.
 
+mod expiry;
+mod forward_proxies;
 mod kubeconfigs;
 mod labs;
 mod library;

@@ -9,9 +9,9 @@ use std::sync::{Arc, Mutex};
 use ring::digest::{self, Algorithm};
 use rustix::process::Signal;
 
-use crate::support::pki::{Authority, provider};
+use crate::support::pki::Authority;
 use crate::support::process::{Folder, Running, kubefault, run};
-use crate::support::{assert_contains, wait_until};
+use crate::support::{assert_contains, tls_server, wait_until};
 
 const ARCH: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
 
@@ -230,9 +230,7 @@ fn only_an_etcd_from_before_the_checksums_is_taken_without_one() {
 fn redirects_are_followed_but_not_out_of_https() {
     let setup = Setup::new();
     let authority = Authority::new("site");
-    let own = authority.issue("site");
-    let tls = rustls::ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap();
-    let tls = Arc::new(tls.with_no_client_auth().with_single_cert(own.chain(), own.private_key()).unwrap());
+    let tls = tls_server(&authority.issue("site"));
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
     let site = setup.site.clone();

@@ -13,6 +13,7 @@ pub mod wire;
 
 use std::net::{SocketAddr, TcpStream};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// How long anything that must happen is waited for. It is no measure of speed.
@@ -50,6 +51,11 @@ pub fn connect(address: SocketAddr) -> TcpStream {
     let socket = TcpStream::connect(address).unwrap();
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
     socket
+}
+
+pub fn tls_server(own: &pki::Identity) -> Arc<rustls::ServerConfig> {
+    let builder = rustls::ServerConfig::builder_with_provider(pki::provider()).with_safe_default_protocol_versions();
+    Arc::new(builder.unwrap().with_no_client_auth().with_single_cert(own.chain(), own.private_key()).unwrap())
 }
 
 /// A plan file with these rules.

@@ -1,18 +1,25 @@
 //! Where an upstream is.
 
+mod environment;
+mod tunnel;
+
 use std::fmt;
 use std::net::SocketAddr;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use http::Uri;
 use http::uri::{Authority, Scheme};
+use tunnel::Tunnel;
 
+use super::UpstreamTls;
 use crate::model::Link;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Endpoint {
     pub(super) secure: bool,
     pub(super) authority: Authority,
+    pub(super) tunnel: Option<Arc<Tunnel>>,
 }
 
 impl Endpoint {
@@ -22,6 +29,11 @@ impl Endpoint {
             Link::Tcp => format!("http://{}", host_and_port(text)?).parse(),
             _ => text.parse(),
         }
+    }
+
+    /// Reaches it through a forward proxy.
+    pub fn through(self, url: &str, tls: UpstreamTls) -> Result<Self, &'static str> {
+        Ok(Self { tunnel: Some(Arc::new(Tunnel::new(url, tls)?)), ..self })
     }
 
     pub fn is_secure(&self) -> bool {
@@ -71,7 +83,7 @@ impl FromStr for Endpoint {
         if has_bad_port || authority.as_str().contains('@') || uri.path_and_query().is_some_and(|path| path != "/") {
             return Err(format!("`{url}` must be a scheme, a host and a port from 1 to 65535, and no more"));
         }
-        Ok(Self { secure, authority })
+        Ok(Self { secure, authority, tunnel: None })
     }
 }
 

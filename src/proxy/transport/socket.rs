@@ -12,6 +12,7 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpSocket, TcpStream};
 
+use super::{Stream, Transport};
 use crate::proxy::conditions::{Conditions, Flow};
 use crate::proxy::endpoint::Endpoint;
 
@@ -35,8 +36,14 @@ async fn connect_to(address: SocketAddr) -> io::Result<TcpStream> {
     socket.connect(address).await
 }
 
+enum Carrier {
+    Tcp(TcpStream),
+    /// TLS to a forward proxy. Partitions act on the socket inside it.
+    Tunnel(Box<Transport>),
+}
+
 pub struct Socket {
-    stream: TcpStream,
+    carrier: Carrier,
     conditions: Option<Rc<Conditions>>,
     reads: Flow,
     writes: Flow,
@@ -48,6 +55,24 @@ impl Socket {
     }
 
     pub async fn connect(endpoint: &Endpoint, conditions: Option<Rc<Conditions>>) -> io::Result<Self> {
+        let Some(tunnel) = &endpoint.tunnel else { return Self::connect_directly(endpoint, conditions).await };
+        // On the heap, so that a connection without a tunnel does not carry its state.
+        let opened = Box::pin(async {
+            let socket = Self::connect_directly(&tunnel.proxy, conditions).await.map_err(|error| error.to_string())?;
+            tunnel.open(socket, endpoint).await
+        });
+        match opened.await.map_err(|cause| io::Error::other(format!("the proxy at {}: {cause}", tunnel.proxy)))? {
+            Transport::Plain(socket) => Ok(socket),
+            tls => Ok(Self {
+                carrier: Carrier::Tunnel(Box::new(tls)),
+                conditions: None,
+                reads: Flow::Response,
+                writes: Flow::Request,
+            }),
+        }
+    }
+
+    async fn connect_directly(endpoint: &Endpoint, conditions: Option<Rc<Conditions>>) -> io::Result<Self> {
         let mut failure = io::Error::other("the name has no address");
         for address in tokio::net::lookup_host((endpoint.host(), endpoint.port())).await? {
             match connect_to(address).await {
@@ -64,19 +89,25 @@ impl Socket {
         SockRef::from(&stream)
             .set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE / 2))
             .ok();
-        Self { stream, conditions, reads, writes }
+        Self { carrier: Carrier::Tcp(stream), conditions, reads, writes }
     }
 
-    fn passable(&mut self, flow: Flow) -> Poll<Pin<&mut TcpStream>> {
+    fn passable(&mut self, flow: Flow) -> Poll<Pin<&mut dyn Stream>> {
         let is_cut = self.conditions.as_ref().is_some_and(|conditions| conditions.is_cut(flow));
-        if is_cut { Poll::Pending } else { Poll::Ready(Pin::new(&mut self.stream)) }
+        match &mut self.carrier {
+            _ if is_cut => Poll::Pending,
+            Carrier::Tcp(stream) => Poll::Ready(Pin::new(stream)),
+            Carrier::Tunnel(tls) => Poll::Ready(Pin::new(&mut **tls)),
+        }
     }
 }
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        if self.conditions.as_ref().is_some_and(|conditions| conditions.is_severed()) {
-            SockRef::from(&self.stream).set_linger(Some(Duration::ZERO)).ok();
+        if let Carrier::Tcp(stream) = &self.carrier
+            && self.conditions.as_ref().is_some_and(|conditions| conditions.is_severed())
+        {
+            SockRef::from(stream).set_linger(Some(Duration::ZERO)).ok();
         }
     }
 }
@@ -107,8 +138,11 @@ impl AsyncWrite for Socket {
         true
     }
 
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        match &mut self.get_mut().carrier {
+            Carrier::Tcp(_) => Poll::Ready(Ok(())),
+            Carrier::Tunnel(tls) => Pin::new(&mut **tls).poll_flush(cx),
+        }
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
