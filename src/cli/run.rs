@@ -28,7 +28,7 @@ pub struct Arguments {
     #[arg(long)]
     no_faults: bool,
     /// The seed for every draw, in place of the scenario's own
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", conflicts_with = "no_faults")]
     seed: Option<u64>,
     #[command(flatten)]
     split: Split,
@@ -46,11 +46,15 @@ pub fn run(
     files::require_distinct("scenario", scenarios.iter().map(|scenario| &scenario.name))?;
     let (mut jobs, mut listed, mut folders) = (Vec::new(), Vec::new(), HashSet::new());
     for (index, (scenario, case)) in select(&scenarios, &case)?.into_iter().enumerate() {
+        if seed.is_some() && case.combination.split(',').any(|value| value.starts_with("seed=")) {
+            let advice = "pick a cell with --case";
+            return Err(Stop::bad_input(format!("--seed would replace the seed that names {}; {advice}", case.name)));
+        }
         let (place, elsewhere) = (place(scenario, case, &mut folders), split.elsewhere(index));
         jobs.extend(elsewhere.is_none().then(|| (scenario, case, place.clone())));
         listed.push(Listed { place, elsewhere });
     }
-    let options = Options { no_faults, seed, store: Arc::new(binaries.store()?) };
+    let options = Options { no_faults, seed, store: Arc::new(binaries.store()?), reference: None };
     let suite = Suite::begin(output.of_shard(split.shard), listed, &paths, &INTERRUPTIONS)?;
     suite.in_parallel(&jobs, split.jobs, async |(scenario, case, place)| {
         // Cases that run side by side each tell their story in one piece, at their end.

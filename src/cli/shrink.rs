@@ -29,7 +29,7 @@ pub struct Arguments {
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
     /// How many tries run side by side. Each gets a lab
-    #[arg(long, short, value_name = "N", default_value = "1", requires = "lab", value_parser = clap::value_parser!(u16).range(1..=256))]
+    #[arg(long, short, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u16).range(1..=256))]
     jobs: u16,
     #[command(flatten)]
     output: Output,
@@ -52,6 +52,7 @@ struct Search<'a> {
 }
 
 pub fn run(mut arguments: Arguments) -> Result<Exit, Stop> {
+    arguments.target.check_jobs(arguments.jobs)?;
     let chosen = arguments.target.one_target()?;
     let original = arguments.target.read_plan(&arguments.plan, &chosen.target.deployment())?;
     let suite = Suite::begin(std::mem::take(&mut arguments.output), Vec::new(), &[], &INTERRUPTIONS)?;
@@ -110,6 +111,10 @@ impl Search<'_> {
         let Some((draft, hits, failed)) = self.first_failure(tries)? else {
             let cells = self.suite.cells();
             tell(&self.arguments.target.account(&cells[0]));
+            if self.symptom.is_some() {
+                say(&format!("failed once, and then 0 of {tries} with that seed; raise --tries"));
+                return Ok(Verdict::Inconclusive);
+            }
             say(&format!("failed 0 of {tries}, so there is nothing to shrink"));
             return Ok(report::overall(&cells));
         };
@@ -131,9 +136,12 @@ impl Search<'_> {
             self.original.plan.rules.iter().any(|rule| rule.when.probability.is_some() || rule.fault.draws());
         let mut seed = self.arguments.seed.or(self.original.plan.seed).or((!has_chance).then_some(1));
         for candidate in 1..=tries as u64 {
-            if seed.is_none()
-                && self.round(Some(&self.original.with_seed(candidate).draft), 1)?[0].verdict == Verdict::Failed
-            {
+            if seed.is_some() {
+                break;
+            }
+            let cells = self.round(Some(&self.original.with_seed(candidate).draft), 1)?;
+            if cells[0].verdict == Verdict::Failed {
+                self.symptom = Some(headline(&cells[0]).into());
                 seed = Some(candidate);
             }
         }
@@ -142,13 +150,7 @@ impl Search<'_> {
         let Some(failed) = cells.iter().find(|cell| cell.verdict == Verdict::Failed) else { return Ok(None) };
         self.symptom = Some(headline(failed).into());
         let failures = self.failures(&cells);
-        let unrelated = || {
-            Stop::could_not_run(format!(
-                "the command failed before any fault fired\n{}",
-                self.arguments.target.account(failed)
-            ))
-        };
-        Ok(Some((draft, failures.first().ok_or_else(unrelated)?.clone(), failures.len())))
+        Ok(failures.first().map(|hits| (draft, hits.clone(), failures.len())))
     }
 
     /// What fired in each of the runs that failed as the plan did.
@@ -156,8 +158,7 @@ impl Search<'_> {
         let alike = cells
             .iter()
             .filter(|cell| cell.verdict == Verdict::Failed && self.symptom.as_deref() == Some(headline(cell)));
-        let with_faults = alike.filter(|cell| cell.rules.iter().any(|rule| rule.fired > 0));
-        with_faults
+        alike
             .map(|cell| {
                 cell.journal.as_ref().and_then(|path| journal::hits(path, &self.original.name)).unwrap_or_default()
             })
@@ -191,12 +192,19 @@ impl Search<'_> {
             suite.record(&cell);
         })?;
         let cells = suite.cells();
-        match cells.iter().find(|cell| cell.verdict == Verdict::CouldNotRun) {
-            Some(cell) => {
-                Err(Stop::could_not_run(format!("{}\n{}", cell.place.name, self.arguments.target.account(cell))))
+        let stop =
+            |problem: &str, cell| Stop::could_not_run(format!("{problem}\n{}", self.arguments.target.account(cell)));
+        for cell in &cells {
+            match cell.verdict {
+                Verdict::CouldNotRun => return Err(stop(&cell.place.name, cell)),
+                // It fails by itself at times, and then any candidate could seem to be the cause.
+                Verdict::Failed if cell.rules.iter().all(|rule| rule.fired == 0) => {
+                    return Err(stop("the command failed before any fault fired", cell));
+                }
+                _ => {}
             }
-            None => Ok(cells),
         }
+        Ok(cells)
     }
 
     fn keep(&mut self, draft: &Draft) -> Result<(), Stop> {
@@ -206,6 +214,8 @@ impl Search<'_> {
 
     /// A plan that was kept by bad luck gives way to the one before it.
     fn confirm(&mut self, tries: usize) -> Result<Verdict, Stop> {
+        // A run can leave a shared cluster so that every later one fails, whatever its plan.
+        self.round(None, 1)?;
         while let Some(draft) = self.failing.pop() {
             self.keep(&draft)?;
             let failed = self.failures(&self.round(Some(&draft), tries)?).len();
@@ -223,9 +233,12 @@ impl Search<'_> {
                     .target
                     .with_reset(format!("{} runs in all\nrun it again: {rerun}", self.runs.load(Ordering::Relaxed))),
             );
+            if failed > 0 {
+                return Ok(Verdict::Failed);
+            }
             break;
         }
-        Ok(Verdict::Failed)
+        Ok(Verdict::Inconclusive)
     }
 }
 

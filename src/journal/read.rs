@@ -41,6 +41,7 @@ pub struct Line {
     keys: Vec<String>,
     path: Option<String>,
     pub streaming_list: bool,
+    pub from_snapshot: bool,
     pub resource_version: Option<u64>,
     pub outcome: String,
     pub revision: i64,

@@ -78,7 +78,7 @@ async fn observe(session: &Session<'_>, step: usize, check: &Check) -> Result<Ob
     let counted = |count: u64| Observation { held: check.bounds().contains(&count), seen: format!("{count} so far") };
     Ok(match &check.probe {
         Probe::Run(shell) => {
-            let (code, output) = session.run(step, shell, check.exit).await?;
+            let (code, output) = session.run(step, shell, Some(check)).await?;
             let (count, line) = check.search(&output);
             let held = match check.looks_for_text() {
                 true => check.bounds().contains(&count) && check.exit.is_none_or(|wanted| wanted == code),
@@ -117,12 +117,18 @@ async fn observe(session: &Session<'_>, step: usize, check: &Check) -> Result<Ob
         }
         Probe::Calls(_) => counted(session.calls(step)),
         Probe::Objects(selection) => {
-            let entries = session.mirror().await?.entries(&selection.objects);
-            let (count, mut seen) = (selection.count(&entries), selection.found_instead(&entries));
+            let mirror = session.mirror().await?;
+            let entries = mirror.entries(&selection.objects);
+            let count = selection.count(&entries);
             let held = check.bounds().contains(&count);
-            seen.truncate(if held { 0 } else { SHOWN_LINES });
-            seen.insert(0, format!("{count} found"));
+            let instead = selection.found_instead(&entries, &mirror.secrets).take(if held { 0 } else { SHOWN_LINES });
+            let seen: Vec<String> = [format!("{count} found")].into_iter().chain(instead).collect();
             Observation { held, seen: seen.join("\n") }
+        }
+        Probe::SameWithoutFaults(field) => {
+            let lines = field.lines(&session.mirror().await?.entries(&field.objects));
+            let held = session.references.get(&step) == Some(&lines);
+            Observation { held, seen: if held { "it is the same" } else { "it differs" }.into() }
         }
         Probe::Created(selection) => counted(selection.creations(&session.mirror().await?.entries(&selection.objects))),
     })

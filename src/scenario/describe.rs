@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use super::{Action, Check, Probe, Shell};
 use crate::model::units::show_duration;
-use crate::state::Selection;
+use crate::state::{FieldSelection, Selection};
 
 impl Display for Action {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -77,6 +77,9 @@ impl Display for Check {
                 write!(f, "the count of {objects}{has} is {}", self.bounds_in_words(|count| count.to_string()))
             }
             Probe::Created(Selection { objects, .. }) => write!(f, "{objects} have been created{times}"),
+            Probe::SameWithoutFaults(FieldSelection { objects, field }) => {
+                write!(f, "`{}` of {objects} is the same as in a run without faults", field.as_str())
+            }
             Probe::Fired(rule) => write!(f, "rule {rule} has fired{times}"),
             Probe::Calls(matcher) => write!(f, "{} are seen{times}", matcher.in_words("calls")),
         }?;

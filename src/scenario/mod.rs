@@ -2,7 +2,9 @@
 
 mod check;
 mod describe;
+mod exits;
 mod read;
+mod reference;
 mod repro;
 mod run;
 mod schema;
@@ -22,7 +24,7 @@ pub use session::{Event, Halt, Mark, Session};
 use crate::lab::LabSpec;
 use crate::model::{Word, words};
 use crate::plan::{Draft, Match, Plan};
-use crate::state::{Masks, Selection};
+use crate::state::{FieldSelection, Masks, Selection};
 
 #[derive(Debug)]
 pub struct Scenario {
@@ -69,8 +71,19 @@ impl Case {
         self.steps.iter().chain(self.reactions.iter().flat_map(|reaction| &reaction.steps))
     }
 
+    /// A rule's `then` counts only if that rule can be on.
     fn enables(&self, rule: &String) -> bool {
-        self.all_steps().any(|step| matches!(&step.action, Action::Enable { rules, .. } if rules.contains(rule)))
+        let mut steps: Vec<&Step> = self.steps.iter().collect();
+        let mut waiting: Vec<&Reaction> = self.reactions.iter().collect();
+        let is_enabled = |steps: &[&Step], rule: &String| {
+            steps.iter().any(|step| matches!(&step.action, Action::Enable { rules, .. } if rules.contains(rule)))
+        };
+        let is_manual = |name: &String| self.plan.rules.iter().any(|rule| rule.name == *name && rule.when.manual);
+        while let Some(index) = waiting.iter().position(|then| !is_manual(&then.rule) || is_enabled(&steps, &then.rule))
+        {
+            steps.extend(&waiting.swap_remove(index).steps);
+        }
+        is_enabled(&steps, rule)
     }
 }
 
@@ -144,6 +157,7 @@ pub enum Probe {
     Calls(Box<Match>),
     Objects(Selection),
     Created(Selection),
+    SameWithoutFaults(FieldSelection),
 }
 
 impl Action {
@@ -165,9 +179,15 @@ impl Action {
         }
     }
 
+    /// It makes no sense in a run without faults.
+    pub fn awaits_a_fault(&self) -> bool {
+        matches!(self, Self::Symptom(_)) || self.check().is_some_and(|check| matches!(check.probe, Probe::Fired(_)))
+    }
+
     fn reads_objects(&self) -> bool {
         let probe = self.check().map(|check| &check.probe);
-        matches!(self, Self::Settle { .. }) || matches!(probe, Some(Probe::Objects(_) | Probe::Created(_)))
+        matches!(self, Self::Settle { .. })
+            || matches!(probe, Some(Probe::Objects(_) | Probe::Created(_) | Probe::SameWithoutFaults(_)))
     }
 
     pub fn key(&self) -> &'static str {

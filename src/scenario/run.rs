@@ -8,6 +8,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::check::{self, Observation, last_lines};
+use super::reference::References;
 use super::session::{Event, Halt, Session};
 use super::{Action, Case, Presence, Probe, Scenario, Step, repro, settle};
 use crate::cell::{Bench, Conclusion, Repro};
@@ -15,6 +16,7 @@ use crate::journal::{Record, RuleResult, Verdict};
 use crate::lab::binaries::Store;
 use crate::lab::{self, Lab};
 use crate::report::{JOURNAL, REPRO};
+use crate::state::Line;
 
 /// How soon a `then` notices that its rule has fired.
 const REACTION_TIME: Duration = Duration::from_millis(5);
@@ -23,14 +25,16 @@ pub struct Options {
     pub no_faults: bool,
     pub seed: Option<u64>,
     pub store: Arc<Store>,
+    /// What `sameWithoutFaults` has to find, if that is known and needs no run of its own.
+    pub reference: Option<Vec<Line>>,
 }
 
-struct Run<'a> {
-    scenario: &'a Scenario,
-    case: &'a Case,
-    options: &'a Options,
-    bench: &'a Bench<'a>,
-    report: &'a dyn Fn(Event),
+pub(super) struct Run<'a> {
+    pub scenario: &'a Scenario,
+    pub case: &'a Case,
+    pub options: &'a Options,
+    pub bench: &'a Bench<'a>,
+    pub report: &'a dyn Fn(Event),
 }
 
 /// What follows a case's steps, while its lab still stands.
@@ -71,14 +75,19 @@ pub async fn run_case_with(
 
 impl Run<'_> {
     async fn conclude(&self, sequel: &impl Sequel) -> Result<Conclusion, Halt> {
-        let session = self.unless_interrupted(self.start()).await?;
+        let references = Box::pin(self.references()).await?;
+        let session = self.unless_interrupted(self.start(references)).await?;
         let seed = session.load_rules(self.options.seed).await?;
         (self.report)(Event::LabReady { summary: &session.lab.summary, seed });
-        let (verdict, reason) = match self.unless_interrupted(self.play(&session, sequel)).await {
-            Ok(()) => (Verdict::Passed, String::new()),
+        let played = self.unless_interrupted(self.play(&session, sequel)).await;
+        let rules = RuleResult::of_plan(&self.case.plan, &session.rules());
+        let (verdict, reason) = match played {
+            Ok(()) if rules.iter().any(|rule| rule.never_fired) => {
+                (Verdict::Passed, session.describe_exits(&session.own_exits()).await)
+            }
+            Ok(()) => (Verdict::Passed, session.describe_exits(&session.unnoticed_exits()).await),
             Err(Halt { verdict, reason, .. }) => (verdict, reason),
         };
-        let rules = RuleResult::of_plan(&self.case.plan, &session.rules());
         drop(session);
         let repro = (verdict == Verdict::Failed).then(|| Repro {
             text: repro::text(self.scenario, self.case, seed, self.bench.hits(&self.scenario.name).as_deref()),
@@ -142,14 +151,14 @@ impl Run<'_> {
         Ok(())
     }
 
-    async fn unless_interrupted<T>(&self, work: impl Future<Output = Result<T, Halt>>) -> Result<T, Halt> {
+    pub(super) async fn unless_interrupted<T>(&self, work: impl Future<Output = Result<T, Halt>>) -> Result<T, Halt> {
         tokio::select! {
             done = work => done,
             _ = self.bench.site.signals.interrupted() => Err(Halt::could_not_run("interrupted")),
         }
     }
 
-    async fn start(&self) -> Result<Session<'_>, Halt> {
+    pub(super) async fn start(&self, references: References) -> Result<Session<'_>, Halt> {
         let options = lab::Options {
             store: &self.options.store,
             journal: self.bench.journal.clone(),
@@ -159,10 +168,10 @@ impl Run<'_> {
             on_starting: &|names| (self.report)(Event::Starting(names)),
         };
         let lab = Lab::start(&self.case.lab, options).await.map_err(Halt::could_not_run)?;
-        Ok(Session::new(lab, self.scenario, self.case, self.case.faults && !self.options.no_faults))
+        Ok(Session::new(lab, self.scenario, self.case, self.case.faults && !self.options.no_faults, references))
     }
 
-    async fn step(&self, session: &Session<'_>, step: &Step) -> Result<(), Halt> {
+    pub(super) async fn step(&self, session: &Session<'_>, step: &Step) -> Result<(), Halt> {
         (self.report)(Event::StepBegan(step));
         let started = Instant::now();
         let observed = perform(session, step).await;
@@ -202,14 +211,27 @@ impl Run<'_> {
         };
         let logs = self.bench.point_to(&log);
         let (problem, detail) = halt.reason.split_once('\n').unwrap_or((&halt.reason, ""));
-        let reason = format!("step {}: {problem}\n{}\n{detail}\n{logs}", step.number, step.action);
+        let mut exits = session.own_exits();
+        // A start that fails has said so itself.
+        exits.retain(|(name, _)| {
+            !(matches!(step.action, Action::Cycle(..)) && step.action.names().iter().any(|started| started == name))
+        });
+        let parts = [
+            format!("step {}: {problem}", step.number),
+            session.redact(&format!("{}\n{detail}", step.action)).await,
+            session.describe_exits(&exits).await,
+            logs,
+        ];
+        let parts: Vec<&str> = parts.iter().map(|part| part.trim_end()).filter(|part| !part.is_empty()).collect();
+        let reason = parts.join("\n");
         Err(Halt { reason, step: Some(step.number), ..halt })
     }
 }
 
 impl Session<'_> {
-    /// Tries a step once more, off the record.
+    /// Performs a step after the case's own have stopped, off the record.
     pub async fn would_pass(&self, step: &Step) -> Result<bool, Halt> {
+        self.mark().await;
         match perform(self, step).await {
             Err(halt) if halt.verdict == Verdict::Failed => Ok(false),
             tried => tried.map(|observation| observation.held),

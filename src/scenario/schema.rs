@@ -3,7 +3,9 @@
 use serde_json::{Value, json};
 
 use super::Presence;
-use super::read::{CASE_KEYS, CHECK_KEYS, COMPONENT_KEYS, LAB_KEYS, OBJECT_KEYS, SCENARIO_KEYS, STEP_KEYS, TOOLS};
+use super::read::{
+    CASE_KEYS, CHECK_KEYS, COMPONENT_KEYS, FIELD_KEYS, LAB_KEYS, OBJECT_KEYS, SCENARIO_KEYS, STEP_KEYS, TOOLS,
+};
 use crate::lab::Pods;
 use crate::model::Word;
 use crate::plan::schema::{self as plan, object, one_or_more, reference, words};
@@ -51,6 +53,7 @@ fn setting(key: &str) -> Value {
         "pods" => words::<Pods>(),
         "mask" => one_or_more(object(properties(MASK_KEYS), &[])),
         "objects" | "created" => object(properties(OBJECT_KEYS), &["resource"]),
+        "sameWithoutFaults" => object(properties(FIELD_KEYS), &["resource", "field"]),
         "group" | "resource" | "namespace" | "name" | "field" => one_or_more(scalar),
         "tools" => object(properties(&TOOLS.map(Word::as_str)), &[]),
         "rules" => {

@@ -14,15 +14,16 @@ use jiff::Timestamp;
 use tokio::sync::{Mutex, MutexGuard};
 
 use super::check::last_lines;
+use super::reference::References;
 use super::{Action, Case, Check, Cycle, Probe, Scenario, Shell, Step};
 use crate::engine::{EngineError, RuleStatus};
 use crate::journal::Verdict;
-use crate::lab::{Death, Lab, NOT_RUNNABLE, Process};
+use crate::lab::{Death, Lab, LabError, NOT_RUNNABLE, Process, Role};
 use crate::model::units::show_duration;
 use crate::state::{Mirror, StateError};
 
-/// Of a command's output, a check sees this much. The log has all of it.
-const MOST_OUTPUT: u64 = 16 << 20;
+/// Of a command's output, a check can search this much. The log has all of it.
+const MAX_OUTPUT: u64 = 16 << 20;
 const LONGEST_LOG_LINE: u64 = 1 << 20;
 /// Between SIGTERM and SIGKILL. A server with open watches may otherwise wait a minute for them.
 const GRACE_PERIOD: Duration = Duration::from_secs(10);
@@ -95,6 +96,7 @@ pub struct Session<'a> {
     /// By step.
     tallies: HashMap<usize, Arc<AtomicU64>>,
     mirror: Mutex<Mirror>,
+    pub(super) references: References,
     /// One for each of the case's own steps so far.
     pub marks: RefCell<Vec<Mark>>,
     /// For each `then`, whether it has come to its end.
@@ -111,7 +113,7 @@ fn code_of(status: ExitStatus) -> i32 {
 }
 
 impl<'a> Session<'a> {
-    pub fn new(lab: Lab, scenario: &'a Scenario, case: &'a Case, faults: bool) -> Self {
+    pub fn new(lab: Lab, scenario: &'a Scenario, case: &'a Case, faults: bool, references: References) -> Self {
         let tally = |step: &Step| match &step.action.check()?.probe {
             Probe::Calls(matcher) => Some((step.number, lab.proxy().control().board.tally((**matcher).clone()))),
             _ => None,
@@ -120,7 +122,7 @@ impl<'a> Session<'a> {
             (case.all_steps().filter_map(tally).collect(), faults && !case.plan.rules.is_empty());
         let (commands, log_marks, mirror, marks) = Default::default();
         let has_reacted = case.reactions.iter().map(|_| false.into()).collect();
-        Self { commands, lab, scenario, case, has_faults, log_marks, tallies, mirror, marks, has_reacted }
+        Self { commands, lab, scenario, case, has_faults, log_marks, tallies, mirror, references, marks, has_reacted }
     }
 
     /// Starts the rules' clocks, and returns their seed.
@@ -151,6 +153,15 @@ impl<'a> Session<'a> {
         let mut mirror = self.mirror.lock().await;
         mirror.catch_up(&self.lab, ETCD_PATIENCE).await?;
         Ok(mirror)
+    }
+
+    /// The text without the values of the lab's Secrets. If etcd is down, those that were read before have to do.
+    pub(super) async fn redact(&self, text: &str) -> String {
+        let mut mirror = self.mirror.lock().await;
+        if !text.is_empty() && self.case.lab.all(Role::Apiserver).count() > 0 {
+            mirror.catch_up(&self.lab, Duration::ZERO).await.ok();
+        }
+        mirror.secrets.redact(text)
     }
 
     /// It also keeps the mirror ahead of compaction. Steps may have stopped etcd, which is no error here.
@@ -190,10 +201,22 @@ impl<'a> Session<'a> {
             let patience = if cycle == Cycle::Kill { Duration::ZERO } else { limit.min(GRACE_PERIOD) };
             self.lab.stop_members(names, patience).await;
         }
-        if matches!(cycle, Cycle::Start | Cycle::Restart) {
-            self.lab.start_members(names, limit).await.map_err(Halt::could_not_run)?;
-        }
-        Ok(())
+        if matches!(cycle, Cycle::Start | Cycle::Restart) { self.start(names, limit).await } else { Ok(()) }
+    }
+
+    /// A start that fails is the case's failure if a fault can be the cause, and otherwise the lab's.
+    async fn start(&self, names: &[String], limit: Duration) -> Result<(), Halt> {
+        let firings = || self.rules().iter().map(|rule| rule.fired).sum::<u64>();
+        let earlier_firings = firings();
+        let restarted: Vec<&String> = names.iter().filter(|name| self.lab.death_of(name).is_some()).collect();
+        self.lab.start_members(names, limit).await.map_err(|error| match &error {
+            LabError::NotReady { name, .. }
+                if firings() > earlier_firings || (earlier_firings > 0 && restarted.contains(&name)) =>
+            {
+                Halt::failed(error.to_string())
+            }
+            _ => Halt::could_not_run(error),
+        })
     }
 
     pub fn calls(&self, step: usize) -> u64 {
@@ -217,15 +240,18 @@ impl<'a> Session<'a> {
     /// Runs a command to its end, and returns its exit code and output. A step's tries share one log.
     ///
     /// A command that could not run at all stops the case, or its silence would pass for an absent symptom.
-    pub async fn run(&self, step: usize, shell: &Shell, expected_code: Option<i32>) -> Result<(i32, String), Halt> {
+    pub async fn run(&self, step: usize, shell: &Shell, check: Option<&Check>) -> Result<(i32, String), Halt> {
+        let expected_code = check.and_then(|check| check.exit);
         let path = self.lab.log(&format!("step-{step}"));
         let log = File::options().create(true).append(true).open(&path)?;
         let start = log.metadata()?.len();
         let mut process = Process::spawn(&mut self.lab.shell.command(&shell.script, shell.proxy), log)?;
         let status = tokio::time::timeout(shell.timeout, process.exited()).await;
         let (mut file, mut output) = (File::open(path)?, Vec::new());
-        file.seek(SeekFrom::Start(start))?;
-        file.take(MOST_OUTPUT).read_to_end(&mut output)?;
+        // Of more than that, the end is what explains a failure.
+        let first = start.max(file.metadata()?.len().saturating_sub(MAX_OUTPUT));
+        file.seek(SeekFrom::Start(first))?;
+        file.take(MAX_OUTPUT).read_to_end(&mut output)?;
         let output = String::from_utf8_lossy(&output).into_owned();
         match status.map(code_of) {
             Err(_) => Err(Halt::failed(format!(
@@ -237,6 +263,9 @@ impl<'a> Session<'a> {
                 if could_not_run(code, &output) && !expected_code.is_some_and(|code| NOT_RUNNABLE.contains(&code)) =>
             {
                 Err(Halt::could_not_run(format!("the command could not be run\n{}", last_lines(&output))))
+            }
+            Ok(_) if first > start && check.is_some_and(Check::looks_for_text) => {
+                Err(Halt::could_not_run("the command printed more than the 16 MiB that a check can search"))
             }
             Ok(code) => {
                 let is_run_step =

@@ -8,6 +8,7 @@ use super::session::{Halt, Session};
 use crate::model::units::show_duration;
 
 const PAUSE: Duration = Duration::from_millis(100);
+const MAX_SHOWN_PATHS: usize = 32;
 
 /// Waits until no `then` is under way, and no object has changed for `quiet`.
 pub async fn until_quiet(session: &Session<'_>, quiet: Duration, timeout: Duration) -> Result<(), Halt> {
@@ -23,7 +24,8 @@ pub async fn until_quiet(session: &Session<'_>, quiet: Duration, timeout: Durati
         tokio::time::sleep(PAUSE).await;
         let mirror = session.mirror().await?;
         if let Some(change) = mirror.changes[known..].iter().rfind(|change| change.counts(&session.case.masks)) {
-            let what = if change.paths.is_empty() { change.event.to_string() } else { change.paths.join(", ") };
+            let paths = &change.paths[..change.paths.len().min(MAX_SHOWN_PATHS)];
+            let what = if paths.is_empty() { change.event.to_string() } else { paths.join(", ") };
             (busy_at, cause) = (Instant::now(), format!("{} keeps changing: {what}", change.id));
         } else if session.is_reacting() {
             (busy_at, cause) = (Instant::now(), "a rule's `then` is still under way".into());

@@ -5,12 +5,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::model::fingerprint;
-
-const LONGEST_VALUE: usize = 200;
 /// What the apiserver draws the end of a generated name from.
 const GENERATED_LETTERS: &str = "bcdfghjklmnpqrstvwxz2456789";
 const GENERATED_LENGTH: usize = 5;
@@ -21,21 +17,24 @@ static TIME: LazyLock<Regex> = LazyLock::new(|| {
 static UID: LazyLock<Regex> = LazyLock::new(|| constant("[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"));
 static WORD: LazyLock<Regex> = LazyLock::new(|| constant("[a-z0-9]([a-z0-9-]*[a-z0-9])?"));
 
-fn constant(pattern: &str) -> Regex {
+pub(super) fn constant(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the tests build each of these")
 }
 
-/// Such as `status.conditions[Ready].status=True`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+/// Such as `status.conditions[Ready].status=True`. It can hold a Secret, so [`super::Secrets`] decides what is written of it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Line {
     pub path: String,
     pub value: String,
 }
 
-impl std::fmt::Display for Line {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}={}", self.path, self.value)
-    }
+pub(super) fn without_times_and_uids(text: &str) -> String {
+    UID.replace_all(&TIME.replace_all(text, "*"), "*").into()
+}
+
+/// What the item of a list goes by in a path.
+pub(super) fn item_key(item: &Value) -> &str {
+    ["name", "type"].iter().find_map(|key| item[key].as_str()).unwrap_or_default()
 }
 
 /// Sorted, and without times. The order within a list is lost, since a retry may well change it.
@@ -64,8 +63,7 @@ fn walk(value: &Value, path: &str, lines: &mut Vec<Line>) {
                 put(format!("{path}.repeats"), &repeats.to_string());
             }
             for item in items {
-                let key = ["name", "type"].iter().find_map(|key| item[key].as_str()).unwrap_or_default();
-                walk(item, &format!("{path}[{key}]"), lines);
+                walk(item, &format!("{path}[{}]", item_key(item)), lines);
             }
         }
     }
@@ -100,19 +98,10 @@ impl Inventions {
         self.names.get(text).map_or_else(|| WORD.replace_all(text, known), |pattern| pattern.clone().into())
     }
 
-    /// A Secret's values become digests, since lines end up in reports.
-    pub fn steady_lines(&self, lines: &[Line], is_secret: bool) -> Vec<Line> {
+    pub fn steady_lines(&self, lines: &[Line]) -> Vec<Line> {
         let steady = |Line { path, value }: &Line| {
             let is_orphaned = path.starts_with("metadata.ownerReferences[") && self.deleted_uids.contains(value);
             let value = if is_orphaned { "(deleted)".into() } else { self.steady(value) };
-            let digest = || format!("(digest {})", hex::encode(&fingerprint([value.as_bytes()])[..4]));
-            let value = if is_secret && (path.starts_with("data.") || path.starts_with("metadata.annotations.")) {
-                digest()
-            } else if value.len() > LONGEST_VALUE {
-                format!("{}… {}", &value[..value.floor_char_boundary(LONGEST_VALUE / 2)], digest())
-            } else {
-                value
-            };
             Line { path: self.steady(path), value }
         };
         let mut lines: Vec<Line> = lines.iter().map(steady).collect();
@@ -128,8 +117,9 @@ mod tests {
 
     use super::*;
 
-    fn shown(inventions: &Inventions, object: Value, is_secret: bool) -> Vec<String> {
-        inventions.steady_lines(&flatten(&object), is_secret).iter().map(Line::to_string).collect()
+    fn shown(inventions: &Inventions, object: Value) -> Vec<String> {
+        let lines = inventions.steady_lines(&flatten(&object));
+        lines.iter().map(|Line { path, value }| format!("{path}={value}")).collect()
     }
 
     #[test]
@@ -143,7 +133,7 @@ mod tests {
             "status": {"conditions": [{"type": "Ready", "note": "web-x7k2p, not web-x7k2pp, at 2026-01-02T03:04:05.6Z"}]},
         });
         assert_eq!(
-            shown(&inventions, object, false),
+            shown(&inventions, object),
             [
                 "metadata.finalizers.repeats=1",
                 "metadata.finalizers[]=a",
@@ -156,16 +146,6 @@ mod tests {
                 "status.conditions[Ready].type=Ready",
             ]
         );
-    }
-
-    #[test]
-    fn secrets_and_long_values_are_hidden_and_still_told_apart() {
-        for (is_secret, start) in [(true, String::new()), (false, "é".repeat(300))] {
-            let [one, other] = ["hunter2", "hunter3"].map(|end| {
-                shown(&Inventions::default(), json!({"data": {"key": format!("{start}{end}")}}), is_secret).concat()
-            });
-            assert!(one != other && !one.contains("hunter") && one.len() < LONGEST_VALUE, "{one}");
-        }
     }
 
     #[test]

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::io;
 use std::time::Duration;
 
+use bytes::Bytes;
 use serde_json::Value;
 use tokio::time::Instant;
 
 use super::fields::{Inventions, Line, flatten, generated_name};
-use super::{Entry, Id, Masks};
+use super::{Entry, Id, Masks, STRING_COST, Secrets};
 use crate::etcd::{Follower, Written};
 use crate::lab::Lab;
 use crate::model::EventType;
@@ -18,9 +19,6 @@ const ANSWER_LIMIT: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 const MOST_CHANGES: usize = 200_000;
 const MOST_BYTES: usize = 256 << 20;
-const MOST_PATHS: usize = 32;
-/// What a string takes beside its text.
-const STRING_COST: usize = 40;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StateError {
@@ -51,6 +49,8 @@ impl Change {
 #[derive(Default)]
 struct Stored {
     lines: Option<Vec<Line>>,
+    json: Bytes,
+    revision: i64,
     times_created: u64,
 }
 
@@ -63,6 +63,7 @@ pub struct Mirror {
     pub changes: Vec<Change>,
     stored: BTreeMap<Id, Stored>,
     inventions: Inventions,
+    pub secrets: Secrets,
     bytes: usize,
 }
 
@@ -105,7 +106,15 @@ impl Mirror {
         // What is not JSON has no lines, and still counts as there.
         let (id, object) = (Id::of(&object), serde_json::from_slice::<Value>(&value).unwrap_or_default());
         self.inventions.names.extend(generated_name(&object).map(|pattern| (id.name.clone(), pattern)));
+        if id.resource == "secrets" {
+            self.bytes += self.secrets.learn(&value);
+        }
         let stored = self.stored.entry(id.clone()).or_default();
+        // A copy, since the value is a part of a larger buffer.
+        let json = if object.is_object() { Bytes::copy_from_slice(&value) } else { Bytes::new() };
+        self.bytes = self.bytes + json.len() - stored.json.len();
+        stored.json = json;
+        stored.revision = revision;
         let new = (event != EventType::Deleted).then(|| flatten(&object));
         let old = std::mem::replace(&mut stored.lines, new).unwrap_or_default();
         let new = stored.lines.as_deref().unwrap_or_default();
@@ -130,7 +139,9 @@ impl Mirror {
         let entry = |(id, stored): (&Id, &Stored)| Entry {
             id: id.clone(),
             steady_name: self.inventions.steady(&id.name),
-            lines: stored.lines.as_ref().map(|lines| self.inventions.steady_lines(lines, id.resource == "secrets")),
+            lines: stored.lines.as_ref().map(|lines| self.inventions.steady_lines(lines)),
+            json: stored.json.clone(),
+            revision: stored.revision,
             times_created: stored.times_created,
         };
         self.stored.iter().filter(|(id, _)| objects.include(&id.object())).map(entry).collect()
@@ -147,6 +158,5 @@ fn changed_paths(old: &[Line], new: &[Line]) -> Vec<String> {
     let mut paths: Vec<String> = changed.map(|line| line.path.clone()).collect();
     paths.sort();
     paths.dedup();
-    paths.truncate(MOST_PATHS);
     paths
 }

@@ -1,17 +1,25 @@
 //! The objects that a lab stores, as lines that can be compared from one run to the next.
 
 mod fields;
+mod has;
 mod mask;
 mod mirror;
+mod secrets;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 pub use fields::Line;
+pub use has::Has;
 pub use mask::{LEADER_ANNOTATION, MASK_KEYS, Mask, Masks};
 pub use mirror::{Change, Mirror, StateError};
+pub use secrets::Secrets;
 
 use crate::model::Object;
 use crate::plan::{Objects, Pattern};
+
+/// What a string takes in memory beside its text.
+const STRING_COST: usize = 40;
 
 /// Where an object is stored. In a [`Selection`] the last two can hold `*`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -56,13 +64,17 @@ impl std::fmt::Display for Id {
 }
 
 /// A name under which something is, or once was, stored.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Entry {
     pub id: Id,
     /// The name, with `*` for what the apiserver made up and for uids.
     pub steady_name: String,
-    /// Sorted. `None` if it is gone.
+    /// Normalised and sorted. `None` if it is gone.
     pub lines: Option<Vec<Line>>,
+    /// Just as it is stored.
+    pub json: Bytes,
+    /// Of its last write.
+    pub revision: i64,
     pub times_created: u64,
 }
 
@@ -70,34 +82,45 @@ pub struct Entry {
 #[derive(Clone, Debug)]
 pub struct Selection {
     pub objects: Objects,
-    /// One of its lines must match this.
-    pub has: Option<Pattern>,
+    pub has: Option<Has>,
 }
 
 impl Selection {
     pub fn count(&self, entries: &[Entry]) -> u64 {
-        let fits =
-            |lines: &[Line]| self.has.as_ref().is_none_or(|has| lines.iter().any(|line| has.matches(line.to_string())));
-        self.among(entries).filter(|entry| entry.lines.as_deref().is_some_and(fits)).count() as u64
+        let fits = |entry: &&Entry| entry.lines.is_some() && self.has.as_ref().is_none_or(|has| has.holds_for(entry));
+        among(&self.objects, entries).filter(fits).count() as u64
     }
 
     pub fn creations(&self, entries: &[Entry]) -> u64 {
-        self.among(entries).map(|entry| entry.times_created).sum()
+        among(&self.objects, entries).map(|entry| entry.times_created).sum()
     }
 
     /// What the objects have at the path that `has` asks about.
-    pub fn found_instead(&self, entries: &[Entry]) -> Vec<String> {
-        let Some(path) = self.has.as_ref().and_then(|has| has.as_str().split('=').next()).map(Pattern::new) else {
-            return Vec::new();
-        };
-        let of = |entry: &Entry| -> Vec<String> {
-            let lines = entry.lines.iter().flatten().filter(|line| path.matches(&line.path));
-            lines.map(|line| format!("{} has {line}", entry.id.place())).collect()
-        };
-        self.among(entries).flat_map(of).collect()
+    pub fn found_instead(&self, entries: &[Entry], secrets: &Secrets) -> impl Iterator<Item = String> {
+        among(&self.objects, entries).flat_map(|entry| {
+            let lines = self.has.iter().flat_map(|has| has.found_in(entry));
+            lines.map(|line| format!("{} has {}={}", entry.id.place(), line.path, secrets.quote(&entry.id, &line)))
+        })
     }
+}
 
-    fn among<'a>(&self, entries: &'a [Entry]) -> impl Iterator<Item = &'a Entry> {
-        entries.iter().filter(|entry| self.objects.include(&entry.id.object()))
+/// A field of some objects.
+#[derive(Clone, Debug)]
+pub struct FieldSelection {
+    pub objects: Objects,
+    pub field: Pattern,
+}
+
+impl FieldSelection {
+    /// Normalised and sorted, so that those of two runs can be compared.
+    pub fn lines(&self, entries: &[Entry]) -> Vec<Line> {
+        let all = among(&self.objects, entries).flat_map(|entry| entry.lines.iter().flatten());
+        let mut lines: Vec<Line> = all.filter(|line| self.field.matches(&line.path)).cloned().collect();
+        lines.sort();
+        lines
     }
+}
+
+fn among<'a>(objects: &Objects, entries: &'a [Entry]) -> impl Iterator<Item = &'a Entry> {
+    entries.iter().filter(|entry| objects.include(&entry.id.object()))
 }

@@ -33,6 +33,17 @@ fn a_test_that_fails_only_at_times_is_shrunk_and_counted() {
 }
 
 #[test]
+fn a_failure_that_does_not_come_again_or_that_lingers_gives_no_reproducer() {
+    let desk = Desk::new();
+    desk.folder.write("dice.yaml", plan(&super::FAILED_WRITES.replace("fault:", "when: {probability: 0.999}, fault:")));
+    let once = desk.run("shrink --plan dice.yaml --tries 1", "post a-$$ || ! mkdir once").exited(3);
+    assert_contains(&once.stdout, "failed once, and then 0 of 1");
+    let spoils_the_cluster = "post a-$$ || touch spoilt; [ ! -e spoilt ]";
+    let lingering = desk.run("shrink --plan failed-writes.yaml --tries 1", spoils_the_cluster).exited(4);
+    assert_contains(&lingering.stderr, "even without faults");
+}
+
+#[test]
 fn there_is_nothing_to_shrink_unless_the_plan_is_the_cause() {
     let desk = Desk::new();
     let shrink = |plan, script| desk.run(&format!("shrink --plan {plan}.yaml --tries 2"), script);

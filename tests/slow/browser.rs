@@ -44,6 +44,13 @@ impl Browser {
         serde_json::from_str::<Value>(&answer).unwrap()["value"].take()
     }
 
+    /// It becomes the current one.
+    pub fn open_tab(&self, url: &str) {
+        let tab = self.post("/window/new", json!({"type": "tab"}));
+        self.post("/window", json!({"handle": tab["handle"]}));
+        self.post("/url", json!({"url": url}));
+    }
+
     pub fn evaluate(&self, expression: &str) -> Value {
         self.post("/execute/sync", json!({"script": format!("return {expression}"), "args": []}))
     }

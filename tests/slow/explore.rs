@@ -1,6 +1,6 @@
 //! `kubefault explore`, from a workload to a finding that `kubefault run` reproduces.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::labs::MACHINE;
 use crate::support::process::{Finished, Folder, kubefault, run};
@@ -8,22 +8,32 @@ use crate::support::{assert_contains, below};
 
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples");
 
-/// The installer takes its first write to stand for both.
-const HALF_DONE: &str = "
+const INSTALLER: &str = "
 apiVersion: kubefault/v1
 kind: Scenario
 lab:
-  programs:
-    - name: installer
-      start: false
-      command: >-
-        kubectl get secret first || { kubectl create secret generic first &&
-        kubectl create configmap second --from-file=$SCENARIO_DIR/value; }; exec sleep 600
+  programs: [{name: installer, start: false, command: 'cd $SCENARIO_DIR && . ./install.sh; exec sleep 600'}]
 steps:
   - run: echo spare
   - start: installer
-  - wait: {objects: {resource: secrets, name: first}, within: 60s}
+  - wait: {log: installer, contains: installed, within: 60s}
 ";
+
+/// It takes its first write to stand for both.
+const HALF_DONE: &str = "kubectl get secret db || { create && set_password; }";
+const FIXED: &str = "kubectl get secret db || create; set_password";
+/// Each in plain text and in base64.
+const PASSWORDS: [&str; 4] = ["changeme", "Y2hhbmdlbWU", "sesame", "c2VzYW1l"];
+
+/// The scenario does not name the file that holds the `logic`.
+fn write_installer(folder: &Folder, logic: &str) {
+    let script = r#"
+create() { kubectl create secret generic db --from-literal=pw=changeme; }
+set_password() { kubectl patch secret db --patch='{"stringData": {"pw": "sesame"}}'; }
+. ./logic.sh; echo installed"#;
+    folder.write("install.sh", script);
+    folder.write("logic.sh", logic);
+}
 
 fn command(arguments: &[&str]) -> Finished {
     run(kubefault().env("PYTHON", "/usr/bin/python3").args(arguments))
@@ -41,44 +51,132 @@ fn only_finding(folder: &Folder) -> String {
 }
 
 #[test]
-fn a_finding_is_resumed_shrunk_and_reproduced() {
+fn a_finding_about_a_secret_is_kept_shrunk_and_reproduced_until_the_bug_is_fixed() {
     let (_share, folder) = (MACHINE.read(), Folder::new());
-    let scenario = folder.write("it.yaml", HALF_DONE);
-    folder.write("value", "stored-value");
-    let flags = "--target=installer --only=crash --patience=4s";
+    let scenario = folder.write("it.yaml", INSTALLER);
+    write_installer(&folder, HALF_DONE);
+    folder.write("out/lessons.json", "left by release 0.1: (digest 01234567)");
+    let flags = "--target=installer --only=crash --patience=3s";
 
     let first = explore(&scenario, &format!("{flags} --budget=1s"), &folder).exited(1);
-    assert_contains(&first.stdout, "configmaps default/second is missing");
-    assert_contains(&first.stdout, "installer is killed right after `create secrets default/first`");
+    assert_contains(&first.stdout, "secrets default/db differs in data.pw");
+    assert_contains(&first.stdout, "installer is killed right after `create secrets default/db`");
     assert_contains(&first.stdout, "3 of 3 with the fault");
-    assert_contains(&first.stdout, "1 finding in 1 trial; 1 not reached");
-    assert_contains(&folder.read("out/report.md"), "1 finding in 1 trial; 1 not reached");
-    assert_contains(&std::fs::read_to_string(only_finding(&folder)).unwrap(), "echo spare");
+    let report: serde_json::Value = serde_json::from_str(&folder.read("out/report.json")).unwrap();
+    let end = &report["cells"][0];
+    assert_eq!([&end["name"], &end["verdict"]], ["the end", "failed"]);
+    assert_contains(end["reason"].as_str().unwrap(), "1 finding in 1 trial; 1 not reached");
+    let finding = only_finding(&folder);
+    assert_contains(&std::fs::read_to_string(&finding).unwrap(), "echo spare");
+
+    let other_kind = explore(&scenario, &flags.replace("crash", "stale"), &folder).exited(3);
+    assert_contains(&other_kind.stdout, &format!("not tried again:\n  {finding}"));
 
     let second = explore(&scenario, flags, &folder).exited(1);
-    assert_contains(&second.stderr, "resuming after 1 trial");
+    assert_contains(&second.stdout, "4 of 4 with the fault");
     assert_contains(&second.stdout, "1 finding in 2 trials; 0 not reached");
-    let finding = only_finding(&folder);
-    assert!(!std::fs::read_to_string(&finding).unwrap().contains("echo spare"));
-    command(&["run", &finding]).exited(1);
-    command(&["run", &finding, "--no-faults"]).succeeded();
+    assert!(!std::fs::read_to_string(only_finding(&folder)).unwrap().contains("echo spare"));
+    assert_contains(&command(&["run", &finding]).exited(1).stderr, "seen: it differs");
+    for file in below(folder.path().join("out")) {
+        let text = String::from_utf8_lossy(&std::fs::read(&file).unwrap()).into_owned();
+        assert!(!PASSWORDS.iter().chain(&["(digest"]).any(|leak| text.contains(leak)), "{}", file.display());
+    }
 
-    assert_contains(&folder.read("out/lessons.json"), "stored-value");
-    let journals = below(folder.path().join("out")).into_iter().filter(|path| path.ends_with("journal.jsonl"));
-    let journals: String = journals.map(|path| std::fs::read_to_string(path).unwrap()).collect();
-    assert!(journals.contains("second") && !journals.contains("stored-value"));
-
-    folder.write("it.yaml", HALF_DONE.replace("echo spare", "exit 7"));
-    explore(&scenario, flags, &folder).exited(4);
-    assert!(!PathBuf::from(&finding).exists());
+    write_installer(&folder, FIXED);
+    command(&["run", &finding]).succeeded();
+    let fixed = explore(&scenario, &format!("{flags} --budget=1s"), &folder).succeeded();
+    assert_contains(&fixed.stdout, "0 findings in 2 trials");
+    assert!(!Path::new(&finding).exists());
     assert!(PathBuf::from(finding.replace("/findings/", "/earlier-findings/")).exists());
+}
+
+/// Of its four calls, only a failure of the last makes it exit every time.
+const MOODY: &str = r#"
+cd $SCENARIO_DIR
+fails() { kubectl get --raw /api/v1/namespaces/default/configmaps/$1 2>&1 | grep -q InternalError; }
+{ rm doom-1 || rm doom-2; } && exit 1
+fails a-rare && mkdir once && exit 1
+fails b-unfired && touch doom-1 doom-2 && exit 1
+fails c-bystander
+fails d-real && echo last words && exit 1
+echo done; exec sleep 600
+"#;
+
+#[test]
+fn only_what_the_fault_causes_every_time_is_a_finding() {
+    let (_share, folder) = (MACHINE.read(), Folder::new());
+    folder.write("moody.sh", MOODY);
+    let scenario = "
+apiVersion: kubefault/v1
+kind: Scenario
+lab: {programs: [{name: moody, start: false, command: . $SCENARIO_DIR/moody.sh}]}
+steps:
+  - run: echo true > tool; chmod +x tool
+  - start: moody
+  - expect: {run: ./tool}
+  - wait: {log: moody, contains: done, within: 60s}
+";
+    let flags = "--target=moody --only=error --patience=2s";
+    let explored = explore(&folder.write("it.yaml", scenario), flags, &folder).exited(1);
+    for line in [
+        "a-rare: moody exits, but only in 1 of 3 runs",
+        "b-unfired: moody exits, but it also fails without the fault",
+        "c-bystander: moody exits, though the fault did not act",
+        "`get configmaps default/d-real` fails with 500",
+        "moody: last words",
+        "some may not be needed",
+        "1 finding in 4 trials",
+    ] {
+        assert_contains(&explored.stdout, line);
+    }
+    assert_contains(&explored.stderr, "a shorter scenario could not run");
+    assert!(!std::fs::read_to_string(only_finding(&folder)).unwrap().contains("last words"));
+}
+
+#[test]
+fn a_target_that_is_only_slower_than_a_commands_own_limit_is_no_finding() {
+    let (_share, folder) = (MACHINE.read(), Folder::new());
+    let scenario = r#"
+apiVersion: kubefault/v1
+kind: Scenario
+lab:
+  programs:
+    - name: op
+      command: >-
+        until kubectl --kubeconfig=$KUBEFAULT_DIRECT_KUBECONFIG get cm want; do sleep 0.5; done;
+        until kubectl patch cm want -p '{"data":{"ready":"yes"}}'; do sleep 0.5; done; exec sleep 600
+steps:
+  - run: kubectl create cm want && kubectl wait --for=jsonpath='{.data.ready}'=yes cm/want --timeout=8s
+"#;
+    let flags = "--target=op --only=hang --patience=3s --budget=1s";
+    let explored = explore(&folder.write("it.yaml", scenario), flags, &folder).succeeded();
+    assert_contains(&explored.stdout, "step 1 gave up too early, and the target then caught up");
+}
+
+#[test]
+fn a_controller_manager_that_a_fault_keeps_from_starting_fails_the_case() {
+    let (_share, folder) = (MACHINE.read(), Folder::new());
+    let scenario = "
+apiVersion: kubefault/v1
+kind: Scenario
+lab: {controllerManagers: [{name: kcm, start: false, flags: ['${{ flag }}']}]}
+rules: [{name: down, match: {link: kube, client: kcm}, fault: {error: internal}}]
+steps: [start: kcm]
+cases:
+  fault: {vars: {flag: --v=0}}
+  mistake: {vars: {flag: --no-such-flag}}
+";
+    let scenario = folder.write("it.yaml", scenario);
+    for (case, code) in [("fault", 1), ("mistake", 4)] {
+        assert_contains(&command(&["run", &scenario, "--case", case]).exited(code).stderr, "kcm ended while starting");
+    }
 }
 
 #[test]
 fn merged_shards_are_not_green_if_one_is_missing_or_nothing_was_tried() {
     let (_share, folder) = (MACHINE.read(), Folder::new());
-    let scenario = folder.write("it.yaml", HALF_DONE);
-    folder.write("value", "");
+    let scenario = folder.write("it.yaml", INSTALLER);
+    write_installer(&folder, HALF_DONE);
     for (shard, merged) in [(1, 4), (2, 3)] {
         explore(&scenario, &format!("--target=installer --only=stale --patience=3s --shard={shard}/2"), &folder)
             .succeeded();

@@ -3,6 +3,8 @@
 use serde_json::json;
 
 use crate::browser::Browser;
+use crate::support::api::Http;
+use crate::support::cluster::{Cluster, Room, config_map};
 use crate::support::process::{Folder, kubefault, run};
 use crate::support::rig::Rig;
 use crate::support::{DEFAULT_ETCD, wait_until};
@@ -71,6 +73,58 @@ fn a_hundred_thousand_calls_can_be_filtered_and_zoomed() {
     page.click("[data-key='0']");
     page.shows(".count", "100,000 of");
     assert_eq!(page.errors(), [""; 0]);
+}
+
+#[test]
+fn the_later_pages_of_a_list_are_no_step_back_in_the_report_or_on_the_live_page() {
+    let cluster = Cluster::start(DEFAULT_ETCD, &[]);
+    let room = Room::new(&cluster);
+    let live = Browser::open(&format!("http://{}/", room.proxy.listener("admin")));
+    live.shows("[data-following] #state", "no faults");
+    let mut client = room.client(Http::Two);
+    let collection = &room.maps;
+    let create = |name: &str| room.client(Http::Two).send(&format!("POST {collection}"), config_map(name, "")).is(201);
+    create("a");
+    create("b");
+    let first = client.get(&format!("{collection}?limit=1")).is(200);
+    create("c");
+    let token = first.json()["metadata"]["continue"].as_str().unwrap().to_owned();
+    assert_eq!(client.get(&format!("{collection}?limit=1&continue={token}")).is(200).revision(), first.revision());
+
+    let calls = || room.proxy.journal().iter().filter(|record| record["type"] == "call").count();
+    wait_until("the journal has every call", || calls() == 5);
+    let folder = Folder::new();
+    for page in [live, report_of(&folder, room.proxy.journal().into_iter())] {
+        page.shows(".count", "5 of 5 calls in view");
+        assert_eq!(page.text(".count"), "5 of 5 calls in view");
+    }
+}
+
+#[test]
+fn a_journal_that_is_too_long_is_thinned_out_evenly_and_keeps_its_one_fault() {
+    let call = |number: i64| {
+        json!({
+            "type": "call", "time": jiff::Timestamp::from_millisecond(number).unwrap(), "link": "kube", "verb": "get",
+            "outcome": if number % 4 == 0 { "404" } else { "200" },
+            "faults": if number == 418_501 { json!([{"rule": "late"}]) } else { json!([]) },
+        })
+    };
+    let folder = Folder::new();
+    let page = report_of(&folder, (0..450_000).map(call));
+    page.shows(".remarks", "200,000 calls are left out");
+    page.click("[name=faults]");
+    page.shows(".count", "1 of 250,000 calls");
+    page.shows(".calls td", "418.501");
+
+    page.click("[name=faults]");
+    page.click("[data-key='+']");
+    for _ in 0..2 {
+        page.click("[data-key=ArrowRight]");
+    }
+    let in_view = || page.text(".count").split(' ').next().unwrap().replace(',', "").parse::<u32>().unwrap();
+    wait_until("the second half has half of the calls", || {
+        page.text(".calls td").starts_with("225.0") && (124_990..125_010).contains(&in_view())
+    });
 }
 
 #[test]

@@ -71,6 +71,7 @@ fn each_way_to_go_wrong_has_its_exit_code_and_reason() {
         ("steps: [symptom: {run: no-such-tool}]\ncases: {a: {symptom: absent}}".into(), 4, "could not be run"),
         ("steps: [symptom: {run: no-such | cat, contains: a}]\ncases: {a: {symptom: absent}}".into(), 4, "not be run"),
         ("steps: [expect: {run: sleep 0.4, within: 10ms}]".into(), 1, "too late"),
+        ("steps: [expect: {run: echo a; head -c 17M /dev/zero, contains: a, atMost: 0}]".into(), 4, "16 MiB"),
         ("steps: [enable: absent]".into(), 2, "has no rule called `absent`"),
         ("steps: [run: 'echo ${{ absent }}']".into(), 2, "has no variable `absent`"),
     ] {
@@ -84,6 +85,52 @@ fn a_component_that_does_not_start_shows_its_log() {
     let stopped = run(&mut command(&Folder::new(), scenario)).exited(4);
     assert_contains(&stopped.stderr, "etcd-1 ended while starting");
     assert_contains(&stopped.stderr, "no-such-flag");
+}
+
+#[test]
+fn whatever_follows_a_programs_exit_names_it_with_the_end_of_its_log() {
+    let lab = "lab: {apiservers: [], programs: [{name: op, command: 'echo last words; exit 9'}]}\n";
+    let wait = "wait: {log: op, contains: words, within: 60s}, sleep: 1s";
+    for (body, code) in [
+        (format!("steps: [{wait}, expect: {{run: 'false'}}]"), 1),
+        (format!("{FULL}steps: [{wait}]"), 3),
+        (format!("steps: [{wait}]"), 0),
+    ] {
+        let ran = run(&mut command(&Folder::new(), &format!("{lab}{body}"))).exited(code);
+        assert_contains(&ran.stderr, "op has exited with code 9");
+        assert_contains(&ran.stderr, "op: last words");
+    }
+    let stopped = run(&mut command(&Folder::new(), &format!("{ONLY_ETCD}steps: [kill: etcd-1, run: 'false']")));
+    assert!(!stopped.exited(1).stderr.contains("has exited"));
+}
+
+#[test]
+fn a_manual_rule_must_be_enabled_in_some_case_with_faults() {
+    let folder = Folder::new();
+    let manual = "match: {link: etcd}, when: {manual: true}, fault: hang";
+    let check = |then: &str, steps: &str| {
+        let rules = format!("rules: [{{name: used, {manual}}}, {{name: idle, {manual}, then: [{then}]}}]");
+        let cases = "cases: {one: {}, two: {}, control: {faults: false}}";
+        let text = format!("{HEADER}{rules}\nsteps: [{{enable: used, cases: [one]}}, run: a, {steps}]\n{cases}");
+        run(kubefault().args(["check", &folder.write("it.yaml", text)]))
+    };
+    check("run: a", "{enable: idle, cases: [two]}").succeeded();
+    for (then, steps) in
+        [("run: a", "run: a"), ("run: a", "{enable: idle, cases: [control]}"), ("enable: idle", "run: a")]
+    {
+        assert_contains(&check(then, steps).exited(2).stderr, "`idle` is manual, and no step enables it");
+    }
+}
+
+#[test]
+fn a_seed_that_would_have_no_effect_or_mislabel_a_cell_is_refused() {
+    let folder = Folder::new();
+    let scenario = "matrix: {seed: [1, 2]}\nsteps: [run: 'true']";
+    assert_contains(&run(command(&folder, scenario).arg("--seed=3")).exited(2).stderr, "names default[seed=1]");
+    assert_contains(
+        &run(command(&folder, scenario).args(["--seed=3", "--no-faults"])).exited(2).stderr,
+        "cannot be used",
+    );
 }
 
 #[test]

@@ -28,6 +28,60 @@ steps:
 }
 
 #[test]
+fn has_compares_with_the_stored_value_and_a_failure_quotes_no_secret() {
+    let long = "word ".repeat(60) + "end";
+    let scenario = format!(
+        r#"
+x-secret: &secret {{resource: secrets, name: s}}
+x-map: &map {{resource: configmaps, name: m}}
+steps:
+  - run: >-
+      kubectl create secret generic s --from-literal=pw=made-up &&
+      echo '{{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {{"name": "m", "finalizers": ["a.b/c"]}},
+      "data": {{"long": "{long}", "time": "2026-01-02T03:04:05Z", "uid": "3adde984-c37e-4e03-97a9-4d13d0f28afd"}}}}' | kubectl create -f -
+  - expect: {{objects: {{<<: *secret, has: data.pw=made-up}}}}
+  - expect: {{objects: {{<<: *secret, has: data.pw=other}}, atMost: 0}}
+  - expect: {{objects: {{<<: *secret, has: data.pw=(digest 9c38e65b)}}}}
+  - expect: {{objects: {{<<: *map, has: data.long={long}}}}}
+  - expect: {{objects: {{<<: *map, has: "data.time=2026-01-02T03:04:05Z"}}}}
+  - expect: {{objects: {{<<: *map, has: "data.time=2026-01-02T03:04:06Z"}}, atMost: 0}}
+  - expect: {{objects: {{<<: *map, has: data.uid=3adde984-c37e-4e03-97a9-4d13d0f28afd}}}}
+  - expect: {{objects: {{<<: *map, has: metadata.resourceVersion=*}}}}
+  - expect: {{objects: {{<<: *map, has: "metadata.managedFields[].manager=kubectl-create"}}}}
+  - expect: {{objects: {{<<: *map, has: metadata.finalizers=a.b/c}}}}
+  - expect: {{objects: {{resource: services, has: 'spec.ports[].port="443"'}}, within: 60s}}
+  - expect: {{objects: {{<<: *secret, has: "data.pw=bWFkZS11cA=="}}, atMost: 0}}
+"#
+    );
+    let failed = kubefault_on("run", &scenario, &[]).exited(1);
+    assert_contains(&failed.stderr, "step 13");
+    assert_contains(&failed.stderr, "default/s has data.pw=(withheld)");
+}
+
+#[test]
+fn a_failure_withholds_a_secret_that_a_command_or_a_program_has_printed() {
+    let scenario = r#"
+lab: {programs: [{name: chatty, start: false, command: 'echo my password is $(cat $SCENARIO_DIR/pw); exit 3'}]}
+steps:
+  - run: printf sesame > $SCENARIO_DIR/pw && kubectl create secret generic s --from-file=$SCENARIO_DIR/pw
+  - start: chatty
+  - wait: {exited: chatty, within: 60s}
+  - run: kubectl get secret s --output=jsonpath={.data}; exit 1
+"#;
+    let out = Folder::new();
+    kubefault_on("run", scenario, &["--out", &out.join("")]).exited(1);
+    let report = out.read("report.md");
+    assert_contains(&report, r#"{"pw":"(withheld)"}"#);
+    assert_contains(&report, "chatty: my password is (withheld)");
+}
+
+#[test]
+fn a_field_that_no_object_has_without_faults_cannot_be_compared() {
+    let scenario = "steps: [expect: {sameWithoutFaults: {resource: namespaces, field: status.phaze}}]";
+    assert_contains(&kubefault_on("run", scenario, &[]).exited(4).stderr, "there is nothing to compare");
+}
+
+#[test]
 fn settle_names_what_keeps_changing_unless_it_is_masked() {
     let scenario = r#"
 mask: [{name: masked, field: metadata.labels}]
@@ -117,6 +171,9 @@ fn what_could_not_work_is_refused_with_its_reason() {
     for (body, reason) in [
         ("steps: [expect: {objects: {name: a}}]", "`resource` is missing"),
         ("steps: [expect: {objects: {resource: pods, has: Running}}]", "expected `path=value`"),
+        ("steps: [expect: {objects: {resource: pods, has: .status.phase=Running}}]", "no leading dot"),
+        ("steps: [expect: {objects: {resource: secrets, has: stringData.a=b}}]", "`stringData` is not stored"),
+        ("steps: [expect: {sameWithoutFaults: {resource: pods}}]", "`field` is missing"),
         ("steps: [expect: {created: {resource: pods, has: a=b}}]", "no meaning for `created`"),
         ("steps: [expect: {run: 'true', over: 1s}]", "goes beside `calls`"),
         ("steps: [wait: {run: 'true'}]", "`within` is missing"),

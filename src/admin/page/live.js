@@ -4,31 +4,75 @@ const REFRESH_MS = 1000;
 const ANSWER_LIMIT_MS = 5000;
 const part = (id) => document.getElementById(id);
 /** The token stays in memory, so that nothing keeps it once the tab is closed. */
-const live = { token: "", traffic: undefined, timeline: undefined, isFollowing: false, stopFailure: "" };
+const live = { token: "", traffic: undefined, timeline: undefined, isFollowing: false, stopFailure: "", eventsFailure: "" };
+/** A browser makes only six connections to a server. So one tab reads the events for all, and Stop always finds one free. */
+const otherTabs = new BroadcastChannel("events");
+otherTabs.addEventListener("message", ({ data }) => take(data));
 
 /** @param {string} path @param {RequestInit} options @returns {Promise<Response>} */
 async function ask(path, options = { signal: AbortSignal.timeout(ANSWER_LIMIT_MS) }) {
-  const answer = await fetch(path, { ...options, headers: live.token ? { Authorization: `Bearer ${live.token}` } : {} });
+  const answer = await fetch(path, { ...options, cache: "no-store", headers: live.token ? { Authorization: `Bearer ${live.token}` } : {} });
   part("login").hidden = answer.status !== 401;
   if (!answer.ok) throw new Error(answer.status === 401 ? "the token is missing or wrong" : (await answer.json()).message);
   return answer;
 }
 
-async function follow() {
-  live.isFollowing = true;
+/** @param {{records?: Record<string, any>[], failure?: string}} news of the events, from this tab or another */
+function take({ records = [], failure = "" }) {
+  live.eventsFailure = failure && `Calls are not being shown: ${failure}`;
+  for (const record of records) live.traffic?.add(record);
+  if (failure) live.traffic?.loseContact();
+}
+
+async function readEvents() {
+  const share = (news) => {
+    otherTabs.postMessage(news);
+    take(news);
+  };
   try {
     const reader = (await ask("v1/events", {})).body.pipeThrough(new TextDecoderStream()).getReader();
     document.body.dataset.following = "";
+    share({});
     for (let [rest, chunk] = ["", null]; !(chunk = await reader.read()).done; ) {
       const lines = (rest + chunk.value).split("\n");
       rest = lines.pop();
-      for (const line of lines) live.traffic.add(JSON.parse(line));
+      share({ records: lines.map((line) => JSON.parse(line)) });
     }
-  } catch {
-    // The next refresh says so, and tries again.
+    share({ failure: "the proxy has ended the stream" });
+  } catch (error) {
+    share({ failure: error.message });
   }
   delete document.body.dataset.following;
+}
+
+/** Waits for this tab's turn. When that has ended, the next refresh tries again. */
+async function follow() {
+  live.isFollowing = true;
+  if (navigator.locks) await navigator.locks.request("events", readEvents);
+  else live.eventsFailure = "Calls are shown only over HTTPS or on localhost.";
   live.isFollowing = false;
+}
+
+/** It never gives up, since a proxy that is paused or restarting will answer later. */
+async function stopFaults() {
+  Object.assign(part("stop"), { disabled: true, textContent: "Stopping…" });
+  const warn = (cause) => {
+    live.stopFailure = `The faults were NOT stopped: ${cause}. Send the proxy SIGUSR1.`;
+    refresh();
+  };
+  const overdue = setTimeout(() => warn("no answer has come yet, and this page keeps asking"), ANSWER_LIMIT_MS);
+  for (;;) {
+    const error = await ask("v1/plans", { method: "DELETE", priority: "high" }).then(() => undefined, (error) => error);
+    // That is how fetch says that no answer came.
+    if (error instanceof TypeError) {
+      await new Promise((wake) => setTimeout(wake, REFRESH_MS));
+      continue;
+    }
+    clearTimeout(overdue);
+    Object.assign(part("stop"), { disabled: false, textContent: "Stop everything" });
+    live.stopFailure = "";
+    return error ? warn(error.message) : refresh();
+  }
 }
 
 /** @param {string} text @param {string} verdict @param {string[]} alerts */
@@ -54,7 +98,8 @@ function showStatus(status) {
   const active = status.plans.filter((plan) => plan.state === "active");
   const summary = active.length ? `${active.length} ${active.length > 1 ? "plans" : "plan"} in force` : "no faults";
   const tripped = status.guards.filter((guard) => guard.tripped).map((guard) => `Guard ${guard.name} has tripped: ${guard.problem}`);
-  const alerts = [...tripped, ...status.problems, status.draining && "The proxy is stopping."];
+  const alerts = [...tripped, ...status.problems, status.draining && "The proxy is stopping.", live.eventsFailure];
+  if (!active.length) live.stopFailure = "";
   showState(status.dryRun ? `dry run: ${summary}` : summary, active.length && !status.dryRun ? "failed" : "passed", alerts);
   document.title = `${status.name}: ${summary}`;
   part("name").textContent = status.name;
@@ -70,22 +115,18 @@ async function refresh() {
     showStatus(status);
     const traffic = (live.traffic ??= new Traffic(status.time));
     const now = traffic.micros(status.time);
-    if (!live.isFollowing) {
-      for (const plan of status.plans) for (const rule of plan.rules) traffic.setWindow(plan.name, rule.name, rule.open, now);
-      follow();
-    }
+    traffic.agreeWith(status);
+    if (!live.isFollowing) follow();
     if (live.timeline) live.timeline.update(traffic.model(now));
     else live.timeline = new Timeline(document.querySelector("main"), traffic.model(now));
   } catch (error) {
+    live.traffic?.loseContact();
+    document.title = "kubefault: not connected";
     showState("not connected", "inconclusive", [`What this page shows may be out of date: ${error.message}`]);
   }
 }
 
-part("stop").addEventListener("click", async () => {
-  const stopped = ask("v1/plans", { method: "DELETE", signal: AbortSignal.timeout(ANSWER_LIMIT_MS) });
-  live.stopFailure = await stopped.then(() => "", (error) => `The faults were NOT stopped: ${error.message}. Send the proxy SIGUSR1.`);
-  refresh();
-});
+part("stop").addEventListener("click", stopFaults);
 part("login").addEventListener("submit", (event) => {
   event.preventDefault();
   live.token = event.target.token.value.trim();

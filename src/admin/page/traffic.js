@@ -1,12 +1,14 @@
 // Turns the journal's records, as they come, into the timeline's model.
 
-const KEPT = { calls: 50_000, marks: 10_000, micros: 600e6 };
+const KEPT = { calls: 50_000, faulted: 10_000, marks: 10_000, spans: 10_000, micros: 600e6 };
 const FIRST_VIEW = 60e6;
 
 class Traffic {
   /** @param {string} origin the proxy's time at the start */
   constructor(origin) {
-    Object.assign(this, { origin, calls: [], marks: [], windows: new Map(), lost: 0 });
+    Object.assign(this, { origin, calls: [], faulted: [], marks: [], spans: [], windows: new Map(), lost: 0 });
+    // Up to `cutAt` calls are missing. `silentSince` is set while the proxy is out of reach.
+    Object.assign(this, { lastHeard: 0, lastClosed: 0, cutAt: 0, silentSince: undefined });
   }
 
   /** @param {string} time @returns {number} */
@@ -18,39 +20,71 @@ class Traffic {
   /** @param {Record<string, any>} record */
   add(record) {
     const end = this.micros(record.time);
+    this.lastHeard = Math.max(this.lastHeard, end);
     const mark = (kind, lane, text) => this.marks.push({ kind, lane, start: end, end, text });
-    if (record.type === "call") this.calls.push(callOf(record, end));
+    if (record.type === "call") (record.faults ? this.faulted : this.calls).push(callOf(record, end));
     if (record.type === "window") this.setWindow(record.plan, record.rule, record.open, end);
     if (record.type === "fault") mark(record.outcome === "skipped" ? "skipped" : "fired", record.rule, `${record.outcome}: ${record.detail}`);
     if (record.type === "note" || record.type === "notice") mark("note", "", record.message);
     if (record.type === "plan") mark("note", "", [`plan ${record.plan} is ${record.state}`, record.reason].filter(Boolean).join(": "));
     if (record.type === "dropped") this.lost += record.records;
     // A hidden tab's timers hardly run, so the bound cannot wait for the next drawing.
-    if (this.calls.length > 2 * KEPT.calls || this.marks.length > 2 * KEPT.marks) this.forget(end);
+    if (["calls", "faulted", "marks", "spans"].some((list) => this[list].length > 2 * KEPT[list])) this.forget(end);
   }
 
   /** @param {string} plan @param {string} rule @param {boolean} isOpen @param {number} time */
   setWindow(plan, rule, isOpen, time) {
     const [key, open] = [`${plan}/${rule}`, this.windows.get(`${plan}/${rule}`)];
     if (isOpen && !open) this.windows.set(key, { kind: "window", lane: rule, start: time, text: "the window is open" });
-    if (!isOpen && this.windows.delete(key)) this.marks.push({ ...open, end: time });
+    if (!isOpen && this.windows.delete(key)) this.spans.push({ ...open, end: time });
+    if (!isOpen) this.lastClosed = Math.max(this.lastClosed, time);
+  }
+
+  /** Sets the windows right, since records may have been missed. @param {Record<string, any>} status */
+  agreeWith(status) {
+    const now = this.micros(status.time);
+    this.lastHeard = Math.max(this.lastHeard, now);
+    if (this.silentSince !== undefined) this.spans.push({ kind: "gap", lane: "", start: this.silentSince, end: now, text: "no contact with the proxy" });
+    this.silentSince = undefined;
+    const open = status.plans.flatMap((plan) => plan.rules.filter((rule) => rule.open).map((rule) => [plan.name, rule.name]));
+    const keys = new Set(open.map((names) => names.join("/")));
+    // A record can overtake the status, and is then the newer of the two.
+    for (const [key, { start }] of this.windows) if (!keys.has(key) && start < now) this.setWindow(...key.split("/"), false, now);
+    if (this.lastClosed <= now) for (const names of open) this.setWindow(...names, true, now);
+  }
+
+  /** Nothing is known from here on, so no window is drawn further. */
+  loseContact() {
+    this.silentSince ??= this.lastHeard;
+    for (const key of this.windows.keys()) this.setWindow(...key.split("/"), false, this.lastHeard);
   }
 
   /** @param {number} now */
   forget(now) {
     const isRecent = (item) => item.end > now - KEPT.micros;
-    this.calls = this.calls.slice(-KEPT.calls).filter(isRecent);
-    this.marks = this.marks.slice(-KEPT.marks).filter(isRecent);
+    for (const list of ["calls", "faulted", "marks", "spans"]) {
+      this.cutAt = Math.max(this.cutAt, this[list].at(-KEPT[list] - 1)?.end ?? 0);
+      this[list] = this[list].slice(-KEPT[list]).filter(isRecent);
+    }
   }
 
   /** @param {number} end @returns {Model} */
   model(end) {
     this.forget(end);
-    const calls = this.calls.slice().sort((a, b) => a.start - b.start);
+    const calls = [...this.calls, ...this.faulted].sort((a, b) => a.start - b.start);
     findStepsBack(calls);
-    const marks = [...this.marks, ...[...this.windows.values()].map((open) => ({ ...open, end }))];
-    const remarks = this.lost ? [`${this.lost.toLocaleString("en")} records came faster than this page could take them.`] : [];
-    return { calls, marks, start: Math.max(-FIRST_VIEW, end - KEPT.micros), end, origin: this.origin, remarks, isLive: true };
+    const start = Math.max(-FIRST_VIEW, end - KEPT.micros);
+    const unknown = [
+      { kind: "gap", lane: "", start, end: 0, text: "before this page was opened" },
+      { kind: "gap", lane: "", start: Math.max(start, 0), end: this.cutAt, text: "too much traffic to keep it all" },
+    ].filter((gap) => gap.end > gap.start);
+    const marks = [...unknown, ...this.spans, ...this.marks, ...[...this.windows.values()].map((open) => ({ ...open, end }))];
+    const outage = this.spans.findLast((span) => span.kind === "gap");
+    const remarks = [
+      this.lost && `${this.lost.toLocaleString("en")} records came faster than this page could take them.`,
+      outage && `The last gap in the contact with the proxy began at ${(outage.start / 1e6).toFixed(1)} s, and lasted ${showSpan(outage.end - outage.start)}.`,
+    ].filter(Boolean);
+    return { calls, marks, start, end, origin: this.origin, remarks, isLive: true };
   }
 }
 
@@ -72,6 +106,7 @@ function callOf(record, end) {
     rules: (record.faults ?? []).map((fault) => fault.rule).join(", "),
     tone: toneOf(record.outcome),
     isWatch: verb.toLowerCase() === "watch",
+    fromSnapshot: record.fromSnapshot === true,
     seenBefore: 0,
   };
 }

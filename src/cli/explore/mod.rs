@@ -1,9 +1,11 @@
 //! `kubefault explore`
 
+mod clean_runs;
 mod resume;
 mod summary;
 mod trials;
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -15,9 +17,9 @@ use super::{Exit, Stop, files, one_of, positive_duration, run};
 use crate::cell::{Conclusion, Shard};
 use crate::journal::Verdict;
 use crate::model::fingerprint;
-use crate::report::{self, Cell, Place};
+use crate::report::{self, Cell, Listed, Place};
 use crate::scenario::read_scenarios;
-use crate::search::explore::{Explorer, Finding, Kind, Lessons, Progress, Trial, Workload, slug};
+use crate::search::explore::{EarlierFinding, Explorer, Finding, History, Kind, Lessons, Trial, Workload, slug};
 use crate::signals::INTERRUPTIONS;
 
 const FINDINGS: &str = "findings";
@@ -27,7 +29,7 @@ const TRIALS: &str = "trials";
 const MOST_SHARDS: usize = 1000;
 
 #[derive(clap::Args)]
-#[command(mut_arg("out", |out| out.default_value("kubefault-out/explore").help("Keep the findings, journals, logs and reports in this folder. An unfinished exploration in it is resumed")))]
+#[command(mut_arg("out", |out| out.default_value("kubefault-out/explore").help("Keep the findings, journals, logs and reports in this folder. A run goes on from the earlier ones in it, and reuses none of their verdicts")))]
 #[command(mut_arg("jobs", |jobs| jobs.help("How many trials run side by side. Each gets a lab")))]
 pub struct Arguments {
     /// A scenario whose steps are a workload. It needs no rules, and any that it has are left out
@@ -39,7 +41,7 @@ pub struct Arguments {
     /// Which of the scenario's cases, if it has several
     #[arg(long, value_name = "NAME")]
     case: Option<String>,
-    /// Start nothing new after this long. A trial that is under way is finished
+    /// Start nothing new after this long. Earlier findings and one more trial are always tried, and a trial that is under way is finished
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = positive_duration)]
     budget: Duration,
     /// How long the target gets to catch up after a fault. Raise it for one that retries slowly
@@ -48,7 +50,7 @@ pub struct Arguments {
     /// Try only these kinds of fault, separated by commas [default: all]
     #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = one_of::<Kind>())]
     only: Vec<Kind>,
-    /// Start over, and do not resume
+    /// Start with the first trial, whatever earlier runs have tried, and set their findings aside
     #[arg(long)]
     fresh: bool,
     #[command(flatten)]
@@ -57,6 +59,21 @@ pub struct Arguments {
     binaries: Binaries,
     #[command(flatten)]
     output: Output,
+}
+
+/// What this run has done so far.
+#[derive(Default)]
+struct Progress {
+    /// The names of the trials that are done.
+    done: HashSet<String>,
+    findings: Vec<Finding>,
+    /// The indexes of those that this run has failed to shrink.
+    unshrinkable: Vec<usize>,
+    /// Trials that looked wrong and are not reported, each with the reason.
+    doubts: Vec<(String, String)>,
+    /// The findings of earlier runs that this one has not tried again. Their files stay, and they count for nothing.
+    unconfirmed: Vec<EarlierFinding>,
+    history: History,
 }
 
 struct Exploration<'a> {
@@ -112,11 +129,16 @@ pub fn run(
         only,
         budget,
     };
-    let Some(lessons) = exploration.resume_or_learn(fresh)? else {
-        exploration.mark_the_end(0, "there was nothing to explore")?;
-        return exploration.suite.finish(report::worst(&exploration.suite.cells()));
+    exploration.announce_the_end()?;
+    exploration.load_history(fresh)?;
+    let Some(lessons) = exploration.learn()? else {
+        let last_clean_run = exploration.suite.cells().pop();
+        let verdict = last_clean_run.map_or(Verdict::CouldNotRun, |cell| cell.verdict.max(Verdict::Inconclusive));
+        exploration.mark_the_end(verdict, "there was nothing to explore")?;
+        return exploration.suite.finish(verdict);
     };
-    let trials = exploration.wanted(&lessons);
+    let trials = exploration.choose_trials(&lessons);
+    summary::of_lessons(&lessons, trials.len());
     loop {
         exploration.try_all(&lessons, &trials, split.jobs)?;
         exploration.shrink_all(&lessons, split.jobs)?;
@@ -161,12 +183,6 @@ impl Exploration<'_> {
         self.shard.owner_of(u16::from_be_bytes([high, low]).into()) == self.shard
     }
 
-    /// Each with its place among all.
-    fn wanted<'l>(&self, lessons: &'l Lessons) -> Vec<(usize, &'l Trial)> {
-        let is_wanted = |trial: &Trial| (self.only.is_empty() || self.only.contains(&trial.kind())) && self.owns(trial);
-        lessons.trials.iter().enumerate().filter(|(_, trial)| is_wanted(trial)).collect()
-    }
-
     /// Only a run that came to its end has this cell, so the reports of one that was cut off are not green.
     fn last_place(&self, shard: Shard) -> Place {
         let name = if shard == Shard::WHOLE { "the end".into() } else { format!("the end of shard {shard}") };
@@ -174,8 +190,15 @@ impl Exploration<'_> {
         Place { suite, row: name.clone(), name, column: String::new(), folder: "end".into() }
     }
 
-    fn mark_the_end(&self, trials: usize, remark: &str) -> Result<(), Stop> {
-        let verdict = if trials == 0 { Verdict::NotApplicable } else { Verdict::Passed };
+    fn announce_the_end(&self) -> Result<(), Stop> {
+        let listed = |shard| Listed {
+            place: self.last_place(shard),
+            elsewhere: (shard != self.shard).then(|| shard.to_string()),
+        };
+        self.suite.announce(self.shard.all().map(listed).collect())
+    }
+
+    fn mark_the_end(&self, verdict: Verdict, remark: &str) -> Result<(), Stop> {
         self.suite.in_parallel(&[self.last_place(self.shard)], 1, async |place| {
             let conclusion = Conclusion::new(verdict, remark.into(), Vec::new());
             self.suite.record(&self.suite.site.run(place, async |_| conclusion).await);
@@ -186,19 +209,9 @@ impl Exploration<'_> {
         Stop::could_not_run(format!("cannot write to {}: {error}", self.suite.site.root.display()))
     }
 
-    /// Writes the findings, and then the progress that counts on them.
-    fn save(&self, lessons: &Lessons) -> Result<(), Stop> {
-        let mut progress = self.progress();
-        progress.files = progress.findings.iter().map(|finding| finding.file_name(self.workload())).collect();
-        for (finding, name) in progress.findings.iter().zip(&progress.files) {
-            report::write(&self.out.join(FINDINGS).join(name), &finding.text(self.workload(), lessons.pace))
-                .map_err(Stop::could_not_run)?;
-        }
-        progress.save(&self.suite.site.root).map_err(|error| self.cannot_write(error))
-    }
-
-    fn finish(&self, lessons: &Lessons, trials: &[(usize, &Trial)]) -> Result<Exit, Stop> {
-        let unreached: Vec<Kind> = self.left(trials).iter().map(|(_, trial)| trial.kind()).collect();
+    fn finish(&self, lessons: &Lessons, trials: &[Trial]) -> Result<Exit, Stop> {
+        self.save(lessons)?;
+        let left = self.left(trials);
         let progress = self.progress();
         let cells: Vec<Cell> = self.suite.cells().into_iter().filter(|cell| !cell.place.column.is_empty()).collect();
         let paths = |finding: &Finding| {
@@ -206,6 +219,13 @@ impl Exploration<'_> {
                 self.suite.site.root.join(self.place(&finding.trial).folder),
                 self.out.join(FINDINGS).join(finding.file_name(self.workload())),
             ]
+        };
+        let tried: HashSet<&String> = progress.history.tried.iter().collect();
+        let unreached = summary::Unreached {
+            kinds: left.iter().map(|trial| trial.kind()).collect(),
+            tried_earlier: left.iter().filter(|trial| tried.contains(&self.place(trial).name)).count(),
+            is_cut_off: lessons.is_cut_off,
+            findings: progress.unconfirmed.iter().map(|earlier| self.out.join(FINDINGS).join(&earlier.file)).collect(),
         };
         summary::at_the_end(self.workload(), &progress, &cells, &unreached, paths);
         let verdict = match report::worst(&cells) {
@@ -217,11 +237,11 @@ impl Exploration<'_> {
             worst => worst,
         };
         let files: String =
-            progress.files.iter().map(|name| format!("\n{}", self.out.join(FINDINGS).join(name).display())).collect();
-        let remark = summary::in_short(&progress, cells.len(), unreached.len()) + &files;
+            progress.findings.iter().map(paths).map(|[_, file]| format!("\n{}", file.display())).collect();
+        let remark = summary::in_short(&progress, cells.len(), &unreached) + &files;
         drop(progress);
-        self.save(lessons)?;
-        self.mark_the_end(cells.len(), &remark)?;
+        let is_idle = cells.is_empty() && verdict == Verdict::Passed;
+        self.mark_the_end(if is_idle { Verdict::NotApplicable } else { verdict }, &remark)?;
         self.suite.finish(verdict)
     }
 }

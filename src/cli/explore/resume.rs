@@ -1,102 +1,93 @@
-//! How an exploration begins: where an earlier one stopped, or else with the clean runs.
+//! How a run goes on from the earlier ones in its folder: their findings are tried again, and then what they did not reach.
 
-use std::sync::{Mutex, PoisonError};
+use std::collections::HashMap;
 
-use super::{EARLIER_FINDINGS, Exploration, FINDINGS, summary};
-use crate::cell::{Bench, Conclusion};
+use super::{EARLIER_FINDINGS, Exploration, FINDINGS};
 use crate::cli::Stop;
-use crate::cli::output::{begin_activity, tell};
-use crate::cli::suite::account;
-use crate::journal::Verdict;
+use crate::cli::output::tell;
 use crate::plan::is_name;
-use crate::report::{Cell, Listed};
-use crate::search::explore::{CLEAN_RUNS, Lessons, Progress, basis};
+use crate::report;
+use crate::search::explore::{EarlierFinding, History, Lessons, Trial};
 
 impl Exploration<'_> {
-    /// They may be all that is left of a bug that has been fixed since. Those that another shard has too stay.
-    fn set_aside(&self, files: &[String]) -> std::io::Result<()> {
-        let others = self.shard.all().filter(|other| *other != self.shard);
-        let in_use: Vec<String> =
-            others.flat_map(|other| Progress::load(&self.out.join(other.folder())).files).collect();
-        let (from, to) = (self.out.join(FINDINGS), self.out.join(EARLIER_FINDINGS));
-        for name in files.iter().filter(|name| is_name(name) && !in_use.contains(name) && from.join(name).exists()) {
-            std::fs::create_dir_all(&to)?;
-            std::fs::rename(from.join(name), to.join(name))?;
-            tell(&format!("an earlier finding is now {}", to.join(name).display()));
+    pub(super) fn load_history(&self, is_fresh: bool) -> Result<(), Stop> {
+        let workload = self.workload();
+        let subject = format!("{} in {} / {}", workload.target.name, workload.scenario.name, workload.case.name);
+        let mut history = History::load(&self.suite.site.root);
+        if is_fresh || history.subject != subject {
+            history = History { subject, files: history.files, ..History::default() };
+        }
+        let mut progress = self.progress();
+        progress.unconfirmed = std::mem::take(&mut history.earlier_findings);
+        progress.history = history;
+        drop(progress);
+        self.save_history()
+    }
+
+    /// This run's trials, in their order.
+    pub(super) fn choose_trials(&self, lessons: &Lessons) -> Vec<Trial> {
+        let workload = self.workload();
+        let mut progress = self.progress();
+        let mut trials: Vec<(String, Trial)> =
+            lessons.trials.iter().map(|trial| (self.place(trial).name, trial.clone())).collect();
+        // Calls differ a little from run to run, so a finding's trial need not be derived again.
+        progress.unconfirmed.retain(|earlier| {
+            let name = self.place(&earlier.trial).name;
+            let is_derived = trials.iter().any(|(other, _)| *other == name);
+            let still_fits = earlier.tasks == workload.tasks.len() && earlier.trial.fits(workload);
+            trials.extend((still_fits && !is_derived).then(|| (name, earlier.trial.clone())));
+            is_derived || still_fits
+        });
+        let found: Vec<String> = progress.unconfirmed.iter().map(|earlier| self.place(&earlier.trial).name).collect();
+        let tried: HashMap<&String, usize> = progress.history.tried.iter().zip(0..).collect();
+        trials.retain(|(_, trial)| (self.only.is_empty() || self.only.contains(&trial.kind())) && self.owns(trial));
+        trials.sort_by_key(|(name, _)| (!found.contains(name), tried.get(name).copied()));
+        if trials.iter().any(|(name, _)| tried.contains_key(name)) {
+            tell("going on from earlier runs: first their findings, then what they did not reach; --fresh starts over");
+        }
+        trials.into_iter().map(|(_, trial)| trial).collect()
+    }
+
+    /// What this trial found in an earlier run, until this one has tried it.
+    pub(super) fn earlier_finding(&self, trial: &Trial) -> Option<EarlierFinding> {
+        let name = self.place(trial).name;
+        self.progress().unconfirmed.iter().find(|earlier| self.place(&earlier.trial).name == name).cloned()
+    }
+
+    /// Writes the findings, and then the history that counts on them.
+    pub(super) fn save(&self, lessons: &Lessons) -> Result<(), Stop> {
+        for finding in &self.progress().findings {
+            let path = self.out.join(FINDINGS).join(finding.file_name(self.workload()));
+            report::write(&path, &finding.text(self.workload(), lessons.pace)).map_err(Stop::could_not_run)?;
+        }
+        self.save_history()
+    }
+
+    fn save_history(&self) -> Result<(), Stop> {
+        let mut progress = self.progress();
+        let confirmed = progress.findings.iter().map(|finding| EarlierFinding::of(finding, self.workload()));
+        let findings: Vec<EarlierFinding> = confirmed.chain(progress.unconfirmed.clone()).collect();
+        let files: Vec<String> = findings.iter().map(|finding| finding.file.clone()).collect();
+        let history = &mut progress.history;
+        for name in history.files.iter().filter(|name| !files.contains(name)) {
+            self.set_aside(name).map_err(|error| self.cannot_write(error))?;
+        }
+        history.files = files;
+        history.earlier_findings = findings;
+        history.save(&self.suite.site.root).map_err(|error| self.cannot_write(error))
+    }
+
+    /// It may be all that is left of a bug that has been fixed since. One that another shard has too stays.
+    fn set_aside(&self, name: &String) -> std::io::Result<()> {
+        let mut others = self.shard.all().filter(|other| *other != self.shard);
+        let is_in_use = others.any(|other| History::load(&self.out.join(other.folder())).files.contains(name));
+        let file = self.out.join(FINDINGS).join(name);
+        if is_name(name) && !is_in_use && file.exists() {
+            let folder = self.out.join(EARLIER_FINDINGS);
+            std::fs::create_dir_all(&folder)?;
+            std::fs::rename(file, folder.join(name))?;
+            tell(&format!("an earlier finding is now {}", folder.join(name).display()));
         }
         Ok(())
-    }
-
-    /// `None` if the clean runs leave nothing to explore.
-    pub(super) fn resume_or_learn(&self, is_fresh: bool) -> Result<Option<Lessons>, Stop> {
-        let (root, basis) = (&self.suite.site.root, basis(self.workload(), self.explorer.patience));
-        let listed = |shard| Listed {
-            place: self.last_place(shard),
-            elsewhere: (shard != self.shard).then(|| shard.to_string()),
-        };
-        self.suite.announce(self.shard.all().map(listed).collect())?;
-        let mut earlier = Progress::load(root);
-        let unrun = std::mem::take(&mut earlier.unrun);
-        earlier.done.retain(|index| !unrun.contains(index));
-        let has_work_left = |lessons: &Lessons| {
-            self.wanted(lessons).iter().any(|(index, _)| !earlier.done.contains(index))
-                || earlier.findings.iter().any(|finding| !finding.is_minimal)
-        };
-        if let Some(lessons) = Lessons::load(root).filter(|it| !is_fresh && earlier.basis == basis && has_work_left(it))
-        {
-            let done =
-                earlier.done.iter().filter_map(|index| lessons.trials.get(*index)).map(|trial| self.place(trial));
-            let places = (1..=CLEAN_RUNS).map(|number| self.clean_place(self.shard, number)).chain(done);
-            self.suite.add(places.map(|place| Cell::read(root, place)))?;
-            let count = summary::counted(earlier.done.len(), "trial");
-            tell(&format!("resuming after {count}; --fresh would start over"));
-            *self.progress() = earlier;
-            return self.save(&lessons).map(|()| Some(lessons));
-        }
-        if !is_fresh && !earlier.basis.is_empty() {
-            let cause =
-                if earlier.basis == basis { "nothing was left to do" } else { "the scenario or a program has changed" };
-            tell(&format!("starting over, since {cause}"));
-        }
-        self.set_aside(&earlier.files).map_err(|error| self.cannot_write(error))?;
-        self.progress().save(root).map_err(|error| self.cannot_write(error))?;
-        let Some(lessons) = self.learn()? else { return Ok(None) };
-        lessons.save(root).map_err(|error| self.cannot_write(error))?;
-        self.progress().basis = basis;
-        summary::of_lessons(&lessons, self.wanted(&lessons).len());
-        self.save(&lessons).map(|()| Some(lessons))
-    }
-
-    fn learn(&self) -> Result<Option<Lessons>, Stop> {
-        let learnt = Mutex::new(Ok(None));
-        self.suite.in_parallel(&[()], 1, async |()| {
-            let (mut runs, mut lessons, mut cells) = (Vec::new(), None, Vec::new());
-            for place in (1..=CLEAN_RUNS).map(|number| self.clean_place(self.shard, number)) {
-                begin_activity(&format!("without faults, {}", place.name));
-                let work = async |bench: &Bench| {
-                    let conclusion = self.explorer.observe(&mut runs, bench).await;
-                    match (runs.len() == CLEAN_RUNS).then(|| self.explorer.learn(&runs)).transpose() {
-                        Ok(learnt) => lessons = learnt,
-                        Err(reason) => return Conclusion::could_not_run(reason),
-                    }
-                    conclusion
-                };
-                let cell = self.suite.site.run(&place, work).await;
-                tell(&format!(
-                    "{:<14} without faults, {} ({:.1}s)",
-                    cell.verdict,
-                    place.name,
-                    cell.duration.as_secs_f64()
-                ));
-                let trouble = (cell.verdict != Verdict::Passed).then(|| account(&cell, None));
-                cells.push(cell);
-                if let Some(trouble) = trouble {
-                    tell(&trouble);
-                    break;
-                }
-            }
-            *learnt.lock().unwrap_or_else(PoisonError::into_inner) = self.suite.add(cells).map(|()| lessons);
-        })?;
-        learnt.into_inner().unwrap_or_else(PoisonError::into_inner)
     }
 }

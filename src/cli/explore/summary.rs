@@ -2,16 +2,29 @@
 
 use std::path::PathBuf;
 
+use super::Progress;
 use crate::cli::output::{indented, say, tell};
 use crate::journal::Verdict;
 use crate::model::Word;
 use crate::report::terminal::{printable, table};
 use crate::report::{Cell, shell_words};
-use crate::search::explore::{Finding, Kind, Lessons, Progress, Workload};
+use crate::search::explore::{Finding, Kind, Lessons, Workload};
 
 const MOST_LISTED: usize = 12;
 
-pub fn counted(count: usize, noun: &str) -> String {
+/// What a run has left undone.
+pub struct Unreached {
+    /// One for each trial.
+    pub kinds: Vec<Kind>,
+    /// How many of those an earlier run has tried.
+    pub tried_earlier: usize,
+    /// There are further trials, which were not even derived.
+    pub is_cut_off: bool,
+    /// The files of earlier runs' findings.
+    pub findings: Vec<PathBuf>,
+}
+
+fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
@@ -40,7 +53,7 @@ pub fn of_lessons(lessons: &Lessons, wanted: usize) {
 fn of_finding(finding: &Finding, workload: &Workload, [logs, file]: [PathBuf; 2]) -> String {
     let also = (!finding.also.is_empty()).then(|| ("also", some_of(finding.also.clone(), 5).join("\n")));
     let size = match (finding.left_out.len(), finding.is_minimal) {
-        (_, false) => Some("there was no time to try if each is needed".into()),
+        (_, false) => Some("some may not be needed; the next run tries to leave them out".into()),
         (0, true) => None,
         (count, true) => Some(format!("{} of the workload could be left out", counted(count, "step"))),
     };
@@ -60,7 +73,7 @@ pub fn at_the_end(
     workload: &Workload,
     progress: &Progress,
     cells: &[Cell],
-    unreached: &[Kind],
+    unreached: &Unreached,
     paths: impl Fn(&Finding) -> [PathBuf; 2],
 ) {
     let verdicts =
@@ -69,7 +82,7 @@ pub fn at_the_end(
         let of_kind =
             |verdict| cells.iter().filter(|cell| cell.place.column == kind.as_str() && cell.verdict == verdict).count();
         let [passed, failed, unclear, idle, unrun] = verdicts.map(|verdict| of_kind(verdict).to_string());
-        let left = unreached.iter().filter(|other| *other == kind).count();
+        let left = unreached.kinds.iter().filter(|other| *other == kind).count();
         [kind.to_string(), passed, failed, unclear, idle, unrun, left.to_string()]
     };
     let heading = ["KIND", "PASSED", "FAILED", "INCONCLUSIVE", "NOT APPLICABLE", "COULD NOT RUN", "NOT REACHED"]
@@ -83,12 +96,25 @@ pub fn at_the_end(
             .map(|(trial, reason)| format!("{trial}: {}", reason.lines().next().unwrap_or_default()));
         say(&format!("\nnot reported:\n{}", indented("  ", &some_of(doubts.collect(), MOST_LISTED).join("\n"))));
     }
+    if !unreached.findings.is_empty() {
+        let files: Vec<String> = unreached.findings.iter().map(|file| file.display().to_string()).collect();
+        say(&format!("\nfound by an earlier run, and not tried again:\n{}", indented("  ", &files.join("\n"))));
+    }
     say("");
     progress.findings.iter().for_each(|finding| say(&of_finding(finding, workload, paths(finding))));
-    let rest = if unreached.is_empty() { "" } else { "; run the same command again to go on" };
-    say(&format!("{}{rest}", in_short(progress, cells.len(), unreached.len())));
+    let has_more = unreached.kinds.len() > unreached.tried_earlier;
+    let advice = if has_more { "; run the same command again to go on" } else { "" };
+    say(&format!("{}{advice}", in_short(progress, cells.len(), unreached)));
 }
 
-pub fn in_short(progress: &Progress, trials: usize, unreached: usize) -> String {
-    format!("{} in {}; {unreached} not reached", counted(progress.findings.len(), "finding"), counted(trials, "trial"))
+pub fn in_short(progress: &Progress, trials: usize, unreached: &Unreached) -> String {
+    let findings = counted(progress.findings.len(), "finding");
+    let mut text = format!("{findings} in {}; {} not reached", counted(trials, "trial"), unreached.kinds.len());
+    if unreached.tried_earlier > 0 {
+        text += &format!(", of which earlier runs tried {}", unreached.tried_earlier);
+    }
+    if unreached.is_cut_off {
+        text += "; the workload is too large for all of its trials to be derived";
+    }
+    text
 }

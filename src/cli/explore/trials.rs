@@ -14,29 +14,31 @@ use crate::search::explore::{Finding, Lessons, Trial, Yield};
 impl Exploration<'_> {
     /// Once there is a finding, the last third of the budget is for shrinking.
     pub(super) fn has_time_for_trials(&self) -> bool {
-        let awaits_shrinking = self.progress().findings.iter().any(|finding| !finding.is_minimal);
+        let awaits_shrinking = !self.to_shrink().is_empty();
         self.began.elapsed() < if awaits_shrinking { self.budget - self.budget / 3 } else { self.budget }
     }
 
-    pub(super) fn left<'t>(&self, trials: &[(usize, &'t Trial)]) -> Vec<(usize, &'t Trial)> {
+    pub(super) fn left<'t>(&self, trials: &'t [Trial]) -> Vec<&'t Trial> {
         let progress = self.progress();
-        trials.iter().filter(|(index, _)| !progress.done.contains(index)).copied().collect()
+        trials.iter().filter(|trial| !progress.done.contains(&self.place(trial).name)).collect()
     }
 
-    pub(super) fn try_all(&self, lessons: &Lessons, trials: &[(usize, &Trial)], jobs: u16) -> Result<(), Stop> {
-        let (waiting, failure) = (self.left(trials), Mutex::new(None));
+    pub(super) fn try_all(&self, lessons: &Lessons, trials: &[Trial], jobs: u16) -> Result<(), Stop> {
+        let waiting: Vec<(usize, &Trial)> = self.left(trials).into_iter().enumerate().collect();
+        let earlier_findings = waiting.iter().take_while(|(_, trial)| self.earlier_finding(trial).is_some()).count();
+        let failure = Mutex::new(None);
         let fail = |stop: Stop| *failure.lock().unwrap_or_else(PoisonError::into_inner) = Some(stop);
         self.suite.in_parallel(&waiting, jobs, async |(index, trial)| {
-            // However small the budget, a run gets on by one.
-            let is_first = waiting.first().is_some_and(|(first, _)| first == index);
-            if !(is_first || self.has_time_for_trials()) || failure.lock().is_ok_and(|failure| failure.is_some()) {
+            // However small the budget, a run misses no known bug and gets on by one.
+            let is_due = *index <= earlier_findings;
+            if !(is_due || self.has_time_for_trials()) || failure.lock().is_ok_and(|failure| failure.is_some()) {
                 return;
             }
             let Some((cell, found)) = self.try_one(lessons, trial).await else { return };
             let (verdict, name, seconds) = (cell.verdict, printable(&cell.place.name), cell.duration.as_secs_f64());
             let remark = (verdict == Verdict::CouldNotRun || !matches!(found, Yield::Nothing))
                 .then(|| indented("  ", &cell.reason));
-            self.note(*index, &cell, found);
+            self.note(&cell, found);
             self.suite.add([cell]).and_then(|()| self.save(lessons)).unwrap_or_else(fail);
             tell(&format!("{verdict:<14} {name} ({seconds:.1}s); {} to go", self.left(trials).len()));
             remark.inspect(|remark| tell(remark));
@@ -53,13 +55,15 @@ impl Exploration<'_> {
             }
             is_known
         };
-        let (place, mut result) = (self.place(trial), None);
+        let place = self.place(trial);
+        let earlier = self.earlier_finding(trial);
+        let mut result = None;
         for _ in 0..2 {
             begin_activity(&place.name);
             let mut found = Yield::Nothing;
             let work = async |bench: &Bench| {
                 let conclusion;
-                (conclusion, found) = self.explorer.try_out(lessons, trial, bench, is_known).await;
+                (conclusion, found) = self.explorer.try_out(lessons, trial, earlier.as_ref(), bench, is_known).await;
                 conclusion
             };
             let cell = self.suite.site.run(&place, work).await;
@@ -73,15 +77,20 @@ impl Exploration<'_> {
         result
     }
 
-    fn note(&self, index: usize, cell: &Cell, found: Yield) {
-        let (mut progress, name) = (self.progress(), cell.place.name.clone());
-        progress.done.push(index);
-        progress.unrun.extend((cell.verdict == Verdict::CouldNotRun).then_some(index));
+    fn note(&self, cell: &Cell, found: Yield) {
+        let mut progress = self.progress();
+        let name = cell.place.name.clone();
+        progress.done.insert(name.clone());
+        if cell.verdict != Verdict::CouldNotRun {
+            progress.history.note_tried(&name);
+            progress.unconfirmed.retain(|earlier| self.place(&earlier.trial).name != name);
+        }
         match found {
             Yield::Nothing => {}
             Yield::Doubt(reason) => progress.doubts.push((name, reason)),
             Yield::Finding(new) => {
                 let title = new.title(self.workload());
+                progress.unconfirmed.retain(|earlier| earlier.title != title);
                 match progress.findings.iter_mut().find(|known| known.title(self.workload()) == title) {
                     Some(known) => known.also.push(name),
                     None => progress.findings.push(*new),
@@ -90,9 +99,15 @@ impl Exploration<'_> {
         }
     }
 
+    /// Each with its index.
+    fn to_shrink(&self) -> Vec<(usize, Finding)> {
+        let progress = self.progress();
+        let all = progress.findings.iter().cloned().enumerate();
+        all.filter(|(index, finding)| !finding.is_minimal && !progress.unshrinkable.contains(index)).collect()
+    }
+
     pub(super) fn shrink_all(&self, lessons: &Lessons, jobs: u16) -> Result<(), Stop> {
-        let findings: Vec<(usize, Finding)> =
-            self.progress().findings.iter().cloned().enumerate().filter(|(_, it)| !it.is_minimal).collect();
+        let findings = self.to_shrink();
         let keep = |index: usize, finding: &Finding| self.progress().findings[index] = finding.clone();
         self.suite.in_parallel(&findings, jobs, async |(index, finding)| {
             let (mut finding, folder) = (finding.clone(), self.place(&finding.trial).folder);
@@ -104,7 +119,14 @@ impl Exploration<'_> {
                 begin_activity(&format!("shrinking: {}", so_far.title(self.workload())));
                 self.save(lessons).is_ok() && self.began.elapsed() < self.budget && !self.is_interrupted()
             };
-            self.explorer.shrink(lessons, &mut finding, &self.suite.site, &folder, goes_on).await;
+            let shrunk = self.explorer.shrink(lessons, &mut finding, &self.suite.site, &folder, goes_on).await;
+            if let Err(reason) = shrunk {
+                self.progress().unshrinkable.push(*index);
+                tell(&format!(
+                    "a shorter scenario could not run, so the finding may have steps to spare\n{}",
+                    indented("  ", &reason)
+                ));
+            }
             keep(*index, &finding);
         })
     }

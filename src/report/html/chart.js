@@ -135,6 +135,9 @@ class Chart {
       if (mark.kind === "window") {
         this.box("window", left, lane.top + 4, width, lane.height - 7);
         shade.rect(left, below, width, this.height);
+      } else if (mark.kind === "gap") {
+        this.box("gap", left, lane.top, width, this.height);
+        this.label("muted", mark.text, left + 5, lane.top + lane.height / 2 + 1, width - 10);
       } else if (STEP_KINDS.includes(mark.kind)) {
         this.box({ step: "step", symptom: "fault", failed: "error" }[mark.kind], left, lane.top + 4, Math.max(2, width - 1), lane.height - 7);
         this.label("page", mark.text, left + 5, lane.top + lane.height / 2 + 1, width - 10);

@@ -1,5 +1,6 @@
 //! One HTML file that needs nothing else: the grid, and each cell's timeline.
 
+mod sample;
 mod timeline;
 
 use base64::prelude::{BASE64_STANDARD, Engine};

@@ -4,7 +4,7 @@
 /**
  * @typedef {"ok" | "refused" | "error" | "cut"} Tone
  * @typedef {{start: number, end: number, lane: string, verb: string, resource: string, name: string, outcome: string,
- *   revision: number, rules: string, tone: Tone, isWatch: boolean, seenBefore: number, words?: string}} Call
+ *   revision: number, rules: string, tone: Tone, isWatch: boolean, fromSnapshot: boolean, seenBefore: number, words?: string}} Call
  * @typedef {{kind: string, lane: string, start: number, end: number, text: string}} Mark
  * @typedef {{calls: Call[], marks: Mark[], start: number, end: number, origin: string, remarks: string[],
  *   isLive?: boolean}} Model
@@ -19,6 +19,7 @@ function toneOf(outcome) {
 
 /**
  * Marks each read that is older than what had been answered before it began: for that object, or for a list's resource.
+ * One that names its snapshot, as the later pages of a list do, has asked for that.
  * @param {Call[]} calls in the order of their starts
  */
 function findStepsBack(calls) {
@@ -34,7 +35,7 @@ function findStepsBack(calls) {
       for (const key of [collection(done), object(done)]) newest.set(key, Math.max(newest.get(key) ?? 0, done.revision));
     }
     const seen = call.verb === "get" ? newest.get(object(call)) : call.verb === "list" ? newest.get(collection(call)) : 0;
-    if (seen > call.revision) call.seenBefore = seen;
+    if (seen > call.revision && !call.fromSnapshot) call.seenBefore = seen;
   }
 }
 
@@ -42,7 +43,7 @@ function findStepsBack(calls) {
 function readModel(data) {
   const { texts } = data;
   const tones = [];
-  const calls = data.calls.map(([start, duration, lane, verb, resource, name, outcome, revision, rules]) => ({
+  const calls = data.calls.map(([start, duration, lane, verb, resource, name, outcome, revision, rules, fromSnapshot]) => ({
     start,
     end: start + duration,
     lane: texts[lane],
@@ -54,13 +55,15 @@ function readModel(data) {
     rules: texts[rules],
     tone: (tones[outcome] ??= toneOf(texts[outcome])),
     isWatch: texts[verb] === "watch" || texts[verb] === "Watch",
+    fromSnapshot: fromSnapshot === 1,
     seenBefore: 0,
   }));
   calls.sort((a, b) => a.start - b.start);
   findStepsBack(calls);
   const marks = data.marks.map((mark) => ({ ...mark, lane: texts[mark.lane], text: texts[mark.text], end: mark.end ?? data.end }));
   const remarks = [
-    [data.leftOut, "records are left out to keep this page small; the journal has them"],
+    [data.callsLeftOut, "calls are left out to keep this page small, evenly from start to end, and with them any steps back among them. Rare outcomes and faults are kept, and the journal has all"],
+    [data.marksLeftOut, "marks are left out to keep this page small; the journal has them"],
     [data.lost, "records were lost before they reached the journal"],
     [data.unreadable, "lines of the journal could not be read"],
   ].filter(([count]) => count > 0).map(([count, what]) => `${count.toLocaleString("en")} ${what}.`);

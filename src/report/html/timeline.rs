@@ -6,11 +6,18 @@ use std::path::Path;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::sample::Sample;
 use crate::journal::{self, Line};
 use crate::model::Call;
 use crate::report::terminal::printable;
 
-const MOST_MARKS: usize = 50_000;
+const MAX_MARKS: usize = 50_000;
+/// Of those, for firings and notes. Steps and windows are few, and have the rest.
+const MAX_TICKS: usize = MAX_MARKS / 2;
+/// No record of a call, a fault or a note is shorter.
+const MIN_RECORD_BYTES: u64 = 40;
+/// The first notice of a proxy. Its journal may go on from that of one which was killed.
+const STARTED: &str = "the proxy has started";
 
 /// Times are in microseconds from the first record. Text is an index into `texts`.
 #[derive(Default, Serialize)]
@@ -19,12 +26,17 @@ struct Timeline {
     origin: Option<Timestamp>,
     end: i64,
     texts: Vec<String>,
-    /// Start, duration, lane, verb, resource, name, outcome, revision, rules.
-    calls: Vec<[i64; 9]>,
+    /// Start, duration, lane, verb, resource, name, outcome, revision, rules, and 1 if it named its snapshot.
+    calls: Vec<[i64; 10]>,
     marks: Vec<Mark>,
-    left_out: u64,
+    calls_left_out: u64,
+    marks_left_out: u64,
     lost: u64,
     unreadable: u64,
+    #[serde(skip)]
+    call_sample: Sample,
+    #[serde(skip)]
+    tick_sample: Sample,
     #[serde(skip)]
     indices: HashMap<String, i64>,
     #[serde(skip)]
@@ -41,12 +53,26 @@ struct Mark {
     text: i64,
 }
 
-/// The last fifth of `most_calls` is kept for calls that met a fault or an error.
-pub fn data(journal: &Path, most_calls: usize) -> Option<String> {
+pub fn data(journal: &Path, max_calls: usize) -> Option<String> {
     let mut timeline = Timeline::default();
+    if journal.metadata().ok()?.len() / MIN_RECORD_BYTES > max_calls.min(MAX_TICKS) as u64 {
+        let count = |line: Line| match &*line.kind {
+            "call" => timeline.call_sample.count(kind_of(&line)),
+            _ => timeline.tick_sample.count(kind_of(&line)),
+        };
+        journal::read(journal, &["call", "fault", "note"], count).ok()?;
+        timeline.call_sample.fit_into(max_calls);
+        timeline.tick_sample.fit_into(MAX_TICKS);
+    }
     timeline.index("");
-    timeline.unreadable = journal::read(journal, &[], |line| timeline.add(&line, most_calls)).ok()?;
+    timeline.unreadable = journal::read(journal, &[], |line| timeline.add(&line, max_calls)).ok()?;
     timeline.origin.and_then(|_| serde_json::to_string(&timeline).ok())
+}
+
+/// Records with the same outcome and rules are thinned out alike.
+fn kind_of(line: &Line) -> String {
+    let rules = line.faults.iter().map(|fault| &*fault.rule);
+    [&*line.outcome, &line.rule].into_iter().chain(rules).collect::<Vec<_>>().join(" ")
 }
 
 /// Such as "kube: admin (kubectl)". Without a certificate, a client is known by its program and its address.
@@ -72,13 +98,22 @@ impl Timeline {
         self.texts.len() as i64 - 1
     }
 
-    fn add(&mut self, line: &Line, most_calls: usize) {
+    fn add(&mut self, line: &Line, max_calls: usize) {
         let Some(time) = line.time else { return };
         let end = time.as_microsecond() - self.origin.get_or_insert(time).as_microsecond();
         let start = end - (line.duration_ms.clamp(0.0, 1e12) * 1e3) as i64;
+        let previous_end = self.end;
         self.end = self.end.max(end);
         match &*line.kind {
-            "call" => self.add_call(line, start, end, most_calls),
+            "call" if self.call_sample.keeps(kind_of(line)) && self.calls.len() < max_calls => {
+                self.add_call(line, start, end)
+            }
+            "call" => self.calls_left_out += 1,
+            "fault" | "note" if !self.tick_sample.keeps(kind_of(line)) => self.marks_left_out += 1,
+            "notice" if line.message == STARTED && end > 0 => {
+                self.open_windows.drain().for_each(|(_, index)| self.marks[index].end = Some(previous_end));
+                self.mark("gap", "", previous_end, Some(end), "no record until the proxy was started again");
+            }
             "window" if line.open => {
                 let index = self.mark("window", &line.rule, end, None, "the window is open");
                 self.open_windows.extend(index.map(|index| ((line.plan.clone(), line.rule.clone()), index)));
@@ -114,24 +149,18 @@ impl Timeline {
         }
     }
 
-    /// Returns its index, if there was room. Steps are few, and have some of their own.
+    /// Returns its index, if there was room.
     fn mark(&mut self, kind: &'static str, lane: &str, start: i64, end: Option<i64>, text: &str) -> Option<usize> {
-        let has_room =
-            self.marks.len() < if matches!(kind, "fired" | "skipped" | "note") { MOST_MARKS / 2 } else { MOST_MARKS };
+        let has_room = self.marks.len() < MAX_MARKS;
         if has_room {
             let (lane, text) = (self.index(lane), self.index(text));
             self.marks.push(Mark { kind, lane, start, end, text });
         }
-        self.left_out += u64::from(!has_room);
+        self.marks_left_out += u64::from(!has_room);
         has_room.then(|| self.marks.len() - 1)
     }
 
-    fn add_call(&mut self, line: &Line, start: i64, end: i64, most_calls: usize) {
-        let is_plain = line.faults.is_empty() && (line.outcome == "OK" || line.outcome.starts_with('2'));
-        if self.calls.len() >= if is_plain { most_calls * 4 / 5 } else { most_calls } {
-            self.left_out += 1;
-            return;
-        }
+    fn add_call(&mut self, line: &Line, start: i64, end: i64) {
         let Call { verb, object, method, keys, path, .. } = line.call();
         let joined = |parts: [Option<String>; 2]| parts.into_iter().flatten().collect::<Vec<_>>().join("/");
         let name = match (&object.resource, keys.first()) {
@@ -144,6 +173,7 @@ impl Timeline {
         let [lane, verb, resource, name, outcome, rules] =
             [&lane(line), &verb, &joined([object.resource, object.subresource]), &name, &line.outcome, &rules]
                 .map(|text| self.index(text));
-        self.calls.push([start, end - start, lane, verb, resource, name, outcome, line.revision, rules]);
+        let from_snapshot = line.from_snapshot.into();
+        self.calls.push([start, end - start, lane, verb, resource, name, outcome, line.revision, rules, from_snapshot]);
     }
 }

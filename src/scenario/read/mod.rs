@@ -10,11 +10,11 @@ use std::path::Path;
 
 pub use lab::{COMPONENT_KEYS, LAB_KEYS, TOOLS};
 use matrix::{MOST_CELLS, Matrix};
-pub use steps::{CHECK_KEYS, OBJECT_KEYS, STEP_KEYS};
+pub use steps::{CHECK_KEYS, FIELD_KEYS, OBJECT_KEYS, STEP_KEYS};
 use variables::Variables;
 
 use super::{Action, Case, Cycle, Presence, Reaction, Scenario};
-use crate::document::{Field, Fields, Invalid, Kind, Node, Parsed, Problems, Source, top_level};
+use crate::document::{Field, Fields, Invalid, Kind, Node, Parsed, Problem, Problems, Source, top_level};
 use crate::lab::{Role, Start};
 use crate::plan::{Draft, NAME_FORM, Plan, RULE_KEYS, is_name, name_after, read_rules};
 use crate::state::{Mask, Masks};
@@ -79,13 +79,20 @@ fn read_scenario(document: &Node, name: String, path: &Path, problems: &mut Prob
     let fields = problems.keep(top_level(&Field::root(document), Kind::Scenario, SCENARIO_KEYS))?;
     let plain = problems.keep(read_outlines(&fields))?;
     let outlines = problems.keep(multiply(&plain, &fields, document))?;
+    let mut idle_rules = Vec::new();
     let read_one = |outline: &Outline| {
         let filled = problems.keep(outline.variables.fill_in(document, &outline.name))?;
         let fields = problems.keep(top_level(&Field::root(&filled), Kind::Scenario, SCENARIO_KEYS))?;
         let selector = Selector { case: &outline.name, all: plain.iter().map(|other| &*other.name).collect() };
-        read_case(&fields, outline, &selector, problems)
+        read_case(&fields, outline, &selector, &mut idle_rules, problems)
     };
     let cases: Vec<_> = outlines.iter().map(read_one).collect();
+    for (rule, problem) in idle_rules {
+        // A case that could not be read may be the one that enables it.
+        if !cases.iter().any(|case| case.as_ref().is_none_or(|case| case.faults && case.enables(&rule))) {
+            problems.add(problem);
+        }
+    }
     let folder = std::path::absolute(path).ok().and_then(|path| Some(path.parent()?.to_owned())).unwrap_or_default();
     Some(Scenario {
         name,
@@ -156,7 +163,14 @@ fn read_seed(fields: &Fields, outline: &Outline) -> Parsed<Option<u64>> {
     }
 }
 
-fn read_case(fields: &Fields, outline: &Outline, selector: &Selector, problems: &mut Problems) -> Option<Case> {
+/// Adds to `idle_rules` each manual rule that it does not enable, with the problem if no other case does.
+fn read_case(
+    fields: &Fields,
+    outline: &Outline,
+    selector: &Selector,
+    idle_rules: &mut Vec<(String, Problem)>,
+    problems: &mut Problems,
+) -> Option<Case> {
     let lab = problems.keep(lab::read_lab(fields.get("lab").filter(|lab| !lab.is_null()), selector))?;
     let listed = problems.keep(fields.or_default("rules", |rules| selector.select(rules)))?;
     let listed: Vec<Field> = listed.into_iter().map(|(_, rule)| rule).collect();
@@ -195,11 +209,10 @@ fn read_case(fields: &Fields, outline: &Outline, selector: &Selector, problems: 
     let unfounded = format!("case {} sets `symptom`, and has no `symptom` step to judge that by", outline.name);
     problems.keep(step_list.require(has_symptom || symptom.is_none(), unfounded));
     for (rule, field) in case.plan.rules.iter().zip(&listed).filter(|(rule, _)| rule.when.manual && faults) {
-        let enabled_elsewhere = || {
-            step_list.items().into_iter().flatten().any(|step| step.peek("cases").and(step.peek("enable")).is_some())
-        };
-        let idle = format!("`{}` is manual, and no step enables it", rule.name);
-        problems.keep(field.require(rule.optional || case.enables(&rule.name) || enabled_elsewhere(), idle));
+        if !rule.optional && !case.enables(&rule.name) {
+            let idle = format!("`{}` is manual, and no step enables it in any case with faults", rule.name);
+            idle_rules.push((rule.name.clone(), field.problem(idle)));
+        }
     }
     Some(case)
 }
@@ -227,7 +240,7 @@ fn fit_lab_to_steps(case: &mut Case) -> Result<(), String> {
     if !case.all_steps().any(|step| step.action.reads_objects()) {
         return Ok(());
     }
-    let problem = "`settle`, `objects` and `created` read what the apiserver stores";
+    let problem = "`settle` and the checks of objects read what the apiserver stores";
     if case.lab.all(Role::Apiserver).count() == 0 {
         return Err(format!("{problem}, and the lab has none"));
     }

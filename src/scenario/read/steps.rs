@@ -9,7 +9,7 @@ use crate::lab::LabSpec;
 use crate::model::Word;
 use crate::plan::{Match, Objects, Pattern, Plan, check_reach, read_match};
 use crate::scenario::{Action, Check, Cycle, Probe, Shell, Step};
-use crate::state::Selection;
+use crate::state::{FieldSelection, Has, Selection};
 
 #[rustfmt::skip]
 pub const STEP_KEYS: &[&str] = &[
@@ -19,11 +19,12 @@ pub const STEP_KEYS: &[&str] = &[
 const ACTIONS: &[&str] = STEP_KEYS.split_at(12).0;
 #[rustfmt::skip]
 pub const CHECK_KEYS: &[&str] = &[
-    "run", "log", "exited", "running", "fired", "calls", "objects", "created",
+    "run", "log", "exited", "running", "fired", "calls", "objects", "created", "sameWithoutFaults",
     "contains", "matches", "exit", "atLeast", "atMost", "within", "throughout", "over", "timeout", "proxy",
 ];
-const PROBES: &[&str] = CHECK_KEYS.split_at(8).0;
+const PROBES: &[&str] = CHECK_KEYS.split_at(9).0;
 pub const OBJECT_KEYS: &[&str] = &["group", "resource", "namespace", "name", "has"];
+pub const FIELD_KEYS: &[&str] = &["group", "resource", "namespace", "name", "field"];
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// What a step can refer to.
@@ -99,7 +100,10 @@ pub fn read_step(field: &Field, number: usize, names: &Names) -> Parsed<Step> {
 /// A step of a rule's `then`.
 pub fn read_reaction_step(field: &Field, number: usize, names: &Names) -> Parsed<Step> {
     field.fields(STEP_KEYS)?.forbid(&["symptom", "settle", "cases"], "cannot stand in a `then`")?;
-    read_step(field, number, names)
+    let step = read_step(field, number, names)?;
+    let compares = step.action.check().is_some_and(|check| matches!(check.probe, Probe::SameWithoutFaults(_)));
+    field.require(!compares, "`sameWithoutFaults` cannot stand in a `then`, which does not run without faults")?;
+    Ok(step)
 }
 
 fn selection(field: &Field, counts_creations: bool) -> Parsed<Selection> {
@@ -108,11 +112,14 @@ fn selection(field: &Field, counts_creations: bool) -> Parsed<Selection> {
     if counts_creations {
         fields.forbid(&["has"], "has no meaning for `created`")?;
     }
-    let has = |has: &Field| {
-        has.require(has.text()?.contains('='), "expected `path=value`, such as `status.phase=Running`")?;
-        Ok(Pattern::new(has.text()?))
-    };
+    let has = |has: &Field| Has::parse(has.text()?).map_err(|message| has.problem(message));
     Ok(Selection { objects: Objects::read(&fields)?, has: fields.optional("has", has)? })
+}
+
+fn field_selection(field: &Field) -> Parsed<FieldSelection> {
+    let fields = field.fields(FIELD_KEYS)?;
+    fields.required("resource")?;
+    Ok(FieldSelection { objects: Objects::read(&fields)?, field: Pattern::new(fields.required("field")?.text()?) })
 }
 
 fn only_beside_run(fields: &Fields) -> Parsed<()> {
@@ -140,6 +147,9 @@ fn check(field: &Field, names: &Names) -> Parsed<Check> {
         "running" => (Probe::Running(names.component(value)?), &["contains", "matches", "exit", "atLeast", "atMost"]),
         "objects" => (Probe::Objects(selection(value, false)?), &["contains", "matches", "exit"]),
         "created" => (Probe::Created(selection(value, true)?), &["contains", "matches", "exit"]),
+        "sameWithoutFaults" => {
+            (Probe::SameWithoutFaults(field_selection(value)?), &["contains", "matches", "exit", "atLeast", "atMost"])
+        }
         "fired" => (Probe::Fired(names.rule(value)?), &["contains", "matches", "exit"]),
         _ => (Probe::Calls(Box::new(names.calls(value)?)), &["contains", "matches", "exit"]),
     };

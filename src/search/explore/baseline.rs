@@ -3,20 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::naming::{Naming, patterns_of};
 use super::recording::{RATE_SPAN, Recording};
-use super::symptom::{Difference, Flaw};
+use super::symptom::{Difference, Flaw, Proof};
 use crate::model::EventType;
 use crate::plan::{Objects, Pattern};
-use crate::state::{Entry, Id, Line, Masks, Selection};
+use crate::state::{Entry, FieldSelection, Has, Id, Line, Masks, Secrets, Selection};
 
 const MOST_DIFFERENCES: usize = 20;
 /// A restart or a relist can repeat every call a few times.
 const STORM_FACTOR: u64 = 5;
 
-#[derive(Serialize, Deserialize)]
 pub struct Baseline {
     pub naming: Naming,
     /// The paths that differ between clean runs, by family.
@@ -25,6 +22,7 @@ pub struct Baseline {
     written: BTreeSet<Id>,
     /// The end of each clean run.
     ends: Vec<Vec<Entry>>,
+    secrets: Secrets,
     /// The families of which a clean run replaced members, with the most that one did.
     replaced: Vec<(Id, u64)>,
     pub exit: Option<i32>,
@@ -40,6 +38,18 @@ struct Family<'a> {
     times_created: u64,
     /// How many members have each.
     lines: BTreeMap<&'a Line, u64>,
+}
+
+impl Family<'_> {
+    /// What its members have at this path.
+    fn describe(&self, id: &Id, path: &str, secrets: &Secrets) -> String {
+        let counted = |(line, count): (&&Line, &u64)| {
+            let value = if secrets.may_quote(id, line) { format!("{:?}", line.value) } else { "set".into() };
+            if self.count == 1 { value } else { format!("{value} in {count}") }
+        };
+        let values = listed(self.lines.iter().filter(|(line, _)| line.path == path).take(5).map(counted));
+        if values.is_empty() { "absent".into() } else { values }
+    }
 }
 
 type Families<'a> = BTreeMap<Id, Family<'a>>;
@@ -122,6 +132,7 @@ impl Baseline {
         }
         Ok(Self {
             ends: runs.iter().map(|run| run.entries.clone()).collect(),
+            secrets: Secrets::union(runs.iter().map(|run| &run.secrets)),
             replaced: runs.iter().flat_map(|run| replacements(run, &naming)).collect(),
             written: runs.iter().flat_map(|run| written_families(run, &naming)).collect(),
             exits: runs.iter().flat_map(|run| run.exits.clone()).collect(),
@@ -152,60 +163,60 @@ impl Baseline {
         self.calls.saturating_add(idle).saturating_mul(STORM_FACTOR).saturating_add(200)
     }
 
-    /// The gravest first.
+    /// The gravest first. A difference stands only if a scenario's check can tell this end from that of every clean run.
     pub fn differences(&self, run: &Recording, masks: &Masks) -> Vec<Difference> {
         let Some(clean) = self.ends.first().map(|end| families(end, &self.naming, masks)) else { return Vec::new() };
-        let (found, nothing, mut suspects) =
-            (families(&run.entries, &self.naming, masks), Family::default(), Vec::new());
+        let found = families(&run.entries, &self.naming, masks);
         let replaced = replacements(run, &self.naming);
+        let secrets = Secrets::union([&self.secrets, &run.secrets]);
+        let nothing = Family::default();
+        let mut differences = Vec::new();
         for id in clean.keys().chain(found.keys()).collect::<BTreeSet<_>>() {
             let [clean, found] = [&clean, &found].map(|end| end.get(id).unwrap_or(&nothing));
-            let suspect = |kind, detail| Difference {
+            let difference = |kind, path: &str, proof, detail| Difference {
                 kind,
                 family: id.clone(),
-                has: None,
-                path: String::new(),
-                bounds: (0, 0),
+                path: path.into(),
+                proof,
                 detail,
             };
             // With generated names, a surplus that is taken back harms nobody. Replacing a good one does.
             let usual = self.replaced.iter().filter(|(family, _)| family == id).map(|(_, count)| count).max();
-            if found.times_created > clean.times_created.max(1) && (!id.name.contains('*') || replaced.get(id) > usual)
+            if found.times_created > clean.times_created.max(1)
+                && (!id.name.contains('*') || replaced.get(id) > usual)
+                && let Some(proof) = self.prove_creations(id, run)
             {
                 let detail =
                     format!("created {} times, and {} without faults", found.times_created, clean.times_created);
-                suspects.push(suspect(Flaw::MadeAgain, detail));
+                differences.push(difference(Flaw::MadeAgain, "", proof, detail));
             }
             if found.count != clean.count {
                 let kind = if found.count < clean.count { Flaw::Missing } else { Flaw::LeftOver };
-                suspects.push(suspect(kind, format!("{} at the end, and {} without faults", found.count, clean.count)));
+                let detail = format!("{} at the end, and {} without faults", found.count, clean.count);
+                differences
+                    .extend(self.prove_count(id, kind, None, run).map(|proof| difference(kind, "", proof, detail)));
                 continue;
             }
+            let mut proven_paths = BTreeSet::new();
             for line in self.unlike_lines(id, clean, found) {
-                let values = |family: &Family| {
-                    let of_path = family.lines.iter().filter(|(other, _)| other.path == line.path);
-                    let counted = |(line, count): (&&Line, &u64)| match family.count {
-                        1 => format!("{:?}", line.value),
-                        _ => format!("{:?} in {count}", line.value),
-                    };
-                    Some(listed(of_path.take(5).map(counted)))
-                        .filter(|text| !text.is_empty())
-                        .unwrap_or("absent".into())
-                };
-                let detail = format!("{} is {}, and {} without faults", line.path, values(found), values(clean));
                 // What stands in a field that should be absent may be new in every run, as in an error's text.
-                let is_new_field = !clean.lines.keys().any(|other| other.path == line.path);
-                suspects.push(Difference {
-                    has: Some(if is_new_field { format!("{}=*", line.path) } else { line.to_string() }),
-                    path: line.path.clone(),
-                    ..suspect(Flaw::Differs, detail)
-                });
+                let is_quoted = clean.lines.keys().any(|other| other.path == line.path) && secrets.may_quote(id, line);
+                if !proven_paths.contains(&line.path)
+                    && let Some(proof) = self.prove_line(id, line, is_quoted, run)
+                {
+                    let [now, usually] = [found, clean].map(|family| family.describe(id, &line.path, &secrets));
+                    let detail = match now == usually {
+                        true => format!("{} has another value than without faults", line.path),
+                        false => format!("{} is {now}, and {usually} without faults", line.path),
+                    };
+                    differences.push(difference(Flaw::Differs, &line.path, proof, detail));
+                    proven_paths.insert(&line.path);
+                }
             }
         }
-        suspects.sort_by_key(|difference| difference.kind);
-        let mut named = BTreeSet::new();
-        let proven = suspects.into_iter().filter_map(|suspect| self.prove(suspect, &run.entries));
-        proven.filter(|it| named.insert((it.kind, it.family.clone(), it.path.clone()))).take(MOST_DIFFERENCES).collect()
+        differences.sort_by_key(|difference| difference.kind);
+        differences.truncate(MOST_DIFFERENCES);
+        differences
     }
 
     /// Those that a clean run has come first, since a check for them can show what stands there instead.
@@ -224,23 +235,33 @@ impl Baseline {
             .collect()
     }
 
-    /// A difference stands only if a scenario's check can tell this end from that of every clean run.
-    fn prove(&self, suspect: Difference, entries: &[Entry]) -> Option<Difference> {
-        let Id { group, resource, namespace, name } = &suspect.family;
-        let selection = Selection {
-            objects: Objects::like(group, resource, namespace, name),
-            has: suspect.has.as_deref().map(Pattern::new),
-        };
-        let counts_creations = suspect.kind == Flaw::MadeAgain;
-        let count =
-            |entries: &[Entry]| if counts_creations { selection.creations(entries) } else { selection.count(entries) };
-        let clean = self.ends.iter().map(|end| count(end));
-        // Only the side that is wrong, so that the check holds after a fix that names things differently.
-        let bounds = match suspect.kind {
-            Flaw::MadeAgain | Flaw::LeftOver => (0, clean.max()?),
-            Flaw::Missing => (clean.min()?, u64::MAX),
-            Flaw::Differs => (clean.clone().min()?, clean.max()?),
-        };
-        (!(bounds.0..=bounds.1).contains(&count(entries))).then_some(Difference { bounds, ..suspect })
+    fn prove_creations(&self, family: &Id, run: &Recording) -> Option<Proof> {
+        let selection = Selection { objects: members_of(family), has: None };
+        let most = self.ends.iter().map(|end| selection.creations(end)).max()?;
+        (selection.creations(&run.entries) > most).then_some(Proof::Creations { most })
     }
+
+    fn prove_count(&self, family: &Id, kind: Flaw, has: Option<Has>, run: &Recording) -> Option<Proof> {
+        let selection = Selection { objects: members_of(family), has };
+        let clean: Vec<u64> = self.ends.iter().map(|end| selection.count(end)).collect();
+        // Only the side that is wrong, so that the check holds after a fix that names things differently.
+        let least = if kind == Flaw::LeftOver { 0 } else { *clean.iter().min()? };
+        let most = if kind == Flaw::Missing { u64::MAX } else { *clean.iter().max()? };
+        let is_outside = !(least..=most).contains(&selection.count(&run.entries));
+        is_outside.then_some(Proof::Count { has: selection.has, least, most })
+    }
+
+    fn prove_line(&self, family: &Id, line: &Line, is_quoted: bool, run: &Recording) -> Option<Proof> {
+        let has = Has::like(&line.path, if is_quoted { &line.value } else { "*" });
+        self.prove_count(family, Flaw::Differs, Some(has), run).or_else(|| {
+            let field = FieldSelection { objects: members_of(family), field: Pattern::new(&line.path) };
+            let clean = field.lines(self.ends.first()?);
+            let is_repeatable = !clean.is_empty() && self.ends.iter().all(|end| field.lines(end) == clean);
+            (is_repeatable && field.lines(&run.entries) != clean).then_some(Proof::SameWithoutFaults(clean))
+        })
+    }
+}
+
+fn members_of(Id { group, resource, namespace, name }: &Id) -> Objects {
+    Objects::like(group, resource, namespace, name)
 }

@@ -2,18 +2,20 @@
 
 use std::path::Path;
 
-use super::judge::{Judge, Judgement};
+use super::evidence::{Dismissal, Repeats, Rerun, weigh};
+use super::judge::{Judge, Judgement, Outcome};
 use super::symptom::Symptom;
 use super::workload::Script;
-use super::{Explorer, Finding, Lessons, Trial};
+use super::{EarlierFinding, Explorer, Finding, Lessons, Trial};
 use crate::cell::{Bench, Conclusion, Repro, Site};
 use crate::journal::{RuleResult, Verdict};
 use crate::model::units::show_duration;
 use crate::report::{Place, REPRO};
-use crate::search::shrink::Evidence;
 
-/// For a suspect, beyond its first run.
-const EVIDENCE: Evidence = Evidence { failures: 2, passes: 2 };
+/// How often a suspect must show again after its first run.
+const REPEATS: usize = 2;
+/// The same for one that an earlier run has confirmed.
+const REPEATS_OF_EARLIER: usize = 1;
 
 pub enum Yield {
     Nothing,
@@ -24,26 +26,37 @@ pub enum Yield {
 }
 
 impl Explorer<'_> {
-    async fn judged(&self, lessons: &Lessons, attempt: Attempt<'_>, bench: &Bench<'_>) -> (Judgement, Vec<RuleResult>) {
-        let Attempt { script, sought, has_faults } = attempt;
-        let (workload, baseline, patience) = (&self.workload, &lessons.baseline, self.patience);
-        let judge = Judge { workload, bench, baseline, script, sought, patience, judgement: None.into() };
-        let conclusion = self.run(script, !has_faults, bench, &judge).await;
-        (judge.judgement.take().unwrap_or(Judgement::CouldNotRun(conclusion.reason)), conclusion.rules)
+    async fn judged(&self, lessons: &Lessons, attempt: Attempt<'_>, bench: &Bench<'_>) -> (Outcome, Vec<RuleResult>) {
+        let Attempt { trial, script, sought, has_faults } = attempt;
+        let judge = Judge {
+            rule: &trial.kind().to_string(),
+            workload: &self.workload,
+            baseline: &lessons.baseline,
+            patience: self.patience,
+            outcome: None.into(),
+            bench,
+            script,
+            sought,
+        };
+        let conclusion = self.run(script, !has_faults, sought.and_then(Symptom::reference), bench, &judge).await;
+        let unjudged =
+            Outcome { judgement: Judgement::CouldNotRun(conclusion.reason), has_fired: false, exits: String::new() };
+        (judge.outcome.take().unwrap_or(unjudged), conclusion.rules)
     }
 
-    /// Runs a trial, and a suspect again unless its title `is_known`.
+    /// Runs a trial, and a suspect again unless its title `is_known`. `earlier` is what it found in an earlier run.
     pub async fn try_out(
         &self,
         lessons: &Lessons,
         trial: &Trial,
+        earlier: Option<&EarlierFinding>,
         bench: &Bench<'_>,
         is_known: impl Fn(&str) -> bool,
     ) -> (Conclusion, Yield) {
-        let (workload, script) = (&self.workload, trial.script(&self.workload, lessons.pace));
-        let (judgement, rules) =
-            self.judged(lessons, Attempt { script: &script, sought: None, has_faults: true }, bench).await;
-        let has_fired = rules.iter().any(|rule| rule.name == trial.kind().to_string() && rule.fired > 0);
+        let workload = &self.workload;
+        let script = trial.script(workload, lessons.pace);
+        let attempt = Attempt { trial, script: &script, sought: None, has_faults: true };
+        let (Outcome { judgement, has_fired, exits }, rules) = self.judged(lessons, attempt, bench).await;
         let conclude = |verdict, reason: &str| Conclusion::new(verdict, reason.into(), rules.clone());
         let doubt = |verdict, reason: String| (conclude(verdict, &reason), Yield::Doubt(reason));
         let symptom = match judgement {
@@ -52,37 +65,42 @@ impl Explorer<'_> {
             Judgement::Sound => {
                 return (conclude(Verdict::NotApplicable, "the fault found nothing to act on"), Yield::Nothing);
             }
-            Judgement::GaveUpEarly(task) => {
-                return doubt(
-                    Verdict::NotApplicable,
-                    format!("{} gave up too early; let its command wait longer", workload.name_of(task)),
-                );
+            Judgement::GaveUpEarly { task, ends_alike } => {
+                let (verdict, sequel) = match (has_fired, ends_alike) {
+                    (false, _) => (Verdict::Inconclusive, "though the fault did not act"),
+                    (true, false) => (Verdict::Inconclusive, "so the trial cannot be judged"),
+                    (true, true) => (Verdict::Passed, "and the target then caught up"),
+                };
+                let step = workload.name_of(task);
+                return doubt(verdict, format!("{step} gave up too early, {sequel}; let its command wait longer"));
             }
             Judgement::Shows(symptom) => symptom,
         };
-        let (headline, details) = (symptom.headline(workload), symptom.details());
+        let headline = symptom.headline(workload);
+        let details = symptom.details();
         if !has_fired {
-            return doubt(Verdict::NotApplicable, format!("{headline}, though the fault did not act\n{details}"));
+            return doubt(Verdict::Inconclusive, format!("{headline}, though the fault did not act\n{details}"));
         }
-        let mut finding = Finding {
+        let suspect = Finding {
             trial: trial.clone(),
             symptom,
-            repeats: (1, 1),
+            exits,
+            repeats: Repeats { failed: 1, runs: 1 },
             left_out: Vec::new(),
             is_minimal: false,
             also: Vec::new(),
         };
-        let (title, mut reruns) = (finding.title(workload), Reruns::beside(bench.site, &bench.folder, "again"));
+        let title = suspect.title(workload);
         if is_known(&title) {
             let reason =
                 format!("{title}, as in an earlier trial\nfault: {}\nseen: {details}", trial.in_words(workload));
-            return (conclude(Verdict::Failed, &reason), Yield::Finding(finding.into()));
+            return (conclude(Verdict::Failed, &reason), Yield::Finding(suspect.into()));
         }
-        match self.confirm(lessons, &mut finding, &mut reruns).await {
-            Err(reason) => (conclude(Verdict::CouldNotRun, &reason), Yield::Nothing),
-            Ok(Some((verdict, why_not))) => doubt(verdict, format!("{headline}, but {why_not}\n{details}")),
-            Ok(None) => {
-                finding.is_minimal = finding.parts(workload, lessons.pace).is_empty();
+        let earlier = earlier.filter(|earlier| earlier.title == title && earlier.tasks == workload.tasks.len());
+        match self.confirm(lessons, suspect, earlier, Reruns::beside(bench.site, &bench.folder, "again")).await {
+            Err(dismissal) => doubt(dismissal.verdict(), format!("{headline}, but {dismissal}\n{details}")),
+            Ok(mut finding) => {
+                finding.is_minimal |= finding.parts(workload, lessons.pace).is_empty();
                 let repro =
                     Some(Repro { text: finding.text(workload, lessons.pace), rerun: vec!["run".into(), REPRO.into()] });
                 (
@@ -93,30 +111,27 @@ impl Explorer<'_> {
         }
     }
 
-    /// The trial's verdict and why, if the suspect is no finding.
+    /// It is first tried as short as an earlier run has left it.
     async fn confirm(
         &self,
         lessons: &Lessons,
-        suspect: &mut Finding,
-        reruns: &mut Reruns<'_>,
-    ) -> Result<Option<(Verdict, String)>, String> {
-        let (mut failures, mut misses) = (0, Vec::new());
-        while failures < EVIDENCE.failures && misses.len() < EVIDENCE.passes {
-            match self.rerun(lessons, suspect, true, reruns).await? {
-                Rerun::Same => failures += 1,
-                miss => misses.push(miss),
+        suspect: Finding,
+        earlier: Option<&EarlierFinding>,
+        mut reruns: Reruns<'_>,
+    ) -> Result<Finding, Dismissal> {
+        let mut confirm = async |finding: Finding, needed| {
+            let rerun = async |has_faults| self.rerun(lessons, &finding, has_faults, &mut reruns).await;
+            let repeats = weigh(needed, rerun).await?;
+            Ok(Finding { repeats, ..finding })
+        };
+        if let Some(EarlierFinding { left_out, is_minimal, .. }) = earlier.cloned() {
+            let is_whole = left_out.is_empty();
+            let confirmed = confirm(Finding { left_out, is_minimal, ..suspect.clone() }, REPEATS_OF_EARLIER).await;
+            if confirmed.is_ok() || is_whole {
+                return confirmed;
             }
         }
-        let (failed, runs) = (1 + failures, 1 + failures + misses.len());
-        suspect.repeats = (failed, runs);
-        Ok(if failures == EVIDENCE.failures {
-            let control = self.rerun(lessons, suspect, false, reruns).await?;
-            (control != Rerun::Sound).then(|| (Verdict::Inconclusive, "it also fails without the fault".into()))
-        } else if misses.contains(&Rerun::Sound) {
-            Some((Verdict::Passed, format!("only in {failed} of {runs} runs")))
-        } else {
-            Some((Verdict::Inconclusive, "its repeats failed in other ways".into()))
-        })
+        confirm(suspect, REPEATS).await
     }
 
     /// Runs the finding's own scenario.
@@ -133,13 +148,14 @@ impl Explorer<'_> {
             let length = show_duration(finding.trial.length(lessons.pace));
             script.insert(workload.tasks.len(), &[format!("{{sleep: {length}}}")]);
         }
-        let (attempt, mut outcome) = (Attempt { script: &script, sought: Some(&finding.symptom), has_faults }, None);
+        let attempt = Attempt { trial: &finding.trial, script: &script, sought: Some(&finding.symptom), has_faults };
+        let mut outcome = None;
         let work = async |bench: &Bench| {
-            let (judgement, rules) = self.judged(lessons, attempt, bench).await;
-            let (verdict, reason, result) = match judgement {
+            let (Outcome { judgement, has_fired, .. }, rules) = self.judged(lessons, attempt, bench).await;
+            let (mut verdict, mut reason, mut result) = match judgement {
                 Judgement::CouldNotRun(reason) => return Conclusion::could_not_run(reason),
                 Judgement::Sound => (Verdict::Passed, String::new(), Rerun::Sound),
-                Judgement::GaveUpEarly(task) => {
+                Judgement::GaveUpEarly { task, .. } => {
                     (Verdict::Failed, format!("{} gave up too early", workload.name_of(task)), Rerun::Other)
                 }
                 Judgement::Shows(symptom) => {
@@ -147,6 +163,11 @@ impl Explorer<'_> {
                     (Verdict::Failed, symptom.headline(workload), if is_same { Rerun::Same } else { Rerun::Other })
                 }
             };
+            if has_faults && !has_fired {
+                verdict = Verdict::Inconclusive;
+                reason = format!("the fault did not fire\n{reason}");
+                result = Rerun::NotFired { shows_symptom: result == Rerun::Same };
+            }
             outcome = Some(result);
             Conclusion::new(verdict, reason, rules)
         };
@@ -156,17 +177,10 @@ impl Explorer<'_> {
 }
 
 struct Attempt<'a> {
+    trial: &'a Trial,
     script: &'a Script,
     sought: Option<&'a Symptom>,
     has_faults: bool,
-}
-
-#[derive(PartialEq, Eq)]
-pub enum Rerun {
-    Sound,
-    Same,
-    /// It failed in another way.
-    Other,
 }
 
 /// Numbered folders inside a trial's own.

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::time::Duration;
 
 use super::naming::Naming;
-use super::recording::{Made, Recording};
+use super::recording::{MAX_CALLS, Made, Recording};
 use super::trial::{Aim, Kind, Series, Trial};
 use crate::model::{EventType, Verb, Word};
 use crate::state::{Change, Id, Masks};
@@ -53,6 +53,12 @@ pub fn derive(runs: &[Recording], phases: &[usize], naming: &Naming, masks: &Mas
         [deriver.on_calls(&calls), deriver.crashes(&calls), deriver.stale_starts(&calls), deriver.on_watches()]
             .concat(),
     )
+}
+
+/// Whether the limits may have kept further trials from being derived.
+pub fn is_cut_off(runs: &[Recording], trials: &[Trial]) -> bool {
+    // Most series get four trials or more, so the limit on those comes before that on series.
+    trials.len() >= MOST_TRIALS || runs.iter().any(|run| run.calls.len() >= MAX_CALLS)
 }
 
 fn is_heartbeat(resource: &str) -> bool {

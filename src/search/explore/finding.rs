@@ -1,18 +1,18 @@
 //! A symptom that a fault brings about again and again, and the scenario that shows it.
 
-use serde::{Deserialize, Serialize};
-
+use super::evidence::Repeats;
 use super::slug;
 use super::symptom::Symptom;
 use super::trial::{Pace, Trial};
 use super::workload::{Origin, Script, Workload};
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub struct Finding {
     pub trial: Trial,
     pub symptom: Symptom,
-    /// It showed in so many of so many runs with the fault.
-    pub repeats: (usize, usize),
+    /// The components that had exited, with the ends of their logs.
+    pub exits: String,
+    pub repeats: Repeats,
     /// The tasks that it does not need.
     pub left_out: Vec<usize>,
     /// No further task can be left out.
@@ -44,23 +44,33 @@ impl Finding {
     }
 
     /// Each part with its label.
-    pub fn account(&self, workload: &Workload) -> [(&'static str, String); 3] {
-        let (failed, runs) = self.repeats;
-        [
+    pub fn account(&self, workload: &Workload) -> Vec<(&'static str, String)> {
+        let Repeats { failed, runs } = self.repeats;
+        let mut parts = vec![
             ("fault", self.trial.without(&self.left_out).in_words(workload)),
             ("seen", self.symptom.details()),
             ("runs", format!("{failed} of {runs} with the fault, and 0 of 1 without")),
-        ]
+        ];
+        if !self.exits.is_empty() && !self.symptom.quotes_output() {
+            parts.push(("exited", self.exits.clone()));
+        }
+        parts
     }
 
     pub fn in_words(&self, workload: &Workload) -> String {
-        let parts = self.account(workload).map(|(label, text)| format!("{label}: {text}\n"));
-        format!("{}\n{}", self.title(workload), parts.concat())
+        self.with_title(workload, self.account(workload))
     }
 
-    /// A scenario that fails for as long as the bug is there.
+    fn with_title(&self, workload: &Workload, parts: Vec<(&str, String)>) -> String {
+        let lines: String = parts.iter().map(|(label, text)| format!("{label}: {text}\n")).collect();
+        format!("{}\n{lines}", self.title(workload))
+    }
+
+    /// A scenario that fails for as long as the bug is there. It is meant to be committed, so it quotes no output.
     pub fn text(&self, workload: &Workload, pace: Pace) -> String {
-        workload.text(&self.script(workload, pace), Some(&self.in_words(workload)))
+        let mut parts = self.account(workload);
+        parts.retain(|(label, _)| *label != "exited" && !(*label == "seen" && self.symptom.quotes_output()));
+        workload.text(&self.script(workload, pace), Some(&self.with_title(workload, parts)))
     }
 
     /// The groups of tasks that could be left out: each command, with the checks that follow it.

@@ -11,7 +11,7 @@ use super::symptom::Symptom;
 use super::workload::{Origin, Script, Workload};
 use crate::cell::Bench;
 use crate::journal::Verdict;
-use crate::scenario::{Action, Halt, Probe, Sequel, Session};
+use crate::scenario::{Action, Halt, Probe, Sequel, Session, Step};
 
 pub const EXIT_PAUSE: Duration = Duration::from_millis(20);
 const LOOK_PAUSE: Duration = Duration::from_secs(1);
@@ -19,12 +19,26 @@ const LOOK_PAUSE: Duration = Duration::from_secs(1);
 pub enum Judgement {
     Sound,
     Shows(Symptom),
-    /// The command of this task failed, and worked when it was tried again later.
-    GaveUpEarly(usize),
+    /// The command of this task failed while the target was still catching up.
+    GaveUpEarly {
+        task: usize,
+        /// The other steps then passed, and the end was that of the clean runs.
+        ends_alike: bool,
+    },
     CouldNotRun(String),
 }
 
+pub struct Outcome {
+    pub judgement: Judgement,
+    /// A fault that fires only after a step has failed is not the cause.
+    pub has_fired: bool,
+    /// The components that have exited, in words.
+    pub exits: String,
+}
+
 pub struct Judge<'a> {
+    /// The rule that is the trial's fault.
+    pub rule: &'a str,
     pub workload: &'a Workload<'a>,
     pub bench: &'a Bench<'a>,
     pub baseline: &'a Baseline,
@@ -32,7 +46,7 @@ pub struct Judge<'a> {
     /// What the script's own steps look for. The end is then not compared with that of the clean runs.
     pub sought: Option<&'a Symptom>,
     pub patience: Duration,
-    pub judgement: Cell<Option<Judgement>>,
+    pub outcome: Cell<Option<Outcome>>,
 }
 
 impl Sequel for Judge<'_> {
@@ -43,8 +57,18 @@ impl Sequel for Judge<'_> {
     }
 
     async fn follow(&self, session: &Session<'_>, halt: Option<&Halt>) {
-        let judged = self.judge(session, halt).await;
-        self.judgement.set(Some(judged.unwrap_or_else(|halt| Judgement::CouldNotRun(halt.reason))));
+        let has_fired = session.times_fired(self.rule) > 0;
+        let judgement = self.judge(session, halt).await.unwrap_or_else(|halt| Judgement::CouldNotRun(halt.reason));
+        let exits = session.describe_exits(&session.own_exits()).await;
+        self.outcome.set(Some(Outcome { judgement, has_fired, exits }));
+    }
+}
+
+fn has_own_time_limit(step: &Step) -> bool {
+    match &step.action {
+        Action::Run(_) => true,
+        Action::Expect(check) => matches!(check.probe, Probe::Run(_)) && check.within.is_zero(),
+        _ => false,
     }
 }
 
@@ -65,10 +89,12 @@ impl Judge<'_> {
                 let lines = halt.reason.lines().skip(1).filter(|line| !line.starts_with("logs: "));
                 let detail = lines.collect::<Vec<_>>().join("\n");
                 match self.script.origin_of(number) {
-                    Origin::Task(task) if self.works_later(session, number).await? => {
-                        return Ok(Judgement::GaveUpEarly(task));
-                    }
                     Origin::Task(task) => {
+                        if let Some(ends_alike) = self.wait_longer(session, number).await?
+                            && self.unusual_exit(session).is_none()
+                        {
+                            return Ok(Judgement::GaveUpEarly { task, ends_alike });
+                        }
                         let storm = self.storm_in(&record(session, self.workload, self.bench).await?);
                         let detail =
                             storm.iter().fold(detail, |detail, storm| format!("{detail}\n{}", storm.details()));
@@ -82,19 +108,37 @@ impl Judge<'_> {
         Ok(symptom.map_or(Judgement::Sound, Judgement::Shows))
     }
 
-    /// A command's own time limit cannot be stretched as a check's is, so it gets another try after the fault.
-    async fn works_later(&self, session: &Session<'_>, number: usize) -> Result<bool, Halt> {
-        let Some(step) = session.case.steps.iter().find(|step| step.number == number) else { return Ok(false) };
-        match &step.action {
-            Action::Run(_) => {}
-            Action::Expect(check) if matches!(check.probe, Probe::Run(_)) && check.within.is_zero() => {}
-            _ => return Ok(false),
-        }
+    /// A command's own time limit cannot be stretched as a check's is, so the target gets its time after the command.
+    ///
+    /// `None` if more time would not have helped. Otherwise, whether the run then ends as a clean one does.
+    async fn wait_longer(&self, session: &Session<'_>, number: usize) -> Result<Option<bool>, Halt> {
+        let mut steps = session.case.steps.iter().skip_while(|step| step.number != number);
+        let Some(failed) = steps.next().filter(|step| has_own_time_limit(step)) else { return Ok(None) };
+        let known = session.mirror().await?.changes.len();
+        let has_changed = async || {
+            let mirror = session.mirror().await?;
+            Ok::<_, Halt>(mirror.changes[known..].iter().any(|change| change.counts(&session.case.masks)))
+        };
         while session.is_reacting() {
             tokio::time::sleep(EXIT_PAUSE).await;
         }
         tokio::time::sleep(self.patience).await;
-        session.would_pass(step).await
+        // A command may fail just because it has run before, so it is repeated only if the cluster shows no progress.
+        if !has_changed().await? {
+            if !session.would_pass(failed).await? {
+                return Ok(None);
+            }
+            if has_changed().await? {
+                // It may have mended the damage itself.
+                return Ok(Some(false));
+            }
+        }
+        for step in steps {
+            if !session.would_pass(step).await? {
+                return Ok(Some(false));
+            }
+        }
+        Ok(Some(self.sought.is_none() && self.lasting_symptom(session).await?.is_none()))
     }
 
     /// A target may be waiting to try again, so only what outlasts the patience counts.

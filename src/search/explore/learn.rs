@@ -4,8 +4,6 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::baseline::Baseline;
 use super::judge::EXIT_PAUSE;
 use super::recording::{Recording, record};
@@ -14,21 +12,20 @@ use super::workload::{Origin, Workload};
 use super::{Explorer, derive};
 use crate::cell::{Bench, Conclusion};
 use crate::journal::Verdict;
-use crate::lab::log_tail;
 use crate::scenario::{Halt, Sequel, Session};
 use crate::state::{Id, LEADER_ANNOTATION, Line};
 
 /// Two would often agree by chance.
 pub const CLEAN_RUNS: usize = 3;
-const SHOWN_LINES: usize = 10;
 const SHORTEST_QUIET: Duration = Duration::from_secs(2);
 const LONGEST_TAKEOVER: Duration = Duration::from_secs(180);
 
-/// What the clean runs have taught.
-#[derive(Serialize, Deserialize)]
+/// What the clean runs have taught. It holds their objects, Secrets among them, and so stays in memory.
 pub struct Lessons {
     pub baseline: Baseline,
     pub trials: Vec<Trial>,
+    /// The workload is too large for all of its trials to be derived.
+    pub is_cut_off: bool,
     pub pace: Pace,
 }
 
@@ -36,8 +33,8 @@ struct Recorder<'a> {
     workload: &'a Workload<'a>,
     bench: &'a Bench<'a>,
     exits: RefCell<BTreeSet<i32>>,
-    /// How the target has failed, if it has.
-    epitaph: Cell<String>,
+    /// The components that have ended by the end, in words.
+    last_words: Cell<String>,
     recorded: Cell<Option<Result<Recording, Halt>>>,
 }
 
@@ -50,11 +47,7 @@ impl Sequel for Recorder<'_> {
     }
 
     async fn follow(&self, session: &Session<'_>, halt: Option<&Halt>) {
-        let name = &self.workload.target.name;
-        if let Some(code) = session.own_exit_code(name).filter(|code| *code != 0) {
-            let last_words = log_tail(&session.lab.log(name), SHOWN_LINES);
-            self.epitaph.set(format!("\n{name} has exited with code {code}\n{}", last_words.trim_end()));
-        }
+        self.last_words.set(session.describe_exits(&session.own_exits()).await);
         let recorded = match halt {
             Some(halt) => Err(halt.clone()),
             None => record(session, self.workload, self.bench).await,
@@ -80,16 +73,16 @@ impl Explorer<'_> {
             workload: &self.workload,
             bench,
             exits: Default::default(),
-            epitaph: Cell::default(),
+            last_words: Cell::default(),
             recorded: None.into(),
         };
-        let conclusion = self.run(&script, true, bench, &recorder).await;
-        let epitaph = recorder.epitaph.take();
+        let conclusion = self.run(&script, true, None, bench, &recorder).await;
         match recorder.recorded.take() {
             Some(Ok(run)) if run.calls.is_empty() => {
                 let reason = format!(
-                    "{} made no call, so there is nothing to explore\nit has to use the KUBECONFIG that it is given{epitaph}",
-                    self.workload.target.name
+                    "{} made no call, so there is nothing to explore\nit has to use the KUBECONFIG that it is given\n{}",
+                    self.workload.target.name,
+                    recorder.last_words.take()
                 );
                 return Conclusion::new(Verdict::Inconclusive, reason, Vec::new());
             }
@@ -108,7 +101,7 @@ impl Explorer<'_> {
                 let luck = if runs.is_empty() { "" } else { "is not repeatable: it passed before, and now " };
                 let detail = halt.reason.split_once(": ").map_or("", |(_, detail)| detail);
                 return Conclusion::could_not_run(format!(
-                    "the workload {luck}{problem}\n{}{advice}{epitaph}",
+                    "the workload {luck}{problem}\n{}{advice}",
                     detail.trim_end()
                 ));
             }
@@ -126,10 +119,12 @@ impl Explorer<'_> {
         })?;
         let takeover = runs.last().and_then(lease_of).unwrap_or_default().min(LONGEST_TAKEOVER);
         let mut trials = derive::derive(runs, &self.workload.phases(), &baseline.naming, masks);
+        let is_cut_off = derive::is_cut_off(runs, &trials);
         trials.retain(|trial| trial.fits(&self.workload));
         Ok(Lessons {
             baseline,
             trials,
+            is_cut_off,
             pace: Pace { patience: self.patience, quiet: self.quiet_after(runs.first()), takeover },
         })
     }

@@ -5,11 +5,12 @@
 mod baseline;
 mod confirm;
 mod derive;
+mod evidence;
 mod finding;
+mod history;
 mod judge;
 mod learn;
 mod naming;
-mod progress;
 mod recording;
 mod shorten;
 mod symptom;
@@ -23,8 +24,8 @@ use std::time::Duration;
 
 pub use confirm::Yield;
 pub use finding::Finding;
+pub use history::{EarlierFinding, History};
 pub use learn::{CLEAN_RUNS, Lessons};
-pub use progress::{Progress, basis};
 pub use trial::{Kind, Trial};
 use workload::Script;
 pub use workload::Workload;
@@ -33,6 +34,7 @@ use crate::cell::{Bench, Conclusion};
 use crate::lab::binaries::Store;
 use crate::model::fingerprint;
 use crate::scenario::{Options, Sequel, run_case_with};
+use crate::state::Line;
 
 pub struct Explorer<'a> {
     pub workload: Workload<'a>,
@@ -48,8 +50,15 @@ pub fn slug(text: &str) -> String {
 }
 
 impl Explorer<'_> {
-    async fn run(&self, script: &Script, no_faults: bool, bench: &Bench<'_>, sequel: &impl Sequel) -> Conclusion {
-        let options = Options { no_faults, seed: None, store: self.store.clone() };
+    async fn run(
+        &self,
+        script: &Script,
+        no_faults: bool,
+        reference: Option<Vec<Line>>,
+        bench: &Bench<'_>,
+        sequel: &impl Sequel,
+    ) -> Conclusion {
+        let options = Options { no_faults, seed: None, store: self.store.clone(), reference };
         let scenario = match self.workload.read(script) {
             Ok(scenario) => scenario,
             Err(reason) => return Conclusion::could_not_run(reason),

@@ -2,8 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
-
 use crate::plan::Pattern;
 use crate::state::{Entry, Id};
 
@@ -12,7 +10,7 @@ const SEPARATORS: [char; 7] = ['-', '.', '_', '/', ':', '[', ']'];
 const MOST_VARYING: usize = 500;
 
 /// Gives an object the name of its family: its own, or a pattern that also fits its counterparts in other runs.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 pub struct Naming {
     /// In every run.
     constant: BTreeSet<Id>,

@@ -12,11 +12,11 @@ use crate::model::{Call, Verb, Word};
 use crate::plan::Objects;
 use crate::report::JOURNAL;
 use crate::scenario::{Halt, Mark, Session};
-use crate::state::{Change, Entry};
+use crate::state::{Change, Entry, Secrets};
 
 /// The span over which a rate of calls is taken.
 pub const RATE_SPAN: Duration = Duration::from_secs(2);
-const MOST_CALLS: usize = 100_000;
+pub const MAX_CALLS: usize = 100_000;
 
 /// A call of the target's, or the start of a watch.
 #[derive(Clone, Debug)]
@@ -40,7 +40,7 @@ impl Made {
 fn calls_of(client: &str, bench: &Bench) -> std::io::Result<Vec<Made>> {
     let mut calls = Vec::new();
     let keep = |line: Line| {
-        if line.link != "kube" || line.client != client || calls.len() == MOST_CALLS {
+        if line.link != "kube" || line.client != client || calls.len() == MAX_CALLS {
             return;
         }
         let call = Call { streaming_list: line.streaming_list, ..line.call() };
@@ -70,6 +70,7 @@ pub struct Recording {
     pub calls: Vec<Made>,
     pub changes: Vec<Change>,
     pub entries: Vec<Entry>,
+    pub secrets: Secrets,
     /// One for each step.
     pub marks: Vec<Mark>,
     pub ended: Timestamp,
@@ -125,6 +126,7 @@ pub async fn record(session: &Session<'_>, workload: &Workload<'_>, bench: &Benc
         calls: calls_of(&workload.target.client_name(), bench)?,
         changes: mirror.changes.clone(),
         entries: mirror.entries(&Objects::default()),
+        secrets: mirror.secrets.clone(),
         marks: session.marks.borrow().clone(),
         exit: session.own_exit_code(&workload.target.name),
         exits: BTreeSet::new(),

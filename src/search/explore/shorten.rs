@@ -2,13 +2,16 @@
 
 use std::path::Path;
 
-use super::confirm::{Rerun, Reruns};
+use super::confirm::Reruns;
+use super::evidence::{Repeats, Rerun};
 use super::{Explorer, Finding, Lessons};
 use crate::cell::Site;
 use crate::search::shrink::Cuts;
 
 impl Explorer<'_> {
     /// Leaves out the steps that the finding does not need, for as long as `goes_on`. Its runs are kept in `folder`.
+    ///
+    /// The error is why one of them could not run. That shows nothing about a step, so the finding is then not minimal.
     pub async fn shrink(
         &self,
         lessons: &Lessons,
@@ -16,13 +19,14 @@ impl Explorer<'_> {
         site: &Site,
         folder: &Path,
         goes_on: impl Fn(&Finding) -> bool,
-    ) {
+    ) -> Result<(), String> {
         let (mut parts, mut reruns) =
             (finding.parts(&self.workload, lessons.pace), Reruns::beside(site, folder, "shorter"));
         // Later steps build on earlier ones, so they are the likelier to be spare.
         parts.reverse();
         let mut cuts = Cuts::new(parts.len());
         let mut has_tried_the_last = false;
+        let mut trouble = None;
         loop {
             let cut = match parts.len() {
                 0 => break,
@@ -35,16 +39,16 @@ impl Explorer<'_> {
                 },
             };
             if !goes_on(finding) {
-                return;
+                return Ok(());
             }
             let mut shorter = Finding {
                 left_out: [finding.left_out.clone(), parts[cut.clone()].concat()].concat(),
                 ..finding.clone()
             };
-            let is_promising = self.rerun(lessons, &shorter, true, &mut reruns).await == Ok(Rerun::Same)
-                && self.rerun(lessons, &shorter, false, &mut reruns).await == Ok(Rerun::Sound);
-            if is_promising && self.rerun(lessons, &shorter, true, &mut reruns).await == Ok(Rerun::Same) {
-                shorter.repeats = (finding.repeats.0 + 2, finding.repeats.1 + 2);
+            let is_spare = self.still_shows(lessons, &shorter, &mut reruns).await;
+            trouble = is_spare.clone().err().or(trouble);
+            if is_spare == Ok(true) {
+                shorter.repeats = Repeats { failed: finding.repeats.failed + 2, runs: finding.repeats.runs + 2 };
                 *finding = shorter;
                 parts.drain(cut);
                 if parts.len() > 1 {
@@ -52,6 +56,13 @@ impl Explorer<'_> {
                 }
             }
         }
-        finding.is_minimal = site.signals.interruption().is_none();
+        finding.is_minimal = trouble.is_none();
+        trouble.map_or(Ok(()), Err)
+    }
+
+    async fn still_shows(&self, lessons: &Lessons, shorter: &Finding, reruns: &mut Reruns<'_>) -> Result<bool, String> {
+        Ok(self.rerun(lessons, shorter, true, reruns).await? == Rerun::Same
+            && self.rerun(lessons, shorter, false, reruns).await? == Rerun::Sound
+            && self.rerun(lessons, shorter, true, reruns).await? == Rerun::Same)
     }
 }

@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::recording::RATE_SPAN;
 use super::workload::{Origin, Script, Workload, quoted, selector, yaml};
 use crate::model::units::show_duration;
 use crate::model::words;
-use crate::state::Id;
+use crate::state::{Has, Id, Line};
 
 words! {
     /// The gravest first.
@@ -16,20 +14,52 @@ words! {
     pub enum Flaw { MadeAgain = "is deleted and made again", Missing = "is missing", LeftOver = "is left over", Differs = "differs" }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Difference {
     pub kind: Flaw,
     pub family: Id,
-    /// The line that is counted, and its path.
-    pub has: Option<String>,
+    /// Empty if it is about whole objects.
     pub path: String,
-    /// The least and the most that are in order.
-    pub bounds: (u64, u64),
-    /// It quotes stored values.
+    pub proof: Proof,
+    /// It quotes those stored values that may be written.
     pub detail: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// What holds at the end of every clean run, and not at that of the trial.
+#[derive(Clone, Debug)]
+pub enum Proof {
+    Count {
+        has: Option<Has>,
+        least: u64,
+        most: u64,
+    },
+    Creations {
+        most: u64,
+    },
+    /// The field has these lines, which may not be written.
+    SameWithoutFaults(Vec<Line>),
+}
+
+impl Difference {
+    /// The keys of a check that fails for as long as it is there.
+    fn check(&self, patience: &str) -> String {
+        let objects = selector(&self.family);
+        match &self.proof {
+            Proof::Creations { most } => format!("created: {{{objects}}}, atMost: {most}"),
+            Proof::Count { has, least, most } => {
+                let has = has.as_ref().map(|has| format!(", has: {}", quoted(has.as_str()))).unwrap_or_default();
+                let least = if *least == 0 { String::new() } else { format!(", atLeast: {least}") };
+                let most = if *most == u64::MAX { String::new() } else { format!(", atMost: {most}") };
+                format!("objects: {{{objects}{has}}}{least}{most}, within: {patience}")
+            }
+            Proof::SameWithoutFaults(_) => {
+                format!("sameWithoutFaults: {{{objects}, field: {}}}, within: {patience}", quoted(&self.path))
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
 pub enum Symptom {
     /// Each is `None` for a target that still runs.
     Exit {
@@ -91,6 +121,19 @@ impl Symptom {
         }
     }
 
+    /// Its details hold what a command or a program has printed, and name those that have exited.
+    pub fn quotes_output(&self) -> bool {
+        matches!(self, Self::Step { .. } | Self::Restless { .. })
+    }
+
+    /// What its check would otherwise learn from a run without faults.
+    pub fn reference(&self) -> Option<Vec<Line>> {
+        match self {
+            Self::State { first: Difference { proof: Proof::SameWithoutFaults(lines), .. }, .. } => Some(lines.clone()),
+            _ => None,
+        }
+    }
+
     /// Otherwise many bugs could have it, and they are told apart by what the fault was aimed at.
     pub fn names_its_bug(&self) -> bool {
         matches!(self, Self::State { .. })
@@ -134,15 +177,7 @@ impl Symptom {
             Self::Storm { limit, .. } => {
                 format!("{calls}, over: {}, atMost: {limit}, within: {patience}", show_duration(RATE_SPAN))
             }
-            Self::State { first: Difference { kind: Flaw::MadeAgain, family, bounds: (_, most), .. }, .. } => {
-                format!("created: {{{}}}, atMost: {most}", selector(family))
-            }
-            Self::State { first: Difference { family, has, bounds: (least, most), .. }, .. } => {
-                let has = has.as_ref().map(|has| format!(", has: {}", quoted(has))).unwrap_or_default();
-                let least = if *least == 0 { String::new() } else { format!(", atLeast: {least}") };
-                let most = if *most == u64::MAX { String::new() } else { format!(", atMost: {most}") };
-                format!("objects: {{{}{has}}}{least}{most}, within: {patience}", selector(family))
-            }
+            Self::State { first, .. } => first.check(&patience),
         };
         script.steps.push((Origin::Verdict, yaml(&format!("{{expect: {{{check}}}}}"))));
     }

@@ -8,7 +8,7 @@ use super::baseline::Baseline;
 use super::derive::derive;
 use super::learn::lease_of;
 use super::recording::{Made, Recording};
-use super::symptom::Symptom;
+use super::symptom::{Proof, Symptom};
 use super::trial::Pace;
 use super::workload::{Script, selector};
 use super::{Kind, Trial, Workload, slug};
@@ -29,7 +29,13 @@ fn ending_with(objects: &[&str]) -> Recording {
         let pairs = words.map(|word| word.split_once('=').unwrap());
         let lines = Some(pairs.map(|(path, value)| Line { path: path.into(), value: value.into() }).collect());
         let earlier = entries.pop_if(|entry| entry.id.name == name).map_or(0, |entry| entry.times_created);
-        entries.push(Entry { id: pod(name), steady_name: name.into(), lines, times_created: earlier + 1 });
+        entries.push(Entry {
+            id: pod(name),
+            steady_name: name.into(),
+            lines,
+            times_created: earlier + 1,
+            ..Entry::default()
+        });
     }
     Recording { entries, ..Recording::default() }
 }
@@ -68,7 +74,28 @@ fn a_field_that_should_be_absent_is_sought_whatever_its_value() {
     let (masks, clean) = (Masks::new(Vec::new()), [ending_with(&["db size=2"])]);
     let found =
         Baseline::learn(&clean, &masks).unwrap().differences(&ending_with(&["db size=2 error=port-4321"]), &masks);
-    assert_eq!(found[0].has.as_deref(), Some("error=*"));
+    assert!(matches!(&found[0].proof, Proof::Count { has: Some(has), most: 0, .. } if has.as_str() == "error=*"));
+}
+
+#[test]
+fn a_value_that_could_be_a_checksum_is_compared_and_not_written() {
+    let masks = Masks::new(Vec::new());
+    let baseline = Baseline::learn(&[ending_with(&["db sum=9f86d081884c"])], &masks).unwrap();
+    for (end, detail, check) in [
+        ("db sum=60303ae22b99", "sum has another value than without faults", "sameWithoutFaults"),
+        ("db sum=none", r#"sum is "none", and set without faults"#, "sameWithoutFaults"),
+        ("db", "sum is absent, and set without faults", "has:sum=*"),
+    ] {
+        let first = baseline.differences(&ending_with(&[end]), &masks).remove(0);
+        assert_eq!(first.detail, detail);
+        with_workload("run: a", |workload| {
+            let mut script = workload.script(Duration::ZERO, PACE.quiet, PACE.patience);
+            Symptom::State { first, others: Vec::new() }.expose(&mut script, workload, PACE.patience);
+            let last = steps_of(&script).pop().unwrap();
+            assert!(last.contains(check) && !last.contains("9f86") && !last.contains("6030"), "{last}");
+            assert_eq!(workload.read(&script).err(), None);
+        });
+    }
 }
 
 /// The target watches pods, and makes each write at the given step. Step `n` begins at second `n`.

@@ -135,7 +135,7 @@ pub enum Trial {
 }
 
 /// How long things take with this target.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy)]
 pub struct Pace {
     /// For the target to catch up, after a fault.
     pub patience: Duration,

@@ -3,7 +3,6 @@
 use std::path::Path;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use serde_yaml::{Mapping, Value};
 
 use crate::document::{Source, suggest};
@@ -81,8 +80,9 @@ impl Task<'_> {
 }
 
 fn is_about_rules(step: &Step) -> bool {
-    matches!(step.action, Action::Enable { .. } | Action::Disable(_) | Action::Symptom(_))
-        || step.action.check().is_some_and(|check| matches!(check.probe, Probe::Fired(_)))
+    matches!(step.action, Action::Enable { .. } | Action::Disable(_))
+        || step.action.awaits_a_fault()
+        || step.action.check().is_some_and(|check| matches!(check.probe, Probe::SameWithoutFaults(_)))
 }
 
 impl<'a> Workload<'a> {
@@ -159,7 +159,7 @@ impl<'a> Workload<'a> {
 }
 
 /// Why a step is in a script.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
     Task(usize),
     Fault,
