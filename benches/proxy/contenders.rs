@@ -109,8 +109,9 @@ impl Contender {
         });
         if let Some(authority) = authority {
             let (own, ca) = (authority.issue("proxy"), &authority.files.cert);
+            let client = authority.client();
             command.args(["--tls-cert", &own.cert, "--tls-key", &own.key, "--client-ca", ca]);
-            command.args(["--upstream-cert", &own.cert, "--upstream-key", &own.key, "--upstream-ca", ca]);
+            command.args(["--upstream-cert", &client.cert, "--upstream-key", &client.key, "--upstream-ca", ca]);
         }
         command
     }

@@ -31,7 +31,7 @@ impl Store {
         let etcd = authority
             .as_ref()
             .map_or_else(|| Etcd::start(DEFAULT_ETCD, &flags), |ca| Etcd::secure(DEFAULT_ETCD, ca, &flags));
-        let tls = authority.as_ref().map(|ca| ca.client_config(Some(&ca.issue("bench")), "h2"));
+        let tls = authority.as_ref().map(|ca| ca.client_config(Some(ca.client()), "h2"));
         let direct = Connection::open(etcd.address, &tls).await.unwrap();
         fill(&direct).await;
         Self { etcd, direct, authority, tls }

@@ -15,6 +15,8 @@ listeners:
     upstreams: ["https://127.0.0.1:2379"]
     tls: {cert: ../pki/etcd/server.crt, key: ../pki/etcd/server.key, clientCA: ../pki/etcd/ca.crt}
     upstreamTLS: {ca: ../pki/etcd/ca.crt, cert: ../pki/apiserver-etcd-client.crt, key: ../pki/apiserver-etcd-client.key}
+    # etcd calls itself with the first, and etcdctl is run with either. kubeadm's etcd gives all of them the same rights.
+    allowClientCerts: [../pki/etcd/server.crt, ../pki/etcd/healthcheck-client.crt]
   - name: kube
     link: kube
     listen: 192.0.2.10:16443
@@ -23,7 +25,19 @@ listeners:
     tls: {cert: ../pki/apiserver.crt, key: ../pki/apiserver.key, clientCA: ../pki/ca.crt}
     upstreamTLS: {ca: ../pki/ca.crt, cert: ../pki/front-proxy-client.crt, key: ../pki/front-proxy-client.key}
     identity: {mode: front-proxy}
+# Their probes are intercepted like any client's, so they meet the same faults.
 guards:
-  # The kubelet restarts the apiserver after 80 s of a failing /livez. This lifts every fault long before.
-  - {name: apiserver, url: "https://192.0.2.10:6443/livez", every: 5s, failures: 4, tls: {ca: ../pki/ca.crt}}
+  # What the kubelet sees. It restarts the apiserver after 80 s of this failing; the guard trips within 20 s.
+  - name: liveness
+    url: https://192.0.2.10:6443/livez
+    userAgent: kube-probe/kubefault
+    every: 5s
+    timeout: 5s
+    tls: {ca: ../pki/ca.crt}
+  # Faults on calls spare /livez. This is an ordinary read from etcd, of the one object that kubeadm lets anybody read.
+  - name: reads
+    url: https://192.0.2.10:6443/api/v1/namespaces/kube-public/configmaps/cluster-info
+    every: 5s
+    timeout: 5s
+    tls: {ca: ../pki/ca.crt}
   - {name: etcd, url: "http://127.0.0.1:2381/health"}

@@ -36,6 +36,7 @@ spec:
         - {name: pki, subPath: apiserver-etcd-client.crt, mountPath: /etc/kubernetes/pki/apiserver-etcd-client.crt, readOnly: true}
         - {name: pki, subPath: apiserver-etcd-client.key, mountPath: /etc/kubernetes/pki/apiserver-etcd-client.key, readOnly: true}
         - {name: pki, subPath: etcd/ca.crt, mountPath: /etc/kubernetes/pki/etcd/ca.crt, readOnly: true}
+        - {name: pki, subPath: etcd/healthcheck-client.crt, mountPath: /etc/kubernetes/pki/etcd/healthcheck-client.crt, readOnly: true}
         - {name: pki, subPath: etcd/server.crt, mountPath: /etc/kubernetes/pki/etcd/server.crt, readOnly: true}
         - {name: pki, subPath: etcd/server.key, mountPath: /etc/kubernetes/pki/etcd/server.key, readOnly: true}
   volumes:

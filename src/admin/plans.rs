@@ -40,8 +40,8 @@ pub async fn put(control: &Control, name: &str, query: &Query, body: Incoming) -
 }
 
 pub async fn check(control: &Control, name: &str, body: Incoming) -> Result<(), Refusal> {
-    read(control, name, body).await?;
-    Ok(control.board.with_engine(|engine, _| engine.check_room_for(name))?)
+    let plan = read(control, name, body).await?;
+    Ok(control.check_load(name, &plan)?)
 }
 
 pub fn renew(control: &Control, name: &str, query: &Query) -> Result<PlanStatus, Refusal> {

@@ -49,7 +49,7 @@ pub fn status(Service { control, upkeep, .. }: &Service) -> Value {
         "draining": control.board.is_draining(),
         "listeners": control.addresses.iter().zip(&control.deployment.listeners).map(listener).collect::<Vec<_>>(),
         "guards": upkeep.guards.iter().map(Guard::status).collect::<Vec<_>>(),
-        "problems": upkeep.reloads().problems.values().collect::<Vec<_>>(),
+        "problems": upkeep.reloads().problems.values().cloned().chain(control.board.journal.problems()).collect::<Vec<_>>(),
         "plans": control.statuses().iter().map(in_detail).collect::<Vec<_>>(),
     })
 }
@@ -77,6 +77,7 @@ pub fn metrics(Service { control, upkeep, .. }: &Service) -> Answer {
     board.metrics.register(&mut registry);
     register_plans(&mut registry, control.statuses());
     registry.register("held_bytes", "What faults hold in memory", ConstGauge::new(board.holdings.bytes() as i64));
+    registry.register("unread_bytes", "What waits for its receiver", ConstGauge::new(control.unread_bytes() as i64));
     let (by_files, by_readers) = board.journal.losses();
     let dropped = counters("output", [("journal", by_files), ("events", by_readers)]);
     registry.register("journal_dropped_records", "Records that an output was too slow or too full for", dropped);

@@ -1,128 +1,151 @@
 //! The nftables table that steers one address. The kernel removes it when this process's socket closes.
 //!
-//! An attribute's number is its place in the enum of that name in the kernel's `nf_tables.h`.
+//! An address of this host is steered by TPROXY, which changes nothing in a packet, so the firewall judges it as ever.
+//! Any other address takes NAT, after which the firewall sees the listener's. That is for clients that can gain nothing by it.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 
+use super::expressions::Comparison::{Is, IsNot};
+use super::expressions::{self as expr, Expressions, number, text};
+use super::lease::LEASE_DURATION;
 use crate::netlink::{Netlink, attribute, message, nested};
 use crate::proxy::OWN_MARK;
 
 const OWNED_BY_SOCKET: i32 = 2;
+const LEASE_SET: &str = "lease";
+/// What `nft` calls `nf_proto`.
+const IP_VERSION_TYPE: i32 = 2;
 /// Ahead of kube-proxy's, so that a Service's address can be intercepted too.
-const PRIORITY: i32 = libc::NF_IP_PRI_NAT_DST - 10;
-const SYN: u8 = 0x02;
-const ACK: u8 = 0x10;
+const NAT_PRIORITY: i32 = libc::NF_IP_PRI_NAT_DST - 10;
+/// After all NAT, so that a connection which kube-proxy has sent to the target is seen.
+const TPROXY_PRIORITY: i32 = libc::NF_IP_PRI_NAT_DST + 10;
+/// Ahead of any rule that could drop a heartbeat or change its mark.
+const HEARTBEAT_PRIORITY: i32 = libc::NF_IP_PRI_RAW - 10;
 
-type Expression = Vec<u8>;
+#[derive(Clone, Copy)]
+pub struct Steering {
+    pub target: SocketAddr,
+    pub listener: SocketAddr,
+    /// NAT takes every client, and not only root and the proxy's own user.
+    pub exposes_upstream: bool,
+}
+
+struct Chain {
+    name: &'static str,
+    kind: &'static str,
+    hook: i32,
+    priority: i32,
+    rules: Vec<Expressions>,
+}
 
 pub struct Table {
     kernel: Netlink,
     name: String,
     family: i32,
-    chains: Vec<(&'static str, i32)>,
+    steering_chains: Vec<&'static str>,
 }
 
-fn number(kind: u16, value: i32) -> Vec<u8> {
-    attribute(kind, &value.to_be_bytes())
-}
+impl Steering {
+    /// Whether clients on other hosts and in pods are steered too.
+    pub fn takes_other_hosts(&self) -> bool {
+        !self.listener.ip().is_loopback() && !self.target.ip().is_loopback()
+    }
 
-fn text(kind: u16, value: &str) -> Vec<u8> {
-    attribute(kind, &[value.as_bytes(), &[0]].concat())
-}
+    fn family(&self) -> i32 {
+        if self.target.is_ipv4() { libc::NFPROTO_IPV4 } else { libc::NFPROTO_IPV6 }
+    }
 
-fn data(kind: u16, value: &[u8]) -> Vec<u8> {
-    nested(kind, &[attribute(1, value)])
-}
+    fn new_connection(&self) -> Expressions {
+        let to_target = expr::is_sent_to(libc::IPPROTO_TCP, self.target);
+        [to_target, expr::opens_connection(), expr::mark(IsNot, OWN_MARK), expr::in_set(Is, LEASE_SET)].concat()
+    }
 
-fn expression(name: &str, attributes: &[Vec<u8>]) -> Expression {
-    nested(1, &[text(1, name), nested(2, attributes)])
-}
+    fn tproxy_chain(&self) -> Chain {
+        let from = if self.takes_other_hosts() { Vec::new() } else { expr::came_over_loopback() };
+        let wanted = [self.new_connection(), from, expr::destination_local(Is)].concat();
+        let steer = [wanted.clone(), expr::tproxy(self.listener, self.family()), expr::accept()].concat();
+        // The listener is closed during `partition: refuse`, and its clients must not get to the server then.
+        let refuse = [wanted, expr::reject_with_reset()].concat();
+        let hook = libc::NF_INET_PRE_ROUTING;
+        Chain { name: "prerouting", kind: "filter", hook, priority: TPROXY_PRIORITY, rules: vec![steer, refuse] }
+    }
 
-fn load_meta(key: i32) -> Expression {
-    expression("meta", &[number(1, libc::NFT_REG_1), number(2, key)])
-}
+    fn nat_chain(&self, name: &'static str, hook: i32) -> Chain {
+        let senders = match self.exposes_upstream {
+            true => vec![Vec::new()],
+            false => vec![expr::is_sent_by(0), expr::is_sent_by(rustix::process::geteuid().as_raw())],
+        };
+        let steer = |sender| {
+            [self.new_connection(), sender, expr::destination_local(IsNot), expr::dnat(self.listener, self.family())]
+                .concat()
+        };
+        Chain { name, kind: "nat", hook, priority: NAT_PRIORITY, rules: senders.into_iter().map(steer).collect() }
+    }
 
-fn load_header(base: i32, offset: i32, length: usize) -> Expression {
-    expression("payload", &[number(1, libc::NFT_REG_1), number(2, base), number(3, offset), number(4, length as i32)])
-}
-
-fn mask(bits: u8) -> Expression {
-    let registers = [number(1, libc::NFT_REG_1), number(2, libc::NFT_REG_1)].concat();
-    expression("bitwise", &[registers, number(3, 1), data(4, &[bits]), data(5, &[0])])
-}
-
-fn compare(how: i32, value: &[u8]) -> Expression {
-    expression("cmp", &[number(1, libc::NFT_REG_1), number(2, how), data(3, value)])
-}
-
-fn set(register: i32, value: &[u8]) -> Expression {
-    expression("immediate", &[number(1, register), data(2, value)])
-}
-
-fn octets(address: IpAddr) -> Vec<u8> {
-    match address {
-        IpAddr::V4(address) => address.octets().into(),
-        IpAddr::V6(address) => address.octets().into(),
+    /// Without the lease, a client of the proxy is reset at its next packet, and so dials the real server.
+    fn expiry_chain(&self) -> Chain {
+        let reset = |destination| {
+            let to_proxy = [expr::is_sent_to(libc::IPPROTO_TCP, destination), expr::in_set(IsNot, LEASE_SET)].concat();
+            [to_proxy, expr::is_for_transparent_socket(), expr::reject_with_reset()].concat()
+        };
+        let rules = vec![reset(self.target), reset(self.listener)];
+        Chain { name: "expiry", kind: "filter", hook: libc::NF_INET_LOCAL_IN, priority: 0, rules }
     }
 }
 
-/// Only a connection's first packet: one that is picked up midway would be reset by the listener.
-fn opens_connection_to(target: SocketAddr) -> Vec<Expression> {
-    let address = octets(target.ip());
-    vec![
-        load_header(libc::NFT_PAYLOAD_NETWORK_HEADER, if target.is_ipv4() { 16 } else { 24 }, address.len()),
-        compare(libc::NFT_CMP_EQ, &address),
-        load_meta(libc::NFT_META_L4PROTO),
-        compare(libc::NFT_CMP_EQ, &[libc::IPPROTO_TCP as u8]),
-        load_header(libc::NFT_PAYLOAD_TRANSPORT_HEADER, 2, 2),
-        compare(libc::NFT_CMP_EQ, &target.port().to_be_bytes()),
-        load_header(libc::NFT_PAYLOAD_TRANSPORT_HEADER, 13, 1),
-        mask(SYN | ACK),
-        compare(libc::NFT_CMP_EQ, &[SYN]),
-        load_meta(libc::NFT_META_MARK),
-        compare(libc::NFT_CMP_NEQ, &OWN_MARK.to_ne_bytes()),
-    ]
-}
-
-fn send_to(listener: SocketAddr, family: i32) -> Vec<Expression> {
-    let port = set(libc::NFT_REG_2, &listener.port().to_be_bytes());
-    if listener.ip().is_unspecified() {
-        return vec![port, expression("redir", &[number(1, libc::NFT_REG_2)])];
-    }
-    let nat =
-        [number(1, libc::NFT_NAT_DNAT), number(2, family), number(3, libc::NFT_REG_1), number(5, libc::NFT_REG_2)];
-    vec![set(libc::NFT_REG_1, &octets(listener.ip())), port, expression("nat", &nat)]
+fn heartbeat_chain(heartbeats: SocketAddr) -> Chain {
+    let rule = [expr::is_sent_to(libc::IPPROTO_UDP, heartbeats), expr::mark(Is, OWN_MARK), expr::update_set(LEASE_SET)];
+    let hook = libc::NF_INET_LOCAL_OUT;
+    Chain { name: "heartbeat", kind: "filter", hook, priority: HEARTBEAT_PRIORITY, rules: vec![rule.concat()] }
 }
 
 impl Table {
-    /// Without `from_afar`, only this host's own clients are steered.
-    pub fn install(target: SocketAddr, listener: SocketAddr, from_afar: bool) -> io::Result<Self> {
-        let chains = [("output", libc::NF_INET_LOCAL_OUT), ("prerouting", libc::NF_INET_PRE_ROUTING)];
+    /// It steers for [`LEASE_DURATION`] after each datagram to `heartbeats`.
+    pub fn install(steering: &Steering, heartbeats: SocketAddr) -> io::Result<Self> {
+        let mut chains = vec![steering.tproxy_chain(), steering.nat_chain("nat-output", libc::NF_INET_LOCAL_OUT)];
+        if steering.exposes_upstream && steering.takes_other_hosts() {
+            chains.push(steering.nat_chain("nat-prerouting", libc::NF_INET_PRE_ROUTING));
+        }
         let table = Self {
             kernel: Netlink::open(rustix::net::netlink::NETFILTER)?,
-            name: format!("kubefault-{}-{}", target.ip(), target.port()).replace(':', "_"),
-            family: if target.is_ipv4() { libc::NFPROTO_IPV4 } else { libc::NFPROTO_IPV6 },
-            chains: chains[..1 + usize::from(from_afar)].into(),
+            name: format!("kubefault-{}-{}", steering.target.ip(), steering.target.port()).replace(':', "_"),
+            family: steering.family(),
+            steering_chains: chains.iter().map(|chain| chain.name).collect(),
         };
-        let rule = [opens_connection_to(target), send_to(listener, table.family)].concat();
-        let mut requests = vec![table.request(libc::NFT_MSG_NEWTABLE, libc::NLM_F_EXCL, &[number(2, OWNED_BY_SOCKET)])];
-        for (chain, hook) in &table.chains {
-            let attributes = [text(3, chain), nested(4, &[number(1, *hook), number(2, PRIORITY)]), text(7, "nat")];
-            requests.extend([table.request(libc::NFT_MSG_NEWCHAIN, 0, &attributes), table.first_rule(chain, &rule)]);
+        chains.extend([steering.expiry_chain(), heartbeat_chain(heartbeats)]);
+        let new_table = table.request(libc::NFT_MSG_NEWTABLE, libc::NLM_F_EXCL, &[number(2, OWNED_BY_SOCKET)]);
+        let mut requests = vec![new_table, table.new_lease_set()];
+        for Chain { name, kind, hook, priority, rules } in chains {
+            let attributes = [text(3, name), nested(4, &[number(1, hook), number(2, priority)]), text(7, kind)];
+            requests.push(table.request(libc::NFT_MSG_NEWCHAIN, 0, &attributes));
+            requests.extend(rules.into_iter().map(|rule| table.new_rule(name, libc::NLM_F_APPEND, rule)));
         }
         table.commit(&requests).map(|()| table)
     }
 
     /// The table stays, since the kernel may stop translating open connections when its last NAT rule goes.
     pub fn let_new_connections_pass(&self) -> io::Result<()> {
-        let verdict = nested(2, &[nested(2, &[number(1, libc::NF_ACCEPT)])]);
-        let accept = [expression("immediate", &[number(1, libc::NFT_REG_VERDICT), verdict])];
-        self.commit(&self.chains.iter().map(|(chain, _)| self.first_rule(chain, &accept)).collect::<Vec<_>>())
+        self.commit(
+            &self.steering_chains.iter().map(|chain| self.new_rule(chain, 0, expr::accept())).collect::<Vec<_>>(),
+        )
     }
 
-    fn first_rule(&self, chain: &str, expressions: &[Expression]) -> Vec<u8> {
-        self.request(libc::NFT_MSG_NEWRULE, 0, &[text(2, chain), nested(4, expressions)])
+    fn new_lease_set(&self) -> Vec<u8> {
+        let attributes = [
+            text(2, LEASE_SET),
+            number(3, libc::NFT_SET_TIMEOUT | libc::NFT_SET_EVAL),
+            number(4, IP_VERSION_TYPE),
+            number(5, 1),
+            number(10, 1),
+            attribute(11, &(LEASE_DURATION.as_millis() as u64).to_be_bytes()),
+        ];
+        self.request(libc::NFT_MSG_NEWSET, 0, &attributes)
+    }
+
+    /// It comes first in its chain, unless `flags` has `NLM_F_APPEND`.
+    fn new_rule(&self, chain: &str, flags: i32, rule: Expressions) -> Vec<u8> {
+        self.request(libc::NFT_MSG_NEWRULE, flags, &[text(2, chain), nested(4, &[rule])])
     }
 
     fn request(&self, kind: i32, flags: i32, attributes: &[Vec<u8>]) -> Vec<u8> {

@@ -7,6 +7,7 @@ mod rotate;
 mod spool;
 
 use std::io::Write;
+use std::sync::Arc;
 
 use feed::Feeds;
 pub use feed::{Feed, MOST_FEEDS};
@@ -27,7 +28,7 @@ struct Sink {
 
 pub struct Journal {
     pub proxy: String,
-    sinks: Vec<Sink>,
+    sinks: Vec<Arc<Sink>>,
     feeds: Feeds,
 }
 
@@ -41,8 +42,16 @@ impl Journal {
         self.with_sink(output, Box::new(as_json), traffic)
     }
 
+    /// The outputs that were added before it are warned when it loses records.
     pub fn with_sink(mut self, output: impl Write + Send + 'static, render: Render, wants_traffic: bool) -> Self {
-        self.sinks.push(Sink { render, wants_traffic, spool: Spool::start(output) });
+        let earlier = self.sinks.clone();
+        let proxy = self.proxy.clone();
+        let warn = move |records, cause: &str| {
+            let record = Record::Notice { message: &loss_in_words(records, cause), warning: true };
+            let entry = Entry { v: 1, time: Timestamp::now(), proxy: &proxy, record };
+            earlier.iter().for_each(|sink| sink.push(&entry));
+        };
+        self.sinks.push(Arc::new(Sink { render, wants_traffic, spool: Spool::start(output, Box::new(warn)) }));
         self
     }
 
@@ -76,6 +85,12 @@ impl Journal {
         (self.sinks.iter().map(|sink| sink.spool.total_lost()).sum(), self.feeds.lost())
     }
 
+    /// A line for each output that has lost records.
+    pub fn problems(&self) -> impl Iterator<Item = String> {
+        let spools = self.sinks.iter().map(|sink| &sink.spool).filter(|spool| spool.total_lost() > 0);
+        spools.map(|spool| loss_in_words(spool.total_lost(), &spool.cause_of_loss()))
+    }
+
     fn entry<'a>(&'a self, record: Record<'a>) -> Entry<'a> {
         Entry { v: 1, time: Timestamp::now(), proxy: &self.proxy, record }
     }
@@ -88,14 +103,19 @@ impl Journal {
 
     /// Waits briefly for the outputs to catch up, and returns how many records were lost in all.
     pub fn flush(&self) -> u64 {
-        let flush = |sink: &Sink| {
+        let flush = |sink: &Arc<Sink>| {
             sink.spool.wait_until_written();
             self.report_losses(sink);
             sink.spool.wait_until_written();
             sink.spool.total_lost()
         };
-        self.sinks.iter().map(flush).sum()
+        // The last first, since its losses are written to the others.
+        self.sinks.iter().rev().map(flush).sum()
     }
+}
+
+fn loss_in_words(records: u64, cause: &str) -> String {
+    format!("the journal has lost {records} records so far: {cause}")
 }
 
 fn as_json(entry: &Entry, line: &mut Vec<u8>) {

@@ -17,19 +17,24 @@ struct State {
     closed: bool,
     lost: u64,
     reported: u64,
+    /// Why the newest was lost.
+    cause: String,
 }
 
-#[derive(Default)]
+/// Gets the number of lost lines and the newest cause: at the first loss, and each time that they have grown tenfold.
+pub type OnLoss = Box<dyn Fn(u64, &str) + Send + Sync>;
+
 struct Shared {
     state: Mutex<State>,
     changed: Condvar,
+    on_loss: OnLoss,
 }
 
 pub struct Spool(Arc<Shared>);
 
 impl Spool {
-    pub fn start(output: impl Write + Send + 'static) -> Self {
-        let shared = Arc::new(Shared::default());
+    pub fn start(output: impl Write + Send + 'static, on_loss: OnLoss) -> Self {
+        let shared = Arc::new(Shared { state: Mutex::default(), changed: Condvar::new(), on_loss });
         let writer = shared.clone();
         std::thread::spawn(move || writer.write_until_closed(output));
         Self(shared)
@@ -38,7 +43,8 @@ impl Spool {
     pub fn push(&self, line: &[u8]) {
         let mut state = self.0.lock();
         if state.waiting.len() + line.len() > CAPACITY {
-            state.lost += 1;
+            drop(state);
+            self.0.lose(1, "its output is too slow");
         } else if !line.is_empty() {
             state.waiting.extend_from_slice(line);
             if !std::mem::replace(&mut state.writer_busy, true) {
@@ -61,6 +67,10 @@ impl Spool {
         self.0.lock().lost
     }
 
+    pub fn cause_of_loss(&self) -> String {
+        self.0.lock().cause.clone()
+    }
+
     pub fn wait_until_written(&self) {
         drop(self.0.changed.wait_timeout_while(self.0.lock(), FLUSH_LIMIT, |state| state.writer_busy));
     }
@@ -78,21 +88,30 @@ impl Shared {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    fn lose(&self, lines: u64, cause: &str) {
+        let mut state = self.lock();
+        let before = state.lost;
+        state.lost += lines;
+        cause.clone_into(&mut state.cause);
+        drop(state);
+        if (before + lines).checked_ilog10() > before.checked_ilog10() {
+            (self.on_loss)(before + lines, cause);
+        }
+    }
+
     fn write_until_closed(&self, mut output: impl Write) {
         let mut torn = false;
         let mut batch = Vec::new();
         while self.next_batch(&mut batch) {
             // A failed write may have left half a line, which must not swallow the next one.
             let separator: &[u8] = if torn { b"\n" } else { b"" };
-            torn = output
-                .write_all(separator)
-                .and_then(|()| output.write_all(&batch))
-                .and_then(|()| output.flush())
-                .is_err();
-            let mut state = self.lock();
-            state.failing = torn;
-            state.lost += if torn { memchr::memchr_iter(b'\n', &batch).count() as u64 } else { 0 };
-            drop(state);
+            let written =
+                output.write_all(separator).and_then(|()| output.write_all(&batch)).and_then(|()| output.flush());
+            torn = written.is_err();
+            self.lock().failing = torn;
+            if let Err(error) = written {
+                self.lose(memchr::memchr_iter(b'\n', &batch).count() as u64, &error.to_string());
+            }
             std::thread::sleep(REST);
         }
     }
@@ -124,7 +143,7 @@ mod tests {
     #[test]
     fn a_stalled_output_costs_lines_and_never_blocks() {
         let (mut reader, writer) = std::io::pipe().unwrap();
-        let spool = Spool::start(writer);
+        let spool = Spool::start(writer, Box::new(|_, _| {}));
         let line = [&[b'x'; 1023][..], b"\n"].concat();
         let total = 3 * CAPACITY / line.len();
         (0..total).for_each(|_| spool.push(&line));

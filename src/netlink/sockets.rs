@@ -1,7 +1,9 @@
 //! This host's TCP connections and their owners, by sock_diag(7).
 
+use std::collections::HashSet;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
 use super::{Netlink, message};
 
@@ -111,6 +113,13 @@ impl Sockets {
 /// Whether the client at `source`, which dialed `destination`, is root or kubefault's own user on this host.
 pub fn is_own_user(source: SocketAddr, destination: SocketAddr) -> io::Result<bool> {
     Ok(Sockets::open()?.get(source, destination)?.is_some_and(|client| client.is_of_own_user()))
+}
+
+/// Those of this process's sockets.
+pub fn own_inodes() -> io::Result<HashSet<u32>> {
+    let descriptors = std::fs::read_dir("/proc/self/fd")?.flatten();
+    let files = descriptors.filter_map(|descriptor| descriptor.path().metadata().ok());
+    Ok(files.filter(|file| file.file_type().is_socket()).map(|file| file.ino() as u32).collect())
 }
 
 #[cfg(test)]

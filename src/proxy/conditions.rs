@@ -3,12 +3,14 @@
 use std::cell::{Cell, Ref, RefCell};
 use std::future::poll_fn;
 use std::pin::pin;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use super::gate::Gate;
+use super::unread::{Budget, Unread};
 use crate::engine::{Offer, Seen};
 use crate::model::{Peer, Stage, Subject};
 use crate::plan::{Direction, Fault, Partition, PartitionHeal, PartitionMode, Phase};
@@ -21,6 +23,15 @@ pub enum Flow {
     Response,
 }
 
+impl Flow {
+    pub fn reversed(self) -> Self {
+        match self {
+            Self::Request => Self::Response,
+            Self::Response => Self::Request,
+        }
+    }
+}
+
 /// How one direction of a byte stream is slowed.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Shape {
@@ -30,6 +41,7 @@ pub struct Shape {
 
 /// The connection's task is woken at every change of the rules, so nothing here keeps a waker but that one.
 pub struct Conditions {
+    pub unread: Rc<Unread>,
     board: Arc<Switchboard>,
     gate: Arc<Gate>,
     /// The gate's count when the connection was accepted.
@@ -50,8 +62,16 @@ pub struct Conditions {
 }
 
 impl Conditions {
-    pub fn new(gate: Arc<Gate>, resets: u64, peer: Peer, opened_at: Duration, task: Waker) -> Self {
+    pub fn new(
+        gate: Arc<Gate>,
+        budget: Arc<Budget>,
+        resets: u64,
+        peer: Peer,
+        opened_at: Duration,
+        task: Waker,
+    ) -> Self {
         Self {
+            unread: Unread::new(budget, task.clone()),
             board: gate.board.clone(),
             retirements: gate.retirements.load(Ordering::Acquire),
             gate,

@@ -1,6 +1,7 @@
 //! What a proxy is told to do.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
@@ -167,17 +168,20 @@ impl ListenerConfig {
         Ok(targets.into_iter().map(canonical).collect::<BTreeSet<_>>().into_iter().collect())
     }
 
+    pub fn listen_address(&self) -> io::Result<SocketAddr> {
+        self.listen.to_socket_addrs()?.next().ok_or(io::ErrorKind::NotFound.into())
+    }
+
     pub fn could_expose_upstream(&self) -> bool {
         self.intercept.is_some() || self.opens_loopback_to_all()
     }
 
     pub(super) fn opens_loopback_to_all(&self) -> bool {
-        let own = self.listen.to_socket_addrs().ok().and_then(|mut all| all.next());
         // A connection to 0.0.0.0 goes to loopback too.
         let is_local = |address: SocketAddr| address.ip().is_loopback() || address.ip().is_unspecified();
         let checks_callers =
             self.client_ca().is_some() && (self.link == Link::Kube || self.upstream_tls.identity.is_some());
-        own.is_some_and(|own| !own.ip().to_canonical().is_loopback())
+        self.listen_address().is_ok_and(|own| !own.ip().to_canonical().is_loopback())
             && !checks_callers
             && self
                 .upstreams

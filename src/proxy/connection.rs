@@ -17,12 +17,13 @@ use super::conditions::{Conditions, Flow};
 use super::credentials::Credentials;
 use super::endpoint::Endpoint;
 use super::identity::Passport;
-use super::listener::Listener;
+use super::listener::{Listener, Upstream};
 use super::service::Service;
 use super::tls::Caller;
 use super::transport::{Alpn, Buffered, Socket, Transport};
 use super::{bytes, http1, http2, loopback_client};
 use crate::exchange::Scope;
+use crate::exchange::watch::Alarm;
 use crate::journal::Record;
 use crate::model::{Link, Peer, Stage, fingerprint};
 use crate::switchboard::Signal;
@@ -49,6 +50,7 @@ pub struct Route {
     pub endpoint: Endpoint,
     pub passport: Passport,
     pub client_is_secure: bool,
+    pub streams: http2::Streams,
     certificate: [u8; 32],
     local: IpAddr,
 }
@@ -81,7 +83,8 @@ impl Route {
 
     async fn secure(&self, socket: Socket, alpn: Alpn) -> Result<Buffered, String> {
         let certificate = self.passport.certificate.clone();
-        self.credentials.connector.secure(socket, &self.endpoint, alpn, certificate).await.map(Buffered::new)
+        let transport = self.credentials.connector.secure(socket, &self.endpoint, alpn, certificate).await?;
+        Ok(Buffered::new(transport, self.conditions.unread.charge(Flow::Request)))
     }
 
     /// One more HTTP/1.1 connection to the same upstream, as the same caller.
@@ -95,15 +98,21 @@ pub async fn serve(listener: Arc<Listener>, accepted: Accepted) {
     let Accepted { stream, peer, at, resets } = accepted;
     let board = listener.board.clone();
     let task = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-    let conditions = Rc::new(Conditions::new(listener.gate.clone(), resets, peer, at, task));
+    let conditions = Rc::new(Conditions::new(listener.gate.clone(), listener.unread.clone(), resets, peer, at, task));
     let mut signal = Signal::new(&board);
     board.journal.write(Record::Connection { peer: &conditions.peer(), open: true });
     let mut relay = Box::pin(async {
-        if let Err(problem) = open_and_relay(listener, conditions.clone(), stream).await {
+        if let Err(problem) = open_and_relay(listener.clone(), conditions.clone(), stream).await {
+            listener.health.note_failure();
             conditions.note(&problem);
         }
     });
+    let mut alarm = Alarm::default();
     poll_fn(|cx| {
+        if let Poll::Ready(reason) = conditions.unread.poll_overdue(&mut alarm, || conditions.is_partitioned(), cx) {
+            conditions.note(&reason);
+            conditions.sever();
+        }
         if signal.poll_changed(cx) {
             conditions.refresh();
         }
@@ -134,11 +143,12 @@ async fn open_and_relay(
     }
     let socket = Socket::accepted(stream, Some(conditions.clone()));
     // The upstream comes first, so that a client never gets further with the proxy than it would with a dead server.
-    let (upstream, endpoint) = dial(&listener, &conditions).await.inspect_err(|_| conditions.sever())?;
+    let (upstream, server) = dial(&listener, &conditions).await.inspect_err(|_| conditions.sever())?;
     let Some(service) = listener.service.clone() else {
         conditions.reach(Stage::Handshaken, |_| {});
-        let [client, upstream] =
-            [socket, upstream].map(|socket| (Buffered::new(Transport::Plain(socket)), Bytes::new()));
+        let [client, upstream] = [(socket, Flow::Response), (upstream, Flow::Request)].map(|(socket, written)| {
+            (Buffered::new(Transport::Plain(socket), conditions.unread.charge(written)), Bytes::new())
+        });
         bytes::relay(&conditions, client, upstream).await;
         return Ok(());
     };
@@ -153,22 +163,35 @@ async fn open_and_relay(
         Caller::Verified(shown) => Some(shown),
         Caller::Anonymous => None,
         Caller::Untrusted(cause) => {
+            listener.health.note_failure();
             conditions.note(&format!("the client is not taken for whom its certificate names: {cause}"));
             None
         }
     };
+    credentials.identity.admit(&caller).inspect_err(|cause| listener.health.note_turned_away(cause))?;
     conditions.reach(Stage::Handshaken, |peer| peer.client = shown.and_then(|shown| shown.name.clone()));
-    let (passport, certificate) =
-        (credentials.identity.passport(&caller), fingerprint(shown.map(|shown| &shown.leaf[..])));
+    let passport = credentials.identity.passport(&caller, &server.trusted_headers);
+    let certificate = fingerprint(shown.map(|shown| &shown.leaf[..]));
+    let endpoint = server.endpoint.clone();
     let client_is_secure = client.is_secure();
-    let route =
-        Route { listener, service, credentials, conditions, endpoint, passport, client_is_secure, certificate, local };
+    let route = Route {
+        listener,
+        service,
+        credentials,
+        conditions,
+        endpoint,
+        passport,
+        client_is_secure,
+        streams: Default::default(),
+        certificate,
+        local,
+    };
     relay_http(Rc::new(route), client, upstream).await
 }
 
 async fn relay_http(route: Rc<Route>, client: Transport, upstream: Socket) -> Result<(), String> {
     let negotiated = client.alpn();
-    let mut client = Buffered::new(client);
+    let mut client = Buffered::new(client, route.conditions.unread.charge(Flow::Response));
     let alpn = match negotiated {
         Some(alpn) => alpn,
         None => match opening(&route.conditions, http2::sniff(&mut client)).await? {
@@ -200,13 +223,13 @@ async fn connect(endpoint: &Endpoint, conditions: &Rc<Conditions>) -> Result<Soc
     connected.map_err(|_| format!("{endpoint}: no answer"))?.map_err(|error| format!("{endpoint}: {error}"))
 }
 
-async fn dial(listener: &Listener, conditions: &Rc<Conditions>) -> Result<(Socket, Endpoint), String> {
+async fn dial<'a>(listener: &'a Listener, conditions: &Rc<Conditions>) -> Result<(Socket, &'a Upstream), String> {
     let mut failures = Vec::new();
     let source = conditions.peer().source;
     for upstream in listener.upstreams_for(source) {
-        conditions.reach(Stage::Accepted, |peer| peer.upstream = Some(upstream.name.as_str().into()));
+        conditions.reach(Stage::Accepted, |peer| peer.upstream = Some(upstream.name.clone()));
         match connect(&upstream.endpoint, conditions).await {
-            Ok(socket) => return Ok((socket, upstream.endpoint.clone())),
+            Ok(socket) => return Ok((socket, upstream)),
             Err(failure) => failures.push(failure),
         }
     }

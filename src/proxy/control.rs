@@ -1,22 +1,23 @@
 //! Loads, switches and lifts plans. Each action is in force when it returns.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio_util::sync::CancellationToken;
 
 use super::config::ProxyConfig;
 use super::historian;
 use super::listener::Listener;
-use crate::engine::{EngineError, LoadOptions, PlanStatus};
+use crate::engine::{EngineError, LoadOptions, PlanState, PlanStatus};
 use crate::plan::{Deployment, Plan};
 use crate::switchboard::Switchboard;
 
 /// How long an action waits for an upstream's revision, or for a listener to close or reopen.
 const PATIENCE: Duration = Duration::from_secs(1);
+const FIRST_ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 const DRAIN_CHECK: Duration = Duration::from_millis(10);
 
 #[derive(Clone)]
@@ -27,7 +28,8 @@ pub struct Control {
     pub addresses: Arc<[(Arc<str>, SocketAddr)]>,
     pub(super) listeners: Arc<[Arc<Listener>]>,
     seed: Option<u64>,
-    opened: CancellationToken,
+    /// Why each guard that does not hold now does not, by its name.
+    failing_guards: Arc<Mutex<BTreeMap<String, Arc<str>>>>,
 }
 
 impl Control {
@@ -40,18 +42,34 @@ impl Control {
             addresses,
             listeners: listeners.into(),
             seed: config.seed,
-            opened: CancellationToken::new(),
+            failing_guards: Arc::default(),
         }
-    }
-
-    pub(super) fn opened(&self) -> CancellationToken {
-        self.opened.clone()
     }
 
     /// Starts serving clients. It is a step of its own, so that no call slips in before the first plans.
     pub async fn open(&self) {
-        self.opened.cancel();
+        let asked = self.listeners.iter().map(|listener| listener.has_asked_for_trusted_headers());
+        tokio::time::timeout(FIRST_ANSWER_TIMEOUT, join_all(asked)).await.ok();
+        self.listeners.iter().for_each(|listener| listener.opened.cancel());
         self.settle().await;
+    }
+
+    /// No plan starts while a guard is in here. Those that are in force stay.
+    pub fn failing_guards(&self) -> MutexGuard<'_, BTreeMap<String, Arc<str>>> {
+        self.failing_guards.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Whether [`Self::load`] would take this plan now.
+    pub fn check_load(&self, name: &str, plan: &Plan) -> Result<(), EngineError> {
+        self.board.with_engine(|engine, _| engine.check_room_for(name))?;
+        let is_renewal = |status: PlanStatus| {
+            status.state == PlanState::Active && status.rules.iter().map(|rule| &rule.loaded.rule).eq(&plan.rules)
+        };
+        let failing = self.failing_guards().values().next().cloned();
+        match failing {
+            Some(reason) if !self.status(name).is_ok_and(is_renewal) => Err(EngineError::Barred(reason)),
+            _ => Ok(()),
+        }
     }
 
     pub async fn load(&self, name: &str, plan: Plan) -> Result<PlanStatus, EngineError> {
@@ -68,6 +86,7 @@ impl Control {
         if plan.rules.iter().any(historian::is_needed_for) {
             self.learn_revisions().await;
         }
+        self.check_load(name, &plan)?;
         // Small enough for any JSON reader to keep exact.
         let options = LoadOptions { seed: self.seed, fallback_seed: rand::random::<u32>().into(), asked_at, ..options };
         self.board.with_engine(|engine, now| engine.load(name, plan, options, now))?;
@@ -129,6 +148,11 @@ impl Control {
         }
     }
 
+    /// What waits in the proxy for its receivers.
+    pub fn unread_bytes(&self) -> usize {
+        self.listeners.first().map_or(0, |listener| listener.unread.total())
+    }
+
     pub fn open_connections(&self) -> i64 {
         self.addresses.iter().map(|(name, _)| self.board.metrics.open_on(name)[0]).sum()
     }
@@ -149,10 +173,8 @@ impl Control {
 
     /// Connections and watches look at the rules before each step, but a listening socket has to be closed.
     async fn settle(&self) {
-        if self.opened.is_cancelled() {
-            let generation = self.board.generation();
-            let listeners = self.listeners.iter().map(|listener| listener.has_caught_up(generation));
-            tokio::time::timeout(PATIENCE, join_all(listeners)).await.ok();
-        }
+        let generation = self.board.generation();
+        let opened = self.listeners.iter().filter(|listener| listener.opened.is_cancelled());
+        tokio::time::timeout(PATIENCE, join_all(opened.map(|listener| listener.has_caught_up(generation)))).await.ok();
     }
 }

@@ -1,7 +1,7 @@
 //! One listening socket, and what its connections share.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
@@ -15,10 +15,14 @@ use tokio_util::sync::CancellationToken;
 use super::admission::Admission;
 use super::config::{Balance, ListenerConfig, UpstreamConfig};
 use super::credentials::Credentials;
+use super::endpoint::Endpoint;
 use super::gate::{Gate, Position};
+use super::health::Health;
 use super::historian::Samples;
+use super::identity::trusted_headers::TrustedHeaders;
 use super::service::Service;
 use super::spare::Spare;
+use super::unread::Budget;
 use super::workers::Workers;
 use super::{StartError, connection};
 use crate::exchange::History;
@@ -35,6 +39,7 @@ pub struct Listener {
     pub link: Link,
     pub board: Arc<Switchboard>,
     pub watches: Arc<WatchMemory>,
+    pub unread: Arc<Budget>,
     pub history: Arc<History>,
     pub gate: Arc<Gate>,
     pub samples: Samples,
@@ -44,12 +49,22 @@ pub struct Listener {
     /// The addresses that it intercepts.
     pub targets: Vec<SocketAddr>,
     pub admission: Admission,
+    pub health: Health,
+    /// Cancelled once it is to serve clients.
+    pub opened: CancellationToken,
     pub base_path: Option<String>,
-    upstreams: Vec<UpstreamConfig>,
+    upstreams: Vec<Upstream>,
     balance: Balance,
     next_upstream: AtomicUsize,
     /// The generation of the rules that the socket's state reflects.
     generation: watch::Sender<u64>,
+}
+
+pub struct Upstream {
+    pub name: Arc<str>,
+    pub endpoint: Endpoint,
+    /// Learnt only for `front-proxy`.
+    pub trusted_headers: watch::Sender<TrustedHeaders>,
 }
 
 /// A socket that has its address. While it does not listen, clients are refused and the port stays ours.
@@ -59,8 +74,12 @@ pub struct Bound {
 }
 
 impl Bound {
-    fn new(address: SocketAddr) -> io::Result<Self> {
+    /// TPROXY hands connections only to a socket that is transparent.
+    fn new(address: SocketAddr, is_transparent: bool) -> io::Result<Self> {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        if is_transparent {
+            socket.set_ip_transparent_v4(true)?;
+        }
         socket.set_reuse_address(true)?;
         socket.set_nonblocking(true)?;
         socket.bind(&address.into())?;
@@ -74,7 +93,6 @@ impl Bound {
 }
 
 pub fn bind(config: &ListenerConfig) -> Result<Bound, StartError> {
-    let resolved = config.listen.to_socket_addrs().and_then(|mut all| all.next().ok_or(io::ErrorKind::NotFound.into()));
     if !config.exposes_upstream && config.opens_loopback_to_all() {
         let problem = format!(
             "it would let anybody who can reach {} through to a server that is on loopback; listen on loopback, or say \
@@ -83,7 +101,10 @@ pub fn bind(config: &ListenerConfig) -> Result<Bound, StartError> {
         );
         return Err(StartError::Config { name: config.name.clone(), problem });
     }
-    let listening = resolved.and_then(Bound::new).and_then(|bound| bound.socket.listen(BACKLOG).map(|()| bound));
+    let listening = config
+        .listen_address()
+        .and_then(|address| Bound::new(address, config.intercept.is_some()))
+        .and_then(|bound| bound.socket.listen(BACKLOG).map(|()| bound));
     let bound = listening.map_err(|source| StartError::Listen { address: config.listen.clone(), source })?;
     let is_itself = |address: SocketAddr| {
         let same_host =
@@ -112,8 +133,14 @@ impl Listener {
         credentials: Arc<Renewable<Credentials>>,
         board: Arc<Switchboard>,
         watches: Arc<WatchMemory>,
+        unread: Arc<Budget>,
     ) -> Result<Self, StartError> {
         let targets = config.targets().map_err(|problem| StartError::Config { name: config.name.clone(), problem })?;
+        let upstream = |UpstreamConfig { name, endpoint }: &UpstreamConfig| Upstream {
+            name: name.as_str().into(),
+            endpoint: endpoint.clone(),
+            trusted_headers: watch::Sender::default(),
+        };
         board.metrics.add_listener(&config.name.as_str().into());
         Ok(Self {
             name: config.name.as_str().into(),
@@ -121,6 +148,7 @@ impl Listener {
             gate: Arc::new(Gate::new(board.clone(), Peer::listener(config.link, config.name.as_str().into()))),
             board,
             watches,
+            unread,
             history: Arc::default(),
             samples: Samples::default(),
             service,
@@ -130,14 +158,16 @@ impl Listener {
             targets,
             base_path: config.base_path.clone(),
             balance: config.balance,
-            upstreams: config.upstreams.clone(),
+            upstreams: config.upstreams.iter().map(upstream).collect(),
+            health: Health::default(),
+            opened: CancellationToken::new(),
             next_upstream: AtomicUsize::new(0),
             generation: watch::Sender::new(0),
         })
     }
 
     /// All upstreams, starting with the one that this client is meant for.
-    pub fn upstreams_for(&self, source: Option<SocketAddr>) -> impl Iterator<Item = &UpstreamConfig> {
+    pub fn upstreams_for(&self, source: Option<SocketAddr>) -> impl Iterator<Item = &Upstream> {
         // A plain sum, so that neighbouring addresses get different upstreams and a test can tell which.
         let sum = |octets: &[u8]| octets.iter().map(|octet| usize::from(*octet)).sum();
         let turn: usize = match (self.balance, source.map(|source| source.ip().to_canonical())) {
@@ -149,17 +179,30 @@ impl Listener {
         self.upstreams[first..].iter().chain(&self.upstreams[..first])
     }
 
-    pub fn upstreams(&self) -> &[UpstreamConfig] {
+    pub fn upstreams(&self) -> &[Upstream] {
         &self.upstreams
+    }
+
+    pub fn is_front_proxy(&self) -> bool {
+        self.credentials.get().identity.is_front_proxy()
+    }
+
+    /// Returns once each upstream has been asked which headers it trusts, where that matters.
+    pub async fn has_asked_for_trusted_headers(&self) {
+        for upstream in self.upstreams.iter().filter(|_| self.is_front_proxy()) {
+            let mut known = upstream.trusted_headers.subscribe();
+            known.wait_for(|known| !matches!(known, TrustedHeaders::NotAsked)).await.ok();
+        }
     }
 
     pub async fn has_caught_up(&self, generation: u64) {
         self.generation.subscribe().wait_for(|seen| *seen >= generation).await.ok();
     }
 
-    pub async fn accept(self: Arc<Self>, bound: Bound, workers: Arc<Workers>, opened: CancellationToken) {
-        opened.cancelled().await;
+    pub async fn accept(self: Arc<Self>, bound: Bound, workers: Arc<Workers>) {
+        self.opened.cancelled().await;
         let address = bound.address;
+        let bind_again = || Bound::new(address, !self.targets.is_empty());
         let (mut listening, mut reserved) = (bound.listen().ok(), None);
         let (mut signal, mut failing) = (Signal::new(&self.board), false);
         let mut spare = Spare::new(1);
@@ -168,13 +211,10 @@ impl Listener {
             let Position { is_closed, resets } = self.gate.position();
             let mut outcome = Ok(());
             if is_closed && listening.take().is_some() {
-                reserved = Bound::new(address).ok();
+                reserved = bind_again().ok();
             } else if !is_closed && listening.is_none() {
-                outcome = reserved
-                    .take()
-                    .map_or_else(|| Bound::new(address), Ok)
-                    .and_then(Bound::listen)
-                    .map(|it| listening = Some(it));
+                outcome =
+                    reserved.take().map_or_else(bind_again, Ok).and_then(Bound::listen).map(|it| listening = Some(it));
             }
             self.generation.send_replace(generation);
             if outcome.is_ok() {
@@ -212,10 +252,9 @@ impl Listener {
             // A reset, so that the client can turn to another server at once.
             SockRef::from(&stream).set_linger(Some(Duration::ZERO)).ok();
             self.board.metrics.count_refusal(&self.name);
-            return Err(io::Error::new(
-                io::ErrorKind::QuotaExceeded,
-                "the limit on connections or file descriptors is reached",
-            ));
+            let cause = "the limit on connections or file descriptors is reached";
+            self.health.note_turned_away(cause);
+            return Err(io::Error::new(io::ErrorKind::QuotaExceeded, cause));
         };
         let connection = CONNECTIONS.fetch_add(1, Ordering::Relaxed);
         let peer = Peer { connection, source: Some(source), ..self.gate.peer.clone() };

@@ -12,6 +12,7 @@ mod control;
 mod credentials;
 mod endpoint;
 mod gate;
+mod health;
 mod historian;
 mod http1;
 mod http2;
@@ -19,10 +20,12 @@ mod identity;
 mod listener;
 mod loopback_client;
 mod probe;
+mod self_test;
 mod service;
 mod spare;
 mod tls;
 mod transport;
+mod unread;
 mod web;
 mod workers;
 
@@ -37,11 +40,15 @@ pub use config::{
 };
 pub use control::Control;
 pub use endpoint::{Endpoint, host_and_port};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 #[cfg(any(test, fuzzing))]
 pub use http2::fuzz::fuzz_frames;
 pub use http2::with_any_authority;
+use identity::trusted_headers;
 use listener::Listener;
 pub use probe::probe;
+use self_test::SelfTestError;
 use service::Service;
 pub use spare::Spare;
 pub use tls::{TlsError, authorities, certified_key, common_name, plain_acceptor, provider as crypto_provider};
@@ -66,6 +73,8 @@ pub enum StartError {
     Config { name: String, problem: String },
     #[error("cannot listen on {address}: {source}")]
     Listen { address: String, source: io::Error },
+    #[error("listener {name} fails its self-test, so nothing is intercepted: {source}")]
+    SelfTest { name: String, source: SelfTestError },
     #[error("cannot start the proxy's threads: {0}")]
     Threads(#[from] io::Error),
 }
@@ -73,15 +82,18 @@ pub enum StartError {
 impl StartError {
     /// The settings are at fault, and not the machine.
     pub fn is_bad_input(&self) -> bool {
-        matches!(self, Self::Tls(_) | Self::Config { .. })
+        matches!(
+            self,
+            Self::Tls(_) | Self::Config { .. } | Self::SelfTest { source: SelfTestError::Misconfigured(_), .. }
+        )
     }
 }
 
 /// Dropping it closes every listener and connection.
 pub struct Proxy {
     control: Control,
-    _listeners: Thread,
-    _workers: Arc<Workers>,
+    listener_thread: Thread,
+    workers: Arc<Workers>,
 }
 
 impl Proxy {
@@ -89,23 +101,33 @@ impl Proxy {
     pub fn start(config: &ProxyConfig, journal: Arc<Journal>) -> Result<Self, StartError> {
         let board = Switchboard::new(journal, config.dry_run, Holdings::new(config.most_held));
         let watches = Arc::new(WatchMemory::default());
+        let unread = unread::Budget::new(config.most_held);
         let credentials = config.listeners.iter().map(credentials::load).collect::<Result<Vec<_>, _>>()?;
         let sockets = config.listeners.iter().map(listener::bind).collect::<Result<Vec<_>, _>>()?;
         let placed: Vec<_> = config.listeners.iter().zip(sockets.iter().map(|socket| socket.address)).collect();
         let prepare = |(&(config, address), credentials)| {
             let service = Service::new(config, &placed);
-            Listener::new(config, address, service, credentials, board.clone(), watches.clone()).map(Arc::new)
+            Listener::new(config, address, service, credentials, board.clone(), watches.clone(), unread.clone())
+                .map(Arc::new)
         };
         let listeners: Vec<_> = placed.iter().zip(credentials).map(prepare).collect::<Result<_, _>>()?;
         let workers = Arc::new(Workers::start()?);
         let control = Control::new(board.clone(), config, listeners.clone());
-        let (pool, opened) = (workers.clone(), control.opened());
+        let pool = workers.clone();
         let thread = Thread::spawn("listeners", move || async move {
             for (listener, socket) in listeners.into_iter().zip(sockets) {
                 if listener.link == Link::Etcd {
                     tokio::task::spawn_local(historian::follow(listener.clone()));
                 }
-                tokio::task::spawn_local(listener.accept(socket, pool.clone(), opened.clone()));
+                for upstream in listener.upstreams().iter().filter(|_| listener.is_front_proxy()) {
+                    let known = upstream.trusted_headers.clone();
+                    tokio::task::spawn_local(trusted_headers::follow(
+                        listener.clone(),
+                        upstream.endpoint.clone(),
+                        known,
+                    ));
+                }
+                tokio::task::spawn_local(listener.accept(socket, pool.clone()));
             }
             tokio::task::spawn_local(board.keep_time());
             loop {
@@ -113,7 +135,7 @@ impl Proxy {
                 watches.sweep();
             }
         })?;
-        Ok(Self { control, _listeners: thread, _workers: workers })
+        Ok(Self { control, listener_thread: thread, workers })
     }
 
     pub fn control(&self) -> &Control {
@@ -123,6 +145,36 @@ impl Proxy {
     /// Each listener's name and address, in the order of the config.
     pub fn addresses(&self) -> &[(Arc<str>, SocketAddr)] {
         &self.control.addresses
+    }
+
+    /// Opens the listeners that intercept, and proves each end to end. It comes before any plan.
+    pub async fn self_test(&self) -> Result<(), StartError> {
+        for listener in self.intercepting() {
+            listener.opened.cancel();
+            let failed = |source| StartError::SelfTest { name: listener.name.to_string(), source };
+            self_test::test_upstreams(listener).await.map_err(failed)?;
+            self_test::test_through(listener).await.map_err(failed)?;
+        }
+        Ok(())
+    }
+
+    /// Returns with the cause once a listener that intercepts is itself its clients' outage.
+    pub async fn until_outage(&self) -> String {
+        let mut outages: FuturesUnordered<_> = self.intercepting().cloned().map(health::until_outage).collect();
+        match outages.next().await {
+            Some(cause) => cause,
+            None => std::future::pending().await,
+        }
+    }
+
+    /// Returns once each thread that serves clients has had a turn.
+    pub async fn wait_for_threads(&self) {
+        self.listener_thread.wait_for_turn().await;
+        self.workers.wait_for_turns().await;
+    }
+
+    fn intercepting(&self) -> impl Iterator<Item = &Arc<Listener>> {
+        self.control.listeners.iter().filter(|listener| !listener.targets.is_empty())
     }
 
     pub fn certificates(&self) -> impl Iterator<Item = Arc<dyn Renew>> {

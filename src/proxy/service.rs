@@ -43,8 +43,12 @@ impl Service {
 
 fn member_urls(config: &ListenerConfig, all: &[(&ListenerConfig, SocketAddr)]) -> Option<etcd::MemberUrls> {
     let on_etcd = all.iter().filter(|(listener, _)| listener.link == Link::Etcd);
-    let entrances =
-        on_etcd.map(|&(listener, address)| (listener, etcd::Entrance { secure: listener.tls.is_some(), address }));
+    let entrances = on_etcd.map(|&(listener, address)| {
+        // A listener that intercepts is reached at its target, and does not admit everybody at its own address.
+        let target =
+            listener.targets().ok().filter(|_| !listener.exposes_upstream).and_then(|all| all.first().copied());
+        (listener, etcd::Entrance { secure: listener.tls.is_some(), address: target.unwrap_or(address) })
+    });
     let (_, own) = entrances.clone().find(|(listener, _)| listener.name == config.name)?;
     let fronted = entrances.flat_map(|(listener, entrance)| {
         listener.upstreams.iter().map(move |upstream| (upstream.endpoint.url(), entrance))

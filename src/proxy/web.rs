@@ -1,4 +1,4 @@
-//! kubefault's own HTTP requests, each on a new connection. They go around interception, and use no HTTP proxy.
+//! kubefault's own HTTP requests, each on a new connection. They use no HTTP proxy.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use rustls::sign::CertifiedKey;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::UnixStream;
+use tokio::net::{TcpStream, UnixStream};
 
 use super::config::UpstreamTls;
 use super::endpoint::Endpoint;
@@ -23,7 +23,10 @@ use super::transport::{Alpn, Socket};
 #[derive(Clone)]
 pub enum Site {
     Unix(PathBuf),
+    /// Around this process's interception.
     Network(Endpoint),
+    /// Dialed as any client would, and so steered into the proxy where that intercepts.
+    Intercepted(Endpoint),
 }
 
 pub struct WebClient {
@@ -47,20 +50,22 @@ impl WebClient {
     }
 
     /// The error says why there is no answer.
-    pub async fn send(&self, mut request: Request<Full<Bytes>>) -> Result<Answer, String> {
-        let host = if let Site::Network(endpoint) = &self.site { endpoint.authority.as_str() } else { "localhost" };
-        request.headers_mut().extend(HeaderValue::from_str(host).map(|host| (HOST, host)));
-        request.headers_mut().insert(USER_AGENT, HeaderValue::from_static("kubefault"));
-        match &self.site {
+    pub async fn send(&self, request: Request<Full<Bytes>>) -> Result<Answer, String> {
+        let endpoint = match &self.site {
             Site::Unix(path) => {
-                exchange(UnixStream::connect(path).await.map_err(|error| error.to_string())?, request).await
+                let socket = UnixStream::connect(path).await.map_err(|error| error.to_string())?;
+                return exchange(socket, "localhost", request).await;
             }
-            Site::Network(endpoint) => {
-                let socket = Socket::connect(endpoint, None).await.map_err(|error| error.to_string())?;
-                exchange(self.connector.secure(socket, endpoint, Alpn::Http1, self.certificate.clone()).await?, request)
-                    .await
-            }
-        }
+            Site::Network(endpoint) | Site::Intercepted(endpoint) => endpoint,
+        };
+        let socket = if matches!(self.site, Site::Intercepted(_)) {
+            TcpStream::connect((endpoint.host(), endpoint.port())).await.map(|stream| Socket::accepted(stream, None))
+        } else {
+            Socket::connect(endpoint, None).await
+        };
+        let socket = socket.map_err(|error| error.to_string())?;
+        let transport = self.connector.secure(socket, endpoint, Alpn::Http1, self.certificate.clone()).await?;
+        exchange(transport, endpoint.authority.as_str(), request).await
     }
 }
 
@@ -68,10 +73,13 @@ fn explain(error: hyper::Error) -> String {
     std::error::Error::source(&error).map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}"))
 }
 
-async fn exchange(
+pub(super) async fn exchange(
     io: impl AsyncRead + AsyncWrite + Unpin + 'static,
-    request: Request<Full<Bytes>>,
+    host: &str,
+    mut request: Request<Full<Bytes>>,
 ) -> Result<Answer, String> {
+    request.headers_mut().extend(HeaderValue::from_str(host).map(|host| (HOST, host)));
+    request.headers_mut().entry(USER_AGENT).or_insert(HeaderValue::from_static("kubefault"));
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(io)).await.map_err(explain)?;
     let mut driver = connection.map(drop).boxed_local().fuse();
     let (head, body) = driven(&mut driver, sender.send_request(request)).await.map_err(explain)?.into_parts();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use futures_util::FutureExt;
-use futures_util::future::LocalBoxFuture;
+use futures_util::future::{LocalBoxFuture, join_all};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
@@ -21,12 +21,14 @@ const MOST_CONNECTIONS: usize = 30_000;
 pub struct Thread {
     stop: Option<oneshot::Sender<()>>,
     handle: Option<JoinHandle<()>>,
+    runtime: tokio::runtime::Handle,
 }
 
 impl Thread {
     pub fn spawn<F: Future<Output = ()>>(name: &str, work: impl FnOnce() -> F + Send + 'static) -> io::Result<Self> {
         let (stop, stopped) = oneshot::channel();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_io().enable_time().build()?;
+        let runtime_handle = runtime.handle().clone();
         let handle = std::thread::Builder::new().name(name.into()).spawn(move || {
             tokio::task::LocalSet::new().block_on(&runtime, async {
                 tokio::select! {
@@ -37,7 +39,14 @@ impl Thread {
             // A name lookup cannot be interrupted, and is not worth waiting for.
             runtime.shutdown_background();
         })?;
-        Ok(Self { stop: Some(stop), handle: Some(handle) })
+        Ok(Self { stop: Some(stop), handle: Some(handle), runtime: runtime_handle })
+    }
+
+    /// Never returns if the thread is stuck, or has died.
+    pub async fn wait_for_turn(&self) {
+        if self.runtime.spawn(async {}).await.is_err() {
+            std::future::pending().await
+        }
     }
 }
 
@@ -54,7 +63,7 @@ struct Worker {
     queue: mpsc::Sender<(Job, Arc<()>)>,
     /// Each of its connections holds a clone.
     load: Arc<()>,
-    _thread: Thread,
+    thread: Thread,
 }
 
 pub struct Workers {
@@ -72,11 +81,15 @@ impl Workers {
                     tokio::task::spawn_local(job().map(|()| drop(load)));
                 }
             })?;
-            Ok(Worker { queue, load: Arc::default(), _thread: thread })
+            Ok(Worker { queue, load: Arc::default(), thread })
         };
         let count = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_WORKERS);
         let workers = (0..count).map(worker).collect::<io::Result<_>>()?;
         Ok(Self { workers, room: Arc::new(Semaphore::new(connections_that_fit())) })
+    }
+
+    pub async fn wait_for_turns(&self) {
+        join_all(self.workers.iter().map(|worker| worker.thread.wait_for_turn())).await;
     }
 
     /// The job holds a permit of [`Self::room`], so no queue can be full.

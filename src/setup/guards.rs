@@ -2,33 +2,25 @@
 
 use std::time::Duration;
 
-use http::Uri;
+use http::{HeaderValue, Uri};
 
 use crate::document::{Field, Parsed};
 use crate::plan::read_name;
-use crate::proxy::{Endpoint, ListenerConfig, UpstreamTls, WithoutCa};
+use crate::proxy::{Endpoint, UpstreamTls, WithoutCa};
 use crate::upkeep::GuardConfig;
 
-pub const GUARD_KEYS: &[&str] = &["name", "url", "every", "timeout", "failures", "tls"];
+pub const GUARD_KEYS: &[&str] = &["name", "url", "every", "timeout", "failures", "tls", "userAgent", "bypassProxy"];
 const MOST_GUARDS: usize = 16;
+const DEFAULT_USER_AGENT: HeaderValue = HeaderValue::from_static("kubefault-guard");
 const SHORTEST_PERIOD: Duration = Duration::from_millis(10);
 
-pub fn read(
-    list: &Field,
-    listeners: &[ListenerConfig],
-    read_tls: impl Fn(&Field) -> Parsed<UpstreamTls>,
-) -> Parsed<Vec<GuardConfig>> {
+pub fn read(list: &Field, read_tls: impl Fn(&Field) -> Parsed<UpstreamTls>) -> Parsed<Vec<GuardConfig>> {
     let mut guards: Vec<GuardConfig> = Vec::new();
     for item in list.items()? {
         item.require(guards.len() < MOST_GUARDS, format!("past the limit of {MOST_GUARDS} guards"))?;
         let fields = item.fields(GUARD_KEYS)?;
         let (url, tls) = (fields.required("url")?, fields.or_default("tls", &read_tls)?);
         let (endpoint, path) = split(url.text()?).map_err(|problem| url.problem(problem))?;
-        let is_own = |listener: &ListenerConfig| listener.listen == endpoint.to_string();
-        url.require(
-            !listeners.iter().any(is_own),
-            "this is a listener of the proxy; give the real server, so that the probe meets no fault",
-        )?;
         if !endpoint.is_secure() {
             fields.forbid(&["tls"], "has no use with an http URL")?;
         }
@@ -38,6 +30,8 @@ pub fn read(
             endpoint,
             path,
             tls: UpstreamTls { without_ca, ..tls },
+            user_agent: fields.optional("userAgent", header_value)?.unwrap_or(DEFAULT_USER_AGENT),
+            bypasses_proxy: fields.or_default("bypassProxy", Field::boolean)?,
             every: fields.optional("every", Field::duration)?.unwrap_or(Duration::from_secs(2)),
             timeout: fields.optional("timeout", Field::positive_duration)?.unwrap_or(Duration::from_secs(2)),
             failures: fields.optional("failures", Field::positive_number)?.unwrap_or(3),
@@ -48,6 +42,10 @@ pub fn read(
         guards.push(guard);
     }
     Ok(guards)
+}
+
+fn header_value(field: &Field) -> Parsed<HeaderValue> {
+    field.text()?.parse().map_err(|_| field.problem("cannot be sent in a header"))
 }
 
 fn split(url: &str) -> Result<(Endpoint, String), String> {

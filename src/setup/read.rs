@@ -105,8 +105,7 @@ impl Reader<'_> {
             Some(path) => Ok(format!("unix:{}", self.folder.join(path).display())),
             None => host_and_port(field.text()?).map_err(|problem| field.problem(problem + ", or unix:PATH")),
         };
-        let guards =
-            fields.or_default("guards", |list| guards::read(list, &listeners, |tls| self.upstream_tls(tls)))?;
+        let guards = fields.or_default("guards", |list| guards::read(list, |tls| self.upstream_tls(tls)))?;
         Ok(Setup {
             name: fields.optional("name", read_name)?,
             proxy: ProxyConfig {

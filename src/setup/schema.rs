@@ -25,7 +25,8 @@ fn setting(key: &str) -> Value {
         "plans" => json!({"anyOf": [text, {"type": "array", "items": text}]}),
         "seed" | "journalKeep" => json!({"type": "integer", "minimum": 0}),
         "failures" => json!({"type": "integer", "minimum": 1}),
-        "allowDestructive" | "journalFaultsOnly" | "dryRun" | "interceptExisting" | "exposeUpstream" => {
+        "allowDestructive" | "journalFaultsOnly" | "dryRun" | "interceptExisting" | "exposeUpstream"
+        | "bypassProxy" => {
             json!({"type": "boolean"})
         }
         "drainTimeout" | "every" | "timeout" => reference("duration"),

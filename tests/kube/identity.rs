@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 use super::CLUSTER;
 use crate::support::api::{Api, BOTH, Http};
-use crate::support::cluster::Mode;
+use crate::support::cluster::{Cluster, Mode};
 use crate::support::pki::{Authority, Identity};
-use crate::support::wait_until;
+use crate::support::{DEFAULT_ETCD, wait_until};
 
 const REVIEW: &str = "POST /apis/authentication.k8s.io/v1/selfsubjectreviews";
 
@@ -139,4 +139,34 @@ fn a_refused_upgrade_opens_no_way_around_the_check_of_headers() {
         api.with("connection", "Upgrade").with("upgrade", "SPDY/3.1").with("x-remote-group", "system:masters");
     api.get("/version").is(200);
     assert_eq!(who(&mut api), json!(["dave", ["guests", "system:authenticated"]]));
+}
+
+#[test]
+fn no_header_that_the_apiserver_trusts_is_taken_from_a_caller() {
+    let flags = [
+        "--requestheader-username-headers=X-Login",
+        "--requestheader-group-headers=X-Forwarded-Groups",
+        "--requestheader-extra-headers-prefix=X-More-",
+        "--cors-allowed-origins=.*",
+    ];
+    let cluster = Cluster::start(DEFAULT_ETCD, &flags);
+    let claiming = |address, http, identity: &Identity| {
+        let api = cluster.connect(address, http, Some(identity)).with("origin", "https://example.com");
+        api.with("x-login", "admin").with("x-forwarded-groups", "system:masters").with("x-more-scopes", "all")
+    };
+    let front_proxy = cluster.front_proxy_ca.issue("front-proxy-client");
+    let believed = claiming(cluster.address, Http::Two, &front_proxy).send(REVIEW, "{}").text();
+    assert!(["admin", "system:masters", "scopes"].iter().all(|claim| believed.contains(claim)), "{believed}");
+
+    let proxy = cluster.proxy_with(Mode::FrontProxy, &format!("https://{}", cluster.address), &[]);
+    let dave = cluster.user("dave", "guests");
+    for http in BOTH {
+        let mut api = claiming(proxy.address, http, &dave);
+        wait_until("a header that it does not trust passes", || {
+            let review = api.send(REVIEW, "{}");
+            assert_eq!(who(&mut api), json!(["dave", ["guests", "system:authenticated"]]));
+            assert!(!review.text().contains("scopes"));
+            review.header("access-control-allow-origin") == "https://example.com"
+        });
+    }
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::network::{NODE, in_own_network};
 use crate::support::process::{Finished, Folder, Running, kubefault, program, run};
 use crate::support::proxy::Proxy;
-use crate::support::{assert_contains, wait_until};
+use crate::support::{assert_contains, plan, wait_until};
 
 const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/kubeadm");
 const PROGRAMS: [&str; 4] = ["kubeadm@1.34.3", "etcd@3.5.16", "kube-apiserver@1.34.3", "kubectl@1.34.3"];
@@ -18,6 +18,12 @@ const PROGRAMS: [&str; 4] = ["kubeadm@1.34.3", "etcd@3.5.16", "kube-apiserver@1.
 struct ControlPlane {
     _programs: [Running; 2],
     folder: Folder,
+}
+
+fn run_phase(folder: &Folder, phase: &str) {
+    let mut kubeadm = Command::new(program(PROGRAMS[0]));
+    kubeadm.current_dir(folder.path()).env("KUBEADM_INIT_DRYRUN_DIR", folder.join("manifests"));
+    run(kubeadm.args(["init", "phase"]).args(phase.split(' ')).arg("--config=kubeadm.yaml")).succeeded();
 }
 
 impl ControlPlane {
@@ -38,9 +44,7 @@ kubernetesVersion: v1.34.3\ncertificatesDir: {}\netcd: {{local: {{dataDir: {}}}}
             "etcd local --dry-run",
             "control-plane apiserver --dry-run",
         ] {
-            let mut kubeadm = Command::new(program(PROGRAMS[0]));
-            kubeadm.current_dir(folder.path()).env("KUBEADM_INIT_DRYRUN_DIR", folder.join("manifests"));
-            run(kubeadm.args(["init", "phase"]).args(phase.split(' ')).arg("--config=kubeadm.yaml")).succeeded();
+            run_phase(&folder, phase);
         }
         let start = |wanted: &str| {
             let manifest = folder.read(&format!("manifests/{}.yaml", wanted.split('@').next().unwrap()));
@@ -54,6 +58,8 @@ kubernetesVersion: v1.34.3\ncertificatesDir: {}\netcd: {{local: {{dataDir: {}}}}
         };
         let plane = Self { _programs: [start(PROGRAMS[1]), start(PROGRAMS[2])], folder };
         wait_until("the apiserver is ready", || plane.is_ready());
+        // It makes the ConfigMap that one of the guards reads.
+        run_phase(&plane.folder, "bootstrap-token --kubeconfig=super-admin.conf");
         plane
     }
 
@@ -73,12 +79,45 @@ kubernetesVersion: v1.34.3\ncertificatesDir: {}\netcd: {{local: {{dataDir: {}}}}
     }
 }
 
+fn guards_hold(proxy: &Proxy) -> bool {
+    proxy.admin("GET", "/v1/status", "").1["guards"].as_array().unwrap().iter().all(|guard| guard["failures"] == 0)
+}
+
+#[test]
+fn its_guards_end_a_total_outage_and_a_wrong_file_never_starts_one() {
+    in_own_network(&PROGRAMS, || {
+        let plane = ControlPlane::start();
+        for (right, wrong, cause) in [
+            ("{ca: ../pki/etcd/ca.crt", "{ca: ../pki/ca.crt", "listener etcd fails its self-test"),
+            ("front-proxy-client.", "apiserver-etcd-client.", "it does not take X-Remote-User"),
+            ("clientCA: ../pki/ca.crt", "clientCA: ../pki/etcd/ca.crt", "does not trust for clients"),
+        ] {
+            let config = include_str!("../../examples/kubeadm/proxy.yaml").replace(right, wrong);
+            let config = plane.folder.write("kubefault/wrong.yaml", config);
+            let elsewhere = ["--admin=127.0.0.1:0", "--journal=-"];
+            let refused = run(kubefault().args(["proxy", "--config", &config]).args(elsewhere)).exited(2);
+            assert_contains(&refused.stderr, cause);
+            assert!(!refused.stderr.contains("were reset"));
+        }
+
+        let proxy = plane.proxy();
+        let partition = plan("- {name: cut, match: {link: kube, userAgent: 'kube-probe/*'}, fault: partition}");
+        for (plan, guard) in [(include_str!("../../faults/lost-quorum.yaml"), "reads"), (&partition, "liveness")] {
+            wait_until("it takes the plan", || proxy.admin("PUT", "/v1/plans/outage", plan).0 == 200);
+            let status = || proxy.admin("GET", "/v1/plans/outage", "").1;
+            wait_until("a guard has lifted it", || status()["state"] == "aborted");
+            assert_contains(status()["reason"].as_str().unwrap(), &format!("guard {guard} has tripped"));
+            wait_until("the cluster serves again", || plane.is_ready());
+        }
+    });
+}
+
 #[test]
 fn an_unchanged_apiserver_is_intercepted_and_outlives_the_proxy_with_every_acknowledged_write() {
     in_own_network(&PROGRAMS, || {
         let plane = ControlPlane::start();
         let mut proxy = plane.proxy();
-        wait_until("it is ready through the proxy", || plane.is_ready());
+        wait_until("it is ready through the proxy", || plane.is_ready() && guards_hold(&proxy));
         assert_contains(&plane.kubectl("auth whoami").succeeded().stdout, "kubernetes-super-admin");
         plane.kubectl("create serviceaccount default --namespace=kube-system").succeeded();
         plane.kubectl(&format!("create --dry-run=server -f {EXAMPLE}/static-pod.yml")).succeeded();
@@ -133,6 +172,7 @@ fn an_unchanged_apiserver_is_intercepted_and_outlives_the_proxy_with_every_ackno
     intercept: ["192.0.2.10:6443", "127.0.0.1:6443", "[::1]:6443"]"#,
         );
         let proxy = Proxy::start(&["--config", &plane.folder.write("kubefault/all.yaml", config)]);
+        wait_until("the guards hold", || guards_hold(&proxy));
         proxy.inject("match: {link: kube, userAgent: 'kube-apiserver/*'}, fault: {error: internal}");
         // Its admission looks a new namespace up through such a call.
         wait_until("it is ready again", || plane.is_ready());

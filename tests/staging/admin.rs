@@ -105,9 +105,22 @@ fn a_foreign_origin_or_host_and_a_wrong_token_are_refused() {
 }
 
 #[test]
-fn an_address_beyond_loopback_needs_a_token() {
-    let refused = run(kubefault().args(["proxy", "--etcd=127.0.0.1:0=http://127.0.0.1:1", "--admin=0.0.0.0:0"]));
-    assert_contains(&refused.exited(2).stderr, "needs --admin-token-file");
+fn an_address_beyond_loopback_needs_a_token_and_tls() {
+    let folder = Folder::new();
+    let token = format!("--admin-token-file={}", folder.write("token", "sesame"));
+    let proxy = ["proxy", "--etcd=127.0.0.1:0=http://127.0.0.1:1", "--admin=0.0.0.0:0"];
+    assert_contains(&run(kubefault().args(proxy)).exited(2).stderr, "needs --admin-token-file");
+    assert_contains(&run(kubefault().args(proxy).arg(&token)).exited(2).stderr, "its token needs TLS");
+    let refused = run(kubefault().args(["ctl", "--admin=192.0.2.1:9797", &token, "status"]));
+    assert_contains(&refused.exited(2).stderr, "the token is not sent beyond loopback without TLS");
+}
+
+#[test]
+fn a_new_journal_is_its_owners_alone() {
+    let folder = Folder::new();
+    let journal = folder.join("journal");
+    let _proxy = Proxy::of(kubefault().args(["proxy", "--etcd=127.0.0.1:0=http://127.0.0.1:1", "--journal", &journal]));
+    assert_eq!(std::fs::metadata(journal).unwrap().permissions().mode() & 0o777, 0o600);
 }
 
 #[test]
@@ -157,7 +170,7 @@ async fn a_journal_of_faults_only_leaves_other_calls_out() {
     client.try_put("written", "v").await.unwrap_err();
     proxy.record(json!({"type": "call"})).await;
     let types: Vec<_> = proxy.journal().iter().map(|record| record["type"].clone()).collect();
-    assert_eq!(types, ["plan", "window", "fault", "call"]);
+    assert_eq!(types, ["notice", "plan", "window", "fault", "call"]);
 }
 
 #[tokio::test]

@@ -10,9 +10,9 @@ use serde_json::json;
 use super::{FULL, HANG};
 use crate::support::client::Client;
 use crate::support::etcd::Etcd;
-use crate::support::process::kubefault;
+use crate::support::process::{kubefault, run};
 use crate::support::proxy::{Counters, Proxy};
-use crate::support::{DEFAULT_ETCD, connect, eventually, wait_until};
+use crate::support::{DEFAULT_ETCD, assert_contains, connect, eventually, wait_until};
 
 fn is_refused(mut socket: TcpStream) -> bool {
     socket.read(&mut [0]).is_err_and(|error| error.kind() == std::io::ErrorKind::ConnectionReset)
@@ -84,6 +84,11 @@ async fn a_full_disk_and_a_stalled_reader_cost_records_and_no_traffic() {
     })
     .await;
     assert!(reader.lines().any(|line| line.unwrap().contains(r#""type":"dropped""#)));
+
+    let cause = "records so far: No space left on device";
+    wait_until("the log says so", || proxy.process.log().contains(cause));
+    let status = run(kubefault().args(["ctl", &format!("--admin={}", proxy.listener("admin")), "status"]));
+    assert_contains(&status.succeeded().stdout, cause);
 }
 
 #[tokio::test]

@@ -2,10 +2,12 @@
 
 mod admin;
 mod ctl;
+mod guards;
 mod limits;
 mod openapi;
 mod reload;
 mod seeing;
+mod unread;
 mod way_out;
 
 use serde_json::{Value, json};

@@ -85,7 +85,11 @@ fn new_certificates_serve_new_connections_and_old_ones_go_on() {
     };
     let ([cert, key], [own, own_key], [ca, _]) =
         (install("tls", &old.issue("proxy")), install("own", &store.issue("a")), install("ca", &old.files));
+    let [old_caller, new_caller] = [&old, &new].map(|ca| ca.issue("caller"));
+    let [allowed, _] = install("allowed", &old_caller);
     let flags = [
+        "--allow-client-cert",
+        &allowed,
         "--tls-cert",
         &cert,
         "--tls-key",
@@ -98,21 +102,22 @@ fn new_certificates_serve_new_connections_and_old_ones_go_on() {
         &own_key,
     ];
     let proxy = Proxy::in_front_of(&etcd.url, &[&flags[..], &["--upstream-ca", &store.files.cert]].concat());
-    let connect = |ca: &Authority| Wire::connect_tls(proxy.address, ca.client_config(Some(&ca.issue("caller")), "h2"));
+    let connect = |ca: &Authority, caller| Wire::connect_tls(proxy.address, ca.client_config(Some(caller), "h2"));
     let works = |wire: &mut Wire| assert_eq!(wire.call("KV/Put", &put("k", "v")).field("grpc-status"), "0");
-    let mut before = connect(&old);
+    let mut before = connect(&old, &old_caller);
     works(&mut before);
 
     fs::copy(new.issue("half").cert, &cert).unwrap();
     wait_until("the half of a pair is refused", || {
         proxy.process.log().contains("is not the key of the first certificate")
     });
-    works(&mut connect(&old));
+    works(&mut connect(&old, &old_caller));
 
     install("ca", &new.files);
+    install("allowed", &new_caller);
     install("tls", &new.issue("proxy"));
     wait_until("the pair is taken", || proxy.metric("broken_files") == 0.0);
-    works(&mut connect(&new));
+    works(&mut connect(&new, &new_caller));
     works(&mut before);
 }
 

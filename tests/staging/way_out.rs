@@ -1,4 +1,4 @@
-//! Signals, guards and the dry run.
+//! Signals and the dry run.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
@@ -6,14 +6,14 @@ use std::net::TcpStream;
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::{FULL, HANG, proxy_with};
+use super::{FULL, HANG};
 use crate::kube::CLUSTER;
 use crate::support::api::{BOTH, Http};
 use crate::support::client::Client;
 use crate::support::cluster::{Room, config_map};
 use crate::support::etcd::Etcd;
 use crate::support::messages::put;
-use crate::support::process::{Port, kubefault, run};
+use crate::support::process::{Folder, kubefault, run};
 use crate::support::proxy::{Counters, Proxy};
 use crate::support::rig::Rig;
 use crate::support::wire::{Frame, Wire};
@@ -42,7 +42,7 @@ async fn sigusr1_lets_thousands_of_hung_calls_go_and_the_proxy_stays() {
 #[tokio::test]
 async fn sigterm_lets_calls_and_held_events_finish_and_then_ends() {
     let etcd = Etcd::start(DEFAULT_ETCD, &[]);
-    let mut proxy = Proxy::in_front_of(&etcd.url, &["--drain-timeout=1h"]);
+    let mut proxy = Proxy::in_front_of(&etcd.url, &["--drain-timeout=1h", "--allow-destructive"]);
     let (client, direct, mut wire) =
         (Client::new(proxy.address), Client::new(etcd.address), Wire::connect(proxy.address));
     let [mut held, mut damaged] = [client.watch("held").await, client.watch("lost").await];
@@ -109,47 +109,9 @@ fn a_second_signal_or_the_timeout_ends_the_drain() {
 }
 
 #[tokio::test]
-async fn a_guard_lifts_everything_and_bars_plans_until_it_holds_again() {
-    let (etcd, watched) = (Etcd::start(DEFAULT_ETCD, &[]), Etcd::start(DEFAULT_ETCD, &[]));
-    let guard = json!({"name": "store", "url": format!("{}/version?secret", watched.url), "every": "20ms", "timeout": "1s", "failures": 2});
-    let proxy = proxy_with(&etcd.url, json!({"guards": [guard]}), &[]);
-    let client = Client::new(proxy.address);
-    proxy.inject(HANG);
-    let hung = client.put_in_background("k", "v");
-    proxy.has_fired(1).await;
-
-    watched.process.freeze();
-    hung.await.unwrap().unwrap();
-    let reason = format!("guard store has tripped: {}/version failed 2 times in a row (no answer in 1s)", watched.url);
-    proxy.record(json!({"type": "plan", "state": "aborted", "reason": reason})).await;
-    let (status, refusal) = proxy.admin("PUT", "/v1/plans/test", &plan(FULL));
-    assert_eq!((status, proxy.metric(r#"guard_tripped{guard="store"}"#)), (409, 1.0));
-    assert_contains(refusal["message"].as_str().unwrap(), &reason);
-
-    watched.process.signal(Signal::CONT);
-    proxy.record(json!({"type": "notice", "message": "guard store holds again"})).await;
-    client.put("k", "v").await;
-    proxy.load(FULL);
-}
-
-#[tokio::test]
-async fn a_guard_speaks_tls_and_goes_by_the_status() {
-    let (ca, admin, nobody) = (&CLUSTER.ca.files.cert, &CLUSTER.admin, Port::reserve());
-    let guard = |name, tls| json!({"name": name, "url": format!("https://{}/api", CLUSTER.address), "every": "50ms", "timeout": "1m", "tls": tls});
-    let guards =
-        [guard("known", json!({"ca": ca, "cert": admin.cert, "key": admin.key})), guard("stranger", json!({"ca": ca}))];
-    let proxy = proxy_with(&format!("http://{}", nobody.address), json!({"guards": guards}), &[]);
-    proxy.record(json!({"type": "notice", "message": "3 times in a row (it answered 403 Forbidden)"})).await;
-    assert_eq!(
-        proxy.admin("GET", "/v1/status", "").1["guards"][0],
-        json!({"name": "known", "tripped": false, "failures": 0})
-    );
-}
-
-#[tokio::test]
 async fn a_dry_run_counts_what_would_fire_and_alters_nothing() {
     let etcd = Etcd::start(DEFAULT_ETCD, &[]);
-    let proxy = Proxy::in_front_of(&etcd.url, &["--dry-run"]);
+    let proxy = Proxy::in_front_of(&etcd.url, &["--dry-run", "--allow-destructive"]);
     let client = Client::new(proxy.address);
     let mut watch = client.watch("k").await;
     proxy.load(
@@ -187,10 +149,21 @@ fn a_dry_run_leaves_kube_calls_alone_too() {
 
 #[test]
 fn settings_without_effect_are_refused() {
+    let folder = Folder::new();
+    let manual = folder.write("manual.yaml", plan(&FULL.replace("fault:", "when: {manual: true}, fault:")));
     for (flags, cause) in [
         ("--intercept-existing", "needs --intercept"),
         ("--intercept=0.0.0.0:2379", "is not an IP address and port that clients dial"),
         ("--intercept=[::1]:2379", "listen on [::] for both"),
+        ("--balance=source-hash", "needs a listener with several upstreams"),
+        ("--expose-upstream", "has no effect"),
+        ("--seed=1", "has no effect without --plan or --admin"),
+        ("--dry-run", "has no effect without --plan or --admin"),
+        ("--allow-destructive", "has no effect without --plan or --admin"),
+        ("--verbose", "has no effect without --plan or --admin"),
+        ("--journal=- --journal-keep=1", "need a plain file"),
+        ("--journal=/dev/null --journal-max-size=1MiB", "need a plain file"),
+        (&format!("--plan={manual}"), "without --admin nothing can enable it"),
         ("--journal-keep=1", "needs --journal"),
         ("--journal=j --journal-max-size=10", "is not a size"),
         ("--admin-tls-cert=a --admin-tls-key=b", "needs --admin"),

@@ -62,7 +62,7 @@ fn a_mistake_in_a_file_is_named_in_the_files_own_words() {
 fn a_guard_or_interception_that_cannot_work_is_refused() {
     let (folder, sample) = (Folder::new(), include_str!("../samples/proxy-staging-v1.yaml"));
     for (right, wrong, cause) in [
-        ("127.0.0.1:2381", "127.0.0.1:12379", "this is a listener of the proxy"),
+        ("failures: 4", "userAgent: \"a\\nb\"", "cannot be sent in a header"),
         ("http://127.0.0.1:2381", "127.0.0.1:2381", "is not a URL"),
         ("https://127.0.0.1:6443", "http://127.0.0.1:6443", "`tls` has no use"),
         ("failures: 4", "failures: 0", "a whole number from 1"),
@@ -95,9 +95,49 @@ fn flags_that_would_lend_out_the_proxys_identity_are_refused() {
         (&[&kube, &clients, &["--identity=reissue"]], "needs --issuer-cert"),
         (&[&kube, &clients, &["--identity=reissue", "--issuer-cert", &own.cert, "--issuer-key", &own.key]], "is no CA"),
         (&[&etcd, &clients, &front, &lent], "use --identity reissue"),
+        (
+            &[&kube, &clients, &front, &lent, &["--allow-client-cert", &own.cert]],
+            "goes only with --upstream-cert alone",
+        ),
+        (&[&etcd, &clients, &lent, &["--allow-client-cert", &ca.cert]], "holds only CA certificates"),
         (&[&etcd, &kube], "use --config"),
         (&[&["--tcp=127.0.0.1:0=127.0.0.1:1"]], "takes no TLS flags"),
     ] {
         assert_contains(&run(kubefault().arg("proxy").args(tls).args(flags.concat())).exited(2).stderr, cause);
     }
+}
+
+#[test]
+fn the_tcp_link_takes_no_server_name() {
+    let flags = ["proxy", "--tcp=127.0.0.1:0=127.0.0.1:1", "--upstream-server-name=etcd"];
+    assert_contains(&run(kubefault().args(flags)).exited(2).stderr, "takes no TLS flags");
+}
+
+#[test]
+fn a_server_on_loopback_is_not_opened_to_the_network() {
+    for route in [
+        "--etcd=0.0.0.0:0=http://127.0.0.1:1",
+        "--kube=[::]:0=http://localhost:1",
+        "--tcp=0.0.0.0:0=0.0.0.0:1",
+        "--tcp=0.0.0.0:0=[::ffff:127.0.0.1]:1",
+    ] {
+        assert_contains(&run(kubefault().args(["proxy", route])).exited(2).stderr, "--expose-upstream");
+    }
+}
+
+#[test]
+fn a_built_in_plan_is_found_however_the_file_is_named_and_a_file_comes_first() {
+    let folder = Folder::new();
+    let listener = json!({"link": "etcd", "listen": "127.0.0.1:0", "upstreams": "http://127.0.0.1:1"});
+    let file = json!({"apiVersion": "kubefault/v1", "kind": "Proxy", "plans": ["slow-disk"], "listeners": [listener]});
+    let whole_path = folder.write("proxy.yaml", file.to_string());
+    let first_rule = |path: &str| {
+        let flags = ["proxy", "--admin=127.0.0.1:0", "--config", path];
+        let proxy = Proxy::of(kubefault().current_dir(folder.path()).args(flags));
+        proxy.admin("GET", "/v1/plans/slow-disk", "").1["rules"][0]["name"].take()
+    };
+    let paths = ["proxy.yaml", "./proxy.yaml", &whole_path];
+    assert_eq!(paths.map(first_rule), ["slow-writes"; 3]);
+    folder.write("slow-disk", plan("- {name: own, match: {link: etcd}, fault: hang}"));
+    assert_eq!(paths.map(first_rule), ["own"; 3]);
 }

@@ -12,10 +12,28 @@ fn serving(own: &Identity) -> [&str; 4] {
     ["--tls-cert", &own.cert, "--tls-key", &own.key]
 }
 
-fn mutual(authority: &Authority, url: &str) -> Proxy {
+/// It shows etcd the certificate `lent`.
+fn sharing(authority: &Authority, url: &str, lent: &Identity, flags: &[&str]) -> Proxy {
     let (own, ca) = (authority.issue("proxy"), &authority.files.cert);
-    let upstream = ["--client-ca", ca, "--upstream-ca", ca, "--upstream-cert", &own.cert, "--upstream-key", &own.key];
-    Proxy::in_front_of(url, &[&serving(&own)[..], &upstream].concat())
+    let upstream = ["--client-ca", ca, "--upstream-ca", ca, "--upstream-cert", &lent.cert, "--upstream-key", &lent.key];
+    Proxy::in_front_of(url, &[&serving(&own)[..], &upstream, flags].concat())
+}
+
+fn reissuing(authority: &Authority, url: &str) -> Proxy {
+    let (own, ca) = (authority.issue("proxy"), &authority.files);
+    let reissue = ["--identity=reissue", "--issuer-cert", &ca.cert, "--issuer-key", &ca.key, "--allow-destructive"];
+    let authorities = ["--client-ca", &ca.cert, "--upstream-ca", &ca.cert];
+    Proxy::in_front_of(url, &[&serving(&own)[..], &reissue, &authorities].concat())
+}
+
+/// Its users are root and guest, who has no rights.
+fn etcd_with_auth(authority: &Authority, root: &Identity) -> Etcd {
+    let etcd = Etcd::secure(DEFAULT_ETCD, authority, &[]);
+    for command in ["user add root:pw", "user add guest:pw", "user grant-role root root", "auth enable"] {
+        let tls = ["--cacert", &authority.files.cert, "--cert", &root.cert, "--key", &root.key];
+        etcdctl(DEFAULT_ETCD, &etcd.url, &tls.into_iter().chain(command.split(' ')).collect::<Vec<_>>()).succeeded();
+    }
+    etcd
 }
 
 fn connect(proxy: &Proxy, authority: &Authority, identity: Option<&Identity>) -> Wire {
@@ -30,21 +48,22 @@ fn writes(mut wire: Wire) -> bool {
 fn a_rule_tells_callers_apart_by_their_certificates() {
     let authority = Authority::new("ca");
     let etcd = Etcd::secure(DEFAULT_ETCD, &authority, &[]);
-    let proxy = mutual(&authority, &etcd.url);
+    let [first, second] = ["apiserver-1", "apiserver-2"].map(|name| authority.issue(name));
+    let proxy = sharing(&authority, &etcd.url, &first, &["--allow-client-cert", &second.cert]);
     proxy.inject("match: {link: etcd, client: apiserver-1}, fault: {error: no-space}");
-    assert!(!writes(connect(&proxy, &authority, Some(&authority.issue("apiserver-1")))));
-    assert!(writes(connect(&proxy, &authority, Some(&authority.issue("apiserver-2")))));
+    assert!(!writes(connect(&proxy, &authority, Some(&first))));
+    assert!(writes(connect(&proxy, &authority, Some(&second))));
 
     proxy.inject("match: {link: etcd, client: apiserver-2}, fault: {partition: reset}");
-    assert!(writes(connect(&proxy, &authority, Some(&authority.issue("apiserver-1")))));
-    assert_eq!(connect(&proxy, &authority, Some(&authority.issue("apiserver-2"))).next(), Frame::Closed);
+    assert!(writes(connect(&proxy, &authority, Some(&first))));
+    assert_eq!(connect(&proxy, &authority, Some(&second)).next(), Frame::Closed);
 }
 
 #[test]
 fn an_injected_error_has_the_frames_of_an_etcd_that_serves_tls() {
     let authority = Authority::new("ca");
     let (etcd, caller) = (Etcd::secure(DEFAULT_ETCD, &authority, &[]), authority.issue("caller"));
-    let proxy = mutual(&authority, &etcd.url);
+    let proxy = sharing(&authority, &etcd.url, &caller, &["--allow-destructive"]);
     let mut direct = Wire::connect_tls(etcd.address, authority.client_config(Some(&caller), "h2"));
     let real = direct.call("KV/Put", &Put { lease: 99, ..put("k", "v") });
     proxy.inject("match: {link: etcd}, fault: {error: lease-not-found}");
@@ -55,7 +74,7 @@ fn an_injected_error_has_the_frames_of_an_etcd_that_serves_tls() {
 async fn nobody_borrows_the_proxys_certificate_without_one_of_their_own() {
     let authority = Authority::new("ca");
     let etcd = Etcd::secure(DEFAULT_ETCD, &authority, &[]);
-    let proxy = mutual(&authority, &etcd.url);
+    let proxy = sharing(&authority, &etcd.url, authority.client(), &[]);
     let impostor = Authority::new("ca");
     for (identity, cause) in [
         (None, "it presented no certificate"),
@@ -67,7 +86,7 @@ async fn nobody_borrows_the_proxys_certificate_without_one_of_their_own() {
     }
     assert_eq!(Wire::connect(proxy.address).until(|frame| *frame == Frame::Closed), Frame::Closed);
     proxy.has_noted("it does not speak TLS").await;
-    assert!(writes(connect(&proxy, &authority, Some(&authority.issue("caller")))));
+    assert!(writes(connect(&proxy, &authority, Some(authority.client()))));
 }
 
 #[test]
@@ -87,8 +106,8 @@ async fn a_wrong_upstream_ca_or_certificate_is_named() {
     let (authority, other) = (Authority::new("ca"), Authority::new("other"));
     let etcd = Etcd::secure(DEFAULT_ETCD, &authority, &[]);
     let (own, stranger, ca) = (authority.issue("proxy"), other.issue("proxy"), &authority.files.cert);
-    let with_wrong_certificate =
-        ["--client-ca", ca, "--upstream-ca", ca, "--upstream-cert", &stranger.cert, "--upstream-key", &stranger.key];
+    let lent = ["--upstream-cert", &stranger.cert, "--upstream-key", &stranger.key, "--allow-client-cert", &own.cert];
+    let with_wrong_certificate = [&["--client-ca", ca, "--upstream-ca", ca][..], &lent].concat();
     for (flags, cause) in [
         (&["--upstream-ca", &other.files.cert][..], format!("not signed by a CA in {}", other.files.cert)),
         (&["--upstream-ca", ca], "it wants a client certificate".into()),
@@ -134,18 +153,9 @@ fn an_upstream_certificate_without_a_client_ca_is_refused() {
 #[test]
 fn with_reissue_etcds_own_auth_tells_callers_apart() {
     let authority = Authority::new("ca");
-    let (etcd, root, ca) = (Etcd::secure(DEFAULT_ETCD, &authority, &[]), authority.issue("root"), &authority.files);
-    for command in ["user add root:pw", "user add guest:pw", "user grant-role root root", "auth enable"] {
-        let arguments =
-            ["--cacert", &ca.cert, "--cert", &root.cert, "--key", &root.key].into_iter().chain(command.split(' '));
-        etcdctl(DEFAULT_ETCD, &etcd.url, &arguments.collect::<Vec<_>>()).succeeded();
-    }
-    let own = authority.issue("proxy");
-    let reissue = ["--identity=reissue", "--issuer-cert", &ca.cert, "--issuer-key", &ca.key];
-    let proxy = Proxy::in_front_of(
-        &etcd.url,
-        &[&serving(&own)[..], &reissue, &["--client-ca", &ca.cert, "--upstream-ca", &ca.cert]].concat(),
-    );
+    let root = authority.issue("root");
+    let etcd = etcd_with_auth(&authority, &root);
+    let proxy = reissuing(&authority, &etcd.url);
 
     assert!(writes(connect(&proxy, &authority, Some(&root))));
     assert!(!writes(connect(&proxy, &authority, Some(&authority.issue("guest")))));
@@ -155,4 +165,36 @@ fn with_reissue_etcds_own_auth_tells_callers_apart() {
     let mut wire = connect(&proxy, &authority, Some(&root));
     wire.call("KV/Put", &put("k", "newer"));
     assert!(!String::from_utf8_lossy(&wire.call("KV/Range", &range("k")).data).contains("newer"));
+}
+
+#[tokio::test]
+async fn another_certificate_of_the_same_ca_does_not_gain_the_upstream_certificates_rights() {
+    let authority = Authority::new("ca");
+    let root = authority.issue("root");
+    let etcd = etcd_with_auth(&authority, &root);
+    let proxy = sharing(&authority, &etcd.url, &root, &[]);
+    assert!(writes(connect(&proxy, &authority, Some(&root))));
+    assert_eq!(connect(&proxy, &authority, Some(&authority.issue("guest"))).next(), Frame::Closed);
+    proxy.has_noted("the certificate of `guest` is not the upstream certificate").await;
+}
+
+#[test]
+fn a_certificate_that_etcd_has_revoked_does_not_get_in() {
+    let authority = Authority::new("ca");
+    // The second has the top bit set, which DER pads.
+    let serials = [vec![0x12, 0x34], vec![0xfe; 16]];
+    let revoked =
+        serials.clone().map(|it| authority.issue_with("apiserver", |params| params.serial_number = Some(it.into())));
+    let replacement = authority.issue("apiserver");
+    let etcd = Etcd::secure(DEFAULT_ETCD, &authority, &["--client-crl-file", &authority.revoke(&serials)]);
+    let proxies = [sharing(&authority, &etcd.url, &replacement, &[]), reissuing(&authority, &etcd.url)];
+    for address in [etcd.address, proxies[0].address, proxies[1].address] {
+        let connect = |identity| Wire::connect_tls(address, authority.client_config(Some(identity), "h2"));
+        assert!(writes(connect(&replacement)));
+        for identity in &revoked {
+            let mut wire = connect(identity);
+            wire.start("KV/Put", &put("k", "v"));
+            assert_eq!(wire.next(), Frame::Closed);
+        }
+    }
 }

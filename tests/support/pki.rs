@@ -1,7 +1,7 @@
 //! Certificate authorities for the tests.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair};
 use rustls::pki_types::pem::PemObject;
@@ -12,6 +12,7 @@ use super::process::Folder;
 pub struct Authority {
     issuer: CertifiedIssuer<'static, KeyPair>,
     folder: Folder,
+    client: OnceLock<Identity>,
     pub files: Identity,
 }
 
@@ -47,12 +48,17 @@ impl Authority {
             CertifiedIssuer::self_signed(params, KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap())
                 .unwrap();
         let folder = Folder::new();
-        Self { files: save(&folder, name, issuer.pem(), issuer.key()), issuer, folder }
+        Self { files: save(&folder, name, issuer.pem(), issuer.key()), issuer, folder, client: OnceLock::new() }
     }
 
     /// Good for a client, and for a server on loopback.
     pub fn issue(&self, name: &str) -> Identity {
         self.issue_with(name, |_| {})
+    }
+
+    /// The same certificate each time.
+    pub fn client(&self) -> &Identity {
+        self.client.get_or_init(|| self.issue("client"))
     }
 
     pub fn issue_expired(&self, name: &str) -> Identity {
@@ -66,6 +72,26 @@ impl Authority {
         change(&mut params);
         let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
         save(&self.folder, name, params.signed_by(&key, &self.issuer).unwrap().pem(), &key)
+    }
+
+    /// The path of a revocation list with these serial numbers.
+    pub fn revoke(&self, serials: &[Vec<u8>]) -> String {
+        let since = rcgen::date_time_ymd(2020, 1, 1);
+        let revoked = |serial: &Vec<u8>| rcgen::RevokedCertParams {
+            serial_number: serial.clone().into(),
+            revocation_time: since,
+            reason_code: None,
+            invalidity_date: None,
+        };
+        let list = rcgen::CertificateRevocationListParams {
+            this_update: since,
+            next_update: rcgen::date_time_ymd(2100, 1, 1),
+            crl_number: 1.into(),
+            issuing_distribution_point: None,
+            revoked_certs: serials.iter().map(revoked).collect(),
+            key_identifier_method: rcgen::KeyIdMethod::Sha256,
+        };
+        self.folder.write("revoked.crl", list.signed_by(&self.issuer).unwrap().der())
     }
 
     /// For a client that trusts this authority.

@@ -37,6 +37,7 @@ pub async fn bridge(route: Rc<Route>, client: Buffered, upstream: Buffered) -> R
     poll_fn(|cx| {
         loop {
             while let Poll::Ready(Some(())) = calls.poll_next_unpin(cx) {}
+            route.streams.sweep_if_due(&route);
             let fault = route.conditions.take_goaway().inspect(|firing| firing.fired());
             if let Some(Fault::GoAway(Some(code))) = fault.as_ref().map(|firing| firing.fault()) {
                 connection.abrupt_shutdown(code.number().into());

@@ -12,10 +12,12 @@ use h2::{Reason, RecvStream, SendStream};
 use http::header::{CONNECTION, USER_AGENT};
 use http::{HeaderMap, Request, Response, Version};
 
+use super::incoming::Incoming;
 use super::sender::Sender;
-use super::stream::{Incoming, Pump, Pumped};
+use super::stream::{Pump, Pumped};
 use crate::exchange::{Abort, Body, Scope, user_agent};
 use crate::model::Stage;
+use crate::proxy::conditions::Flow;
 use crate::proxy::connection::Route;
 
 /// What the calls of a connection share.
@@ -64,7 +66,7 @@ pub fn serve(
             return;
         }
         let begun = {
-            let request = request.map(|body| Body::streaming(Incoming(body)));
+            let request = request.map(|body| Incoming::request_body(body, &calls.route));
             let mut serving = pin!(Some(calls.route.service.serve(&calls.scope, &calls.sender, request)));
             let mut is_first_poll = true;
             poll_fn(|cx| {
@@ -105,7 +107,7 @@ fn send_head(
 }
 
 async fn send_body(calls: &Calls, body: Body, mut stream: SendStream<Bytes>) {
-    let mut pump = Pump::new(body);
+    let mut pump = Pump::new(body, Some(calls.route.conditions.unread.charge(Flow::Response)));
     let pumped = poll_fn(|cx| match pump.poll(cx, &mut stream) {
         Poll::Pending => stream.poll_reset(cx).map(|_| Pumped::Refused),
         done => done,

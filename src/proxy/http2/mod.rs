@@ -7,6 +7,7 @@ mod frames;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod inbound;
+mod incoming;
 mod leg;
 mod pair;
 mod pings;
@@ -22,7 +23,9 @@ use std::task::Poll;
 
 pub use any_authority::with_any_authority;
 pub use bridge::bridge;
+pub use frames::HEAD as FRAME_HEAD;
 use frames::Settings;
+pub use incoming::Streams;
 use leg::Leg;
 use pair::Pair;
 pub use sender::Sender;
@@ -40,6 +43,17 @@ const FRAME_BUDGET: usize = 256 << 20;
 const MOST_STREAMS: u32 = 16_384;
 /// Go's limit for a request's headers.
 const LARGEST_HEADERS: u32 = 1 << 20;
+
+/// A client's first bytes, to which a server answers with its SETTINGS.
+pub fn greeting() -> Vec<u8> {
+    let mut bytes = frames::PREFACE.to_vec();
+    frames::write(&mut bytes, frames::SETTINGS, 0, 0, &[]);
+    bytes
+}
+
+pub fn is_settings(head: &[u8]) -> bool {
+    frames::Head::read(head).is_some_and(|head| head.kind == frames::SETTINGS && head.stream == 0)
+}
 
 /// Tells the protocol from a client's first bytes. `None` if it left without sending any.
 pub async fn sniff(client: &mut Buffered) -> Option<Alpn> {
@@ -65,6 +79,7 @@ pub async fn relay(route: Rc<Route>, client: Buffered, upstream: Buffered) -> Re
         .data_frame_budget(FRAME_BUDGET)
         .max_local_error_reset_streams(None)
         .max_header_list_size(LARGEST_HEADERS)
+        .max_send_buffer_size(stream::SEND_BUFFER)
         .enable_push(false)
         .handshake(upstream.clone())
         .await
@@ -104,6 +119,7 @@ fn server_builder(upstream: Settings) -> h2::server::Builder {
         .initial_connection_window_size(CONNECTION_WINDOW)
         .data_frame_budget(FRAME_BUDGET)
         .max_local_error_reset_streams(None)
+        .max_send_buffer_size(stream::SEND_BUFFER)
         // After a pause, a real apiserver's calls arrive together with their cancellations.
         .max_pending_accept_reset_streams(4 * MOST_STREAMS as usize)
         .max_concurrent_streams(upstream.most_streams.unwrap_or(u32::MAX).min(MOST_STREAMS))

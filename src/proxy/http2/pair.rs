@@ -108,6 +108,7 @@ impl Pair {
             if wakeups.take(Part::Calls) && !self.client_is_done {
                 while let Poll::Ready(Some(())) = self.calls.poll_next_unpin(&mut calls) {}
             }
+            self.route.streams.sweep_if_due(&self.route);
             self.pass_on_control_frames(&client);
             if wakeups.is_quiet() {
                 break;

@@ -13,10 +13,12 @@ use http::{HeaderMap, Request};
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::stream::{Incoming, Pump, Pumped, abort_for};
+use super::incoming::Incoming;
+use super::stream::{Pump, Pumped, abort_for};
 use crate::etcd::is_grpc;
 use crate::exchange::{Abort, Body, Frame, Reply, Source, Upstream};
 use crate::model::Link;
+use crate::proxy::conditions::Flow;
 use crate::proxy::connection::Route;
 use crate::proxy::endpoint::Endpoint;
 use crate::proxy::http1::Pool;
@@ -133,7 +135,11 @@ impl Upstream for Sender {
             let (response, mut call) = started?;
             Ok(response.await.map_err(unanswered)?.map(|body| {
                 call.is_answered = body.is_end_stream();
-                if call.is_answered { Body::default() } else { Body::streaming(Answer { call, body: Incoming(body) }) }
+                if call.is_answered {
+                    return Body::default();
+                }
+                let body = Incoming::new(body, call.sender.0.route.as_deref(), Flow::Response);
+                Body::streaming(Answer { call, body })
             }))
         })
     }
@@ -154,7 +160,9 @@ struct OpenCall {
 impl OpenCall {
     /// Most bodies are here whole. The others get a task, so that they flow whether or not the answer is being read.
     fn upload(&mut self, body: Body) {
-        let (mut pump, stream) = (Pump::new(body), self.stream.clone());
+        let charge = self.sender.0.route.as_ref().map(|route| route.conditions.unread.charge(Flow::Request));
+        let mut pump = Pump::new(body, charge);
+        let stream = self.stream.clone();
         let mut step = move |cx: &mut Context<'_>| {
             let stream = &mut *stream.borrow_mut();
             if let Pumped::Aborted(abort) = ready!(pump.poll(cx, stream)) {

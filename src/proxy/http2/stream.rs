@@ -1,14 +1,17 @@
-//! Bodies from and to HTTP/2 streams.
+//! Bodies to HTTP/2 streams.
 
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use h2::{RecvStream, SendStream};
+use h2::SendStream;
 
-use crate::exchange::{Abort, Body, Frame, Source};
+use crate::exchange::{Abort, Body, Frame};
+use crate::proxy::unread::Charge;
 
 /// How much is handed to h2 before asking whether the peer keeps up. Small calls never have to ask.
-const UNCHECKED: usize = 64 << 10;
+const UNCHECKED: usize = 16 << 10;
+/// What h2 takes for a stream beyond that.
+pub const SEND_BUFFER: usize = 64 << 10;
 /// What h2 spends on a queued frame, so that many tiny ones count too.
 const FRAME_COST: usize = 256;
 
@@ -16,25 +19,6 @@ pub fn abort_for(error: &h2::Error) -> Abort {
     match error.reason() {
         Some(reason) if error.is_reset() => Abort::Reset(reason.into()),
         _ => Abort::Disconnected,
-    }
-}
-
-pub struct Incoming(pub RecvStream);
-
-impl Source for Incoming {
-    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Frame> {
-        let frame = match ready!(self.0.poll_data(cx)) {
-            Some(data) => data.map(|data| {
-                self.0.flow_control().release_capacity(data.len()).ok();
-                Frame::Data(data)
-            }),
-            None => ready!(self.0.poll_trailers(cx)).map(Frame::End),
-        };
-        Poll::Ready(frame.unwrap_or_else(|error| Frame::Abort(abort_for(&error))))
-    }
-
-    fn is_over(&self) -> bool {
-        self.0.is_end_stream()
     }
 }
 
@@ -50,11 +34,18 @@ pub enum Pumped {
 pub struct Pump {
     body: Body,
     unchecked: usize,
+    charge: Option<Charge>,
 }
 
 impl Pump {
-    pub fn new(body: Body) -> Self {
-        Self { body, unchecked: 0 }
+    pub fn new(body: Body, charge: Option<Charge>) -> Self {
+        Self { body, unchecked: 0, charge }
+    }
+
+    fn set_charge(&mut self, bytes: usize) {
+        if let Some(charge) = &mut self.charge {
+            charge.set(bytes);
+        }
     }
 
     pub fn poll(&mut self, cx: &mut Context<'_>, to: &mut SendStream<Bytes>) -> Poll<Pumped> {
@@ -62,9 +53,11 @@ impl Pump {
             if self.unchecked >= UNCHECKED {
                 to.reserve_capacity(1);
                 while to.capacity() == 0 {
+                    self.set_charge(self.unchecked + SEND_BUFFER + self.body.peeked());
                     let Some(Ok(_)) = ready!(to.poll_capacity(cx)) else { return Poll::Ready(Pumped::Refused) };
                 }
                 self.unchecked = 0;
+                self.set_charge(0);
             }
             let (sent, is_last) = match ready!(self.body.poll_frame(cx)) {
                 Frame::Data(data) => {

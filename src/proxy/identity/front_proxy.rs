@@ -6,7 +6,7 @@ use ring::digest;
 use crate::proxy::tls::{self, Shown};
 
 pub const USER: &str = "x-remote-user";
-const GROUP: &str = "x-remote-group";
+pub const GROUP: &str = "x-remote-group";
 const UID: &str = "x-remote-uid";
 const CREDENTIAL_ID: &str = "x-remote-extra-authentication.kubernetes.io%2fcredential-id";
 /// The attribute of a subject in which Kubernetes keeps a user's UID.

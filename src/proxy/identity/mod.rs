@@ -2,13 +2,17 @@
 
 mod front_proxy;
 mod reissue;
+pub mod trusted_headers;
 
 use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use reissue::Issuer;
-use rustls::pki_types::UnixTime;
+use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::sign::CertifiedKey;
+
+use tokio::sync::watch;
+use trusted_headers::TrustedHeaders;
 
 use super::StartError;
 use super::config::{IdentityMode, ListenerConfig};
@@ -20,6 +24,8 @@ pub struct Identity {
     /// Signed by nobody. It stands in for a certificate that failed the check, so that the apiserver gives its own answer.
     untrusted: Option<Arc<CertifiedKey>>,
     strips_headers: bool,
+    /// If only some certificates are admitted, these.
+    admitted: Option<Vec<CertificateDer<'static>>>,
 }
 
 enum Mode {
@@ -36,6 +42,8 @@ pub struct Passport {
     pub certificate: Option<Arc<CertifiedKey>>,
     headers: Vec<(HeaderName, HeaderValue)>,
     valid_until: i64,
+    /// For a caller whose connection has the front proxy's certificate.
+    trusted_headers: Option<watch::Receiver<TrustedHeaders>>,
     strips_headers: bool,
 }
 
@@ -57,10 +65,34 @@ impl Identity {
         let on_kube = config.link == Link::Kube;
         let untrusted = (on_kube && config.identity.is_some()).then(reissue::self_signed).transpose();
         let untrusted = untrusted.map_err(|problem| StartError::Config { name: config.name.clone(), problem })?;
-        Ok(Self { mode, untrusted, strips_headers: on_kube })
+        let admitted = match (&mode, &config.identity) {
+            (Mode::Shared(key), None) => Some(admitted_certificates(key, config)?),
+            _ => None,
+        };
+        Ok(Self { mode, untrusted, strips_headers: on_kube, admitted })
     }
 
-    pub fn passport(&self, caller: &Caller) -> Passport {
+    pub fn is_front_proxy(&self) -> bool {
+        matches!(self.mode, Mode::FrontProxy(_))
+    }
+
+    pub fn is_reissue(&self) -> bool {
+        matches!(self.mode, Mode::Reissue(_))
+    }
+
+    /// The error says why not, and what would change that.
+    pub fn admit(&self, caller: &Caller) -> Result<(), String> {
+        match (&self.admitted, caller) {
+            (Some(admitted), Caller::Verified(shown)) if !admitted.contains(&shown.leaf) => Err(format!(
+                "the certificate of `{}` is not the upstream certificate, whose rights it would gain; use --identity \
+                 reissue, or list it with --allow-client-cert (`allowClientCerts` in a Proxy file)",
+                shown.name.as_deref().unwrap_or_default()
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn passport(&self, caller: &Caller, trusted_headers: &watch::Sender<TrustedHeaders>) -> Passport {
         let mut passport = Passport { strips_headers: self.strips_headers, ..Passport::default() };
         passport.certificate = match (&self.mode, caller) {
             (Mode::None, _) | (_, Caller::Anonymous) => None,
@@ -72,6 +104,7 @@ impl Identity {
             (Mode::FrontProxy(key), Caller::Verified(shown)) => match front_proxy::headers(shown) {
                 Some(headers) => {
                     (passport.headers, passport.valid_until) = (headers, shown.valid_until);
+                    passport.trusted_headers = Some(trusted_headers.subscribe());
                     Some(key.clone())
                 }
                 None => self.untrusted.clone(),
@@ -80,14 +113,31 @@ impl Identity {
         passport
     }
 
-    /// For asking etcd its revision.
+    /// For the proxy's own calls.
     pub fn own_certificate(&self) -> Option<Arc<CertifiedKey>> {
         match &self.mode {
-            Mode::Shared(key) => Some(key.clone()),
+            Mode::Shared(key) | Mode::FrontProxy(key) => Some(key.clone()),
             Mode::Reissue(issuer) => issuer.own(),
-            Mode::None | Mode::FrontProxy(_) => None,
+            Mode::None => None,
         }
     }
+}
+
+/// A name would not do: the proxy cannot know which certificates of that name etcd has revoked.
+fn admitted_certificates(
+    own: &CertifiedKey,
+    config: &ListenerConfig,
+) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+    let mut admitted: Vec<_> = own.cert.iter().take(1).cloned().collect();
+    for file in &config.allowed_client_certs {
+        let mut listed = tls::certificates(file)?;
+        listed.retain(|der| tls::parse(der).is_some_and(|certificate| !certificate.is_ca()));
+        if listed.is_empty() {
+            return Err(TlsError::new(file, "holds only CA certificates; give the client's own"));
+        }
+        admitted.extend(listed);
+    }
+    Ok(admitted)
 }
 
 impl Passport {
@@ -95,7 +145,11 @@ impl Passport {
         if !self.strips_headers {
             return;
         }
-        let claimed: Vec<_> = headers.keys().filter(|name| name.as_str().starts_with("x-remote-")).cloned().collect();
+        let trusted = self.trusted_headers.as_ref().map(|trusted| trusted.borrow().clone());
+        let is_claim = |name: &&HeaderName| {
+            trusted_headers::is_conventional(name) || trusted.as_ref().is_some_and(|trusted| trusted.may_include(name))
+        };
+        let claimed: Vec<_> = headers.keys().filter(is_claim).cloned().collect();
         claimed.iter().for_each(|name| drop(headers.remove(name)));
         // The apiserver checks a certificate at every request, and not once for a connection.
         if !self.headers.is_empty() && UnixTime::now().as_secs() as i64 <= self.valid_until {

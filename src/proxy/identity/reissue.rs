@@ -11,7 +11,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, Signer, SigningKey};
 use x509_parser::oid_registry::OID_X509_EXT_SUBJECT_ALT_NAME;
 use yasna::models::ObjectIdentifier;
-use yasna::tags::{TAG_GENERALIZEDTIME, TAG_UTCTIME};
+use yasna::tags::{TAG_GENERALIZEDTIME, TAG_INTEGER, TAG_UTCTIME};
 use yasna::{DERWriter, Tag, construct_der};
 
 use crate::proxy::config::CertifiedKeyFiles;
@@ -75,13 +75,17 @@ impl Issuer {
         Ok(Self { chain, name, period, signer, algorithm, key })
     }
 
-    /// It never outlives the original.
+    /// It never outlives the original. etcd looks the serial number of each certificate that it is shown up in its
+    /// list of revoked ones, so it keeps the original's, and comes with the original's intermediates.
     pub fn reissue(&self, shown: &Shown) -> Option<Arc<CertifiedKey>> {
         let original = tls::parse(&shown.leaf)?;
         // etcd can tell callers apart by these too.
         let names = original.extensions().iter().find(|extension| extension.oid == OID_X509_EXT_SUBJECT_ALT_NAME);
         let period = (original.validity().not_before.timestamp(), shown.valid_until);
-        self.sign(original.subject().as_raw(), period, names.map(|extension| extension.value))
+        let names = names.map(|extension| extension.value);
+        let mut signed = self.sign(original.raw_serial(), original.subject().as_raw(), period, names)?;
+        signed.cert.extend_from_slice(&shown.intermediates);
+        Some(Arc::new(signed))
     }
 
     pub fn own(&self) -> Option<Arc<CertifiedKey>> {
@@ -93,10 +97,12 @@ impl Issuer {
         };
         let subject =
             construct_der(|writer| writer.write_sequence(|parts| parts.next().write_set(|part| name(part.next()))));
-        self.sign(&subject, self.period, None)
+        // Its first byte keeps it positive, and in DER's shortest form.
+        let serial = [&[1][..], &rand::random::<[u8; 15]>()].concat();
+        self.sign(&serial, &subject, self.period, None).map(Arc::new)
     }
 
-    fn sign(&self, subject: &[u8], period: (i64, i64), names: Option<&[u8]>) -> Option<Arc<CertifiedKey>> {
+    fn sign(&self, serial: &[u8], subject: &[u8], period: (i64, i64), names: Option<&[u8]>) -> Option<CertifiedKey> {
         let (public_key, period) = (self.key.public_key()?, [period.0, period.1].map(Timestamp::from_second));
         let period = period.map(|time| time.unwrap_or(Timestamp::MAX));
         let usage = construct_der(|writer| {
@@ -108,7 +114,7 @@ impl Issuer {
         let body = construct_der(|writer| {
             writer.write_sequence(|fields| {
                 fields.next().write_tagged(Tag::context(0), |version| version.write_u8(2));
-                fields.next().write_u64(rand::random::<u64>() | 1);
+                fields.next().write_tagged_implicit(TAG_INTEGER, |writer| writer.write_bytes(serial));
                 fields.next().write_der(&self.algorithm);
                 fields.next().write_der(&self.name);
                 fields.next().write_sequence(|ends| period.iter().for_each(|time| write_time(ends.next(), *time)));
@@ -128,7 +134,7 @@ impl Issuer {
             })
         });
         let chain = [certificate.into()].into_iter().chain(self.chain.iter().cloned()).collect();
-        Some(Arc::new(CertifiedKey::new(chain, self.key.clone())))
+        Some(CertifiedKey::new(chain, self.key.clone()))
     }
 }
 

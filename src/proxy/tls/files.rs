@@ -1,15 +1,17 @@
 //! Reads certificates and keys, and says what is wrong with those that cannot be used.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::Read;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
-use x509_parser::prelude::{FromDer, X509Certificate};
+use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
 use x509_parser::time::ASN1Time;
 
 use crate::proxy::config::CertifiedKeyFiles;
@@ -49,8 +51,23 @@ pub fn common_name(der: &[u8]) -> Option<Arc<str>> {
     Some(parse(der)?.subject().iter_common_name().last()?.as_str().ok().filter(|name| !name.is_empty())?.into())
 }
 
+/// The host names and addresses that it is good for.
+pub fn alternative_names(der: &[u8]) -> BTreeSet<String> {
+    let in_words = |name: &GeneralName| match *name {
+        GeneralName::DNSName(name) => Some(name.to_lowercase()),
+        GeneralName::IPAddress(octets) => {
+            let v4 = <[u8; 4]>::try_from(octets).map(IpAddr::from);
+            Some(v4.or_else(|_| <[u8; 16]>::try_from(octets).map(IpAddr::from)).ok()?.to_string())
+        }
+        _ => None,
+    };
+    let Some(certificate) = parse(der) else { return BTreeSet::new() };
+    let extension = certificate.subject_alternative_name().ok().flatten();
+    extension.iter().flat_map(|extension| &extension.value.general_names).filter_map(in_words).collect()
+}
+
 /// At least one, and all of them well formed.
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
     let bytes = read(path)?;
     let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&bytes).collect();
     let cause = match all {

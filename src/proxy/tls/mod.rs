@@ -1,5 +1,7 @@
 //! TLS on both legs. Sessions are never resumed, so that every connection proves its certificate anew.
 
+mod client_certificate;
+mod connector;
 mod files;
 mod verify;
 
@@ -7,19 +9,19 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use files::{TlsError, authorities, can_sign, certified_key, common_name, parse};
-use rustls::client::Resumption;
+pub use client_certificate::ClientCertificate;
+pub use connector::Connector;
+pub use files::{TlsError, alternative_names, authorities, can_sign, certificates, certified_key, common_name, parse};
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::NoServerSessionStorage;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{CertificateError, ClientConfig, ServerConfig};
-use tokio_rustls::{TlsAcceptor, TlsConnector};
+use rustls::{CertificateError, ServerConfig};
+use tokio_rustls::TlsAcceptor;
+use verify::ClientVerifier;
 pub use verify::Demand;
-use verify::{ClientVerifier, UpstreamVerifier};
 
-use super::config::{CertifiedKeyFiles, ServerTls, UpstreamTls, WithoutCa};
-use super::endpoint::Endpoint;
+use super::config::{CertifiedKeyFiles, ServerTls};
 use super::transport::{Alpn, Socket, Transport};
 
 #[allow(deprecated, reason = "ring lacks only post-quantum key exchange, and builds in a fraction of aws-lc's time")]
@@ -42,6 +44,7 @@ pub enum Caller {
 
 pub struct Shown {
     pub leaf: CertificateDer<'static>,
+    pub intermediates: Vec<CertificateDer<'static>>,
     pub name: Option<Arc<str>>,
     /// When it, or a certificate that came with it, expires. In Unix seconds.
     pub valid_until: i64,
@@ -51,6 +54,7 @@ pub struct Acceptor {
     acceptor: TlsAcceptor,
     verifier: Option<Arc<ClientVerifier>>,
     cert: PathBuf,
+    own: Arc<CertifiedKey>,
     client_ca: Option<PathBuf>,
 }
 
@@ -63,17 +67,28 @@ impl Acceptor {
             Some(verifier) => builder.with_client_cert_verifier(verifier.clone()),
             None => builder.with_no_client_auth(),
         };
-        let mut config =
-            builder.with_cert_resolver(Arc::new(SingleCertAndKey::from(files::certified_key(&tls.identity)?)));
+        let own = Arc::new(files::certified_key(&tls.identity)?);
+        let mut config = builder.with_cert_resolver(Arc::new(SingleCertAndKey::from(own.clone())));
         config.alpn_protocols = vec![Alpn::Http2.name().into(), Alpn::Http1.name().into()];
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
         Ok(Self {
             acceptor: Arc::new(config).into(),
             verifier,
+            own,
             cert: tls.identity.cert.clone(),
             client_ca: tls.client_ca.clone(),
         })
+    }
+
+    /// The chain that clients are shown, and its file.
+    pub fn certificate(&self) -> (&Path, &[CertificateDer<'static>]) {
+        (&self.cert, &self.own.cert)
+    }
+
+    /// The CAs that clients are checked against, and their file.
+    pub fn client_ca(&self) -> Option<(&Path, &[CertificateDer<'static>])> {
+        Some((self.client_ca.as_deref()?, &self.verifier.as_ref()?.authorities))
     }
 
     /// The only place where a certificate becomes a caller's name.
@@ -88,7 +103,12 @@ impl Acceptor {
         let ends = presented.iter().filter_map(|der| parse(der)).map(|each| each.validity().not_after.timestamp());
         // One that has expired already played no part in the check.
         let valid_until = ends.filter(|end| *end >= now.as_secs() as i64).min().unwrap_or(0);
-        Caller::Verified(Shown { leaf: leaf.clone(), name: common_name(leaf), valid_until })
+        Caller::Verified(Shown {
+            leaf: leaf.clone(),
+            intermediates: chain.into(),
+            name: common_name(leaf),
+            valid_until,
+        })
     }
 
     /// `None` for a client that just left, as a port check does.
@@ -117,70 +137,8 @@ pub fn plain_acceptor(files: &CertifiedKeyFiles) -> Result<TlsAcceptor, TlsError
     Ok(Arc::new(config).into())
 }
 
-pub struct Connector {
-    config: Option<ClientConfig>,
-    server_name: Option<String>,
-    ca: Option<PathBuf>,
-    /// The file that the upstream has to trust.
-    cert: Option<PathBuf>,
-}
-
-impl Connector {
-    pub fn new(tls: &UpstreamTls, issuer: Option<&CertifiedKeyFiles>) -> Result<Self, TlsError> {
-        let ca = tls.ca.clone().or((tls.without_ca != WithoutCa::Refuse).then(|| "the system's store".into()));
-        let config = |ca: &PathBuf| {
-            let verifier = match (&tls.ca, tls.without_ca) {
-                (Some(ca), _) => UpstreamVerifier::new(ca)?,
-                (None, WithoutCa::TrustAny) => UpstreamVerifier::trusting_any(),
-                (None, _) => UpstreamVerifier::of_system().map_err(|error| TlsError::new(ca, error))?,
-            };
-            let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-            let builder = builder.map_err(|error| TlsError::new(ca, error))?.dangerous();
-            let mut config = builder.with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth();
-            config.resumption = Resumption::disabled();
-            Ok::<_, TlsError>(config)
-        };
-        let cert = tls.identity.as_ref().or(issuer).map(|files| files.cert.clone());
-        Ok(Self { config: ca.as_ref().map(config).transpose()?, server_name: tls.server_name.clone(), ca, cert })
-    }
-
-    /// Adds TLS if the endpoint has it, and shows this certificate if there is one.
-    pub async fn secure(
-        &self,
-        socket: Socket,
-        endpoint: &Endpoint,
-        alpn: Alpn,
-        certificate: Option<Arc<CertifiedKey>>,
-    ) -> Result<Transport, String> {
-        let Some(mut config) = self.config.clone().filter(|_| endpoint.secure) else {
-            return Ok(Transport::Plain(socket));
-        };
-        if let Some(certificate) = certificate {
-            config.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(certificate));
-        }
-        // HTTP/1.1 goes without ALPN, since etcd offers only h2 there.
-        if alpn == Alpn::Http2 {
-            config.alpn_protocols = vec![Alpn::Http2.name().into(), Alpn::Http1.name().into()];
-        }
-        let name = self.server_name.as_deref().unwrap_or(endpoint.host()).to_owned();
-        let name = ServerName::try_from(name).map_err(|error| format!("{endpoint}: {error}"))?;
-        match TlsConnector::from(Arc::new(config)).connect(name, socket).await {
-            Ok(stream) => Ok(Transport::Tls(Box::new(stream.into()))),
-            Err(error) => Err(self.explain(endpoint, &error.to_string(), Some(&error))),
-        }
-    }
-
-    /// Says why a new upstream connection failed. In TLS 1.3 a refused certificate shows only at the first read.
-    pub fn explain(&self, endpoint: &Endpoint, text: &str, error: Option<&io::Error>) -> String {
-        let cause = match error.and_then(tls_error) {
-            Some(error) => explain(error, self.ca.as_deref(), self.cert.as_deref()),
-            // h2 keeps only the text of an error.
-            None if text.contains("received fatal alert") => refused_us(text, self.cert.as_deref()),
-            None if endpoint.secure => format!("{text}; does it speak TLS?"),
-            None => format!("{text}; does it want https?"),
-        };
-        format!("the connection to {endpoint} failed: {cause}")
-    }
+pub fn is_tls_error(error: &io::Error) -> bool {
+    tls_error(error).is_some()
 }
 
 fn tls_error(error: &io::Error) -> Option<&rustls::Error> {

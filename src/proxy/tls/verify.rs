@@ -43,7 +43,7 @@ fn version_one<'a>(der: &'a [u8]) -> Option<X509Certificate<'a>> {
 #[derive(Debug)]
 pub struct ClientVerifier {
     standard: Arc<dyn ClientCertVerifier>,
-    authorities: Vec<CertificateDer<'static>>,
+    pub authorities: Vec<CertificateDer<'static>>,
     algorithms: WebPkiSupportedAlgorithms,
     demand: Demand,
 }

@@ -9,24 +9,41 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::Transport;
-use super::pool::Buffer;
+use super::pool::{BUFFER_SIZE, Buffer};
+use crate::proxy::conditions::Flow;
+use crate::proxy::unread::Charge;
 
 pub const CLOSING_LIMIT: Duration = Duration::from_secs(5);
+/// What the buffers on the way to a socket hold when that takes no more: those of both sides, and of TLS or HTTP/1.1.
+const HELD_WHEN_BLOCKED: usize = 3 * BUFFER_SIZE;
 
 pub struct Buffered {
     pub transport: Transport,
     pub input: Buffer,
     is_shut: bool,
+    /// For the flow that it writes.
+    charge: Charge,
 }
 
 impl Buffered {
-    pub fn new(transport: Transport) -> Self {
-        Self { transport, input: Buffer::default(), is_shut: false }
+    pub fn new(transport: Transport, charge: Charge) -> Self {
+        Self { transport, input: Buffer::default(), is_shut: false, charge }
+    }
+
+    fn set_blocked(&mut self, is_blocked: bool) {
+        self.charge.set(if is_blocked { HELD_WHEN_BLOCKED } else { 0 });
+        if self.charge.flow == Flow::Response {
+            self.charge.unread.set_client_blocked(is_blocked);
+        }
     }
 
     /// Reads once, and returns how many bytes that gave. 0 is the end, or a full buffer.
     pub fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
-        self.input.poll_read_from(cx, &mut self.transport)
+        let unread = &self.charge.unread;
+        ready!(unread.poll_room(self.charge.flow.reversed(), cx));
+        let length = ready!(self.input.poll_read_from(cx, &mut self.transport))?;
+        unread.received.update(|received| received.saturating_add(length));
+        Poll::Ready(Ok(length))
     }
 
     /// Whether more bytes came.
@@ -63,6 +80,13 @@ impl Buffered {
     }
 }
 
+/// A late commit outlives its client, and its answer has to be read.
+impl Drop for Buffered {
+    fn drop(&mut self) {
+        self.set_blocked(false);
+    }
+}
+
 impl AsyncRead for Buffered {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let this = self.get_mut();
@@ -78,7 +102,9 @@ impl AsyncRead for Buffered {
 
 impl AsyncWrite for Buffered {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.transport).poll_write(cx, buf)
+        let written = Pin::new(&mut self.transport).poll_write(cx, buf);
+        self.set_blocked(written.is_pending());
+        written
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -9,6 +9,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 pub use buffered::{Buffered, CLOSING_LIMIT};
+use rustls::pki_types::CertificateDer;
 pub use socket::{OWN_MARK, Socket, mark_own_connections};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_rustls::TlsStream;
@@ -45,6 +46,11 @@ impl Transport {
         let Self::Tls(tls) = self else { return None };
         let name = tls.get_ref().1.alpn_protocol()?;
         [Alpn::Http2, Alpn::Http1].into_iter().find(|alpn| alpn.name() == name)
+    }
+
+    pub fn peer_certificate(&self) -> Option<CertificateDer<'static>> {
+        let Self::Tls(tls) = self else { return None };
+        tls.get_ref().1.peer_certificates()?.first().cloned()
     }
 
     fn stream(self: Pin<&mut Self>) -> Pin<&mut dyn Stream> {

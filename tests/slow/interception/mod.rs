@@ -1,5 +1,8 @@
 //! `--intercept`, in front of a real etcd.
 
+mod access;
+mod withdrawal;
+
 use std::net::SocketAddr;
 use std::process::Command;
 
@@ -7,7 +10,7 @@ use rustix::process::Signal;
 
 use crate::network::{NODE, in_own_network, sh};
 use crate::support::client::Client;
-use crate::support::process::{Folder, Running, kubefault, program, run};
+use crate::support::process::{Finished, Folder, Running, kubefault, program, run};
 use crate::support::proxy::Proxy;
 use crate::support::{assert_contains, eventually, wait_until};
 
@@ -33,6 +36,37 @@ fn with_etcd(test: impl AsyncFnOnce()) {
 
 fn address(host: &str) -> SocketAddr {
     format!("{host}:2379").parse().unwrap()
+}
+
+/// A network namespace at the other end of `eth0`.
+struct OtherHost(Running);
+
+impl OtherHost {
+    const ADDRESS: &str = "192.0.2.20";
+
+    fn start() -> Self {
+        let far =
+            Self(Running::start(Command::new("unshare").args(["--net", "sh", "-c", "echo ready >&2; exec sleep 600"])));
+        wait_until("it has its network", || far.0.log().contains("ready"));
+        sh(&format!("ip link set eth1 netns {}", far.0.id().as_raw_pid())).succeeded();
+        far.run("ip link set eth1 up").succeeded();
+        far.run(&format!("ip address add {}/24 dev eth1", Self::ADDRESS)).succeeded();
+        far.run("ip address add 2001:db8::20/64 dev eth1 nodad").succeeded();
+        far.run(&format!("ip route add default via {NODE}")).succeeded();
+        far
+    }
+
+    fn run(&self, command: &str) -> Finished {
+        sh(&format!("nsenter --target {} --net {command}", self.0.id().as_raw_pid()))
+    }
+
+    fn put(&self, address: &str) -> Finished {
+        self.run(&format!("{} --endpoints=http://{address} put k v", program(PROGRAMS[1]).display()))
+    }
+
+    fn gets_through(&self, address: &str) -> bool {
+        self.run(&format!("env -i curl --silent --max-time 30 http://{address}/version")).stdout.contains("etcdserver")
+    }
 }
 
 async fn is_faulted(client: &Client) -> bool {
@@ -113,29 +147,42 @@ fn while_it_drains_open_calls_finish_and_new_connections_go_directly() {
 #[test]
 fn other_hosts_are_steered_unless_the_listener_is_on_loopback() {
     with_etcd(async || {
-        let far = Running::start(Command::new("unshare").args(["--net", "sh", "-c", "echo ready >&2; exec sleep 600"]));
-        wait_until("it has its network", || far.log().contains("ready"));
-        let there = format!("nsenter --target {} --net", far.id().as_raw_pid());
-        sh(&format!("ip link set eth1 netns {}; {there} ip link set eth1 up", far.id().as_raw_pid())).succeeded();
-        sh(&format!(
-            "{there} ip address add 192.0.2.20/24 dev eth1; {there} ip address add 2001:db8::20/64 dev eth1 nodad"
-        ))
-        .succeeded();
+        let far = OtherHost::start();
         for (listen, host, is_steered) in
             [(NODE, NODE, true), ("0.0.0.0", NODE, true), ("[::]", "[2001:db8::10]", true), ("127.0.0.1", NODE, false)]
         {
-            let proxy = Proxy::start(&[
-                &format!("--etcd={listen}:0=http://127.0.0.1:2379"),
-                "--intercept",
-                &format!("{host}:2379"),
-            ]);
-            let put =
-                || sh(&format!("{there} {} --endpoints=http://{host}:2379 put k v", program(PROGRAMS[1]).display()));
-            put().succeeded();
-            assert_eq!(proxy.process.log().contains("to a server that is on loopback"), is_steered);
+            let target = format!("{host}:2379");
+            let proxy = Proxy::start(&[&format!("--etcd={listen}:0=http://{target}"), "--intercept"]);
+            far.put(&target).succeeded();
             proxy.inject(FULL);
-            assert_eq!(put().stderr.contains("space exceeded"), is_steered, "{listen} for {host}");
+            assert_eq!(far.put(&target).stderr.contains("space exceeded"), is_steered, "{listen} for {host}");
         }
+    });
+}
+
+#[test]
+fn a_pod_that_dials_a_service_is_steered_once_that_is_translated() {
+    with_etcd(async || {
+        let pod = OtherHost::start();
+        let rule = format!("ip daddr 10.96.0.1 tcp dport 443 dnat to {NODE}:2379");
+        sh(&format!("nft 'table ip services {{ chain in {{ type nat hook prerouting priority dstnat; {rule}; }}; }}'"))
+            .succeeded();
+        let proxy = Proxy::start(&[&format!("--etcd={NODE}:0=http://{NODE}:2379"), "--intercept"]);
+        pod.put("10.96.0.1:443").succeeded();
+        proxy.inject(FULL);
+        assert_contains(&pod.put("10.96.0.1:443").stderr, "space exceeded");
+    });
+}
+
+#[test]
+fn a_listener_that_refuses_lets_nobody_by_and_opens_again() {
+    with_etcd(async || {
+        let proxy = Proxy::start(&["--etcd=127.0.0.1:0=http://127.0.0.1:2379", "--intercept"]);
+        proxy.inject("match: {link: etcd}, fault: {partition: refuse}");
+        let refusal = std::net::TcpStream::connect(address("127.0.0.1")).unwrap_err();
+        assert_eq!(refusal.kind(), std::io::ErrorKind::ConnectionRefused);
+        proxy.inject(FULL);
+        assert!(is_faulted(&Client::new(address("127.0.0.1"))).await);
     });
 }
 

@@ -1,0 +1,55 @@
+//! What `kubefault proxy` says and does around its interception.
+
+use crate::cli::Stop;
+use crate::intercept::{self, InterceptError, Interception};
+use crate::journal::Journal;
+use crate::proxy::Proxy;
+use crate::setup::Setup;
+
+/// Steers new connections into the listeners, once those have proved that they can serve them.
+pub async fn start(setup: &Setup, proxy: &Proxy, admin: Option<&str>) -> Result<Vec<Interception>, Stop> {
+    let targets = setup.proxy.listeners.iter().flat_map(|listener| listener.targets().unwrap_or_default());
+    if let Some(target) = targets.map(|target| target.to_string()).find(|target| Some(&**target) == admin) {
+        return Err(Stop::bad_input(format!("{target} is the control API, which must not be intercepted")));
+    }
+    proxy.self_test().await?;
+    let all = Interception::start_all(&setup.proxy.listeners, proxy)?;
+    all.iter().for_each(|interception| proxy.control().board.journal.notice(&interception.in_words()));
+    Ok(all)
+}
+
+pub fn handle_older_connections(all: &[Interception], reset: bool, journal: &Journal) -> Result<(), Stop> {
+    for interception in all {
+        let target = interception.target();
+        match interception.older_connections(reset) {
+            Ok(0) => {}
+            Ok(older) if reset => journal.notice(&format!("{older} older connections to {target} were reset")),
+            Ok(older) => journal.warn(&format!(
+                "{older} older connections to {target} stay direct and meet no fault; --intercept-existing moves them"
+            )),
+            Err(error) if reset => return Err(error.into()),
+            Err(_) => journal.warn(&format!("older connections to {target} stay direct, and meet no fault")),
+        }
+    }
+    Ok(())
+}
+
+/// Returns with the cause once clients would be better off without the proxy.
+pub async fn until_outage(all: &[Interception], proxy: &Proxy) -> String {
+    tokio::select! {
+        cause = intercept::keep_leases(all, proxy) => cause,
+        cause = proxy.until_outage() => cause,
+    }
+}
+
+pub fn let_new_connections_pass(all: &[Interception], journal: &Journal) {
+    for error in all.iter().filter_map(|interception| interception.let_new_connections_pass().err()) {
+        journal.warn(&format!("new connections are refused until the proxy has ended: {error}"));
+    }
+}
+
+impl From<InterceptError> for Stop {
+    fn from(error: InterceptError) -> Self {
+        if matches!(error, InterceptError::Host { .. }) { Self::could_not_run(error) } else { Self::bad_input(error) }
+    }
+}

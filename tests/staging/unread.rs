@@ -1,0 +1,81 @@
+//! Clients that stop reading cost a bounded amount of memory, lose nothing, and hold up nobody else.
+
+use std::net::SocketAddr;
+
+use crate::support::client::Client;
+use crate::support::etcd::Etcd;
+use crate::support::messages::watch_from;
+use crate::support::proxy::Proxy;
+use crate::support::wire::{Frame, Wire, framed};
+use crate::support::{DEFAULT_ETCD, eventually};
+
+const MIB: usize = 1 << 20;
+const VALUE_SIZE: usize = 100_000;
+const SETTINGS_INITIAL_WINDOW_SIZE: [u8; 2] = [0, 4];
+
+/// With a small window its streams stall, and with a large one its socket does.
+fn stalled_client(address: SocketAddr, watches: usize, window: u32) -> Wire {
+    let mut wire = Wire::connect(address);
+    wire.keeps_up = false;
+    wire.frame(4, 0, 0, &[&SETTINGS_INITIAL_WINDOW_SIZE[..], &window.to_be_bytes()].concat());
+    wire.grant(0, 1 << 30);
+    for _ in 0..watches {
+        let stream = wire.open("Watch/Watch", &[]);
+        wire.data(stream, &framed(&watch_from("k", 0)), false);
+    }
+    for _ in 0..watches {
+        wire.until(|frame| matches!(frame, Frame::Data { .. }));
+    }
+    wire
+}
+
+/// Each write has to reach a watcher that does read.
+async fn write_and_watch(address: SocketAddr, writes: usize) {
+    let client = Client::new(address);
+    let mut watch = client.watch("k").await;
+    let value = "#".repeat(VALUE_SIZE);
+    for _ in 0..writes {
+        client.put("k", &value).await;
+        watch.expect(&[&value]).await;
+    }
+}
+
+#[tokio::test]
+async fn stalled_watches_stay_within_the_limit_and_get_everything_later() {
+    let (watches, writes) = (60, 15);
+    for window in [1 << 16, 1 << 30] {
+        let etcd = Etcd::start(DEFAULT_ETCD, &[]);
+        let proxy = Proxy::in_front_of(&etcd.url, &["--max-held=64MiB"]);
+        let mut clients = [(); 3].map(|()| stalled_client(proxy.address, watches, window));
+        let before = proxy.process.peak_memory();
+        write_and_watch(proxy.address, writes).await;
+        eventually("data waits", async || proxy.metric("unread_bytes") > MIB as f64).await;
+
+        for wire in &mut clients {
+            (0..watches as u32).for_each(|index| wire.grant(2 * index + 1, 1 << 29));
+            let mut missing = watches * writes * VALUE_SIZE;
+            while missing > 0 {
+                let Frame::Data { bytes, .. } = wire.until(|frame| matches!(frame, Frame::Data { .. })) else {
+                    continue;
+                };
+                // A byte of a message's framing can look the same, so this is at most a little early.
+                missing = missing.saturating_sub(memchr::memchr_iter(b'#', &bytes).count());
+            }
+        }
+        let taken = proxy.process.peak_memory() - before;
+        assert!(taken < 64 * MIB, "{} MiB with a window of {window}", taken / MIB);
+        eventually("all is given back", async || proxy.metric("unread_bytes") == 0.0).await;
+    }
+}
+
+#[tokio::test]
+async fn past_the_limit_stalled_connections_are_closed_until_it_holds() {
+    let etcd = Etcd::start(DEFAULT_ETCD, &[]);
+    let proxy = Proxy::in_front_of(&etcd.url, &["--max-held=32MiB"]);
+    let _clients = [(); 30].map(|()| stalled_client(proxy.address, 1, 1 << 16));
+    write_and_watch(proxy.address, 20).await;
+    proxy.has_noted("wait unread and the limit for all is 16MiB").await;
+    eventually("it is within the limit", async || proxy.metric("unread_bytes") <= (16 * MIB) as f64).await;
+    assert!(proxy.metric(r#"open_connections{listener="etcd-1"}"#) >= 5.0);
+    write_and_watch(proxy.address, 1).await;
+}
