@@ -155,8 +155,9 @@ components:
     Plan: {description: The plan, content: {application/json: {schema: {$ref: "#/components/schemas/Plan"}}}}
     Refusal:
       description: >-
-        400 a bad plan or parameter; 401 no token or a wrong one; 403 a foreign Origin or Host; 404 no such plan or rule;
-        408 the body took over 10 s; 409 the plan is lifted or was so during the request, a guard has tripped, the proxy is stopping, or 256 plans are
+        400 a bad plan or parameter; 401 no token or a wrong one; 403 a foreign Origin or Host or, without a token, another user;
+        404 no such plan or rule;
+        408 the body took over 10 s; 409 the plan is lifted or was so during the request, a guard does not hold, the proxy is stopping, or 256 plans are
         active; 429 the events have 32 readers
       content: {application/json: {schema: {type: object, required: [message], properties: {message: {type: string}}}}}
   schemas:
@@ -214,5 +215,5 @@ components:
               tripped: {type: boolean}
               failures: {type: integer, description: "In a row, up to now"}
               problem: {type: string}
-        problems: {type: array, items: {type: string}, description: Edits of files that are not in force}
+        problems: {type: array, items: {type: string}, description: "Edits of files that are not in force, and records that the journal has lost"}
         plans: {type: array, items: {$ref: "#/components/schemas/Plan"}}

@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::net::IpAddr;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use http::header::{AUTHORIZATION, HOST, ORIGIN};
 use http::uri::Authority;
@@ -14,7 +14,7 @@ use tokio_util::either::Either;
 use super::AdminError;
 use super::answer::Refusal;
 use super::socket::Stream;
-use crate::netlink::sockets::is_own_user;
+use crate::netlink::sockets::Sockets;
 use crate::renewable::Renewable;
 
 const LONGEST_TOKEN: u64 = 4096;
@@ -32,6 +32,8 @@ pub struct Access {
     pub token: Option<Arc<Renewable<String>>>,
     pub is_secure: bool,
     pub reach: Reach,
+    /// Tells a client's user, where nothing else guards the port. It is kept open, for a time when descriptors run out.
+    pub sockets: Option<Mutex<Sockets>>,
 }
 
 pub fn read_token(file: &Path) -> Result<String, AdminError> {
@@ -77,8 +79,9 @@ impl Access {
 
     /// Without a token, a loopback port would be open to every user of the host.
     pub fn check_user(&self, stream: &Stream) -> Result<(), Refusal> {
-        let (None, Either::Left(stream)) = (&self.token, stream) else { return Ok(()) };
-        let cause = match stream.peer_addr().and_then(|source| is_own_user(source, stream.local_addr()?)) {
+        let (Some(sockets), Either::Left(stream)) = (&self.sockets, stream) else { return Ok(()) };
+        let sockets = sockets.lock().unwrap_or_else(PoisonError::into_inner);
+        let cause = match stream.peer_addr().and_then(|source| sockets.is_own_user(source, stream.local_addr()?)) {
             Ok(true) => return Ok(()),
             Ok(false) => "without --admin-token-file, only the proxy's own user and root are admitted".into(),
             Err(error) => format!("cannot tell which user you are ({error}); use --admin-token-file or a unix socket"),

@@ -12,7 +12,7 @@ use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use access::{Access, Reach};
@@ -24,6 +24,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::netlink::sockets::Sockets;
 use crate::proxy::{CertifiedKeyFiles, Control, Spare, TlsError, plain_acceptor};
 use crate::renewable::{Renew, Renewable};
 use crate::upkeep::Upkeep;
@@ -51,6 +52,8 @@ pub enum AdminError {
     Token { file: PathBuf, cause: String },
     #[error(transparent)]
     Tls(#[from] TlsError),
+    #[error("this kernel does not tell a client's user ({0}); give the control API a token or a unix socket")]
+    CannotTellUsers(io::Error),
     #[error("the control API cannot listen on {address}: {source}")]
     Listen { address: String, source: io::Error },
 }
@@ -110,7 +113,10 @@ impl Admin {
                 (Listener::Tcp(listener), reach, bound)
             }
         };
-        Ok(Self { listener, access: Arc::new(Access { token, reach, is_secure: tls.is_some() }), tls, address })
+        let goes_by_user = token.is_none() && matches!(reach, Reach::Loopback { .. });
+        let sockets = goes_by_user.then(Sockets::open).transpose().map_err(AdminError::CannotTellUsers)?;
+        let access = Access { token, reach, is_secure: tls.is_some(), sockets: sockets.map(Mutex::new) };
+        Ok(Self { listener, access: Arc::new(access), tls, address })
     }
 
     pub fn secrets(&self) -> impl Iterator<Item = Arc<dyn Renew>> {

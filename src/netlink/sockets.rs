@@ -88,7 +88,7 @@ impl Sockets {
     }
 
     /// The socket with just these ends, in any state.
-    pub fn get(&self, local: SocketAddr, remote: SocketAddr) -> io::Result<Option<Connection>> {
+    fn get(&self, local: SocketAddr, remote: SocketAddr) -> io::Result<Option<Connection>> {
         let local = canonical(local);
         let remote = canonical(remote);
         let family = if local.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 };
@@ -101,6 +101,11 @@ impl Sockets {
         }
     }
 
+    /// Whether the client at `source`, which dialed `destination`, is root or kubefault's own user on this host.
+    pub fn is_own_user(&self, source: SocketAddr, destination: SocketAddr) -> io::Result<bool> {
+        Ok(self.get(source, destination)?.is_some_and(|client| client.is_of_own_user()))
+    }
+
     /// Both of its ends see an error. One that has ended meanwhile is none.
     pub fn reset(&self, connection: &Connection) -> io::Result<()> {
         match self.0.ask(&request(SOCK_DESTROY, libc::NLM_F_ACK, connection.family, &connection.id), 1, |_| {}) {
@@ -108,11 +113,6 @@ impl Sockets {
             done => done,
         }
     }
-}
-
-/// Whether the client at `source`, which dialed `destination`, is root or kubefault's own user on this host.
-pub fn is_own_user(source: SocketAddr, destination: SocketAddr) -> io::Result<bool> {
-    Ok(Sockets::open()?.get(source, destination)?.is_some_and(|client| client.is_of_own_user()))
 }
 
 /// Those of this process's sockets.
@@ -134,11 +134,12 @@ mod tests {
         let destination = server.local_addr().unwrap();
         let client = TcpStream::connect(destination).unwrap();
         let (_accepted, source) = server.accept().unwrap();
-        assert!(is_own_user(source, destination).unwrap());
+        let sockets = Sockets::open().unwrap();
+        assert!(sockets.is_own_user(source, destination).unwrap());
         client.shutdown(std::net::Shutdown::Write).unwrap();
-        assert!(is_own_user(source, destination).unwrap());
+        assert!(sockets.is_own_user(source, destination).unwrap());
         drop(client);
-        assert!(!is_own_user(source, destination).unwrap());
-        assert!(!is_own_user(destination, "127.0.0.1:1".parse().unwrap()).unwrap());
+        assert!(!sockets.is_own_user(source, destination).unwrap());
+        assert!(!sockets.is_own_user(destination, "127.0.0.1:1".parse().unwrap()).unwrap());
     }
 }

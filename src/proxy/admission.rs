@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use super::config::ListenerConfig;
-use crate::netlink::sockets::{canonical, is_own_user};
+use crate::netlink::sockets::{Sockets, canonical};
 
 pub enum Admission {
     Anybody,
@@ -27,7 +27,7 @@ impl Admission {
         for destination in
             targets.iter().chain([&canonical(local)]).filter(|it| it.is_ipv4() == canonical(source).is_ipv4())
         {
-            let found = is_own_user(source, *destination);
+            let found = Sockets::open().and_then(|sockets| sockets.is_own_user(source, *destination));
             if found.map_err(|error| format!("cannot tell which user the client is: {error}"))? {
                 return Ok(());
             }

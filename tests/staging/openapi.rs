@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{FULL, proxy_with};
-use crate::support::process::{Folder, Port};
+use crate::support::process::Folder;
 use crate::support::proxy::Proxy;
 use crate::support::{plan, wait_until};
 
@@ -85,8 +85,9 @@ fn the_description_and_the_api_agree() {
     let paths: Vec<String> = description["paths"].as_object().unwrap().keys().cloned().collect();
     let operations: Vec<_> = paths.iter().flat_map(|path| METHODS.map(|method| (path.clone(), method))).collect();
     let (folder, body, upstream) = (Folder::new(), plan(FULL), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
-    let nobody = Port::reserve();
-    let guard = json!({"url": format!("http://{}", nobody.address), "failures": 1_000_000});
+    let guarded = Proxy::in_front_of("http://127.0.0.1:1", &[]);
+    let guard =
+        json!({"url": format!("http://{}/healthz", guarded.listener("admin")), "every": "50ms", "timeout": "1m"});
     let flags = ["--dry-run", "--drain-timeout=1h", "--admin-token-file", &folder.write("token", "sesame")];
     let proxy = proxy_with(&format!("http://{}", upstream.local_addr().unwrap()), json!({"guards": [guard]}), &flags);
     let (_, unknown) = proxy.admin_with("GET", "/absent", &[TOKEN], "");
@@ -104,6 +105,10 @@ fn the_description_and_the_api_agree() {
             checker.call(operation, "test", "", &[TOKEN, ("Origin", "http://example.com")], "");
         }
     }
+    drop(guarded);
+    wait_until("the guard has a problem to show", || {
+        checker.proxy.admin_with("GET", "/v1/status", &[TOKEN], "").1["guards"][0]["problem"].is_string()
+    });
     let _keeps_it_draining = (std::net::TcpStream::connect(checker.proxy.address).unwrap(), upstream.accept().unwrap());
     checker.proxy.process.signal(Signal::TERM);
     wait_until("it drains", || checker.proxy.admin_with("GET", "/v1/status", &[TOKEN], "").1["draining"] == true);

@@ -64,6 +64,7 @@ async fn stalled_watches_stay_within_the_limit_and_get_everything_later() {
         }
         let taken = proxy.process.peak_memory() - before;
         assert!(taken < 64 * MIB, "{} MiB with a window of {window}", taken / MIB);
+        drop(clients);
         eventually("all is given back", async || proxy.metric("unread_bytes") == 0.0).await;
     }
 }
