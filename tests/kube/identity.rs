@@ -147,7 +147,7 @@ fn no_header_that_the_apiserver_trusts_is_taken_from_a_caller() {
         "--requestheader-username-headers=X-Login",
         "--requestheader-group-headers=X-Forwarded-Groups",
         "--requestheader-extra-headers-prefix=X-More-",
-        "--cors-allowed-origins=.*",
+        "--cors-allowed-origins=//example.com$",
     ];
     let cluster = Cluster::start(DEFAULT_ETCD, &flags);
     let claiming = |address, http, identity: &Identity| {
