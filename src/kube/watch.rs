@@ -98,7 +98,7 @@ pub fn follow(asked: &Rc<Asked>, initial: Initial, response: Response<Body>) -> 
             asked: asked.clone(),
             body,
             encoding,
-            splitter: Splitter::new(framing, LARGEST_EVENT),
+            splitter: Splitter::new(framing, LARGEST_EVENT).counted_in(&asked.scope.board.holdings),
             watcher,
             signal,
             alarm: Alarm::default(),
@@ -158,12 +158,13 @@ impl Stream {
             Piece::Whole(framed) => self.receive_event(framed),
             Piece::Start(_) if self.watcher.is_stalled() => {
                 self.watcher.mark_stalls_fired();
-                self.watcher
-                    .expire_because("an event is larger than the 16 MiB that can be held, so the watch is expired");
+                self.watcher.expire_because("an event is too large to be held, so the watch is expired");
                 self.splitter.abandon();
             }
             Piece::Start(bytes) => {
-                self.pass_undecoded("an event is larger than 16 MiB");
+                if self.asked.scope.board.is_armed() {
+                    self.pass_undecoded("an event is too large to be looked into");
+                }
                 self.ready.push_back(Frame::Data(bytes));
             }
             Piece::Continuation(bytes) => self.ready.push_back(Frame::Data(bytes)),

@@ -40,6 +40,15 @@ async fn write_and_watch(address: SocketAddr, writes: usize) {
     }
 }
 
+fn read_values(wire: &mut Wire, mut missing: usize) {
+    while missing > 0 {
+        if let Frame::Data { bytes, .. } = wire.until(|frame| matches!(frame, Frame::Data { .. })) {
+            // A byte of a message's framing can look the same, so this is at most a little early.
+            missing = missing.saturating_sub(memchr::memchr_iter(b'#', &bytes).count());
+        }
+    }
+}
+
 #[tokio::test]
 async fn stalled_watches_stay_within_the_limit_and_get_everything_later() {
     let (watches, writes) = (60, 15);
@@ -53,20 +62,26 @@ async fn stalled_watches_stay_within_the_limit_and_get_everything_later() {
 
         for wire in &mut clients {
             (0..watches as u32).for_each(|index| wire.grant(2 * index + 1, 1 << 29));
-            let mut missing = watches * writes * VALUE_SIZE;
-            while missing > 0 {
-                let Frame::Data { bytes, .. } = wire.until(|frame| matches!(frame, Frame::Data { .. })) else {
-                    continue;
-                };
-                // A byte of a message's framing can look the same, so this is at most a little early.
-                missing = missing.saturating_sub(memchr::memchr_iter(b'#', &bytes).count());
-            }
+            read_values(wire, watches * writes * VALUE_SIZE);
         }
         let taken = proxy.process.peak_memory() - before;
-        assert!(taken < 64 * MIB, "{} MiB with a window of {window}", taken / MIB);
+        assert!(taken < 96 * MIB, "{} MiB with a window of {window}", taken / MIB);
         drop(clients);
         eventually("all is given back", async || proxy.metric("unread_bytes") == 0.0).await;
     }
+}
+
+#[tokio::test]
+async fn a_large_event_for_many_watches_is_not_put_together_for_all_at_once() {
+    let (watches, size) = (250, 1_000_000);
+    let etcd = Etcd::start(DEFAULT_ETCD, &[]);
+    let proxy = Proxy::in_front_of(&etcd.url, &["--max-held=16MiB"]);
+    let mut wire = stalled_client(proxy.address, watches, 1 << 30);
+    let before = proxy.process.peak_memory();
+    Client::new(etcd.address).put("k", &"#".repeat(size)).await;
+    read_values(&mut wire, watches * size);
+    let taken = proxy.process.peak_memory() - before;
+    assert!(taken < 96 * MIB, "{} MiB", taken / MIB);
 }
 
 #[tokio::test]

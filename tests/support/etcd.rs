@@ -1,5 +1,6 @@
 //! A real etcd.
 
+use std::ffi::OsStr;
 use std::net::SocketAddr;
 use std::process::{Command, Stdio};
 
@@ -35,6 +36,12 @@ impl Etcd {
         let (own, ca) = (authority.issue("etcd"), &authority.files.cert);
         let tls = ["--cert-file", &own.cert, "--key-file", &own.key, "--client-cert-auth", "--trusted-ca-file", ca];
         Self::cluster(version, 1, "https", &[&QUICK[..], &tls, flags].concat()).remove(0)
+    }
+
+    /// The file of a secure member's own certificate.
+    #[allow(dead_code, reason = "only the slow suite uses it")]
+    pub fn certificate(&self) -> &OsStr {
+        self.command.get_args().skip_while(|flag| *flag != "--cert-file").nth(1).unwrap()
     }
 
     pub fn cluster(version: &str, size: usize, scheme: &str, flags: &[&str]) -> Vec<Self> {

@@ -53,11 +53,12 @@ pub struct Stream {
 
 impl Stream {
     pub fn new(followed: Rc<Followed>, body: Body) -> Self {
+        let holdings = &followed.scope.board.holdings;
         Self {
             signal: Signal::new(&followed.scope.board),
+            splitter: Splitter::new(Framing::Prefixed(grpc::PREFIX), LARGEST_RESPONSE).counted_in(holdings),
             followed,
             body,
-            splitter: Splitter::new(Framing::Prefixed(grpc::PREFIX), LARGEST_RESPONSE),
             alarm: Alarm::default(),
             watches: HashMap::new(),
             busy: BTreeSet::new(),
@@ -116,14 +117,16 @@ impl Stream {
         self.discarding_oversize = match self.watches.get_mut(&id) {
             Some(Watch::Live { watcher, .. }) if watcher.is_stalled() => {
                 watcher.mark_stalls_fired();
-                watcher
-                    .expire_because("a response is larger than the 64 MiB that can be held, so the watch is expired");
+                watcher.expire_because("a response is too large to be held, so the watch is expired");
                 true
             }
             watch => matches!(watch, Some(Watch::Expired)),
         };
         if !self.discarding_oversize {
-            self.followed.scope.note(None, "a watch response is larger than 64 MiB; it is forwarded untouched");
+            let scope = &self.followed.scope;
+            if scope.board.is_armed() {
+                scope.note(None, "a watch response is too large to be looked into; it is forwarded untouched");
+            }
             self.pass(start);
         }
     }

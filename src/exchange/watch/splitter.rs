@@ -2,6 +2,11 @@
 
 use bytes::{Bytes, BytesMut};
 
+use crate::switchboard::{Holdings, Share};
+
+/// A message up to this size is always put together. Its stream's own buffers are larger.
+const UNCOUNTED_BYTES: usize = 16 << 10;
+
 #[derive(Clone, Copy, Debug)]
 pub enum Framing {
     /// A header of this many bytes, whose last four are the big-endian length of what follows.
@@ -14,7 +19,7 @@ pub enum Framing {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Piece {
     Whole(Bytes),
-    /// The first bytes of a message that is past the limit.
+    /// The first bytes of a message that is past its own limit, or that of all that the proxy holds.
     Start(Bytes),
     Continuation(Bytes),
 }
@@ -24,13 +29,19 @@ pub struct Splitter {
     limit: usize,
     chunk: Bytes,
     partial: BytesMut,
+    share: Option<Share>,
     /// What is missing of a message that is past the limit.
     oversize: Option<usize>,
 }
 
 impl Splitter {
     pub fn new(framing: Framing, limit: usize) -> Self {
-        Self { framing, limit, chunk: Bytes::new(), partial: BytesMut::new(), oversize: None }
+        Self { framing, limit, chunk: Bytes::new(), partial: BytesMut::new(), share: None, oversize: None }
+    }
+
+    /// A server sends on all streams in turn, so every watch can be inside a large message at once.
+    pub fn counted_in(self, holdings: &Holdings) -> Self {
+        Self { share: Some(holdings.share()), ..self }
     }
 
     /// Call it only once [`Self::next`] has given `None`.
@@ -53,7 +64,9 @@ impl Splitter {
             if missing.is_none() {
                 return Some(Piece::Whole(self.take_unfinished()));
             }
-            if self.partial.len() > self.limit {
+            let has_room = self.partial.len() <= UNCOUNTED_BYTES
+                || self.share.as_mut().is_none_or(|share| share.resize(self.partial.capacity()));
+            if self.partial.len() > self.limit || !has_room {
                 self.oversize = missing;
                 return Some(Piece::Start(self.take_unfinished()));
             }
@@ -83,10 +96,13 @@ impl Splitter {
 
     /// Forgets the rest, for a stream that is about to be ended.
     pub fn abandon(&mut self) {
-        *self = Self::new(self.framing, self.limit);
+        self.take_unfinished();
+        self.chunk.clear();
+        self.oversize = None;
     }
 
     pub fn take_unfinished(&mut self) -> Bytes {
+        self.share.iter_mut().for_each(|share| share.shrink_to(0));
         std::mem::take(&mut self.partial).freeze()
     }
 }
@@ -101,7 +117,8 @@ mod tests {
 
     /// Joins the pieces of oversize messages again.
     fn messages(framing: Framing, limit: usize, chunks: Vec<Bytes>) -> Vec<Vec<u8>> {
-        let (mut splitter, mut messages) = (Splitter::new(framing, limit), Vec::<Vec<u8>>::new());
+        let mut splitter = Splitter::new(framing, limit);
+        let mut messages = Vec::<Vec<u8>>::new();
         for chunk in chunks {
             splitter.feed(chunk);
             while let Some(piece) = splitter.next() {

@@ -119,7 +119,8 @@ fn it_withdraws_when_it_cannot_vouch_for_a_client() {
 fn it_stays_through_a_stranger_and_the_servers_own_restart() {
     in_own_network(&PROGRAMS, || {
         let mut site = Site::start();
-        let mut proxy = Proxy::of(&mut site.command());
+        // etcd calls itself as it starts.
+        let mut proxy = Proxy::of(site.command().arg("--allow-client-cert").arg(site.etcd.certificate()));
         let knock = format!("curl --silent --insecure {}/version", site.etcd.url);
         assert_ne!(sh(&knock).code, Some(0));
         site.etcd.process.end_with(Signal::KILL);
