@@ -6,41 +6,20 @@
 #![warn(missing_docs)]
 #![cfg_attr(all(fuzzing, feature = "fuzz"), no_main)]
 
-mod admin;
 mod api;
-mod catalog;
-mod cell;
 mod cli;
-mod document;
-mod engine;
-mod etcd;
-mod exchange;
+mod control;
 #[cfg(any(test, all(fuzzing, feature = "fuzz")))]
+#[path = "../fuzz/targets/mod.rs"]
 mod fuzz;
-mod harness;
-mod intercept;
-mod journal;
-mod kube;
-mod kubeconfig;
+mod inject;
 mod lab;
-mod metrics;
-mod model;
-mod netlink;
-mod plan;
-mod protobuf;
 mod proxy;
-mod remote;
-mod renewable;
 mod report;
-mod scenario;
-mod search;
-mod setup;
-mod signals;
-mod state;
-mod switchboard;
+mod rules;
+mod runner;
 #[cfg(test)]
 mod testing;
-mod upkeep;
 
 pub use api::{Counters, Error, Faults, Lab, Proxy};
 pub use cli::main;

@@ -4,9 +4,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::host::Host;
 use super::{Error, bad_input};
-use crate::document::Source;
-use crate::engine::EngineError;
-use crate::plan::{Deployment, Plan};
+use crate::rules::document::Source;
+use crate::rules::engine::EngineError;
+use crate::rules::plan::{Deployment, Plan};
 
 /// A plan that is in force. Dropping it lifts its faults.
 #[must_use = "the faults are lifted when this is dropped"]

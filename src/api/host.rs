@@ -5,8 +5,8 @@ use std::sync::{Arc, mpsc};
 use tokio::runtime::Handle;
 
 use super::{Error, could_not_run};
-use crate::journal::Journal;
 use crate::proxy::{Control, Thread};
+use crate::report::journal::Journal;
 
 pub struct Host {
     pub control: Control,

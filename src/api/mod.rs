@@ -12,14 +12,14 @@ use std::sync::Arc;
 pub use faults::{Counters, Faults};
 use host::Host;
 
-use crate::document::Source;
-use crate::harness::{Cluster, ClusterError, Target};
-use crate::kubeconfig;
+use crate::control::setup::Setup;
 use crate::lab::LabSpec;
 use crate::lab::binaries::{Program, Store};
-use crate::model::Link;
+use crate::lab::kubeconfig;
 use crate::proxy::{self, ListenerConfig, ProxyConfig};
-use crate::setup::Setup;
+use crate::rules::document::Source;
+use crate::rules::model::Link;
+use crate::runner::harness::{Cluster, ClusterError, Target};
 
 /// What went wrong, in the words that the command line would use.
 #[derive(thiserror::Error)]

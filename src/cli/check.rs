@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 use super::output::{indented, say};
 use super::{Exit, Stop, files};
-use crate::document::{Field, Invalid, Kind, Source, kind_of};
+use crate::control::setup::Setup;
 use crate::lab::{Component, Pods, Start};
-use crate::plan::{Plan, Rule};
 use crate::report::terminal::printable;
-use crate::scenario::{Action, Case, Scenario, read_scenarios};
-use crate::setup::Setup;
+use crate::rules::document::{Field, Invalid, Kind, Source, kind_of};
+use crate::rules::plan::{Plan, Rule};
+use crate::runner::scenario::{Action, Case, Scenario, read_scenarios};
 
 #[derive(clap::Args)]
 pub struct Arguments {

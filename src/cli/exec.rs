@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use super::output::tell;
 use super::suite::{Output, Suite};
 use super::{Exit, Stop, target};
-use crate::harness::TestRun;
-use crate::journal::Verdict;
+use crate::control::signals::RELAYED;
+use crate::report::journal::Verdict;
 use crate::report::{Listed, Place};
-use crate::signals::RELAYED;
+use crate::runner::harness::TestRun;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use super::output::{fetch_reporter, say};
 use super::{Exit, Stop};
-use crate::document::suggest;
 use crate::lab::Version;
 use crate::lab::binaries::{Program, Store};
-use crate::model::Word;
+use crate::rules::document::suggest;
+use crate::rules::model::Word;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::Stop;
-use crate::catalog;
-use crate::document::{Invalid, Source, documents_in, suggest};
+use crate::rules::catalog;
+use crate::rules::document::{Invalid, Source, documents_in, suggest};
 
 /// Puts the YAML and JSON files of a folder, in name order, in the place of the folder.
 pub fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Stop> {

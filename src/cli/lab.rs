@@ -8,11 +8,11 @@ use super::fetch::Binaries;
 use super::output::{begin_activity, indented, say, tell};
 use super::proxy::{Orders, open_journal, read_plans, summarize};
 use super::{Exit, Stop};
-use crate::admin::{Admin, AdminConfig};
+use crate::control::admin::{Admin, AdminConfig};
+use crate::control::setup::Setup;
 use crate::lab::binaries::Program;
 use crate::lab::{Component, Lab, LabSpec, Options, Role, Version, environment, log_tail};
 use crate::proxy::CertifiedKeyFiles;
-use crate::setup::Setup;
 
 const HEALTH_PERIOD: Duration = Duration::from_millis(200);
 

@@ -2,8 +2,8 @@
 
 use super::output::say;
 use super::{Exit, Stop};
-use crate::catalog::{self, Entry};
-use crate::document::{Field, suggest};
+use crate::rules::catalog::{self, Entry};
+use crate::rules::document::{Field, suggest};
 
 pub fn list() -> Result<Exit, Stop> {
     let width = catalog::all().map(|entry| entry.name.len()).max().unwrap_or(0);

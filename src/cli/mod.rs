@@ -25,9 +25,9 @@ use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 use output::say;
 use rustix::process::Signal;
 
-use crate::journal::Verdict;
-use crate::model::Word;
-use crate::model::units::parse_duration;
+use crate::report::journal::Verdict;
+use crate::rules::model::Word;
+use crate::rules::model::units::parse_duration;
 
 /// A transparent fault-injection proxy for the Kubernetes control plane.
 #[derive(Parser)]
@@ -178,9 +178,9 @@ async fn dispatch(command: Command) -> Result<Exit, Stop> {
         }
         Command::Schema { kind } => {
             let schema = match kind {
-                SchemaKind::Plan => crate::plan::schema::plan(),
-                SchemaKind::Scenario => crate::scenario::schema(),
-                SchemaKind::Proxy => crate::setup::schema(),
+                SchemaKind::Plan => crate::rules::plan::schema::plan(),
+                SchemaKind::Scenario => crate::runner::scenario::schema(),
+                SchemaKind::Proxy => crate::control::setup::schema(),
             };
             say(&format!("{schema:#}"));
             Ok(Exit::Held)

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::output::{say, tell};
 use super::suite::{Output, account};
 use super::{Exit, Stop};
-use crate::journal::Verdict;
+use crate::report::journal::Verdict;
 use crate::report::terminal::{grid, printable};
 use crate::report::{collect, overall, tally};
 

@@ -9,12 +9,12 @@ use super::fetch::Binaries;
 use super::output::{begin_activity, indented, say, tell};
 use super::suite::{Output, Split, Suite, account};
 use super::{Exit, Stop, files};
-use crate::document::suggest;
-use crate::journal::Verdict;
+use crate::control::signals::INTERRUPTIONS;
+use crate::report::journal::Verdict;
 use crate::report::terminal::{grid, printable};
 use crate::report::{self, Listed, Place};
-use crate::scenario::{Case, Event, Options, Scenario, read_scenarios, run_case};
-use crate::signals::INTERRUPTIONS;
+use crate::rules::document::suggest;
+use crate::runner::scenario::{Case, Event, Options, Scenario, read_scenarios, run_case};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -9,12 +9,12 @@ use super::output::{begin_activity, say, tell};
 use super::suite::{Output, Suite, protect};
 use super::target::{self, Chosen};
 use super::{Exit, Stop};
-use crate::harness::{Faults, Test, TestRun};
-use crate::journal::{self, Verdict};
-use crate::plan::{Draft, Hit};
+use crate::control::signals::INTERRUPTIONS;
+use crate::report::journal::{self, Verdict};
 use crate::report::{self, Cell, Listed, Place, REPRO};
-use crate::search::shrink::{Evidence, Oracle, shrink};
-use crate::signals::INTERRUPTIONS;
+use crate::rules::plan::{Draft, Hit};
+use crate::runner::harness::{Faults, Test, TestRun};
+use crate::runner::shrink::{Evidence, Oracle, shrink};
 
 #[derive(clap::Args)]
 #[command(mut_arg("out", |out| out.default_value("kubefault-out/shrink")))]
@@ -57,7 +57,7 @@ pub fn run(mut arguments: Arguments) -> Result<Exit, Stop> {
     let original = arguments.target.read_plan(&arguments.plan, &chosen.target.deployment())?;
     let suite = Suite::begin(std::mem::take(&mut arguments.output), Vec::new(), &[], &INTERRUPTIONS)?;
     protect(std::slice::from_ref(&arguments.plan), &suite.site.root)?;
-    crate::cell::clear(&suite.site.root).map_err(Stop::could_not_run)?;
+    crate::runner::cell::clear(&suite.site.root).map_err(Stop::could_not_run)?;
     let (test, evidence) = (arguments.target.test(false), Evidence::needed(1, 1));
     let mut search = Search {
         arguments: &arguments,

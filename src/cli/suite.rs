@@ -7,12 +7,12 @@ use rustix::process::Signal;
 
 use super::output::{indented, tell};
 use super::{Exit, Stop};
-use crate::cell::{self, Shard, Site};
-use crate::journal::Verdict;
+use crate::control::signals::Signals;
 use crate::lab::Scratch;
+use crate::report::journal::Verdict;
 use crate::report::terminal::rule_table;
 use crate::report::{self, Cell, Listed, Manifest, Place, REPRO};
-use crate::signals::Signals;
+use crate::runner::cell::{self, Shard, Site};
 
 #[derive(clap::Args, Default)]
 pub struct Output {

@@ -8,14 +8,14 @@ use std::time::Duration;
 use super::fetch::Binaries;
 use super::output::tell;
 use super::{Stop, files, positive_duration};
-use crate::harness::{Cluster, ClusterError, Faults, Target, Test};
-use crate::kubeconfig;
 use crate::lab::binaries::Program;
+use crate::lab::kubeconfig;
 use crate::lab::{LabSpec, Version};
-use crate::model::units::show_duration;
-use crate::plan::{Deployment, Draft, name_after};
 use crate::report::terminal::printable;
 use crate::report::{Cell, REPRO, shell_words};
+use crate::rules::model::units::show_duration;
+use crate::rules::plan::{Deployment, Draft, name_after};
+use crate::runner::harness::{Cluster, ClusterError, Faults, Target, Test};
 
 /// For a cell that nobody is watching.
 const CELL_LIMIT: Duration = Duration::from_secs(600);

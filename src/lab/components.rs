@@ -18,8 +18,8 @@ use super::releases::{Trait, traits};
 use super::shell::Shell;
 use super::streaming_lists::StreamingLists;
 use super::wiring::{ADMINISTRATORS, Wiring};
-use super::{Component, Family, LabError, LabSpec, Role, kubeconfig, log_path};
-use crate::plan::Match;
+use super::{Component, Family, LabError, LabSpec, Role, client_config, log_path};
+use crate::rules::plan::Match;
 
 /// What fills the `{name}` places of the table.
 #[derive(Default)]
@@ -98,9 +98,14 @@ impl Assembler<'_> {
             server = listener.local_addr()?;
             self.doors.spawn(door.serve(listener));
         }
-        kubeconfig::write(&self.kubeconfig(client), server, trust.ca(), &files)?;
+        client_config::write(&self.kubeconfig(client), server, trust.ca(), &files)?;
         if is_node {
-            kubeconfig::write(&home.join("kubeconfig"), format!("127.0.0.1:{}", jail::API_PORT), trust.ca(), &files)?;
+            client_config::write(
+                &home.join("kubeconfig"),
+                format!("127.0.0.1:{}", jail::API_PORT),
+                trust.ca(),
+                &files,
+            )?;
         }
         Ok(Some(door))
     }

@@ -1,12 +1,13 @@
 //! A small cluster of real etcd and Kubernetes programs, with the proxy in both links.
 
 pub mod binaries;
+mod client_config;
 mod components;
 mod door;
 pub mod environment;
 mod family;
 mod jail;
-mod kubeconfig;
+pub mod kubeconfig;
 mod member;
 mod pki;
 mod pods;
@@ -17,6 +18,7 @@ mod releases;
 mod runtime;
 mod shell;
 mod spec;
+pub mod state;
 mod stock;
 mod streaming_lists;
 mod version;
@@ -48,8 +50,8 @@ use tokio::time::Instant;
 pub use version::Version;
 use wiring::Wiring;
 
-use crate::journal::Journal;
 use crate::proxy::{Proxy, StartError};
+use crate::report::journal::Journal;
 
 const START_LIMIT: Duration = Duration::from_secs(120);
 

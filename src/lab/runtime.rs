@@ -10,10 +10,10 @@ use tokio::net::UnixStream;
 use tokio::task::JoinSet;
 
 use super::door::until_it_works;
-use crate::etcd::grpc_frame;
-use crate::model::GrpcCode;
-use crate::protobuf::{put_bytes, put_integer};
+use crate::inject::etcd::grpc_frame;
+use crate::inject::protobuf::{put_bytes, put_integer};
 use crate::proxy::with_any_authority;
+use crate::rules::model::GrpcCode;
 
 pub async fn serve(listener: UnixListener) {
     let Ok(listener) = tokio::net::UnixListener::from_std(listener) else { return };

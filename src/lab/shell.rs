@@ -9,7 +9,7 @@ use std::process::Command;
 use super::Family;
 use super::binaries::{Binary, Program};
 use super::environment::{self, Variables};
-use crate::model::Word;
+use crate::rules::model::Word;
 
 /// Keeps kubectl's caches, and the user's own preferences, apart from each other.
 const KUBECTL_WRAPPER: &str =

@@ -4,9 +4,9 @@ use std::net::Ipv4Addr;
 
 use super::Version;
 use super::binaries::Program;
-use crate::model::{Link, words};
-use crate::plan::{Deployment, ListenerShape};
 use crate::proxy::Balance;
+use crate::rules::model::{Link, words};
+use crate::rules::plan::{Deployment, ListenerShape};
 
 /// The listener in front of all apiservers, if there are several.
 const BALANCER: &str = "balancer";

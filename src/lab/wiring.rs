@@ -18,14 +18,14 @@ use super::pods::PodSimulator;
 use super::ports::Port;
 use super::readiness::prober;
 use super::shell::Shell;
-use super::{LabError, LabSpec, Role, kubeconfig};
-use crate::journal::Journal;
-use crate::model::Link;
-use crate::plan::ListenerShape;
+use super::{LabError, LabSpec, Role, client_config};
 use crate::proxy::{
     CertifiedKeyFiles, IdentityMode, ListenerConfig, Proxy, ProxyConfig, ServerTls, UpstreamConfig, UpstreamTls,
     authorities, certified_key, crypto_provider,
 };
+use crate::report::journal::Journal;
+use crate::rules::model::Link;
+use crate::rules::plan::ListenerShape;
 
 pub const ADMINISTRATORS: &str = "system:masters";
 
@@ -143,10 +143,10 @@ impl Wiring {
             [Some(&own), (index == 0).then_some(&direct)]
                 .into_iter()
                 .flatten()
-                .try_for_each(|path| kubeconfig::write(path, self.port(&server.name), ca, admin))?;
+                .try_for_each(|path| client_config::write(path, self.port(&server.name), ca, admin))?;
         }
         match self.entrance(spec, None) {
-            Some(address) => kubeconfig::write(&proxied, address, ca, admin)?,
+            Some(address) => client_config::write(&proxied, address, ca, admin)?,
             None => [&proxied, &direct].into_iter().try_for_each(|path| self.write_dead_end(path))?,
         }
         let members: Vec<_> =
@@ -169,6 +169,6 @@ impl Wiring {
     /// For a lab without an apiserver. A client that finds no kubeconfig looks for a cluster on its own, such as one
     /// on localhost:8080.
     pub fn write_dead_end(&self, path: &Path) -> io::Result<()> {
-        kubeconfig::write(path, "127.0.0.1:0", self.kubernetes.ca(), &self.kubernetes.client)
+        client_config::write(path, "127.0.0.1:0", self.kubernetes.ca(), &self.kubernetes.client)
     }
 }

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use super::config::ListenerConfig;
-use crate::netlink::sockets::{Sockets, canonical};
+use crate::proxy::netlink::sockets::{Sockets, canonical};
 
 pub enum Admission {
     Anybody,

@@ -12,9 +12,9 @@ use tokio::time::Instant;
 
 use super::conditions::{Conditions, Flow, Shape};
 use super::transport::Buffered;
-use crate::exchange::Pace;
-use crate::exchange::watch::Alarm;
-use crate::switchboard::Share;
+use crate::inject::exchange::Pace;
+use crate::inject::exchange::watch::Alarm;
+use crate::inject::switchboard::Share;
 
 /// What a slowed direction holds before its sender has to wait.
 const MOST_HELD: usize = 4 << 20;

@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use super::gate::Gate;
 use super::unread::{Budget, Unread};
-use crate::engine::{Offer, Seen};
-use crate::model::{Peer, Stage, Subject};
-use crate::plan::{Direction, Fault, Partition, PartitionHeal, PartitionMode, Phase};
-use crate::switchboard::{Firing, Share, Signal, Switchboard, Window};
+use crate::inject::switchboard::{Firing, Share, Signal, Switchboard, Window};
+use crate::rules::engine::{Offer, Seen};
+use crate::rules::model::{Peer, Stage, Subject};
+use crate::rules::plan::{Direction, Fault, Partition, PartitionHeal, PartitionMode, Phase};
 
 /// The way that bytes are going.
 #[derive(Clone, Copy, PartialEq, Eq)]

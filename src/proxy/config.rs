@@ -8,9 +8,9 @@ use std::path::PathBuf;
 use rustls::pki_types::ServerName;
 
 use super::endpoint::Endpoint;
-use crate::model::{Link, words};
-use crate::netlink::sockets::canonical;
-use crate::plan::{Deployment, ListenerShape};
+use crate::proxy::netlink::sockets::canonical;
+use crate::rules::model::{Link, words};
+use crate::rules::plan::{Deployment, ListenerShape};
 
 #[derive(Clone, Debug, Default)]
 pub struct ProxyConfig {

@@ -22,11 +22,11 @@ use super::service::Service;
 use super::tls::Caller;
 use super::transport::{Alpn, Buffered, Socket, Transport};
 use super::{bytes, http1, http2, loopback_client};
-use crate::exchange::Scope;
-use crate::exchange::watch::Alarm;
-use crate::journal::Record;
-use crate::model::{Link, Peer, Stage, fingerprint};
-use crate::switchboard::Signal;
+use crate::inject::exchange::Scope;
+use crate::inject::exchange::watch::Alarm;
+use crate::inject::switchboard::Signal;
+use crate::report::journal::Record;
+use crate::rules::model::{Link, Peer, Stage, fingerprint};
 
 /// For a client's TLS handshake, and again for its first bytes.
 const OPENING_LIMIT: Duration = Duration::from_secs(30);

@@ -11,9 +11,9 @@ use futures_util::future::join_all;
 use super::config::ProxyConfig;
 use super::historian;
 use super::listener::Listener;
-use crate::engine::{EngineError, LoadOptions, PlanState, PlanStatus};
-use crate::plan::{Deployment, Plan};
-use crate::switchboard::Switchboard;
+use crate::inject::switchboard::Switchboard;
+use crate::rules::engine::{EngineError, LoadOptions, PlanState, PlanStatus};
+use crate::rules::plan::{Deployment, Plan};
 
 /// How long an action waits for an upstream's revision, or for a listener to close or reopen.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -95,7 +95,7 @@ impl Control {
     }
 
     pub async fn switch(&self, plan: &str, rule: &str, on: bool) -> Result<(), EngineError> {
-        let is_about_history = |engine: &crate::engine::Engine| {
+        let is_about_history = |engine: &crate::rules::engine::Engine| {
             engine.active_rules().any(|it| it.name == rule && historian::is_needed_for(it))
         };
         let asked_at = self.board.now();

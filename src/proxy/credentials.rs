@@ -6,8 +6,8 @@ use super::StartError;
 use super::config::{IdentityMode, ListenerConfig};
 use super::identity::Identity;
 use super::tls::{Acceptor, Connector, Demand};
-use crate::model::Link;
-use crate::renewable::Renewable;
+use crate::proxy::renewable::Renewable;
+use crate::rules::model::Link;
 
 pub struct Credentials {
     pub identity: Identity,

@@ -3,10 +3,10 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::engine::{Offer, Seen};
-use crate::model::{Peer, Subject};
-use crate::plan::{Connections, Fault};
-use crate::switchboard::{Switchboard, Window};
+use crate::inject::switchboard::{Switchboard, Window};
+use crate::rules::engine::{Offer, Seen};
+use crate::rules::model::{Peer, Subject};
+use crate::rules::plan::{Connections, Fault};
 
 /// Connections ask it too, so that the call which triggers the fault is already inside it.
 pub struct Gate {

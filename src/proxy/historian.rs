@@ -10,11 +10,11 @@ use tokio_util::task::AbortOnDropHandle;
 use super::http2::Sender;
 use super::listener::Listener;
 use super::transport::{Alpn, Socket};
-use crate::etcd::{Client, Revision};
-use crate::exchange::History;
-use crate::model::Link;
-use crate::plan::{Fault, Past, Rule};
-use crate::switchboard::Signal;
+use crate::inject::etcd::{Client, Revision};
+use crate::inject::exchange::History;
+use crate::inject::switchboard::Signal;
+use crate::rules::model::Link;
+use crate::rules::plan::{Fault, Past, Rule};
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(2);
 

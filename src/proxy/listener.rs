@@ -25,11 +25,11 @@ use super::spare::Spare;
 use super::unread::Budget;
 use super::workers::Workers;
 use super::{StartError, connection};
-use crate::exchange::History;
-use crate::exchange::watch::WatchMemory;
-use crate::model::{Link, Peer};
-use crate::renewable::Renewable;
-use crate::switchboard::{Signal, Switchboard};
+use crate::inject::exchange::History;
+use crate::inject::exchange::watch::WatchMemory;
+use crate::inject::switchboard::{Signal, Switchboard};
+use crate::proxy::renewable::Renewable;
+use crate::rules::model::{Link, Peer};
 
 const BACKLOG: i32 = 4096;
 const RETRY_PAUSE: Duration = Duration::from_millis(50);

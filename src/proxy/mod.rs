@@ -19,7 +19,9 @@ mod http2;
 mod identity;
 mod listener;
 mod loopback_client;
+pub mod netlink;
 mod probe;
+pub mod renewable;
 mod self_test;
 mod service;
 mod spare;
@@ -57,11 +59,11 @@ pub use web::{Answer, Site, WebClient};
 pub use workers::Thread;
 use workers::Workers;
 
-use crate::exchange::watch::WatchMemory;
-use crate::journal::Journal;
-use crate::model::Link;
-use crate::renewable::Renew;
-use crate::switchboard::{Holdings, Switchboard};
+use crate::inject::exchange::watch::WatchMemory;
+use crate::inject::switchboard::{Holdings, Switchboard};
+use crate::proxy::renewable::Renew;
+use crate::report::journal::Journal;
+use crate::rules::model::Link;
 
 const SWEEP_PERIOD: Duration = Duration::from_secs(1);
 

@@ -21,8 +21,8 @@ use super::listener::Listener;
 use super::tls::{self, Caller, ClientCertificate, Connector};
 use super::transport::{Alpn, Socket, Transport};
 use super::{http2, web};
-use crate::model::Link;
-use crate::netlink::sockets::canonical;
+use crate::proxy::netlink::sockets::canonical;
+use crate::rules::model::Link;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -7,9 +7,9 @@ use futures_util::future::Either;
 use http::Request;
 
 use super::config::ListenerConfig;
-use crate::exchange::{Body, Reply, Scope, Upstream};
-use crate::model::Link;
-use crate::{etcd, kube};
+use crate::inject::exchange::{Body, Reply, Scope, Upstream};
+use crate::inject::{etcd, kube};
+use crate::rules::model::Link;
 
 #[derive(Clone)]
 pub enum Service {

@@ -13,8 +13,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::conditions::Flow;
-use crate::exchange::watch::Alarm;
-use crate::model::units::show_size;
+use crate::inject::exchange::watch::Alarm;
+use crate::rules::model::units::show_size;
 
 const DEFAULT_LIMIT: u64 = 256 << 20;
 /// So that a few stalled streams do not hold up the others on their connection.

@@ -9,7 +9,7 @@ use futures_util::future::{LocalBoxFuture, join_all};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
-use crate::switchboard::keep_exact_time;
+use crate::inject::switchboard::keep_exact_time;
 
 const MOST_WORKERS: usize = 8;
 /// Connections go to the workers in blocks: one thread serves a few of them with fewer wake-ups than several would.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::journal::{self, Line, RuleResult, Verdict};
+use crate::report::journal::{self, Line, RuleResult, Verdict};
 
 pub const JOURNAL: &str = "journal.jsonl";
 /// The whole reason. It quotes commands and their output, which the journal must not hold.

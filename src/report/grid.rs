@@ -1,8 +1,8 @@
 //! Arranges cells in a table for each suite.
 
 use super::Cell;
-use crate::journal::Verdict;
-use crate::model::Word;
+use crate::report::journal::Verdict;
+use crate::rules::model::Word;
 
 pub struct Grid<'a> {
     pub suite: &'a str,

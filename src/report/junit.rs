@@ -4,7 +4,7 @@ use quick_junit::{NonSuccessKind, Report, SerializeError, TestCase, TestCaseStat
 
 use super::Cell;
 use super::terminal::{printable, printable_lines, rule_table};
-use crate::journal::Verdict;
+use crate::report::journal::Verdict;
 
 pub fn render(cells: &[Cell]) -> Result<String, SerializeError> {
     let mut report = Report::new("kubefault");

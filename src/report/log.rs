@@ -7,9 +7,9 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use super::terminal::printable;
-use crate::engine::PlanState;
-use crate::journal::{Entry, Record, Render};
-use crate::model::{Call, Peer, words};
+use crate::report::journal::{Entry, Record, Render};
+use crate::rules::engine::PlanState;
+use crate::rules::model::{Call, Peer, words};
 
 /// A client that redials a dead upstream would otherwise fill the screen with one note.
 const NOTE_PAUSE: SignedDuration = SignedDuration::from_secs(10);
@@ -49,7 +49,10 @@ pub fn live_log(faults: bool, format: LogFormat) -> Render {
             Record::Plan { plan, state, .. } => ("plan", format!("{plan} is {state}")),
             Record::Fault { rule, outcome, detail, peer, call, .. } if faults => {
                 let traffic = traffic_in_words(peer, call);
-                (crate::model::Word::as_str(outcome), format!("{}/{}  {traffic}: {detail}", rule.plan, rule.rule))
+                (
+                    crate::rules::model::Word::as_str(outcome),
+                    format!("{}/{}  {traffic}: {detail}", rule.plan, rule.rule),
+                )
             }
             Record::Note { message, peer, call } => {
                 let mut recent = recent.lock().unwrap_or_else(PoisonError::into_inner);

@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{Cell, JOURNAL, Place, WriteError};
-use crate::journal;
+use crate::report::journal;
 
 const FILE: &str = "cells.json";
 const LARGEST_FILE: u64 = 64 << 20;

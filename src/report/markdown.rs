@@ -3,7 +3,7 @@
 use super::grid::{Grid, grids, label};
 use super::terminal::{printable, printable_lines, rule_table};
 use super::{Cell, tally};
-use crate::journal::Verdict;
+use crate::report::journal::Verdict;
 
 /// GitHub refuses a summary of more than 1 MiB.
 const LONGEST: usize = 800 << 10;

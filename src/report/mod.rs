@@ -1,13 +1,15 @@
-//! Journals, in forms for people and for CI systems.
+//! What happened: the journal and the metrics, and their forms for people and for CI systems.
 
 mod cell;
 mod grid;
 pub mod html;
+pub mod journal;
 mod json;
 mod junit;
 pub mod log;
 mod manifest;
 mod markdown;
+pub mod metrics;
 pub mod terminal;
 
 use std::io;
@@ -16,8 +18,8 @@ use std::path::Path;
 pub use cell::{Cell, FAILURE, JOURNAL, Place, REPRO, rerun_line, shell_words};
 pub use manifest::{Listed, Manifest, collect};
 
-use crate::journal::Verdict;
-use crate::model::Word;
+use crate::report::journal::Verdict;
+use crate::rules::model::Word;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot write {path}: {source}")]

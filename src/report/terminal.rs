@@ -2,7 +2,7 @@
 
 use super::Cell;
 use super::grid::{Grid, grids, label};
-use crate::journal::{RuleResult, Verdict};
+use crate::report::journal::{RuleResult, Verdict};
 
 const LONGEST_LINE: usize = 400;
 const WIDEST_GRID: usize = 100;

@@ -15,11 +15,11 @@ use super::tables::items;
 use super::{Format, name};
 use crate::cli::output::{tell, warn};
 use crate::cli::{Exit, Stop, files, positive_duration};
-use crate::model::units::show_duration;
-use crate::plan::{Plan, name_after};
-use crate::remote::{Remote, RemoteError};
+use crate::control::remote::{Remote, RemoteError};
+use crate::control::signals::Signals;
 use crate::report::terminal::printable;
-use crate::signals::Signals;
+use crate::rules::model::units::show_duration;
+use crate::rules::plan::{Plan, name_after};
 
 const DEFAULT_TTL: Duration = Duration::from_secs(15 * 60);
 const HELD_TTL: Duration = Duration::from_secs(15);

@@ -8,9 +8,9 @@ use super::Format;
 use super::fleet::Fleet;
 use crate::cli::output::warn;
 use crate::cli::{Exit, Stop};
-use crate::journal::Line;
+use crate::control::signals::{INTERRUPTIONS, Signals};
+use crate::report::journal::Line;
 use crate::report::terminal::printable;
-use crate::signals::{INTERRUPTIONS, Signals};
 
 /// It goes on for as long as any proxy does.
 pub async fn run(fleet: &Fleet, faults_only: bool) -> Result<Exit, Stop> {

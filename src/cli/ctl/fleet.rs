@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{Format, tables};
 use crate::cli::output::{indented, say};
 use crate::cli::{Exit, Stop};
-use crate::remote::{Remote, RemoteError};
+use crate::control::remote::{Remote, RemoteError};
 
 pub struct Fleet {
     pub remotes: Vec<Remote>,

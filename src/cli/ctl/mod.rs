@@ -13,10 +13,10 @@ use http::Method;
 
 use super::output::warn;
 use super::{Exit, Stop, positive_duration};
-use crate::admin::read_token;
-use crate::plan::{NAME_FORM, is_name};
+use crate::control::admin::read_token;
+use crate::control::remote::Remote;
 use crate::proxy::{Endpoint, Site, UpstreamTls, WebClient, WithoutCa, host_and_port};
-use crate::remote::Remote;
+use crate::rules::plan::{NAME_FORM, is_name};
 
 #[derive(clap::Args)]
 #[command(subcommand_precedence_over_arg = true, mut_subcommands = |action| action.arg(admin_after_action()))]

@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::fleet::Answers;
-use crate::model::units::show_duration;
 use crate::report::terminal::{printable, table};
+use crate::rules::model::units::show_duration;
 
 pub fn items<'a>(value: &'a Value, key: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
     value[key].as_array().into_iter().flatten()

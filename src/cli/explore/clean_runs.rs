@@ -3,12 +3,12 @@
 use std::sync::{Mutex, PoisonError};
 
 use super::Exploration;
-use crate::cell::{Bench, Conclusion};
 use crate::cli::Stop;
 use crate::cli::output::{begin_activity, tell};
 use crate::cli::suite::account;
-use crate::journal::Verdict;
-use crate::search::explore::{CLEAN_RUNS, Lessons};
+use crate::report::journal::Verdict;
+use crate::runner::cell::{Bench, Conclusion};
+use crate::runner::explore::{CLEAN_RUNS, Lessons};
 
 impl Exploration<'_> {
     /// `None` if they leave nothing to explore.

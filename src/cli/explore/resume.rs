@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use super::{EARLIER_FINDINGS, Exploration, FINDINGS};
 use crate::cli::Stop;
 use crate::cli::output::tell;
-use crate::plan::is_name;
 use crate::report;
-use crate::search::explore::{EarlierFinding, History, Lessons, Trial};
+use crate::rules::plan::is_name;
+use crate::runner::explore::{EarlierFinding, History, Lessons, Trial};
 
 impl Exploration<'_> {
     pub(super) fn load_history(&self, is_fresh: bool) -> Result<(), Stop> {

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use super::Progress;
 use crate::cli::output::{indented, say, tell};
-use crate::journal::Verdict;
-use crate::model::Word;
+use crate::report::journal::Verdict;
 use crate::report::terminal::{printable, table};
 use crate::report::{Cell, shell_words};
-use crate::search::explore::{Finding, Kind, Lessons, Workload};
+use crate::rules::model::Word;
+use crate::runner::explore::{Finding, Kind, Lessons, Workload};
 
 const MOST_LISTED: usize = 12;
 

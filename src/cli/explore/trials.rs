@@ -3,13 +3,13 @@
 use std::sync::{Mutex, PoisonError};
 
 use super::Exploration;
-use crate::cell::Bench;
 use crate::cli::Stop;
 use crate::cli::output::{begin_activity, indented, tell};
-use crate::journal::Verdict;
 use crate::report::Cell;
+use crate::report::journal::Verdict;
 use crate::report::terminal::printable;
-use crate::search::explore::{Finding, Lessons, Trial, Yield};
+use crate::runner::cell::Bench;
+use crate::runner::explore::{Finding, Lessons, Trial, Yield};
 
 impl Exploration<'_> {
     /// Once there is a finding, the last third of the budget is for shrinking.

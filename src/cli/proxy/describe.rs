@@ -1,10 +1,10 @@
 //! A Proxy file in words, for `kubefault check`.
 
 use crate::cli::output::indented;
-use crate::model::units::show_duration;
+use crate::control::setup::Setup;
+use crate::control::upkeep::GuardConfig;
 use crate::proxy::{IdentityMode, ListenerConfig};
-use crate::setup::Setup;
-use crate::upkeep::GuardConfig;
+use crate::rules::model::units::show_duration;
 
 pub fn describe(setup: &Setup) -> Vec<String> {
     let plans = setup.plans.iter().map(|path| format!("plans from {}", path.display()));

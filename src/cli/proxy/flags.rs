@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use super::listeners::Listeners;
 use crate::cli::{Stop, one_of};
-use crate::document::Source;
-use crate::model::units::{parse_duration, parse_size};
+use crate::control::setup::Setup;
 use crate::proxy::{CertifiedKeyFiles, ProxyConfig};
 use crate::report::log::LogFormat;
-use crate::setup::Setup;
+use crate::rules::document::Source;
+use crate::rules::model::units::{parse_duration, parse_size};
 
 #[derive(clap::Args)]
 #[command(

@@ -1,10 +1,10 @@
 //! What `kubefault proxy` says and does around its interception.
 
 use crate::cli::Stop;
-use crate::intercept::{self, InterceptError, Interception};
-use crate::journal::Journal;
+use crate::control::intercept::{self, InterceptError, Interception};
+use crate::control::setup::Setup;
 use crate::proxy::Proxy;
-use crate::setup::Setup;
+use crate::report::journal::Journal;
 
 /// Steers new connections into the listeners, once those have proved that they can serve them.
 pub async fn start(setup: &Setup, proxy: &Proxy, admin: Option<&str>) -> Result<Vec<Interception>, Stop> {

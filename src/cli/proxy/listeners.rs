@@ -4,10 +4,10 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use crate::cli::{Stop, one_of};
-use crate::model::Link;
 use crate::proxy::{
     Balance, CertifiedKeyFiles, Endpoint, IdentityMode, ListenerConfig, ServerTls, UpstreamTls, host_and_port,
 };
+use crate::rules::model::Link;
 
 #[derive(clap::Args)]
 #[group(id = "listener-flags", multiple = true)]

@@ -18,16 +18,16 @@ use service::Service;
 
 use super::output::{log_json, tell, warn};
 use super::{Exit, Stop, files};
-use crate::admin::{Admin, AdminConfig, AdminError};
-use crate::document::documents_in;
-use crate::intercept;
-use crate::journal::{self, Journal, RuleResult};
-use crate::plan::{Deployment, Plan, name_after};
+use crate::control::admin::{Admin, AdminConfig, AdminError};
+use crate::control::intercept;
+use crate::control::setup::Setup;
+use crate::control::upkeep::{Guard, PlanFiles, Upkeep};
 use crate::proxy::{Control, Proxy, StartError};
+use crate::report::journal::{self, Journal, RuleResult};
 use crate::report::log::{LogFormat, live_log};
 use crate::report::terminal::rule_table;
-use crate::setup::Setup;
-use crate::upkeep::{Guard, PlanFiles, Upkeep};
+use crate::rules::document::documents_in;
+use crate::rules::plan::{Deployment, Plan, name_after};
 
 pub fn open_journal(setup: &Setup, shows_faults: bool) -> Result<Journal, Stop> {
     let journal = Journal::new(setup.name.as_deref().unwrap_or("kubefault"));

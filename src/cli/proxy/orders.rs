@@ -6,8 +6,8 @@ use rustix::process::Signal;
 use tokio::sync::broadcast::Receiver;
 
 use crate::cli::Stop;
+use crate::control::signals::{Caught, Signals};
 use crate::proxy::Control;
-use crate::signals::{Caught, Signals};
 
 pub struct Orders {
     caught: Receiver<Caught>,

@@ -9,16 +9,16 @@ use futures_util::future::{OptionFuture, join, join_all};
 use rustix::process::Signal;
 
 use super::{Orders, interception, ready_line};
-use crate::admin::Admin;
 use crate::cli::output::tell;
 use crate::cli::{Exit, Stop};
-use crate::intercept::{self, Interception};
-use crate::model::units::show_duration;
-use crate::plan::Plan;
+use crate::control::admin::Admin;
+use crate::control::intercept::{self, Interception};
+use crate::control::setup::Setup;
+use crate::control::upkeep::{PlanFiles, Upkeep, keep_reloading};
+use crate::proxy::renewable::Renew;
 use crate::proxy::{Control, Proxy};
-use crate::renewable::Renew;
-use crate::setup::Setup;
-use crate::upkeep::{PlanFiles, Upkeep, keep_reloading};
+use crate::rules::model::units::show_duration;
+use crate::rules::plan::Plan;
 
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 

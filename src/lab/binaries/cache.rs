@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{Binary, Program, Project, Wanted};
 use crate::lab::Scratch;
-use crate::model::Word;
+use crate::rules::model::Word;
 
 const RETRY_PERIOD: Duration = Duration::from_secs(24 * 60 * 60);
 

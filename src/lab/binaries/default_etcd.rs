@@ -6,7 +6,7 @@ use super::cache::Cache;
 use super::{Binary, BinaryError, Program, Progress, Store, Wanted, release};
 use crate::lab::releases::{self, DEFAULT_ETCD, FALLBACK_ETCD};
 use crate::lab::{Version, on_path};
-use crate::model::Word;
+use crate::rules::model::Word;
 
 impl Store {
     /// Blocks. An etcd in a named folder is the user's choice. Otherwise it is one that this version of Kubernetes

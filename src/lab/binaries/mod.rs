@@ -18,7 +18,7 @@ use cache::Cache;
 
 use super::releases::{self, DEFAULT_KUBERNETES};
 use super::{Process, Version, jail};
-use crate::model::{Word, words};
+use crate::rules::model::{Word, words};
 
 const PROBE_LIMIT: Duration = Duration::from_secs(30);
 /// On arm64, etcd before 3.5 exits at once unless this names the architecture, even if it is asked only for its version.

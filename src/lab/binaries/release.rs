@@ -11,7 +11,7 @@ use super::download::{Checksum, Downloader, MAX_FILE_BYTES};
 use super::{Program, Project, Reporter, Wanted, go_arch};
 use crate::lab::Version;
 use crate::lab::releases::{DEFAULT_ETCD, ETCD_OF_EACH_SERIES};
-use crate::model::Word;
+use crate::rules::model::Word;
 
 const ETCD_RELEASES: &str = "https://github.com/etcd-io/etcd/releases/download";
 const KUBERNETES_RELEASES: &str = "https://dl.k8s.io/release";

@@ -15,7 +15,7 @@ use rustix::thread::{UnshareFlags, set_thread_groups, set_thread_res_gid, set_th
 
 use super::Confines;
 use super::network::Network;
-use crate::model::words;
+use crate::rules::model::words;
 
 const NOBODY: u32 = 65534;
 

@@ -21,7 +21,7 @@ use enter::{Entry, SYSCTLS, Step};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 
 use super::Process;
-use crate::model::Word;
+use crate::rules::model::Word;
 
 /// Where things are, seen from inside.
 pub const HOME: &str = "/run/node";

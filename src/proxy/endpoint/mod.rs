@@ -13,7 +13,7 @@ use http::uri::{Authority, Scheme};
 use tunnel::Tunnel;
 
 use super::UpstreamTls;
-use crate::model::Link;
+use crate::rules::model::Link;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Endpoint {

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use hyper::body::{Body as HttpBody, Frame as HttpFrame, Incoming};
 
 use super::Busy;
-use crate::exchange::{Abort, Body, Frame, Source};
+use crate::inject::exchange::{Abort, Body, Frame, Source};
 
 /// `on_error` is how the body ends if its connection fails.
 pub fn incoming(body: Incoming, on_error: Abort) -> Body {

@@ -25,9 +25,9 @@ use tokio::time::Instant;
 use super::bytes as byte_relay;
 use super::connection::{Route, opening};
 use super::transport::Buffered;
-use crate::exchange::watch::Alarm;
-use crate::exchange::{Abort, user_agent};
-use crate::model::{Link, Stage};
+use crate::inject::exchange::watch::Alarm;
+use crate::inject::exchange::{Abort, user_agent};
+use crate::rules::model::{Link, Stage};
 
 /// Go's limit, with its slack.
 const LARGEST_HEAD: usize = (1 << 20) + 4096;

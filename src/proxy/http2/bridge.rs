@@ -10,12 +10,12 @@ use futures_util::stream::FuturesUnordered;
 use super::call::{self, Calls};
 use super::frames::Settings;
 use super::{Sender, server_builder};
-use crate::exchange::Abort;
-use crate::model::Http2Code;
-use crate::plan::Fault;
+use crate::inject::exchange::Abort;
 use crate::proxy::connection::{Route, opening};
 use crate::proxy::http1::Pool;
 use crate::proxy::transport::Buffered;
+use crate::rules::model::Http2Code;
+use crate::rules::plan::Fault;
 
 /// Each open call takes an upstream connection. This is Go's default for a server.
 const MOST_STREAMS: u32 = 250;

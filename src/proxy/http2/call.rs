@@ -15,10 +15,10 @@ use http::{HeaderMap, Request, Response, Version};
 use super::incoming::Incoming;
 use super::sender::Sender;
 use super::stream::{Pump, Pumped};
-use crate::exchange::{Abort, Body, Scope, user_agent};
-use crate::model::Stage;
+use crate::inject::exchange::{Abort, Body, Scope, user_agent};
 use crate::proxy::conditions::Flow;
 use crate::proxy::connection::Route;
+use crate::rules::model::Stage;
 
 /// What the calls of a connection share.
 pub struct Calls {

@@ -12,7 +12,7 @@ use bytes::{Bytes, BytesMut};
 use h2::RecvStream;
 
 use super::stream::abort_for;
-use crate::exchange::{Body, Frame, Source};
+use crate::inject::exchange::{Body, Frame, Source};
 use crate::proxy::conditions::Flow;
 use crate::proxy::connection::Route;
 use crate::proxy::unread::Charge;

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use super::frames::{self, Head, Settings};
 use super::inbound::{Inbound, PingData};
 use super::repair::Repair;
-use crate::exchange::watch::Alarm;
+use crate::inject::exchange::watch::Alarm;
 use crate::proxy::transport::pool::{BUFFER_SIZE, Buffer};
 use crate::proxy::transport::{Buffered, CLOSING_LIMIT};
 

@@ -17,9 +17,9 @@ use super::leg::Leg;
 use super::pings::{self, Probe};
 use super::sender::Sender;
 use super::wakeups::{Part, Wakeups};
-use crate::plan::Fault;
 use crate::proxy::connection::Route;
 use crate::proxy::transport::CLOSING_LIMIT;
+use crate::rules::plan::Fault;
 
 /// After this many, the thread's other connections get their turn.
 const MOST_TURNS: usize = 16;

@@ -15,13 +15,13 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::incoming::Incoming;
 use super::stream::{Pump, Pumped, abort_for};
-use crate::etcd::is_grpc;
-use crate::exchange::{Abort, Body, Frame, Reply, Source, Upstream};
-use crate::model::Link;
+use crate::inject::etcd::is_grpc;
+use crate::inject::exchange::{Abort, Body, Frame, Reply, Source, Upstream};
 use crate::proxy::conditions::Flow;
 use crate::proxy::connection::Route;
 use crate::proxy::endpoint::Endpoint;
 use crate::proxy::http1::Pool;
+use crate::rules::model::Link;
 
 #[derive(Clone)]
 pub struct Sender(Rc<Inner>);

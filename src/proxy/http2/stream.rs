@@ -5,7 +5,7 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use h2::SendStream;
 
-use crate::exchange::{Abort, Body, Frame};
+use crate::inject::exchange::{Abort, Body, Frame};
 use crate::proxy::unread::Charge;
 
 /// How much is handed to h2 before asking whether the peer keeps up. Small calls never have to ask.

@@ -17,7 +17,7 @@ use trusted_headers::TrustedHeaders;
 use super::StartError;
 use super::config::{IdentityMode, ListenerConfig};
 use super::tls::{self, Acceptor, Caller, TlsError};
-use crate::model::Link;
+use crate::rules::model::Link;
 
 pub struct Identity {
     mode: Mode,

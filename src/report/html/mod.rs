@@ -9,7 +9,7 @@ use ring::digest;
 use super::grid::{Grid, grids, label};
 use super::terminal::{printable, printable_lines};
 use super::{Cell, overall, tally};
-use crate::journal::{RuleResult, Verdict};
+use crate::report::journal::{RuleResult, Verdict};
 
 pub const STYLE: &str = include_str!("report.css");
 /// The timeline, which the live page has too.

@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::sample::Sample;
-use crate::journal::{self, Line};
-use crate::model::Call;
+use crate::report::journal::{self, Line};
 use crate::report::terminal::printable;
+use crate::rules::model::Call;
 
 const MAX_MARKS: usize = 50_000;
 /// Of those, for firings and notes. Steps and windows are few, and have the rest.

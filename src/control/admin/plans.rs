@@ -1,0 +1,97 @@
+//! The routes that take a plan, or a ttl.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::StatusCode;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::{Body, Incoming};
+
+use super::READ_LIMIT;
+use super::answer::Refusal;
+use super::routes::Query;
+use crate::proxy::Control;
+use crate::rules::document::{MAX_BYTES, Source};
+use crate::rules::engine::{LoadOptions, PlanStatus};
+use crate::rules::model::units::parse_duration;
+use crate::rules::plan::{NAME_FORM, Plan, is_name};
+
+const DEFAULT_TTL: Duration = Duration::from_secs(15 * 60);
+const LATEST_START: Duration = Duration::from_secs(3600);
+
+pub async fn put(control: &Control, name: &str, query: &Query, body: Incoming) -> Result<PlanStatus, Refusal> {
+    let (arrived, plan) = (control.board.now(), read(control, name, body).await?);
+    let wait = query
+        .get("startIn")
+        .map(parse_duration)
+        .transpose()
+        .map_err(|error| Refusal::bad(format!("startIn: {error}")))?;
+    if wait > Some(LATEST_START) {
+        return Err(Refusal::bad("startIn: must be at most 1h"));
+    }
+    let options = LoadOptions {
+        ttl: ttl(query)?,
+        start: wait.map(|wait| arrived + wait),
+        asked_at: Some(arrived),
+        holder: holder(query)?,
+        ..LoadOptions::default()
+    };
+    Ok(control.load_with(name, plan, options).await?)
+}
+
+pub async fn check(control: &Control, name: &str, body: Incoming) -> Result<(), Refusal> {
+    let plan = read(control, name, body).await?;
+    Ok(control.check_load(name, &plan)?)
+}
+
+pub fn renew(control: &Control, name: &str, query: &Query) -> Result<PlanStatus, Refusal> {
+    let (ttl, holder) = (ttl(query)?, holder(query)?);
+    control.board.with_engine(|engine, now| engine.renew(name, ttl, holder, now))?;
+    Ok(control.status(name)?)
+}
+
+async fn read(control: &Control, name: &str, body: Incoming) -> Result<Plan, Refusal> {
+    let bytes = read_body(body).await?;
+    if !is_name(name) {
+        return Err(Refusal::bad(format!("a plan's name is {NAME_FORM}")));
+    }
+    let plan =
+        Source::from_bytes(name, &bytes).and_then(|source| Plan::from_source(&source, Some(&control.deployment)));
+    plan.map_err(Refusal::bad)
+}
+
+async fn read_body(body: Incoming) -> Result<Bytes, Refusal> {
+    let too_large = || Refusal::bad("the plan is larger than the limit of 1 MiB");
+    // A little too much is still read, so that its sender gets to see the answer.
+    if body.size_hint().lower() > 64 * MAX_BYTES as u64 {
+        return Err(too_large());
+    }
+    let mut body = body;
+    let read = async {
+        match Limited::new(&mut body, MAX_BYTES).collect().await {
+            Ok(collected) => Ok(collected.to_bytes()),
+            Err(error) if error.is::<LengthLimitError>() => {
+                while let Some(Ok(_)) = body.frame().await {}
+                Err(too_large())
+            }
+            Err(error) => Err(Refusal::bad(format!("the plan could not be read: {error}"))),
+        }
+    };
+    let late = || {
+        Refusal::new(StatusCode::REQUEST_TIMEOUT, format!("the plan did not arrive within {}s", READ_LIMIT.as_secs()))
+    };
+    tokio::time::timeout(READ_LIMIT, read).await.map_err(|_| late())?
+}
+
+pub fn holder(query: &Query) -> Result<Option<u64>, Refusal> {
+    query.get("holder").map(str::parse).transpose().map_err(|_| Refusal::bad("holder: must be a whole number"))
+}
+
+fn ttl(query: &Query) -> Result<Option<Duration>, Refusal> {
+    match query.get("ttl").map(|text| (text, parse_duration(text))) {
+        None => Ok(Some(DEFAULT_TTL)),
+        Some(("none", _)) => Ok(None),
+        Some((_, Ok(Duration::ZERO))) => Err(Refusal::bad("ttl: must be longer than 0s, or `none`")),
+        Some((_, parsed)) => parsed.map(Some).map_err(|error| Refusal::bad(format!("ttl: {error}, or `none`"))),
+    }
+}

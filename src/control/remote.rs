@@ -1,0 +1,98 @@
+//! A client of one proxy's control API. Every request has a time limit.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::AUTHORIZATION;
+use http::{Method, Request, StatusCode};
+use serde_json::Value;
+
+use crate::proxy::{Answer, WebClient};
+use crate::rules::model::units::show_duration;
+
+const LARGEST_ANSWER: usize = 128 << 20;
+const LONGEST_LINE: usize = 4 << 20;
+/// Three of the proxy's heartbeats.
+const SILENCE_LIMIT: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum RemoteError {
+    /// The request may have been carried out all the same.
+    #[error("cannot be reached: {0}")]
+    Unreachable(String),
+    #[error("{message}")]
+    Refused { status: StatusCode, message: String },
+}
+
+pub struct Remote {
+    /// As the user wrote it.
+    pub address: String,
+    /// A mistake in one address must not keep a lift from the others, so it shows only when it is asked.
+    pub client: Result<WebClient, String>,
+    pub token: Option<String>,
+    pub timeout: Duration,
+}
+
+async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, RemoteError>>) -> Result<T, RemoteError> {
+    let late = |_| RemoteError::Unreachable(format!("no answer in {}", show_duration(limit)));
+    tokio::time::timeout(limit, work).await.map_err(late)?
+}
+
+async fn read_json(mut answer: Answer) -> Result<Value, RemoteError> {
+    let mut body = Vec::new();
+    while let Some(chunk) =
+        answer.chunk().await.map_err(RemoteError::Unreachable)?.filter(|_| body.len() < LARGEST_ANSWER)
+    {
+        body.extend(chunk);
+    }
+    let foreign =
+        || RemoteError::Unreachable(format!("it answered {}, and is no kubefault control API", answer.status));
+    match answer.status {
+        StatusCode::NO_CONTENT => Ok(Value::Null),
+        _ => serde_json::from_slice(&body).ok().filter(Value::is_object).ok_or_else(foreign),
+    }
+}
+
+impl Remote {
+    async fn open(&self, method: Method, path: &str, body: Bytes) -> Result<Answer, RemoteError> {
+        let request = Request::builder().method(method).uri(path);
+        let request =
+            self.token.iter().fold(request, |request, token| request.header(AUTHORIZATION, format!("Bearer {token}")));
+        let request = request.body(body.into()).map_err(|error| RemoteError::Unreachable(error.to_string()))?;
+        let unusable =
+            |message: &String| RemoteError::Refused { status: StatusCode::BAD_REQUEST, message: message.clone() };
+        let answer = self.client.as_ref().map_err(unusable)?.send(request).await.map_err(RemoteError::Unreachable)?;
+        let message = match answer.status {
+            status if status.is_success() => return Ok(answer),
+            StatusCode::UNAUTHORIZED if self.token.is_none() => "it needs its token; give --admin-token-file".into(),
+            StatusCode::UNAUTHORIZED => "it does not take this token".into(),
+            status => {
+                return Err(RemoteError::Refused {
+                    status,
+                    message: read_json(answer).await?["message"].as_str().unwrap_or(status.as_str()).into(),
+                });
+            }
+        };
+        Err(RemoteError::Refused { status: answer.status, message })
+    }
+
+    pub async fn ask(&self, method: Method, path: &str, body: Bytes) -> Result<Value, RemoteError> {
+        within(self.timeout, async { read_json(self.open(method, path, body).await?).await }).await
+    }
+
+    /// Shows `visit` each record as it comes, until that says to stop or the proxy is lost.
+    pub async fn follow(&self, faults_only: bool, mut visit: impl FnMut(&[u8]) -> bool) -> Result<(), RemoteError> {
+        let path = format!("/v1/events?faultsOnly={faults_only}");
+        let (mut answer, mut unread) =
+            (within(self.timeout, self.open(Method::GET, &path, Bytes::new())).await?, Vec::new());
+        while unread.len() < LONGEST_LINE {
+            let chunk = within(SILENCE_LIMIT, async { Ok(answer.chunk().await.ok().flatten()) }).await?;
+            unread.extend(chunk.ok_or_else(|| RemoteError::Unreachable("it closed the connection".into()))?);
+            let whole = memchr::memrchr(b'\n', &unread).map_or(0, |end| end + 1);
+            if !unread.drain(..whole).as_slice().split_inclusive(|byte| *byte == b'\n').all(&mut visit) {
+                return Ok(());
+            }
+        }
+        Err(RemoteError::Unreachable("it sends no journal records".into()))
+    }
+}

@@ -1,0 +1,90 @@
+//! The proxy's own calls to etcd.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, TE, USER_AGENT};
+use http::{HeaderMap, HeaderValue, Method, Request, Uri};
+use prost::Message;
+
+use super::grpc::{self, Status};
+use super::messages::{self, Range, RangeResponse, StatusResponse};
+use crate::inject::exchange::{Body, Reply, Upstream};
+
+pub struct Client<'a, U> {
+    pub(super) upstream: &'a U,
+    uri: Uri,
+    headers: HeaderMap,
+}
+
+impl<'a, U: Upstream> Client<'a, U> {
+    /// Calls with the connection and metadata of this request, and so with exactly its caller's rights.
+    pub(super) fn in_place_of(upstream: &'a U, request: &Request<Body>) -> Self {
+        let mut headers = request.headers().clone();
+        for about_the_body in [CONTENT_LENGTH.as_str(), "grpc-encoding", "grpc-accept-encoding"] {
+            headers.remove(about_the_body);
+        }
+        Self { upstream, uri: request.uri().clone(), headers }
+    }
+
+    pub fn of_proxy(upstream: &'a U, uri: Uri) -> Self {
+        let headers = [(CONTENT_TYPE, "application/grpc"), (TE, "trailers"), (USER_AGENT, "kubefault")];
+        Self {
+            upstream,
+            uri,
+            headers: headers.into_iter().map(|(name, value)| (name, HeaderValue::from_static(value))).collect(),
+        }
+    }
+
+    pub(super) fn deadline(&self) -> Option<Duration> {
+        grpc::timeout(&self.headers)
+    }
+
+    pub(super) async fn send(&self, path: &'static str, message: &[u8]) -> Reply {
+        let mut request = Request::new(Body::whole(grpc::frame(message)));
+        let mut uri = self.uri.clone().into_parts();
+        uri.path_and_query = Some(http::uri::PathAndQuery::from_static(path));
+        *request.uri_mut() = Uri::from_parts(uri).unwrap_or_else(|_| Uri::from_static(path));
+        *request.method_mut() = Method::POST;
+        *request.version_mut() = http::Version::HTTP_2;
+        *request.headers_mut() = self.headers.clone();
+        self.upstream.send(request).await
+    }
+
+    pub(super) async fn call<R: Message + Default>(
+        &self,
+        path: &'static str,
+        message: &impl Message,
+    ) -> Result<R, Status> {
+        let mut response =
+            self.send(path, &message.encode_to_vec()).await.map_err(|_| Status::unknown("etcd gave no answer"))?;
+        grpc::first_bytes(&mut response).await?;
+        let message = grpc::peek_message(response.body_mut()).await;
+        let message = message.map_err(|problem| Status::unknown(format!("etcd's answer {problem}")))?;
+        // Reading on to the trailers ends the call properly, where dropping it would cancel it.
+        response.body_mut().peek(grpc::PREFIX + message.len() + 1).await;
+        R::decode(message).map_err(|error| Status::unknown(error.to_string()))
+    }
+
+    pub(super) async fn range(&self, range: &Range) -> Result<RangeResponse, Status> {
+        self.call(messages::RANGE, range).await
+    }
+
+    pub(super) async fn status(&self) -> Result<StatusResponse, Status> {
+        self.call(messages::STATUS, &()).await
+    }
+
+    /// The revision by a consistent read, or else as this member knows it, which needs no rights to any key.
+    pub async fn current_revision(&self) -> Option<Revision> {
+        let probe = Range { key: Bytes::from_static(b"kubefault"), count_only: true, ..Range::default() };
+        match self.range(&probe).await {
+            Ok(answer) => Some(Revision::OfCluster(answer.header.revision)),
+            Err(_) => Some(Revision::OfMember(self.status().await.ok()?.header.revision)),
+        }
+    }
+}
+
+pub enum Revision {
+    OfCluster(i64),
+    OfMember(i64),
+}

@@ -1,0 +1,40 @@
+//! Watch faults on a gRPC stream that carries many watches.
+
+mod creates;
+mod events;
+mod progress;
+mod stream;
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use creates::Creates;
+use http::{HeaderMap, Request, Response};
+
+use super::keys::Layout;
+use crate::inject::exchange::{Body, Scope};
+
+/// Every stream is followed from its start, since a window may open on it at any time.
+pub struct Followed {
+    layout: Arc<Layout>,
+    scope: Rc<Scope>,
+    headers: Rc<HeaderMap>,
+    creates: Creates,
+}
+
+pub fn follow(layout: &Arc<Layout>, scope: &Rc<Scope>, request: &mut Request<Body>) -> Rc<Followed> {
+    let (headers, creates) = (Rc::new(request.headers().clone()), Creates::default());
+    let followed = Rc::new(Followed { layout: layout.clone(), scope: scope.clone(), headers, creates });
+    *request.body_mut() = creates::tap(followed.clone(), std::mem::take(request.body_mut()));
+    followed
+}
+
+impl Followed {
+    pub fn filter(self: Rc<Self>, response: Response<Body>) -> Response<Body> {
+        if response.body().is_over() {
+            response
+        } else {
+            response.map(|body| Body::streaming(stream::Stream::new(self, body)))
+        }
+    }
+}

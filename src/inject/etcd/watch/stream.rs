@@ -1,0 +1,300 @@
+//! The responses of a watch stream: sorts them by watch, and delivers what the faults let through.
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::rc::Rc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use prost::Message;
+use tokio::time::Instant;
+
+use super::progress::{Progress, Report};
+use super::{Followed, events};
+use crate::inject::etcd::messages::{Header, WatchResponse};
+use crate::inject::etcd::{grpc, preset_status, status_of};
+use crate::inject::exchange::watch::{Alarm, Ending, Framing, Piece, Splitter, WatchId, Watcher};
+use crate::inject::exchange::{Body, Frame, Source};
+use crate::inject::protobuf;
+use crate::inject::switchboard::Signal;
+use crate::rules::model::Preset;
+
+const LARGEST_RESPONSE: usize = 64 << 20;
+/// Further watches of one stream pass untouched.
+const MOST_WATCHES: usize = 100_000;
+const WATCH_ID: u64 = 2;
+
+enum Watch {
+    Live {
+        watcher: Box<Watcher>,
+        mid_fragment: bool,
+    },
+    /// The client was told that it is compacted. etcd knows nothing of that, and sends on until it is cancelled.
+    Expired,
+}
+
+pub struct Stream {
+    followed: Rc<Followed>,
+    body: Body,
+    splitter: Splitter,
+    signal: Signal,
+    alarm: Alarm,
+    watches: HashMap<i64, Watch>,
+    /// The watches that are stalled, or have something to deliver.
+    busy: BTreeSet<i64>,
+    progress: Progress,
+    ready: VecDeque<Frame>,
+    /// The cluster and member that answers are from.
+    header: Header,
+    /// Strictly increasing, so that it also orders messages.
+    arrived: Instant,
+    discarding_oversize: bool,
+}
+
+impl Stream {
+    pub fn new(followed: Rc<Followed>, body: Body) -> Self {
+        let holdings = &followed.scope.board.holdings;
+        Self {
+            signal: Signal::new(&followed.scope.board),
+            splitter: Splitter::new(Framing::Prefixed(grpc::PREFIX), LARGEST_RESPONSE).counted_in(holdings),
+            followed,
+            body,
+            alarm: Alarm::default(),
+            watches: HashMap::new(),
+            busy: BTreeSet::new(),
+            progress: Progress::default(),
+            ready: VecDeque::new(),
+            header: Header::default(),
+            arrived: Instant::now(),
+            discarding_oversize: false,
+        }
+    }
+
+    fn watcher(&mut self, id: i64) -> Option<&mut Watcher> {
+        match self.watches.get_mut(&id)? {
+            Watch::Live { watcher, .. } => Some(watcher),
+            Watch::Expired => None,
+        }
+    }
+
+    fn busy_watchers(&self) -> impl Iterator<Item = (i64, &Watcher)> {
+        self.busy.iter().filter_map(|id| match self.watches.get(id)? {
+            Watch::Live { watcher, .. } => Some((*id, &**watcher)),
+            Watch::Expired => None,
+        })
+    }
+
+    fn refresh(&mut self) {
+        for (id, watch) in &mut self.watches {
+            if let Watch::Live { watcher, .. } = watch {
+                watcher.refresh();
+                self.busy.insert(*id);
+            }
+        }
+    }
+
+    fn pass(&mut self, bytes: Bytes) {
+        self.ready.push_back(Frame::Data(bytes));
+    }
+
+    fn receive(&mut self, piece: Piece) {
+        match piece {
+            Piece::Whole(framed) => match grpc::unframe(&framed).map(WatchResponse::decode) {
+                Some(Ok(response)) => self.sort(framed, response),
+                _ => {
+                    self.followed.scope.note(None, "a watch response could not be decoded; it is forwarded untouched");
+                    self.pass(framed);
+                }
+            },
+            Piece::Start(start) => self.receive_oversize(start),
+            Piece::Continuation(_) if self.discarding_oversize => {}
+            Piece::Continuation(bytes) => self.pass(bytes),
+        }
+    }
+
+    fn receive_oversize(&mut self, start: Bytes) {
+        let id = protobuf::find(&start[grpc::PREFIX..], &[WATCH_ID]).map_or(0, |field| field.integer);
+        self.discarding_oversize = match self.watches.get_mut(&id) {
+            Some(Watch::Live { watcher, .. }) if watcher.is_stalled() => {
+                watcher.mark_stalls_fired();
+                watcher.expire_because("a response is too large to be held, so the watch is expired");
+                true
+            }
+            watch => matches!(watch, Some(Watch::Expired)),
+        };
+        if !self.discarding_oversize {
+            let scope = &self.followed.scope;
+            if scope.board.is_armed() {
+                scope.note(None, "a watch response is too large to be looked into; it is forwarded untouched");
+            }
+            self.pass(start);
+        }
+    }
+
+    fn sort(&mut self, framed: Bytes, response: WatchResponse) {
+        self.arrived = Instant::now().max(self.arrived + Duration::from_nanos(1));
+        self.header = response.header;
+        self.followed.scope.history.observe(response.header.revision, self.arrived);
+        let id = response.watch_id;
+        if response.created {
+            self.start_watch(&response);
+            self.pass(framed);
+        } else if response.canceled && response.compact_revision == 0 {
+            self.watches.remove(&id);
+            self.pass(framed);
+        } else if id == WatchResponse::ALL_WATCHES {
+            for id in self.busy.clone() {
+                self.watcher(id).into_iter().for_each(Watcher::mark_stalls_fired);
+            }
+            self.progress.hold(Report { message: framed, revision: response.header.revision, arrived: self.arrived });
+        } else {
+            self.queue(framed, response);
+        }
+    }
+
+    fn start_watch(&mut self, response: &WatchResponse) {
+        let Followed { scope, headers, creates, .. } = &*self.followed;
+        self.progress.clear();
+        let Some(create) = creates.take_oldest().filter(|_| !response.canceled && self.watches.len() < MOST_WATCHES)
+        else {
+            return;
+        };
+        let id = WatchId::new(&scope.peer, headers, create.target);
+        let position = create.from.unwrap_or(response.header.revision.saturating_add(1));
+        let mut watcher =
+            Box::new(Watcher::start(scope.clone(), create.call, headers.clone(), id, create.from, position));
+        watcher.refresh();
+        self.watches.insert(response.watch_id, Watch::Live { watcher, mid_fragment: false });
+        self.busy.insert(response.watch_id);
+    }
+
+    fn queue(&mut self, mut framed: Bytes, response: WatchResponse) {
+        let (watcher, mid_fragment) = match self.watches.get_mut(&response.watch_id) {
+            Some(Watch::Live { watcher, mid_fragment }) => (watcher, mid_fragment),
+            Some(Watch::Expired) => return,
+            None => return self.pass(framed),
+        };
+        self.busy.insert(response.watch_id);
+        let is_fragment = std::mem::replace(mid_fragment, response.fragment) || response.fragment;
+        let is_progress = response.events.is_empty() && response.compact_revision == 0;
+        let mut events = response.events;
+        if self.followed.scope.board.is_armed()
+            && let Some(edited) = events::edit(&self.followed.layout, watcher, &events)
+        {
+            // With no events left it would read as a progress report.
+            if edited.is_empty() && !is_fragment {
+                return;
+            }
+            framed = events::with_events(&framed[grpc::PREFIX..], &edited).unwrap_or(framed);
+            events = edited;
+        }
+        let next_revision =
+            if is_progress { response.header.revision.checked_add(1) } else { events::next_revision(&events) };
+        watcher.push(framed, next_revision, self.arrived);
+    }
+
+    /// Ends the watches that a fault has ended, and stops looking at idle ones.
+    fn tidy(&mut self) {
+        let mut endings = Vec::new();
+        self.busy.retain(|id| {
+            let Some(Watch::Live { watcher, .. }) = self.watches.get_mut(id) else { return false };
+            endings.extend(watcher.take_ending().map(|ending| (*id, ending)));
+            watcher.is_stalled() || watcher.oldest().is_some()
+        });
+        for (id, ending) in endings {
+            let status = match ending {
+                Ending::Error(failure) if failure.preset != Some(Preset::Compacted) => status_of(&failure),
+                Ending::Close => preset_status(Preset::ServerStopped),
+                Ending::Expire | Ending::Error(_) => {
+                    self.expire(id);
+                    continue;
+                }
+            };
+            self.ready.push_back(Frame::End(Some(status.into_trailers())));
+        }
+    }
+
+    fn expire(&mut self, watch_id: i64) {
+        self.watches.insert(watch_id, Watch::Expired);
+        let compacted = WatchResponse {
+            header: Header { revision: 0, ..self.header },
+            watch_id,
+            canceled: true,
+            compact_revision: self.followed.scope.history.latest().unwrap_or(1),
+            ..WatchResponse::default()
+        };
+        self.pass(grpc::frame(&compacted.encode_to_vec()));
+    }
+
+    /// When the oldest progress report may go: once it is due for every watch, and after all that came before it.
+    fn progress_due(&self) -> Option<Instant> {
+        let arrived = self.progress.oldest()?;
+        self.busy_watchers().try_fold(arrived, |due, (_, watcher)| {
+            watcher.oldest().is_none_or(|oldest| oldest > arrived).then_some(())?;
+            Some(due.max(watcher.due(arrived)?))
+        })
+    }
+
+    /// The message that is due and arrived first.
+    fn release(&mut self) -> Option<Bytes> {
+        let now = Instant::now().max(self.arrived);
+        if self.progress_due().is_some_and(|due| due <= now) {
+            let report = self.progress.take_oldest()?;
+            for watch in self.watches.values_mut() {
+                if let Watch::Live { watcher, .. } = watch {
+                    watcher.advance_to(report.revision.saturating_add(1));
+                }
+            }
+            return Some(report.message);
+        }
+        let due = self.busy_watchers().filter(|(_, watcher)| watcher.next_due().is_some_and(|due| due <= now));
+        let (arrived, id) = due.filter_map(|(id, watcher)| Some((watcher.oldest()?, id))).min()?;
+        self.progress.overtaken(arrived);
+        self.watcher(id)?.pop(now)
+    }
+
+    fn next_due(&self) -> Option<Instant> {
+        self.busy_watchers().filter_map(|(_, watcher)| watcher.next_due()).chain(self.progress_due()).min()
+    }
+}
+
+impl Source for Stream {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Frame> {
+        loop {
+            // Asked first, so that the faults' end has been seen by the time that the stream ends.
+            let is_draining = self.followed.scope.board.is_draining();
+            if self.signal.poll_changed(cx) {
+                self.refresh();
+            }
+            // Nothing can be put into the middle of a message that is being passed on in parts.
+            let can_insert = !self.splitter.is_inside_oversize() || self.discarding_oversize;
+            if can_insert {
+                self.tidy();
+            }
+            if let Some(frame) = self.ready.pop_front() {
+                return Poll::Ready(frame);
+            }
+            if can_insert && let Some(message) = self.release() {
+                return Poll::Ready(Frame::Data(message));
+            }
+            if let Some(piece) = self.splitter.next() {
+                self.receive(piece);
+                continue;
+            }
+            if is_draining && can_insert {
+                return Poll::Ready(Frame::End(Some(preset_status(Preset::ServerStopped).into_trailers())));
+            }
+            match self.body.poll_frame(cx) {
+                Poll::Ready(Frame::Data(data)) => self.splitter.feed(data),
+                // What is still held goes with the stream; the client resumes from what it was given.
+                Poll::Ready(last) => {
+                    let unfinished = self.splitter.take_unfinished();
+                    self.ready.extend((!unfinished.is_empty()).then_some(Frame::Data(unfinished)));
+                    self.ready.push_back(last);
+                }
+                Poll::Pending if can_insert && self.alarm.has_rung(self.next_due(), cx) => {}
+                Poll::Pending => return Poll::Pending,
+            }
+        }
+    }
+}

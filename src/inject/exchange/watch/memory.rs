@@ -1,0 +1,148 @@
+//! What faults did to callers' watches, so that it lasts across a reconnect.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::HeaderMap;
+
+use super::damage::DamagedWatches;
+use crate::inject::switchboard::{Firing, Window};
+use crate::rules::engine::LoadedRule;
+use crate::rules::model::{Peer, fingerprint};
+
+/// Past this, a watch that is resumed counts as a new one.
+const MAX_MARKS: usize = 100_000;
+const LONGEST_KEY: usize = 1024;
+
+/// What is watched or listed, as a range of keys. An empty `end` is one key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    key: Bytes,
+    end: Bytes,
+}
+
+impl Target {
+    pub fn new(key: &[u8], end: &[u8]) -> Self {
+        let clipped = |bytes: &[u8]| Bytes::copy_from_slice(&bytes[..bytes.len().min(LONGEST_KEY)]);
+        Self { key: clipped(key), end: clipped(end) }
+    }
+
+    pub(super) fn covers(&self, watched: &Self) -> bool {
+        let open_ended = self.end[..] == [0];
+        let covers_end = open_ended || (watched.key < self.end && watched.end <= self.end && watched.end[..] != [0]);
+        self == watched || (self.key <= watched.key && covers_end)
+    }
+}
+
+/// A caller's interest in a target, which outlives any one connection.
+#[derive(Clone, Debug)]
+pub struct WatchId {
+    /// Stands for its certificate's name or else its address, and its user agent.
+    pub(super) client: [u8; 32],
+    /// Stands for the client and its token.
+    caller: [u8; 32],
+    pub(super) target: Target,
+}
+
+impl WatchId {
+    pub fn new(peer: &Peer, headers: &HeaderMap, target: Target) -> Self {
+        let address = || peer.source.map(|source| source.ip().to_string()).unwrap_or_default();
+        let name = peer.client.as_deref().map_or_else(address, String::from);
+        let header = |name| headers.get(name).map_or(&[][..], |value| value.as_bytes());
+        let client = fingerprint([name.as_bytes(), header("user-agent")]);
+        Self { client, caller: fingerprint([&client[..], header("authorization")]), target }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum MarkKind {
+    Stalled(Option<Duration>),
+    /// A watch that starts at `position`, or before `oldest_kept`, is a resumption of the expired one.
+    Expired {
+        position: i64,
+        oldest_kept: i64,
+    },
+}
+
+/// It lasts as long as its window.
+#[derive(Clone)]
+pub(super) struct Mark {
+    pub rule: Arc<LoadedRule>,
+    pub window: Arc<Window>,
+    pub kind: MarkKind,
+    pub listed_since: bool,
+    target: Target,
+}
+
+type Marks = HashMap<[u8; 32], Vec<Mark>>;
+
+#[derive(Default)]
+pub struct WatchMemory {
+    by_caller: Mutex<Marks>,
+    count: AtomicUsize,
+    pub(super) damage: DamagedWatches,
+}
+
+impl WatchMemory {
+    fn lock(&self) -> MutexGuard<'_, Marks> {
+        self.by_caller.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn update(&self, id: &WatchId, change: impl FnOnce(&mut Vec<Mark>)) {
+        let mut by_caller = self.lock();
+        let mut marks = by_caller.remove(&id.caller).unwrap_or_default();
+        let before = marks.len();
+        change(&mut marks);
+        self.count.store(self.count.load(Ordering::Relaxed) + marks.len() - before, Ordering::Relaxed);
+        if !marks.is_empty() {
+            by_caller.insert(id.caller, marks);
+        }
+    }
+
+    /// Whether [`Self::listed`] could matter.
+    pub fn awaits_lists(&self) -> bool {
+        self.count.load(Ordering::Relaxed) > 0 || self.damage.awaits_lists()
+    }
+
+    /// The caller has been given the current state of this target.
+    pub fn listed(&self, list: &WatchId) {
+        self.damage.listed(list);
+        self.update(list, |marks| {
+            marks.iter_mut().for_each(|mark| mark.listed_since |= list.target.covers(&mark.target))
+        });
+    }
+
+    /// Forgets what can no longer matter.
+    pub fn sweep(&self) {
+        self.damage.sweep();
+        let mut by_caller = self.lock();
+        by_caller.retain(|_, marks| {
+            marks.retain(|mark| mark.window.is_open());
+            !marks.is_empty()
+        });
+        self.count.store(by_caller.values().map(Vec::len).sum(), Ordering::Relaxed);
+    }
+
+    pub(super) fn mark(&self, id: &WatchId, firing: &Firing, kind: MarkKind) {
+        let mark = Mark {
+            rule: firing.loaded_rule().clone(),
+            window: firing.window.clone(),
+            kind,
+            listed_since: false,
+            target: id.target.clone(),
+        };
+        self.update(id, |marks| {
+            marks.retain(|old| old.target != mark.target || old.window.id != mark.window.id);
+            marks.extend((self.count.load(Ordering::Relaxed) < MAX_MARKS).then_some(mark));
+        });
+    }
+
+    pub(super) fn marks(&self, id: &WatchId) -> Vec<Mark> {
+        let by_caller = self.lock();
+        let marks = by_caller.get(&id.caller).into_iter().flatten();
+        marks.filter(|mark| mark.target == id.target && mark.window.is_open()).cloned().collect()
+    }
+}

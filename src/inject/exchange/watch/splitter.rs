@@ -1,0 +1,160 @@
+//! Cuts a stream into its messages, wherever the chunks happen to end.
+
+use bytes::{Bytes, BytesMut};
+
+use crate::inject::switchboard::{Holdings, Share};
+
+/// A message up to this size is always put together. Its stream's own buffers are larger.
+const UNCOUNTED_BYTES: usize = 16 << 10;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Framing {
+    /// A header of this many bytes, whose last four are the big-endian length of what follows.
+    Prefixed(usize),
+    /// Each message ends with a newline.
+    Lines,
+}
+
+/// Pieces keep their framing, so that sending them all on gives the original bytes.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Piece {
+    Whole(Bytes),
+    /// The first bytes of a message that is past its own limit, or that of all that the proxy holds.
+    Start(Bytes),
+    Continuation(Bytes),
+}
+
+pub struct Splitter {
+    framing: Framing,
+    limit: usize,
+    chunk: Bytes,
+    partial: BytesMut,
+    share: Option<Share>,
+    /// What is missing of a message that is past the limit.
+    oversize: Option<usize>,
+}
+
+impl Splitter {
+    pub fn new(framing: Framing, limit: usize) -> Self {
+        Self { framing, limit, chunk: Bytes::new(), partial: BytesMut::new(), share: None, oversize: None }
+    }
+
+    /// A server sends on all streams in turn, so every watch can be inside a large message at once.
+    pub fn counted_in(self, holdings: &Holdings) -> Self {
+        Self { share: Some(holdings.share()), ..self }
+    }
+
+    /// Call it only once [`Self::next`] has given `None`.
+    pub fn feed(&mut self, chunk: Bytes) {
+        self.chunk = chunk;
+    }
+
+    pub fn next(&mut self) -> Option<Piece> {
+        while !self.chunk.is_empty() {
+            let (take, missing) = self.measure();
+            let bytes = self.chunk.split_to(take);
+            if self.oversize.is_some() {
+                self.oversize = missing;
+                return Some(Piece::Continuation(bytes));
+            }
+            if self.partial.is_empty() && missing.is_none() {
+                return Some(Piece::Whole(bytes));
+            }
+            self.partial.extend_from_slice(&bytes);
+            if missing.is_none() {
+                return Some(Piece::Whole(self.take_unfinished()));
+            }
+            let has_room = self.partial.len() <= UNCOUNTED_BYTES
+                || self.share.as_mut().is_none_or(|share| share.resize(self.partial.capacity()));
+            if self.partial.len() > self.limit || !has_room {
+                self.oversize = missing;
+                return Some(Piece::Start(self.take_unfinished()));
+            }
+        }
+        None
+    }
+
+    /// How much of the chunk belongs to the current message, and how much is missing after that, if any is.
+    fn measure(&self) -> (usize, Option<usize>) {
+        let Framing::Prefixed(header) = self.framing else {
+            return memchr::memchr(b'\n', &self.chunk)
+                .map_or((self.chunk.len(), Some(usize::MAX)), |end| (end + 1, None));
+        };
+        let wanted = self.oversize.or_else(|| {
+            let mut length = self.partial.iter().chain(&self.chunk).skip(header - 4).copied();
+            let length = u32::from_be_bytes([length.next()?, length.next()?, length.next()?, length.next()?]);
+            Some(header + length as usize - self.partial.len())
+        });
+        let wanted = wanted.unwrap_or(usize::MAX);
+        let take = wanted.min(self.chunk.len());
+        (take, (take < wanted).then_some(wanted - take))
+    }
+
+    pub fn is_inside_oversize(&self) -> bool {
+        self.oversize.is_some()
+    }
+
+    /// Forgets the rest, for a stream that is about to be ended.
+    pub fn abandon(&mut self) {
+        self.take_unfinished();
+        self.chunk.clear();
+        self.oversize = None;
+    }
+
+    pub fn take_unfinished(&mut self) -> Bytes {
+        self.share.iter_mut().for_each(|share| share.shrink_to(0));
+        std::mem::take(&mut self.partial).freeze()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::{chunked, seeded};
+
+    /// Joins the pieces of oversize messages again.
+    fn messages(framing: Framing, limit: usize, chunks: Vec<Bytes>) -> Vec<Vec<u8>> {
+        let mut splitter = Splitter::new(framing, limit);
+        let mut messages = Vec::<Vec<u8>>::new();
+        for chunk in chunks {
+            splitter.feed(chunk);
+            while let Some(piece) = splitter.next() {
+                assert!(splitter.partial.len() <= limit);
+                match piece {
+                    Piece::Whole(bytes) | Piece::Start(bytes) => messages.push(bytes.into()),
+                    Piece::Continuation(bytes) => messages.last_mut().unwrap().extend(bytes),
+                }
+            }
+        }
+        messages.extend(Some(splitter.take_unfinished().to_vec()).filter(|rest| !rest.is_empty()));
+        messages
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn the_same_messages_come_out_however_bytes_are_split(
+            payloads in vec(vec(any::<u8>(), 0..40), 0..8), cuts in vec(1..30usize, 1..20), limit in 8..50usize,
+        ) {
+            let framed: Vec<_> = payloads.iter().map(|payload| [&[0, 0, 0, 0, payload.len() as u8], &payload[..]].concat()).collect();
+            prop_assert_eq!(messages(Framing::Prefixed(5), limit, chunked(&framed.concat(), &cuts)), framed);
+        }
+
+        #[test]
+        fn the_same_lines_come_out_however_bytes_are_split(
+            lines in vec("[a-z]{0,40}\n", 0..8), cuts in vec(1..30usize, 1..20), limit in 8..50usize,
+        ) {
+            let lines: Vec<_> = lines.into_iter().map(String::into_bytes).collect();
+            prop_assert_eq!(messages(Framing::Lines, limit, chunked(&lines.concat(), &cuts)), lines);
+        }
+
+        #[test]
+        fn no_byte_of_garbage_is_lost(garbage in vec(any::<u8>(), 0..200), cuts in vec(1..30usize, 1..20)) {
+            prop_assert_eq!(messages(Framing::Prefixed(5), 16, chunked(&garbage, &cuts)).concat(), garbage);
+        }
+    }
+}

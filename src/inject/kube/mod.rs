@@ -1,0 +1,267 @@
+//! The kube link: what a request to the apiserver means, and how each fault is carried out on it.
+
+mod conflict;
+mod describe;
+mod encoding;
+mod errors;
+mod learn;
+mod lists;
+mod presets;
+#[cfg(test)]
+pub mod samples;
+mod selector;
+mod stale;
+mod status;
+mod watch;
+
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use bytes::Bytes;
+use describe::{is_long_running, parameter};
+use encoding::{Document, Encoding};
+use errors::Flows;
+use http::header::{ACCEPT_ENCODING, UPGRADE};
+use http::{HeaderMap, Method, Request, Response, Uri, Version};
+use lists::Lists;
+use stale::Copies;
+use watch::Initial;
+
+use crate::inject::exchange::faults::{self, Attempt, Protocol};
+use crate::inject::exchange::watch::{Target, WatchId};
+use crate::inject::exchange::{Body, History, Observed, Reply, Scope, Upstream};
+use crate::inject::switchboard::Firing;
+use crate::rules::engine::Offer;
+use crate::rules::model::{Call, Preset, Subject, Verb, fingerprint, resources};
+use crate::rules::plan::{Failure, Past};
+
+/// The apiserver refuses more than 3 MiB.
+const LARGEST_BODY: usize = 4 << 20;
+/// The starts of headers that say nothing about a caller. Any other may: a token can even come as a WebSocket protocol.
+const NO_CREDENTIALS: [&str; 9] = [
+    "accept",
+    "content-",
+    "transfer-encoding",
+    "host",
+    "connection",
+    "user-agent",
+    "audit-id",
+    "kubectl-",
+    "traceparent",
+];
+const MOST_STORES: usize = 1024;
+
+/// What a listener has learnt about its cluster.
+#[derive(Default)]
+struct Cluster {
+    copies: Copies,
+    flows: Flows,
+    /// See [`Asked::store`].
+    other_stores: Mutex<HashMap<String, Arc<History>>>,
+}
+
+#[derive(Clone, Default)]
+pub struct Service(Arc<Cluster>);
+
+/// A request without its body.
+struct Asked {
+    cluster: Arc<Cluster>,
+    /// Its history is that of the call's own store.
+    scope: Rc<Scope>,
+    call: Rc<Call>,
+    headers: Rc<HeaderMap>,
+    uri: Uri,
+    version: Version,
+    method: Method,
+    /// Stands for all that the server could know the caller by.
+    caller: [u8; 32],
+}
+
+impl Service {
+    pub async fn serve<U: Upstream>(&self, scope: &Rc<Scope>, upstream: &U, mut request: Request<Body>) -> Reply {
+        let scope = scope.for_request(request.headers());
+        let is_curious = scope.is_curious();
+        let mut call = describe::request(request.method(), request.uri());
+        call.nature.writes &= !request.headers().contains_key(UPGRADE);
+        if call.streaming_list {
+            // From 1.37 on it would be compressed for all its life, and no later fault could act on it.
+            request.headers_mut().remove(ACCEPT_ENCODING);
+        }
+        let mut body = Bytes::new();
+        if is_curious && call.nature.writes && !is_long_running(&call) {
+            // Read whole: over HTTP/1.1, a caller that leaves is noticed only after its body.
+            body = request.body_mut().peek(LARGEST_BODY).await.clone();
+            call.object.name = call.object.name.or_else(|| name_in(request.headers(), &body));
+        }
+        let asked = Rc::new(self.ask(scope, call, &request));
+        let Asked { scope, call, .. } = &*asked;
+        let firings: Rc<[Firing]> = scope.board.decide(Offer::Call, &asked.subject_of_rules(), None).into();
+        let mut observed = (is_curious || scope.board.metrics.measures_calls())
+            .then(|| Observed::new(scope.clone(), learn::Outcome::new(call.clone(), is_curious)));
+        observed
+            .iter_mut()
+            .filter(|_| is_curious)
+            .for_each(|observed| observed.describe(call.clone(), firings.clone()));
+        let lists = Lists { asked: &asked, upstream };
+        let initial = if call.verb == Some(Verb::Watch) { Some(Box::pin(Initial::of(&lists)).await) } else { None };
+        let reply = if firings.is_empty() {
+            drop(body);
+            let reply = upstream.send(request).await;
+            let answered = reply.as_ref().ok().filter(|response| response.status().is_success());
+            answered.inspect(|response| self.0.flows.learn(asked.caller, response.headers()));
+            reply
+        } else {
+            Box::pin(faults::carry_out(&Exchange { lists, body }, &firings, request)).await
+        };
+        if scope.watches.awaits_lists()
+            && gives_current_state(call)
+            && reply.as_ref().is_ok_and(|response| response.status().is_success())
+        {
+            scope.watches.listed(&asked.watch_id());
+        }
+        let reply = reply.map(|response| match initial {
+            Some(initial) => watch::follow(&asked, initial, response),
+            None => learn::from(&asked, response),
+        });
+        match observed {
+            Some(observed) => observed.follow(reply),
+            None => reply,
+        }
+    }
+
+    fn ask(&self, scope: Rc<Scope>, call: Call, request: &Request<Body>) -> Asked {
+        let is_credential = |name: &str| !NO_CREDENTIALS.iter().any(|start| name.starts_with(start));
+        let credentials = request.headers().iter().filter(|(name, _)| is_credential(name.as_str()));
+        let mut credentials: Vec<_> = credentials.map(|(name, value)| [name.as_ref(), value.as_bytes()]).collect();
+        // Go sends headers in a new order each time.
+        credentials.sort_by_key(|[name, _]| *name);
+        let mut asked = Asked {
+            cluster: self.0.clone(),
+            caller: fingerprint([&scope.certificate[..]].into_iter().chain(credentials.into_iter().flatten())),
+            scope,
+            call: Rc::new(call),
+            headers: Rc::new(request.headers().clone()),
+            uri: request.uri().clone(),
+            version: request.version(),
+            method: request.method().clone(),
+        };
+        if !asked.store().is_empty() {
+            asked.scope = Rc::new(Scope { history: self.0.history_of(asked.store()), ..Scope::clone(&asked.scope) });
+        }
+        asked
+    }
+}
+
+/// Whether its caller can rebuild a cache from it.
+fn gives_current_state(call: &Call) -> bool {
+    match call.verb {
+        Some(Verb::List) => !call.from_snapshot,
+        Some(Verb::Watch) => watch::begins_with_state(call),
+        _ => false,
+    }
+}
+
+fn name_in(headers: &HeaderMap, body: &[u8]) -> Option<String> {
+    match Encoding::of_body(headers) {
+        Some(Encoding::Yaml) => {
+            Some(serde_yaml::from_slice::<serde_json::Value>(body).ok()?["metadata"]["name"].as_str()?.into())
+        }
+        _ => Document::of(body).name(),
+    }
+}
+
+impl Cluster {
+    fn history_of(&self, store: &str) -> Arc<History> {
+        let mut stores = self.other_stores.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(history) = stores.get(store) {
+            return history.clone();
+        }
+        if stores.len() >= MOST_STORES {
+            stores.retain(|_, history| history.latest().is_some());
+        }
+        let has_room = stores.len() < MOST_STORES && store.len() <= 253;
+        if has_room { stores.entry(store.into()).or_default().clone() } else { Arc::default() }
+    }
+}
+
+impl Asked {
+    fn is_built_in(&self) -> bool {
+        let (group, plural) = (self.call.object.group.as_deref(), self.call.object.resource.as_deref());
+        resources::BUILT_IN.iter().any(|known| Some(known.plural) == plural && Some(known.group) == group)
+    }
+
+    /// Names the revisions that the call's own can be compared with; `""` is the cluster's etcd. Events often have
+    /// another etcd, and any other API group may have a server of its own.
+    fn store(&self) -> &str {
+        match (self.call.object.group.as_deref(), self.call.object.resource.as_deref()) {
+            (_, Some("events")) => "events",
+            (Some(group), _) if !self.is_built_in() => group,
+            _ => "",
+        }
+    }
+
+    /// Stands for the objects that the call selects.
+    fn selection(&self) -> [u8; 32] {
+        let object = &self.call.object;
+        let words = [&object.group, &object.resource, &object.namespace, &object.name].map(Option::as_deref);
+        let selectors = ["labelSelector", "fieldSelector", "shardSelector"].map(|name| parameter(&self.call, name));
+        fingerprint(words.into_iter().chain(selectors).map(|part| part.unwrap_or_default().as_bytes()))
+    }
+
+    fn watch_id(&self) -> WatchId {
+        WatchId::new(&self.scope.peer, &self.headers, Target::new(&self.selection(), &[]))
+    }
+
+    fn subject_of_rules(&self) -> Subject<'_> {
+        Subject::call(&self.scope.peer, &self.call, &self.headers)
+    }
+
+    /// Lets the rules that would have acted say why they did not.
+    fn skip(&self, offer: Offer, reason: &str) {
+        self.scope.board.decide(offer, &self.subject_of_rules(), None).iter().for_each(|firing| firing.skipped(reason));
+    }
+}
+
+/// One call that a fault was chosen for.
+struct Exchange<'a, U> {
+    lists: Lists<'a, U>,
+    body: Bytes,
+}
+
+impl<U: Upstream> Protocol for Exchange<'_, U> {
+    type Upstream = U;
+
+    fn upstream(&self) -> &U {
+        self.lists.upstream
+    }
+
+    fn call(&self) -> &Call {
+        &self.lists.asked.call
+    }
+
+    fn error(&self, failure: &Failure) -> Response<Body> {
+        self.lists.asked.error(failure)
+    }
+
+    fn timeout(&self, after: Option<Duration>) -> (Duration, Response<Body>) {
+        let (deadline, answer) = self.lists.asked.timeout();
+        (after.map_or(deadline, |after| after.min(deadline)), answer)
+    }
+
+    async fn was_applied(&self, response: &mut Response<Body>) -> bool {
+        response.status().is_success()
+    }
+
+    async fn serve_past(&self, firing: &Firing, past: Past) -> Attempt {
+        stale::serve(&self.lists, firing, past).await
+    }
+
+    async fn lose_race(&self) -> Result<Option<Response<Body>>, String> {
+        match conflict::names_version(self.call().verb, Encoding::of_body(&self.lists.asked.headers), &self.body) {
+            true => Ok(Some(self.error(&Failure::of(Preset::Conflict, 409)))),
+            false => Err("the write names no resourceVersion".into()),
+        }
+    }
+}

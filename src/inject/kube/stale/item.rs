@@ -1,0 +1,42 @@
+//! Turns a list of one object into the answer that a get of that object would have had.
+
+use bytes::Bytes;
+
+use crate::inject::kube::encoding::{Document, LIST_ITEMS, envelope, envelope_type, json_at};
+use crate::inject::kube::lists::{JsonList, Miss};
+use crate::inject::protobuf;
+
+/// `None` if the list is empty.
+pub fn of_list(list: &[u8]) -> Result<Option<Bytes>, Miss> {
+    let item = match Document::of(list) {
+        Document::Protobuf(message) => from_protobuf(list, message),
+        Document::Json(json) => from_json(json),
+    };
+    item.ok_or(Miss::Closed("its list could not be decoded".into()))
+}
+
+fn from_protobuf(list: &[u8], message: &[u8]) -> Option<Option<Bytes>> {
+    let (api_version, kind) = envelope_type(list)?;
+    let kind = kind.strip_suffix("List")?;
+    Some(protobuf::find(message, &[LIST_ITEMS]).map(|item| envelope(api_version, kind, item.bytes).into()))
+}
+
+fn from_json(json: &[u8]) -> Option<Option<Bytes>> {
+    let JsonList { kind, api_version, items } = serde_json::from_slice(json).ok()?;
+    let Some(item) = items.iter().flatten().next().map(|item| item.get()) else { return Some(None) };
+    let answer = if kind == "Table" {
+        // The table of one object has that object's revision as its own.
+        let (table, field) = (Document::Json(json), |revision: i64| format!(r#""resourceVersion":"{revision}""#));
+        let (own, of_object) = (table.list_revision()?, table.without_table().revision()?);
+        str::from_utf8(json).ok()?.replacen(&field(own), &field(of_object), 1)
+    } else if json_at(item.as_bytes(), &["kind"]).is_some() {
+        format!("{item}\n")
+    } else {
+        format!(
+            "{{\"kind\":{:?},\"apiVersion\":{api_version:?},{}\n",
+            kind.strip_suffix("List")?,
+            item.strip_prefix('{')?
+        )
+    };
+    Some(Some(answer.into()))
+}

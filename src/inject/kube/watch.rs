@@ -1,0 +1,305 @@
+//! Watch faults on the events of one request.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::Response;
+use http::header::CONTENT_ENCODING;
+use tokio::time::Instant;
+
+use super::Asked;
+use super::describe::{asked_revision, is_set};
+use super::encoding::{Document, Encoding, json_at};
+use super::lists::Lists;
+use crate::inject::exchange::watch::{Alarm, Ending, Framing, Piece, Splitter, Watcher};
+use crate::inject::exchange::{Body, Frame, Source, Upstream};
+use crate::inject::protobuf;
+use crate::inject::switchboard::Signal;
+use crate::rules::engine::Offer;
+use crate::rules::model::{Call, EventType, Link, Object, Preset, Word};
+use crate::rules::plan::{EventEdit, Rule, Unit};
+
+/// client-go refuses a larger one.
+const LARGEST_EVENT: usize = 16 << 20;
+const LENGTH_PREFIX: usize = 4;
+/// Initial events come in one burst. Where no bookmark marks their end, a fault waits for this much silence.
+const INITIAL_EVENTS_GAP: Duration = Duration::from_millis(250);
+
+/// Which events are the state that a watch begins with. No fault touches those.
+#[derive(Clone, Copy)]
+pub enum Initial {
+    Over,
+    UntilBookmark,
+    /// Additions of objects that were last written by this revision. Nothing else marks their end.
+    UpTo(i64),
+}
+
+pub fn begins_with_state(watch: &Call) -> bool {
+    match watch.query.iter().any(|(name, _)| name == "sendInitialEvents") {
+        true => watch.streaming_list,
+        false => asked_revision(watch).is_none(),
+    }
+}
+
+impl Initial {
+    /// Called before the watch is sent on.
+    pub async fn of<U: Upstream>(lists: &Lists<'_, U>) -> Self {
+        let Asked { call, scope, .. } = lists.asked;
+        let is_about_watches =
+            |rule: &Rule| rule.matcher.link == Link::Kube && matches!(rule.unit(), Unit::Watch | Unit::Event);
+        if call.streaming_list && is_set(call, "allowWatchBookmarks") {
+            Self::UntilBookmark
+        } else if !begins_with_state(call) {
+            Self::Over
+        } else if scope.board.with_engine(|engine, _| engine.active_rules().any(is_about_watches))
+            && let Ok(revision) = lists.current_revision().await
+        {
+            Self::UpTo(revision)
+        } else {
+            scope.history.latest().map_or(Self::Over, Self::UpTo)
+        }
+    }
+}
+
+/// Every watch is followed from its start, since a window may open on it at any time.
+pub fn follow(asked: &Rc<Asked>, initial: Initial, response: Response<Body>) -> Response<Body> {
+    if response.status().as_u16() > 200 {
+        return response;
+    }
+    let is_plain = response.status().is_success() && !response.headers().contains_key(CONTENT_ENCODING);
+    let (encoding, framing) = match Encoding::of_body(response.headers()).filter(|_| is_plain) {
+        Some(Encoding::Json) => (Encoding::Json, Framing::Lines),
+        Some(Encoding::Protobuf) => (Encoding::Protobuf, Framing::Prefixed(LENGTH_PREFIX)),
+        _ => {
+            let reason = "only watches in JSON or protobuf over plain HTTP can be followed";
+            [Offer::Watch, Offer::Event].into_iter().for_each(|offer| asked.skip(offer, reason));
+            return response;
+        }
+    };
+    let from =
+        asked_revision(&asked.call).filter(|_| !asked.call.streaming_list).map(|revision| revision.saturating_add(1));
+    let (scope, headers) = (asked.scope.clone(), asked.headers.clone());
+    let signal = Signal::new(&scope.board);
+    let mut watcher =
+        Watcher::start(scope, Call::clone(&asked.call), headers, asked.watch_id(), from, from.unwrap_or(1));
+    let faults_begin = match initial {
+        Initial::Over => {
+            watcher.refresh();
+            FaultsBegin::Begun
+        }
+        Initial::UntilBookmark => FaultsBegin::AtBookmark,
+        Initial::UpTo(_) => FaultsBegin::At(Instant::now() + INITIAL_EVENTS_GAP),
+    };
+    response.map(|body| {
+        Body::streaming(Stream {
+            asked: asked.clone(),
+            body,
+            encoding,
+            splitter: Splitter::new(framing, LARGEST_EVENT).counted_in(&asked.scope.board.holdings),
+            watcher,
+            signal,
+            alarm: Alarm::default(),
+            initial,
+            faults_begin,
+            ready: VecDeque::new(),
+            has_ended: false,
+            holds_error: false,
+        })
+    })
+}
+
+/// A watch is offered to the rules only after its initial events. Until then it is a list, whose end its owner
+/// handles in another way, and the server may still refuse it.
+#[derive(Clone, Copy, PartialEq)]
+enum FaultsBegin {
+    AtBookmark,
+    /// Or at the first later event.
+    At(Instant),
+    Begun,
+}
+
+struct Stream {
+    asked: Rc<Asked>,
+    body: Body,
+    encoding: Encoding,
+    splitter: Splitter,
+    watcher: Watcher,
+    signal: Signal,
+    alarm: Alarm,
+    initial: Initial,
+    faults_begin: FaultsBegin,
+    ready: VecDeque<Frame>,
+    /// The server has ended the watch cleanly.
+    has_ended: bool,
+    holds_error: bool,
+}
+
+/// An event's type and object.
+fn decode(encoding: Encoding, framed: &[u8]) -> Option<(&str, Document<'_>)> {
+    if encoding == Encoding::Json {
+        let kind = json_at(framed, &["type"])?.trim_matches('"');
+        // The object comes last, so it is known without a walk over all of it.
+        let rest = framed.strip_prefix(format!(r#"{{"type":"{kind}","object":"#).as_bytes());
+        return Some((kind, Document::Json(rest.or_else(|| json_at(framed, &["object"]).map(str::as_bytes))?)));
+    }
+    let event = framed.get(LENGTH_PREFIX..)?;
+    Some((
+        str::from_utf8(protobuf::find(event, &[1])?.bytes).ok()?,
+        Document::of(protobuf::find(event, &[2, 1])?.bytes),
+    ))
+}
+
+impl Stream {
+    fn receive(&mut self, piece: Piece) {
+        match piece {
+            Piece::Whole(framed) => self.receive_event(framed),
+            Piece::Start(_) if self.watcher.is_stalled() => {
+                self.watcher.mark_stalls_fired();
+                self.watcher.expire_because("an event is too large to be held, so the watch is expired");
+                self.splitter.abandon();
+            }
+            Piece::Start(bytes) => {
+                if self.asked.scope.board.is_armed() {
+                    self.pass_undecoded("an event is too large to be looked into");
+                }
+                self.ready.push_back(Frame::Data(bytes));
+            }
+            Piece::Continuation(bytes) => self.ready.push_back(Frame::Data(bytes)),
+        }
+    }
+
+    fn pass_undecoded(&self, reason: &str) {
+        self.asked.scope.note(Some(&self.asked.call), &format!("{reason}; it is forwarded untouched"));
+        self.asked.skip(Offer::Event, reason);
+    }
+
+    fn receive_event(&mut self, framed: Bytes) {
+        let now = Instant::now();
+        let (kind, object) = decode(self.encoding, &framed).unwrap_or(("", Document::Json(&[])));
+        let (change, revision) = (EventType::parse(kind), object.revision());
+        revision.inspect(|revision| self.asked.scope.history.observe(*revision, now));
+        let next_revision = revision.map(|revision| revision.saturating_add(1));
+        let is_initial = self.is_initial(kind, revision);
+        if is_initial && let Some(revision) = next_revision {
+            self.watcher.advance_to(revision);
+        }
+        match (self.initial, self.faults_begin) {
+            (Initial::Over, _) if kind != "ERROR" => self.begin_faults(),
+            (Initial::UpTo(_), FaultsBegin::At(_)) => self.faults_begin = FaultsBegin::At(now + INITIAL_EVENTS_GAP),
+            _ => {}
+        }
+        if is_initial {
+            return self.ready.push_back(Frame::Data(framed));
+        }
+        self.holds_error = kind == "ERROR";
+        let copies = match change.zip(revision) {
+            Some((change, revision)) if self.asked.scope.board.is_armed() => self.judge(change, object, revision),
+            None if !matches!(kind, "BOOKMARK" | "ERROR") && self.asked.scope.board.is_armed() => {
+                self.pass_undecoded("an event could not be decoded");
+                1
+            }
+            _ => 1,
+        };
+        (0..copies).for_each(|_| self.watcher.push(framed.clone(), next_revision, now));
+    }
+
+    fn begin_faults(&mut self) {
+        if std::mem::replace(&mut self.faults_begin, FaultsBegin::Begun) != FaultsBegin::Begun {
+            self.watcher.refresh();
+        }
+    }
+
+    /// Whether the initial events have now been silent for long enough.
+    fn poll_initial_events_over(&mut self, cx: &mut Context<'_>) -> bool {
+        let FaultsBegin::At(deadline) = self.faults_begin else { return false };
+        self.alarm.has_rung(Some(deadline), cx)
+    }
+
+    fn is_initial(&mut self, kind: &str, revision: Option<i64>) -> bool {
+        let (is_initial, goes_on) = match self.initial {
+            Initial::Over => (false, false),
+            // The server sends no bookmark before the one that ends the initial events.
+            Initial::UntilBookmark => (true, kind != "BOOKMARK"),
+            Initial::UpTo(last) => (kind == "ADDED" && revision.is_some_and(|revision| revision <= last), true),
+        };
+        if !is_initial || !goes_on {
+            self.initial = Initial::Over;
+        }
+        is_initial
+    }
+
+    /// How many times the event is to be delivered.
+    fn judge(&mut self, change: EventType, object: Document, revision: i64) -> usize {
+        let (call, object) = (&*self.asked.call, object.without_table());
+        let namespace = object.namespace().or_else(|| call.object.namespace.clone());
+        let object = Object { name: object.name(), namespace, ..call.object.clone() };
+        let Some((edit, firing)) = self.watcher.judge(&Call { event: Some(change), object, ..call.clone() }) else {
+            return 1;
+        };
+        match self.watcher.commit_edit(&firing, revision) {
+            true if edit == EventEdit::Drop => 0,
+            true => 2,
+            false => 1,
+        }
+    }
+
+    fn end(&mut self, ending: Ending) {
+        let status = match ending {
+            Ending::Close => None,
+            Ending::Error(failure) if failure.preset != Some(Preset::Expired) => Some(self.asked.status(&failure)),
+            Ending::Expire | Ending::Error(_) => Some(self.asked.expired(self.watcher.position() - 1)),
+        };
+        self.ready.extend(status.map(|status| Frame::Data(status.encode_event(self.encoding).into())));
+        self.ready.push_back(Frame::End(None));
+    }
+
+    /// A held watch still ends at its timeout, and its owner resumes from what it was given. A late event
+    /// or an error is waited for, or each new watch would lose it again.
+    fn may_end(&self) -> bool {
+        self.watcher.next_due().is_none() && !(self.holds_error && self.watcher.oldest().is_some())
+    }
+}
+
+impl Source for Stream {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Frame> {
+        loop {
+            if let Some(frame) = self.ready.pop_front() {
+                return Poll::Ready(frame);
+            }
+            // Asked first, so that the faults' end has been seen by the time that the watch ends.
+            let is_draining = self.asked.scope.board.is_draining();
+            if self.signal.poll_changed(cx) && self.faults_begin == FaultsBegin::Begun {
+                self.watcher.refresh();
+            }
+            // Nothing can be put into the middle of an event that is being passed on in parts.
+            let can_insert = !self.splitter.is_inside_oversize();
+            if can_insert && let Some(ending) = self.watcher.take_ending() {
+                self.end(ending);
+            } else if can_insert && let Some(event) = self.watcher.pop(Instant::now()) {
+                return Poll::Ready(Frame::Data(event));
+            } else if let Some(piece) = self.splitter.next() {
+                self.receive(piece);
+            } else if is_draining && can_insert {
+                self.end(Ending::Close);
+            } else if self.has_ended && (self.may_end() || !can_insert) {
+                let unfinished = self.splitter.take_unfinished();
+                self.ready.extend(
+                    (!unfinished.is_empty() && self.watcher.oldest().is_none()).then_some(Frame::Data(unfinished)),
+                );
+                self.ready.push_back(Frame::End(None));
+            } else {
+                match if self.has_ended { Poll::Pending } else { self.body.poll_frame(cx) } {
+                    Poll::Ready(Frame::Data(data)) => self.splitter.feed(data),
+                    Poll::Ready(Frame::End(_)) => self.has_ended = true,
+                    Poll::Ready(abort) => return Poll::Ready(abort),
+                    Poll::Pending if self.poll_initial_events_over(cx) => self.begin_faults(),
+                    Poll::Pending if can_insert && self.alarm.has_rung(self.watcher.next_due(), cx) => {}
+                    Poll::Pending => return Poll::Pending,
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! What a call means in each protocol, and how a fault is carried out on it.
+
+pub mod etcd;
+pub mod exchange;
+pub mod kube;
+pub mod protobuf;
+pub mod switchboard;

@@ -1,0 +1,162 @@
+//! A copy of what a lab's etcd holds, and of how it came to.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::fields::{Inventions, Line, flatten, generated_name};
+use super::{Entry, Id, Masks, STRING_COST, Secrets};
+use crate::inject::etcd::{Follower, Written};
+use crate::lab::Lab;
+use crate::rules::model::EventType;
+use crate::rules::plan::Objects;
+
+const ANSWER_LIMIT: Duration = Duration::from_secs(5);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+const MOST_CHANGES: usize = 200_000;
+const MOST_BYTES: usize = 256 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StateError {
+    #[error("cannot read the lab's objects from etcd: {0}")]
+    Unreachable(#[from] io::Error),
+    #[error("the lab's objects are past the limit of {MOST_CHANGES} writes or 256 MiB")]
+    TooLarge,
+}
+
+/// One write.
+#[derive(Clone, Debug)]
+pub struct Change {
+    pub id: Id,
+    pub event: EventType,
+    pub revision: i64,
+    /// What a modification changed, times apart.
+    pub paths: Vec<String>,
+}
+
+impl Change {
+    /// Whether it shows through the masks.
+    pub fn counts(&self, masks: &Masks) -> bool {
+        let is_whole = self.event != EventType::Modified;
+        masks.of(&self.id).is_some_and(|counts| is_whole || self.paths.iter().any(|path| counts(path)))
+    }
+}
+
+#[derive(Default)]
+struct Stored {
+    lines: Option<Vec<Line>>,
+    json: Bytes,
+    revision: i64,
+    times_created: u64,
+}
+
+#[derive(Default)]
+pub struct Mirror {
+    follower: Option<Follower>,
+    /// How many connections were tried. Each goes to the next member.
+    tries: usize,
+    pub revision: i64,
+    pub changes: Vec<Change>,
+    stored: BTreeMap<Id, Stored>,
+    inventions: Inventions,
+    pub secrets: Secrets,
+    bytes: usize,
+}
+
+impl Mirror {
+    /// Takes in every write that etcd has acknowledged by now. It keeps trying for `patience`.
+    pub async fn catch_up(&mut self, lab: &Lab, patience: Duration) -> Result<(), StateError> {
+        let deadline = Instant::now() + patience;
+        loop {
+            match self.read(lab).await {
+                Err(StateError::Unreachable(_)) if Instant::now() < deadline => tokio::time::sleep(RETRY_PAUSE).await,
+                result => return result,
+            }
+        }
+    }
+
+    async fn read(&mut self, lab: &Lab) -> Result<(), StateError> {
+        let mut follower = match self.follower.take() {
+            Some(follower) => follower,
+            None => {
+                self.tries += 1;
+                in_time(async { Follower::start(lab.connect_to_etcd(self.tries).await?, self.revision + 1).await })
+                    .await?
+            }
+        };
+        // An empty etcd is at revision 1, which no write has.
+        let current = in_time(follower.current_revision()).await?;
+        while self.revision.max(1) < current {
+            let (writes, last) = in_time(follower.next()).await?;
+            if self.changes.len() > MOST_CHANGES || self.bytes > MOST_BYTES {
+                return Err(StateError::TooLarge);
+            }
+            writes.into_iter().for_each(|written| self.apply(written));
+            self.revision = self.revision.max(last);
+        }
+        self.follower = Some(follower);
+        Ok(())
+    }
+
+    fn apply(&mut self, Written { object, event, revision, value }: Written) {
+        // What is not JSON has no lines, and still counts as there.
+        let (id, object) = (Id::of(&object), serde_json::from_slice::<Value>(&value).unwrap_or_default());
+        self.inventions.names.extend(generated_name(&object).map(|pattern| (id.name.clone(), pattern)));
+        if id.resource == "secrets" {
+            self.bytes += self.secrets.learn(&value);
+        }
+        let stored = self.stored.entry(id.clone()).or_default();
+        // A copy, since the value is a part of a larger buffer.
+        let json = if object.is_object() { Bytes::copy_from_slice(&value) } else { Bytes::new() };
+        self.bytes = self.bytes + json.len() - stored.json.len();
+        stored.json = json;
+        stored.revision = revision;
+        let new = (event != EventType::Deleted).then(|| flatten(&object));
+        let old = std::mem::replace(&mut stored.lines, new).unwrap_or_default();
+        let new = stored.lines.as_deref().unwrap_or_default();
+        let mut paths = Vec::new();
+        match event {
+            EventType::Added => stored.times_created += 1,
+            EventType::Modified => paths = changed_paths(&old, new),
+            EventType::Deleted => {
+                let uid = old.iter().find(|line| line.path == "metadata.uid");
+                self.inventions.deleted_uids.extend(uid.map(|line| line.value.clone()));
+            }
+        }
+        let size = |lines: &[Line]| {
+            lines.iter().map(|line| line.path.len() + line.value.len() + 2 * STRING_COST).sum::<usize>()
+        };
+        self.bytes += size(new) + paths.iter().chain([&id.name]).map(|text| text.len() + STRING_COST).sum::<usize>();
+        self.bytes -= size(&old);
+        self.changes.push(Change { id, event, revision, paths });
+    }
+
+    pub fn entries(&self, objects: &Objects) -> Vec<Entry> {
+        let entry = |(id, stored): (&Id, &Stored)| Entry {
+            id: id.clone(),
+            steady_name: self.inventions.steady(&id.name),
+            lines: stored.lines.as_ref().map(|lines| self.inventions.steady_lines(lines)),
+            json: stored.json.clone(),
+            revision: stored.revision,
+            times_created: stored.times_created,
+        };
+        self.stored.iter().filter(|(id, _)| objects.include(&id.object())).map(entry).collect()
+    }
+}
+
+async fn in_time<T>(work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    tokio::time::timeout(ANSWER_LIMIT, work).await?
+}
+
+fn changed_paths(old: &[Line], new: &[Line]) -> Vec<String> {
+    let sides = [(old, new), (new, old)].into_iter();
+    let changed = sides.flat_map(|(own, other)| own.iter().filter(|line| other.binary_search(line).is_err()));
+    let mut paths: Vec<String> = changed.map(|line| line.path.clone()).collect();
+    paths.sort();
+    paths.dedup();
+    paths
+}

@@ -1,0 +1,130 @@
+//! Reads a saved journal. It may be from another release, cut off, or no journal at all.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use super::{RuleResult, Verdict};
+use crate::rules::model::{Call, Object, Word};
+use crate::rules::plan::Hit;
+
+const LONGEST_LINE: u64 = 4 << 20;
+const MOST_HITS: usize = 200_000;
+
+/// The fields of any record. What a record lacks is empty.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Line {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub time: Option<Timestamp>,
+    pub proxy: String,
+    pub duration_ms: f64,
+
+    pub link: String,
+    pub listener: String,
+    pub source: String,
+    pub client: String,
+    pub user_agent: String,
+
+    verb: String,
+    group: Option<String>,
+    resource: Option<String>,
+    subresource: Option<String>,
+    namespace: Option<String>,
+    name: Option<String>,
+    event: String,
+    method: Option<String>,
+    keys: Vec<String>,
+    path: Option<String>,
+    pub streaming_list: bool,
+    pub from_snapshot: bool,
+    pub resource_version: Option<u64>,
+    pub outcome: String,
+    pub revision: i64,
+    pub faults: Vec<Named>,
+
+    pub plan: String,
+    pub state: String,
+    pub rule: String,
+    pub open: bool,
+    nth: u64,
+    nth_of_kind: Option<u64>,
+    pub detail: String,
+    pub message: String,
+    pub records: u64,
+
+    pub step: u64,
+    pub action: String,
+    pub names: Vec<String>,
+    pub held: bool,
+
+    pub scenario: String,
+    pub case: String,
+    pub verdict: Option<Verdict>,
+    pub reason: String,
+    pub rules: Vec<RuleResult>,
+    pub rerun: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Named {
+    pub rule: String,
+}
+
+impl Line {
+    pub fn call(&self) -> Call {
+        let [group, resource, subresource, namespace, name] =
+            [&self.group, &self.resource, &self.subresource, &self.namespace, &self.name].map(Clone::clone);
+        fn word<W: Word>(text: &str) -> Option<W> {
+            W::ALL.iter().copied().find(|word| word.as_str() == text)
+        }
+        Call {
+            verb: word(&self.verb),
+            object: Object { group, resource, subresource, namespace, name },
+            event: word(&self.event),
+            method: self.method.clone(),
+            keys: self.keys.iter().map(|key| key.clone().into()).collect(),
+            path: self.path.clone(),
+            ..Call::default()
+        }
+    }
+}
+
+/// Shows `visit` each record that has one of these types, or any if there are none. Returns how many lines were no record.
+pub fn read(path: &Path, kinds: &[&str], mut visit: impl FnMut(Line)) -> io::Result<u64> {
+    let (mut file, mut bytes, mut unreadable) = (BufReader::with_capacity(1 << 16, File::open(path)?), Vec::new(), 0);
+    let quoted: Vec<String> = kinds.iter().map(|kind| format!("\"{kind}\"")).collect();
+    let finders: Vec<_> = quoted.iter().map(memchr::memmem::Finder::new).collect();
+    while file.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes)? > 0 {
+        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
+        // Most of a journal is calls, and a search is far cheaper than parsing them.
+        if !text.is_empty() && (kinds.is_empty() || finders.iter().any(|finder| finder.find(text).is_some())) {
+            match serde_json::from_str::<Line>(&String::from_utf8_lossy(text)) {
+                Ok(line) if line.time.is_none() => unreadable += 1,
+                Ok(line) if kinds.is_empty() || kinds.contains(&&*line.kind) => visit(line),
+                Ok(_) => {}
+                Err(_) => unreadable += 1,
+            }
+        }
+        bytes.clear();
+    }
+    Ok(unreadable)
+}
+
+/// The units that a plan's rules fired on, in order. `None` if the journal does not have them all.
+pub fn hits(path: &Path, plan: &str) -> Option<Vec<Hit>> {
+    let (mut hits, mut is_whole) = (Vec::new(), true);
+    let keep = |line: Line| {
+        is_whole &= line.kind != "dropped" && hits.len() < MOST_HITS;
+        if is_whole && line.plan == plan && line.outcome == "fired" {
+            hits.push(Hit { call: line.call(), number: line.nth, number_of_kind: line.nth_of_kind, rule: line.rule });
+        }
+    };
+    read(path, &["fault", "dropped"], keep).ok()?;
+    is_whole.then_some(hits)
+}

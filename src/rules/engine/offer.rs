@@ -1,0 +1,144 @@
+//! Offers one unit of traffic to the rules.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::rule::{OpenWindow, WindowId};
+use super::{Engine, LoadedRule};
+use crate::rules::model::{Stage, Subject};
+use crate::rules::plan::{Connections, Fault, Rule, Traits, Unit, WatchFault};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Offer {
+    Call,
+    /// The subject is the watch itself, or one of its events.
+    Watch,
+    Event,
+    Connection {
+        stage: Stage,
+        opened_at: Duration,
+    },
+    Listener,
+}
+
+/// A unit's place among a rule's matches, from 1.
+#[derive(Clone, Copy, Debug)]
+pub struct Number {
+    pub overall: u64,
+    /// Among those of its [`crate::rules::model::CallKind`]. Unrelated traffic does not shift this one.
+    pub of_kind: Option<u64>,
+}
+
+/// A rule to carry out. Each choice must be reported back with [`Engine::settle`].
+#[derive(Debug)]
+pub struct Choice {
+    pub rule: Arc<LoadedRule>,
+    pub window: WindowId,
+    pub number: Number,
+    /// The drawn length of a `delay`.
+    pub delay: Duration,
+    /// Whether it has its share of `count` yet. If not, it needs [`Engine::claim`] before it acts: a stalled
+    /// watch may never get an event, and a call's later fault gets its turn only if those before it are skipped.
+    pub is_claimed: Cell<bool>,
+}
+
+/// What a watch, connection or listener remembers, so that it counts once in a window however often it is offered.
+#[derive(Debug, Default)]
+pub struct Seen(Vec<(WindowId, Standing)>);
+
+#[derive(Clone, Copy, Debug)]
+enum Standing {
+    Done,
+    /// Another rule won; this one gets its turn when that window closes.
+    Behind {
+        winner: WindowId,
+        number: Number,
+    },
+}
+
+impl Seen {
+    /// The unit carries on what an earlier one began in this window, and is not a new match.
+    pub fn inherit(&mut self, window: WindowId) {
+        self.set(window, Standing::Done);
+    }
+
+    fn get(&self, window: WindowId) -> Option<Standing> {
+        self.0.iter().find(|(id, _)| *id == window).map(|(_, standing)| *standing)
+    }
+
+    fn set(&mut self, window: WindowId, standing: Standing) {
+        self.0.retain(|(id, _)| *id != window);
+        self.0.push((window, standing));
+    }
+}
+
+impl Engine {
+    /// Every `delay` that fires, and the first other fault that does, with a call's later ones in reserve.
+    /// Calls and events have no `seen`.
+    pub fn decide(
+        &mut self,
+        offer: Offer,
+        subject: &Subject,
+        mut seen: Option<&mut Seen>,
+        now: Duration,
+    ) -> Vec<Choice> {
+        self.advance(now);
+        if let Some(seen) = seen.as_deref_mut().filter(|seen| !seen.0.is_empty()) {
+            let rules = self.plans.values().flat_map(|plan| &plan.rules);
+            let open: Vec<WindowId> = rules.filter_map(|state| Some(state.window?.id)).collect();
+            seen.0.retain(|(window, _)| open.contains(window));
+        }
+        let (mut choices, mut winner) = (Vec::new(), None);
+        let traits = subject.call.map(Traits::of_call).unwrap_or_default();
+        for state in self.plans.values_mut().flat_map(|plan| &mut plan.rules) {
+            let Some(window) = state.window else { continue };
+            let is_open = |window| seen.as_ref().is_some_and(|seen| seen.get(window).is_some());
+            let number = match seen.as_ref().and_then(|seen| seen.get(window.id)) {
+                None if traits.include(&state.needs) && fits(&state.loaded.rule, window, offer, subject) => {
+                    state.count_match(subject.call)
+                }
+                Some(Standing::Behind { winner, number }) if !is_open(winner) => number,
+                _ => continue,
+            };
+            let adds_up = matches!(state.loaded.rule.fault, Fault::Delay(_));
+            let mut standing = Standing::Done;
+            match winner {
+                _ if !state.wants(number.overall) => {}
+                Some(_) if !adds_up && matches!(offer, Offer::Call) => {
+                    choices.push(state.choose(window.id, number, false))
+                }
+                Some(winner) if !adds_up => standing = Standing::Behind { winner, number },
+                _ => {
+                    winner = if adds_up { winner } else { Some(window.id) };
+                    let stalls = matches!(state.loaded.rule.fault, Fault::Watch(WatchFault::Hold | WatchFault::Lag(_)));
+                    choices.push(state.choose(window.id, number, !stalls));
+                }
+            }
+            if let Some(seen) = seen.as_deref_mut() {
+                seen.set(window.id, standing);
+            }
+        }
+        choices
+    }
+}
+
+fn fits(rule: &Rule, window: OpenWindow, offer: Offer, subject: &Subject) -> bool {
+    let right_unit = match (rule.unit(), offer, subject.call) {
+        (Unit::Call, Offer::Call, Some(call)) | (Unit::Watch, Offer::Watch, Some(call)) => rule.is_for(call),
+        (Unit::Connection, Offer::Connection { stage, opened_at }, _) => {
+            let right_age = match rule.fault {
+                Fault::Partition(partition) if partition.connections != Connections::All => {
+                    (opened_at < window.since) == (partition.connections == Connections::Existing)
+                }
+                _ => true,
+            };
+            // Only a partition can act before the upstream is settled and the handshake is over.
+            let earliest = if matches!(rule.fault, Fault::Partition(_)) { Stage::Accepted } else { Stage::Handshaken };
+            right_age && stage >= rule.matcher.stage().max(earliest)
+        }
+        (Unit::Event, Offer::Event, _) | (Unit::Listener, Offer::Listener, _) => true,
+        _ => false,
+    };
+    right_unit && rule.matcher.matches(subject)
+}

@@ -1,0 +1,7 @@
+//! What should happen: plans, and the decisions that follow from them. Nothing here has a socket or a clock.
+
+pub mod catalog;
+pub mod document;
+pub mod engine;
+pub mod model;
+pub mod plan;

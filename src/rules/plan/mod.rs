@@ -1,0 +1,95 @@
+//! Plans: validated rules, read from YAML or JSON.
+
+mod applies;
+mod cause;
+mod coverage;
+mod describe;
+mod draft;
+mod fault;
+mod matcher;
+mod pattern;
+mod read;
+pub mod schema;
+mod sieve;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+pub use draft::{Draft, DraftRule, Hit};
+pub use fault::*;
+pub use matcher::{Match, Objects};
+pub use pattern::Pattern;
+pub use read::{Deployment, ListenerShape, RULE_KEYS, check_reach, read_match, read_name, read_rules};
+pub use sieve::Traits;
+
+use crate::rules::document::{Invalid, Source};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Plan {
+    pub description: Option<String>,
+    pub seed: Option<u64>,
+    pub rules: Vec<Rule>,
+}
+
+impl Plan {
+    /// Reads all documents of a file as one plan. With a deployment, also refuses what cannot act there.
+    pub fn from_source(source: &Source, deployment: Option<&Deployment>) -> Result<Self, Invalid> {
+        source.interpret(|problems| read::read_plan(source.documents(), deployment, problems))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rule {
+    pub name: String,
+    pub matcher: Match,
+    pub when: When,
+    pub fault: Fault,
+    /// The rule may stay unfired.
+    pub optional: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct When {
+    pub after: Duration,
+    pub lasts: Option<Duration>,
+    pub every: Option<Duration>,
+    pub manual: bool,
+    pub trigger: Option<Trigger>,
+    pub skip: u64,
+    pub probability: Option<f64>,
+    pub count: Option<u64>,
+    /// Sorted; empty for every unit.
+    pub nth: Vec<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Trigger {
+    Call(Box<Match>),
+    Rule(String),
+}
+
+/// Whether text may name a plan, rule, case or component. Names end up in URLs and file names.
+pub fn is_name(text: &str) -> bool {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.');
+    text.len() <= 128 && text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.chars().all(allowed)
+}
+
+/// A file's stem, with `-` for whatever a name cannot hold.
+pub fn name_after(path: &std::path::Path) -> String {
+    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+    let plain: String = stem.chars().take(120).map(|c| if is_name(&format!("a{c}")) { c } else { '-' }).collect();
+    if is_name(&plain) { plain } else { format!("file{plain}") }
+}
+
+pub const NAME_FORM: &str = "up to 128 letters, digits, `-`, `_` and `.`, starting with a letter or digit";
+
+#[cfg(any(test, fuzzing))]
+impl Plan {
+    /// A plan of these rules, for tests.
+    pub fn of(rules: &str) -> Self {
+        let text = format!("apiVersion: kubefault/v1\nkind: Plan\nrules:\n{rules}");
+        let plan = Source::from_bytes("test", text.as_bytes()).and_then(|source| Self::from_source(&source, None));
+        plan.unwrap_or_else(|invalid| panic!("{invalid}"))
+    }
+}

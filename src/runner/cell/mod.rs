@@ -1,0 +1,148 @@
+//! What a case of a scenario and a run of a command have in common: a folder, a journal and a verdict.
+
+mod pool;
+mod shard;
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+
+pub use pool::in_parallel;
+pub use shard::Shard;
+
+use crate::control::signals::Signals;
+use crate::report::journal::{self, Journal, Record, RuleResult, Verdict};
+use crate::report::{Cell, FAILURE, JOURNAL, Place, REPRO};
+use crate::rules::plan::Hit;
+
+/// Where a run's cells go.
+pub struct Site {
+    pub root: PathBuf,
+    /// Otherwise the folder goes when the run ends, and no message should lead there.
+    pub is_kept: bool,
+    pub signals: Signals,
+}
+
+/// What one cell works with.
+pub struct Bench<'a> {
+    pub site: &'a Site,
+    pub folder: PathBuf,
+    pub journal: Arc<Journal>,
+}
+
+pub struct Conclusion {
+    pub verdict: Verdict,
+    /// The first line goes in the journal, so it quotes no command and no output.
+    pub reason: String,
+    pub rules: Vec<RuleResult>,
+    pub repro: Option<Repro>,
+}
+
+pub struct Repro {
+    pub text: String,
+    /// The arguments of kubefault, with [`REPRO`] for the file.
+    pub rerun: Vec<String>,
+}
+
+impl Conclusion {
+    pub fn could_not_run(reason: impl ToString) -> Self {
+        Self::new(Verdict::CouldNotRun, reason.to_string(), Vec::new())
+    }
+
+    pub fn new(verdict: Verdict, reason: String, rules: Vec<RuleResult>) -> Self {
+        Self { verdict, reason, rules, repro: None }
+    }
+
+    /// Nothing passes while a rule that should have fired has not. `held` says what went well.
+    pub fn mind_silent_rules(mut self, held: &str) -> Self {
+        let silent: Vec<&str> = self.rules.iter().filter(|rule| rule.never_fired).map(|rule| &*rule.name).collect();
+        let silence = format!("never fired: {}", silent.join(", "));
+        match self.verdict {
+            _ if silent.is_empty() => {}
+            Verdict::Passed => {
+                self.verdict = Verdict::Inconclusive;
+                self.reason = format!("{held}, but that shows nothing, since a rule {silence}\n{}", self.reason);
+            }
+            _ => self.reason = format!("{}\n{silence}", self.reason),
+        }
+        self
+    }
+}
+
+impl Bench<'_> {
+    /// The units that a plan has fired on, if the journal has them all.
+    pub fn hits(&self, plan: &str) -> Option<Vec<Hit>> {
+        (self.journal.flush() == 0).then(|| journal::hits(&self.folder.join(JOURNAL), plan)).flatten()
+    }
+
+    /// Says where to find one of the cell's files.
+    pub fn point_to(&self, file: &str) -> String {
+        match self.site.is_kept {
+            true => format!("logs: {}", self.folder.join(file).display()),
+            false => "logs: run again with --out DIR to keep them".into(),
+        }
+    }
+}
+
+/// Removes what an earlier run of the cell wrote, so that it cannot stand for this one.
+pub fn clear(folder: &Path) -> io::Result<()> {
+    let is_step_log = |name: &str| {
+        name.strip_prefix("step-").and_then(|rest| rest.strip_suffix(".log")?.parse::<usize>().ok()).is_some()
+    };
+    let is_ours = |name: &str| [JOURNAL, FAILURE, REPRO].contains(&name) || is_step_log(name);
+    let ours = fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter(|entry| entry.file_name().to_str().is_some_and(is_ours));
+    ours.map(|entry| entry.path()).try_for_each(fs::remove_file)
+}
+
+impl Site {
+    /// What it returns is read back from the cell's folder, as any later report would be.
+    pub async fn run(&self, place: &Place, work: impl AsyncFnOnce(&Bench) -> Conclusion) -> Cell {
+        let folder = self.root.join(&place.folder);
+        match self.record(place, &folder, work).await {
+            Ok(()) => Cell::read(&self.root, place.clone()),
+            Err(error) => Cell::unrun(place.clone(), format!("cannot write to {}: {error}", folder.display())),
+        }
+    }
+
+    async fn record(
+        &self,
+        place: &Place,
+        folder: &Path,
+        work: impl AsyncFnOnce(&Bench) -> Conclusion,
+    ) -> io::Result<()> {
+        let (started, scenario, case) = (Instant::now(), &*place.suite, &*place.name);
+        fs::create_dir_all(folder).and_then(|()| clear(folder))?;
+        let journal = Arc::new(Journal::new("lab").with_json(File::create(folder.join(JOURNAL))?, true));
+        journal.write(Record::Start { scenario, case });
+        // On the heap, since a lab's future is large and cells can nest.
+        let Conclusion { verdict, mut reason, rules, repro } =
+            Box::pin(work(&Bench { site: self, folder: folder.into(), journal: journal.clone() })).await;
+        // Also so that the verdict finds room behind a flood of calls.
+        if let lost @ 1.. = journal.flush() {
+            reason +=
+                &format!("\nthe journal lost {lost} records, so the timeline has gaps and a reproducer is not exact");
+        }
+        let (reason, repro) = (reason.trim(), repro.filter(|_| self.is_kept));
+        if reason.contains('\n') {
+            fs::write(folder.join(FAILURE), format!("{reason}\n"))?;
+        }
+        repro.iter().try_for_each(|repro| fs::write(folder.join(REPRO), &repro.text))?;
+        journal.write(Record::Verdict {
+            scenario,
+            case,
+            verdict,
+            reason: reason.lines().next().unwrap_or_default(),
+            duration_ms: started.elapsed(),
+            rules: &rules,
+            rerun: repro.as_ref().map_or(&[], |repro| &repro.rerun),
+        });
+        journal.flush();
+        Ok(())
+    }
+}

@@ -1,0 +1,173 @@
+//! Judges a trial, while its lab still stands.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::baseline::Baseline;
+use super::recording::{Recording, record};
+use super::symptom::Symptom;
+use super::workload::{Origin, Script, Workload};
+use crate::report::journal::Verdict;
+use crate::runner::cell::Bench;
+use crate::runner::scenario::{Action, Halt, Probe, Sequel, Session, Step};
+
+pub const EXIT_PAUSE: Duration = Duration::from_millis(20);
+const LOOK_PAUSE: Duration = Duration::from_secs(1);
+
+pub enum Judgement {
+    Sound,
+    Shows(Symptom),
+    /// The command of this task failed while the target was still catching up.
+    GaveUpEarly {
+        task: usize,
+        /// The other steps then passed, and the end was that of the clean runs.
+        ends_alike: bool,
+    },
+    CouldNotRun(String),
+}
+
+pub struct Outcome {
+    pub judgement: Judgement,
+    /// A fault that fires only after a step has failed is not the cause.
+    pub has_fired: bool,
+    /// The components that have exited, in words.
+    pub exits: String,
+}
+
+pub struct Judge<'a> {
+    /// The rule that is the trial's fault.
+    pub rule: &'a str,
+    pub workload: &'a Workload<'a>,
+    pub bench: &'a Bench<'a>,
+    pub baseline: &'a Baseline,
+    pub script: &'a Script,
+    /// What the script's own steps look for. The end is then not compared with that of the clean runs.
+    pub sought: Option<&'a Symptom>,
+    pub patience: Duration,
+    pub outcome: Cell<Option<Outcome>>,
+}
+
+impl Sequel for Judge<'_> {
+    async fn cut_short(&self, session: &Session<'_>) {
+        while self.unusual_exit(session).is_none() {
+            tokio::time::sleep(EXIT_PAUSE).await;
+        }
+    }
+
+    async fn follow(&self, session: &Session<'_>, halt: Option<&Halt>) {
+        let has_fired = session.times_fired(self.rule) > 0;
+        let judgement = self.judge(session, halt).await.unwrap_or_else(|halt| Judgement::CouldNotRun(halt.reason));
+        let exits = session.describe_exits(&session.own_exits()).await;
+        self.outcome.set(Some(Outcome { judgement, has_fired, exits }));
+    }
+}
+
+fn has_own_time_limit(step: &Step) -> bool {
+    match &step.action {
+        Action::Run(_) => true,
+        Action::Expect(check) => matches!(check.probe, Probe::Run(_)) && check.within.is_zero(),
+        _ => false,
+    }
+}
+
+impl Judge<'_> {
+    fn unusual_exit(&self, session: &Session) -> Option<Symptom> {
+        let code = session.own_exit_code(&self.workload.target.name).filter(|code| !self.baseline.exits.contains(code));
+        code.map(|_| Symptom::Exit { code, clean: self.baseline.exit })
+    }
+
+    async fn judge(&self, session: &Session<'_>, halt: Option<&Halt>) -> Result<Judgement, Halt> {
+        let symptom = match (self.unusual_exit(session), halt) {
+            (Some(exit), _) => Some(exit),
+            (None, None) if self.sought.is_some() => None,
+            (None, None) => self.lasting_symptom(session).await?,
+            (None, Some(halt)) => {
+                let number = halt.step.filter(|_| halt.verdict == Verdict::Failed).ok_or_else(|| halt.clone())?;
+                // The first line has the step's number in the script, and the last leads to this run's logs.
+                let lines = halt.reason.lines().skip(1).filter(|line| !line.starts_with("logs: "));
+                let detail = lines.collect::<Vec<_>>().join("\n");
+                match self.script.origin_of(number) {
+                    Origin::Task(task) => {
+                        if let Some(ends_alike) = self.wait_longer(session, number).await?
+                            && self.unusual_exit(session).is_none()
+                        {
+                            return Ok(Judgement::GaveUpEarly { task, ends_alike });
+                        }
+                        let storm = self.storm_in(&record(session, self.workload, self.bench).await?);
+                        let detail =
+                            storm.iter().fold(detail, |detail, storm| format!("{detail}\n{}", storm.details()));
+                        Some(self.unusual_exit(session).unwrap_or(Symptom::Step { task, detail }))
+                    }
+                    Origin::Settle | Origin::Fault => Some(Symptom::Restless { detail }),
+                    Origin::Verdict => self.sought.cloned(),
+                }
+            }
+        };
+        Ok(symptom.map_or(Judgement::Sound, Judgement::Shows))
+    }
+
+    /// A command's own time limit cannot be stretched as a check's is, so the target gets its time after the command.
+    ///
+    /// `None` if more time would not have helped. Otherwise, whether the run then ends as a clean one does.
+    async fn wait_longer(&self, session: &Session<'_>, number: usize) -> Result<Option<bool>, Halt> {
+        let mut steps = session.case.steps.iter().skip_while(|step| step.number != number);
+        let Some(failed) = steps.next().filter(|step| has_own_time_limit(step)) else { return Ok(None) };
+        let known = session.mirror().await?.changes.len();
+        let has_changed = async || {
+            let mirror = session.mirror().await?;
+            Ok::<_, Halt>(mirror.changes[known..].iter().any(|change| change.counts(&session.case.masks)))
+        };
+        while session.is_reacting() {
+            tokio::time::sleep(EXIT_PAUSE).await;
+        }
+        tokio::time::sleep(self.patience).await;
+        // A command may fail just because it has run before, so it is repeated only if the cluster shows no progress.
+        if !has_changed().await? {
+            if !session.would_pass(failed).await? {
+                return Ok(None);
+            }
+            if has_changed().await? {
+                // It may have mended the damage itself.
+                return Ok(Some(false));
+            }
+        }
+        for step in steps {
+            if !session.would_pass(step).await? {
+                return Ok(Some(false));
+            }
+        }
+        Ok(Some(self.sought.is_none() && self.lasting_symptom(session).await?.is_none()))
+    }
+
+    /// A target may be waiting to try again, so only what outlasts the patience counts.
+    async fn lasting_symptom(&self, session: &Session<'_>) -> Result<Option<Symptom>, Halt> {
+        let deadline = Instant::now() + self.patience;
+        loop {
+            let symptom = self.symptom_of(&record(session, self.workload, self.bench).await?, session);
+            if symptom.as_ref().is_none_or(Symptom::is_for_good) || Instant::now() >= deadline {
+                return Ok(symptom);
+            }
+            tokio::time::sleep(LOOK_PAUSE).await;
+        }
+    }
+
+    fn symptom_of(&self, run: &Recording, session: &Session) -> Option<Symptom> {
+        let baseline = self.baseline;
+        let exit = (run.exit != baseline.exit).then_some(Symptom::Exit { code: run.exit, clean: baseline.exit });
+        let state = || {
+            let mut differences = baseline.differences(run, &session.case.masks).into_iter();
+            Some(Symptom::State { first: differences.next()?, others: differences.collect() })
+        };
+        exit.or_else(state).or_else(|| self.storm_in(run))
+    }
+
+    fn storm_in(&self, run: &Recording) -> Option<Symptom> {
+        let storm = |calls, limit, goes_on| {
+            (calls > limit).then(|| Symptom::Storm { calls, limit, goes_on, commonest: run.commonest_call() })
+        };
+        storm(run.recent_calls(), self.baseline.idle_limit(), true)
+            .or_else(|| storm(run.calls.len() as u64, self.baseline.call_limit(run.length()), false))
+    }
+}

@@ -1,0 +1,69 @@
+//! Finds a client's bugs with no plan: learns from clean runs, derives trials from them, and judges each.
+//!
+//! Every run is an ordinary scenario, so a finding is a file that `kubefault run` takes.
+
+mod baseline;
+mod confirm;
+mod derive;
+mod evidence;
+mod finding;
+mod history;
+mod judge;
+mod learn;
+mod naming;
+mod recording;
+mod shorten;
+mod symptom;
+#[cfg(test)]
+mod tests;
+mod trial;
+mod workload;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use confirm::Yield;
+pub use finding::Finding;
+pub use history::{EarlierFinding, History};
+pub use learn::{CLEAN_RUNS, Lessons};
+pub use trial::{Kind, Trial};
+use workload::Script;
+pub use workload::Workload;
+
+use crate::lab::binaries::Store;
+use crate::lab::state::Line;
+use crate::rules::model::fingerprint;
+use crate::runner::cell::{Bench, Conclusion};
+use crate::runner::scenario::{Options, Sequel, run_case_with};
+
+pub struct Explorer<'a> {
+    pub workload: Workload<'a>,
+    pub patience: Duration,
+    pub store: Arc<Store>,
+}
+
+/// A file name that shows the text, and differs for different texts.
+pub fn slug(text: &str) -> String {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let plain: String = words.collect::<Vec<_>>().join("-").to_ascii_lowercase().chars().take(80).collect();
+    format!("{plain}-{}", hex::encode(&fingerprint([text.as_bytes()])[..2]))
+}
+
+impl Explorer<'_> {
+    async fn run(
+        &self,
+        script: &Script,
+        no_faults: bool,
+        reference: Option<Vec<Line>>,
+        bench: &Bench<'_>,
+        sequel: &impl Sequel,
+    ) -> Conclusion {
+        let options = Options { no_faults, seed: None, store: self.store.clone(), reference };
+        let scenario = match self.workload.read(script) {
+            Ok(scenario) => scenario,
+            Err(reason) => return Conclusion::could_not_run(reason),
+        };
+        let Some(case) = scenario.cases.first() else { return Conclusion::could_not_run("the trial is empty") };
+        Conclusion { repro: None, ..Box::pin(run_case_with(&scenario, case, &options, bench, &|_| (), sequel)).await }
+    }
+}

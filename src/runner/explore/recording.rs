@@ -1,0 +1,134 @@
+//! What one run showed: the target's calls, every write, and the end state.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::workload::Workload;
+use crate::lab::state::{Change, Entry, Secrets};
+use crate::report::JOURNAL;
+use crate::report::journal::{self, Line};
+use crate::rules::model::{Call, Verb, Word};
+use crate::rules::plan::Objects;
+use crate::runner::cell::Bench;
+use crate::runner::scenario::{Halt, Mark, Session};
+
+/// The span over which a rate of calls is taken.
+pub const RATE_SPAN: Duration = Duration::from_secs(2);
+pub const MAX_CALLS: usize = 100_000;
+
+/// A call of the target's, or the start of a watch.
+#[derive(Clone, Debug)]
+pub struct Made {
+    pub call: Call,
+    pub began: Timestamp,
+    pub has_succeeded: bool,
+    /// Of the answer; 0 if it showed none.
+    pub revision: i64,
+    /// It asked for `resourceVersion=0`.
+    pub takes_old_data: bool,
+}
+
+impl Made {
+    pub fn writes(&self) -> bool {
+        self.call.verb.is_some_and(|verb| Verb::WRITES.contains(&verb))
+    }
+}
+
+/// In the order in which they began.
+fn calls_of(client: &str, bench: &Bench) -> std::io::Result<Vec<Made>> {
+    let mut calls = Vec::new();
+    let keep = |line: Line| {
+        if line.link != "kube" || line.client != client || calls.len() == MAX_CALLS {
+            return;
+        }
+        let call = Call { streaming_list: line.streaming_list, ..line.call() };
+        let has_succeeded = line.kind == "watch" || line.outcome.starts_with('2');
+        // A watch that was accepted has a record at either end.
+        let is_refused = line.outcome.starts_with(['4', '5']);
+        if call.verb != Some(Verb::Watch) || line.kind == "watch" || is_refused {
+            let (ended, length) = (line.time.unwrap_or_default(), Duration::try_from_secs_f64(line.duration_ms / 1e3));
+            calls.push(Made {
+                began: ended.checked_sub(length.unwrap_or_default()).unwrap_or(ended),
+                revision: line.revision,
+                takes_old_data: line.resource_version == Some(0)
+                    && call.verb.is_some_and(|verb| Verb::READS.contains(&verb)),
+                has_succeeded,
+                call,
+            });
+        }
+    };
+    bench.journal.flush();
+    journal::read(&bench.folder.join(JOURNAL), &["call", "watch"], keep)?;
+    calls.sort_by_key(|made| made.began);
+    Ok(calls)
+}
+
+#[derive(Default)]
+pub struct Recording {
+    pub calls: Vec<Made>,
+    pub changes: Vec<Change>,
+    pub entries: Vec<Entry>,
+    pub secrets: Secrets,
+    /// One for each step.
+    pub marks: Vec<Mark>,
+    pub ended: Timestamp,
+    /// The code that the target has ended with, unless it still runs.
+    pub exit: Option<i32>,
+    /// All that it ever ended with.
+    pub exits: BTreeSet<i32>,
+}
+
+impl Recording {
+    pub fn length(&self) -> Duration {
+        self.since(self.marks.first())
+    }
+
+    pub fn since(&self, mark: Option<&Mark>) -> Duration {
+        mark.map_or(Duration::ZERO, |mark| self.ended.duration_since(mark.time).unsigned_abs())
+    }
+
+    /// The calls of the last [`RATE_SPAN`].
+    pub fn recent_calls(&self) -> u64 {
+        self.calls.iter().filter(|made| self.ended.duration_since(made.began).unsigned_abs() <= RATE_SPAN).count()
+            as u64
+    }
+
+    /// Its verb and resource.
+    pub fn commonest_call(&self) -> String {
+        let mut counts = BTreeMap::<_, u64>::new();
+        for Made { call, .. } in &self.calls {
+            let subject = call.object.resource.as_deref().or(call.path.as_deref()).unwrap_or_default();
+            *counts.entry((call.verb.map_or("", Word::as_str), subject)).or_default() += 1;
+        }
+        counts
+            .into_iter()
+            .max_by_key(|(_, count)| *count)
+            .map(|((verb, subject), _)| format!("{verb} {subject}"))
+            .unwrap_or_default()
+    }
+
+    pub fn step_of_call(&self, made: &Made) -> usize {
+        self.marks.partition_point(|mark| mark.time <= made.began).saturating_sub(1)
+    }
+
+    /// `None` for what the lab wrote before the first.
+    pub fn step_of_change(&self, change: &Change) -> Option<usize> {
+        self.marks.partition_point(|mark| mark.revision < change.revision).checked_sub(1)
+    }
+}
+
+pub async fn record(session: &Session<'_>, workload: &Workload<'_>, bench: &Bench<'_>) -> Result<Recording, Halt> {
+    let mirror = session.mirror().await?;
+    Ok(Recording {
+        ended: Timestamp::now(),
+        calls: calls_of(&workload.target.client_name(), bench)?,
+        changes: mirror.changes.clone(),
+        entries: mirror.entries(&Objects::default()),
+        secrets: mirror.secrets.clone(),
+        marks: session.marks.borrow().clone(),
+        exit: session.own_exit_code(&workload.target.name),
+        exits: BTreeSet::new(),
+    })
+}

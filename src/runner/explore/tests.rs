@@ -1,0 +1,287 @@
+//! What is learnt from made-up recordings: which ends differ, and which trials follow.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::baseline::Baseline;
+use super::derive::derive;
+use super::learn::lease_of;
+use super::recording::{Made, Recording};
+use super::symptom::{Proof, Symptom};
+use super::trial::Pace;
+use super::workload::{Script, selector};
+use super::{Kind, Trial, Workload, slug};
+use crate::lab::state::{Change, Entry, Id, LEADER_ANNOTATION, Line, Masks};
+use crate::rules::document::Source;
+use crate::rules::model::{Call, EventType, Verb, Word};
+use crate::runner::scenario::{Mark, read_scenarios};
+
+fn pod(name: &str) -> Id {
+    Id { group: String::new(), resource: "pods".into(), namespace: "default".into(), name: name.into() }
+}
+
+/// Each object is `NAME PATH=VALUE..`. A name that comes twice was created twice.
+fn ending_with(objects: &[&str]) -> Recording {
+    let mut entries: Vec<Entry> = Vec::new();
+    for mut words in objects.iter().map(|object| object.split(' ')) {
+        let name = words.next().unwrap();
+        let pairs = words.map(|word| word.split_once('=').unwrap());
+        let lines = Some(pairs.map(|(path, value)| Line { path: path.into(), value: value.into() }).collect());
+        let earlier = entries.pop_if(|entry| entry.id.name == name).map_or(0, |entry| entry.times_created);
+        entries.push(Entry {
+            id: pod(name),
+            steady_name: name.into(),
+            lines,
+            times_created: earlier + 1,
+            ..Entry::default()
+        });
+    }
+    Recording { entries, ..Recording::default() }
+}
+
+fn differences(end: &[&str]) -> Vec<String> {
+    let masks = Masks::new(Vec::new());
+    let clean =
+        ["1", "2", "3"].map(|run| ending_with(&[&format!("db size=2 token={run}"), &format!("web-{run} size=1")]));
+    let found = Baseline::learn(&clean, &masks).unwrap().differences(&ending_with(end), &masks);
+    found.iter().map(|each| format!("{} {}: {}", each.family.name, each.kind, each.detail)).collect()
+}
+
+#[test]
+fn what_differs_between_clean_runs_is_no_difference() {
+    assert_eq!(differences(&["db size=2 token=9 metadata.generation=4", "web-9 size=1"]), [""; 0]);
+}
+
+#[test]
+fn each_kind_of_difference_is_named() {
+    for (end, expected) in [
+        (&["db size=2"][..], "web-* is missing: 0 at the end, and 1 without faults"),
+        (&["db size=2", "web-8 size=1", "web-9 size=1"], "web-* is left over: 2 at the end, and 1 without faults"),
+        (&["db size=3", "web-9 size=1"], r#"db differs: size is "3", and "2" without faults"#),
+        (&["db size=2 more=1", "web-9 size=1"], r#"db differs: more is "1", and absent without faults"#),
+        (
+            &["db size=2", "db size=2", "web-9 size=1"],
+            "db is deleted and made again: created 2 times, and 1 without faults",
+        ),
+    ] {
+        assert_eq!(differences(end), [expected]);
+    }
+}
+
+#[test]
+fn a_field_that_should_be_absent_is_sought_whatever_its_value() {
+    let (masks, clean) = (Masks::new(Vec::new()), [ending_with(&["db size=2"])]);
+    let found =
+        Baseline::learn(&clean, &masks).unwrap().differences(&ending_with(&["db size=2 error=port-4321"]), &masks);
+    assert!(matches!(&found[0].proof, Proof::Count { has: Some(has), most: 0, .. } if has.as_str() == "error=*"));
+}
+
+#[test]
+fn a_value_that_could_be_a_checksum_is_compared_and_not_written() {
+    let masks = Masks::new(Vec::new());
+    let baseline = Baseline::learn(&[ending_with(&["db sum=9f86d081884c"])], &masks).unwrap();
+    for (end, detail, check) in [
+        ("db sum=60303ae22b99", "sum has another value than without faults", "sameWithoutFaults"),
+        ("db sum=none", r#"sum is "none", and set without faults"#, "sameWithoutFaults"),
+        ("db", "sum is absent, and set without faults", "has:sum=*"),
+    ] {
+        let first = baseline.differences(&ending_with(&[end]), &masks).remove(0);
+        assert_eq!(first.detail, detail);
+        with_workload("run: a", |workload| {
+            let mut script = workload.script(Duration::ZERO, PACE.quiet, PACE.patience);
+            Symptom::State { first, others: Vec::new() }.expose(&mut script, workload, PACE.patience);
+            let last = steps_of(&script).pop().unwrap();
+            assert!(last.contains(check) && !last.contains("9f86") && !last.contains("6030"), "{last}");
+            assert_eq!(workload.read(&script).err(), None);
+        });
+    }
+}
+
+/// The target watches pods, and makes each write at the given step. Step `n` begins at second `n`.
+fn recording_of(writes: &[(usize, Verb, &str)]) -> Recording {
+    let at = |step: usize| Timestamp::UNIX_EPOCH + Duration::from_secs(step as u64);
+    let made = |step, verb, id: &Id, revision| Made {
+        call: Call { verb: Some(verb), object: id.object(), ..Call::default() },
+        began: at(step),
+        has_succeeded: true,
+        revision,
+        takes_old_data: verb == Verb::List,
+    };
+    let mut run = Recording {
+        calls: [Verb::List, Verb::Watch].map(|verb| made(0, verb, &pod(""), 0)).into(),
+        ..Recording::default()
+    };
+    for ((step, verb, name), revision) in writes.iter().zip(1..) {
+        let (event, paths) = match verb {
+            Verb::Create => (EventType::Added, Vec::new()),
+            Verb::Delete => (EventType::Deleted, Vec::new()),
+            _ => (EventType::Modified, vec!["spec.size".into()]),
+        };
+        run.marks.extend((run.marks.len()..=*step).map(|step| Mark { time: at(step), revision: revision - 1 }));
+        run.calls.push(made(*step, *verb, &pod(name), revision));
+        run.changes.push(Change { id: pod(name), event, revision, paths });
+    }
+    run
+}
+
+fn trials_of(writes: &[(usize, Verb, &str)]) -> Vec<Trial> {
+    derive(&[recording_of(writes)], &[0, 1, 2, 3], &Default::default(), &Masks::new(Vec::new()))
+}
+
+const LIFE: [(usize, Verb, &str); 5] = [
+    (0, Verb::Create, "a"),
+    (0, Verb::Update, "a"),
+    (0, Verb::Update, "a"),
+    (1, Verb::Delete, "a"),
+    (2, Verb::Create, "a"),
+];
+
+#[test]
+fn the_first_round_has_every_kind() {
+    let kinds: Vec<Kind> = trials_of(&LIFE).iter().take(Kind::ALL.len()).map(Trial::kind).collect();
+    assert_eq!(kinds, Kind::ALL);
+}
+
+#[test]
+fn every_write_gets_a_crash_and_alike_calls_share_one_failure() {
+    let updates_with = |sought: Kind| {
+        let is_it = |trial: &&Trial| trial.kind() == sought && trial.topic() == "update pods";
+        trials_of(&LIFE).iter().filter(is_it).count()
+    };
+    assert_eq!([Kind::Crash, Kind::Error, Kind::Conflict].map(updates_with), [2, 1, 1]);
+}
+
+#[test]
+fn only_what_a_correct_cluster_can_do_is_tried() {
+    for trial in trials_of(&LIFE) {
+        let is_possible = match trial.kind() {
+            Kind::Conflict => ["update pods", "delete pods"].contains(&&*trial.topic()),
+            Kind::LostReply | Kind::Crash => !["list pods", "watch pods"].contains(&&*trial.topic()),
+            _ => true,
+        };
+        assert!(is_possible, "{trial:?}");
+    }
+    let mut asks_for_fresh_data = recording_of(&LIFE);
+    asks_for_fresh_data.calls.iter_mut().for_each(|made| made.takes_old_data = false);
+    let trials = derive(&[asks_for_fresh_data], &[0, 1, 2], &Default::default(), &Masks::new(Vec::new()));
+    assert!(trials.iter().all(|trial| trial.kind() != Kind::Stale));
+}
+
+#[test]
+fn the_first_stale_start_is_from_before_a_deletion_that_was_undone() {
+    let first = trials_of(&LIFE).into_iter().find(|trial| trial.kind() == Kind::Stale).unwrap();
+    assert_eq!(first.topic(), "delete pods");
+}
+
+#[test]
+fn a_slug_is_a_plain_file_name_that_tells_texts_apart() {
+    let [one, other] = ["../a b", "a/b"].map(slug);
+    assert!(one != other && one.starts_with("a-b-") && other.starts_with("a-b-"), "{one} {other}");
+    assert!(slug(&"long ".repeat(100)).len() < 100);
+}
+
+#[test]
+fn a_lease_counts_in_either_form_if_the_target_writes_it() {
+    let annotation = format!(r#"lock {LEADER_ANNOTATION}={{"holderIdentity":"a","leaseDurationSeconds":15,"more":1}}"#);
+    for lock in ["lock spec.leaseDurationSeconds=15", &annotation] {
+        let lease_after_writing = |name| {
+            lease_of(&Recording { entries: ending_with(&[lock]).entries, ..recording_of(&[(0, Verb::Update, name)]) })
+        };
+        assert_eq!(["lock", "other"].map(lease_after_writing), [Some(Duration::from_secs(15)), None]);
+    }
+}
+
+#[test]
+fn resources_of_one_name_in_two_groups_are_told_apart() {
+    let foreign = Id { group: "example.com".into(), ..pod("a") };
+    assert_eq!([pod("a").to_string(), foreign.to_string()], ["pods default/a", "pods.example.com default/a"]);
+    assert!(selector(&pod("a")).starts_with(r#"group: "", "#));
+}
+
+const PACE: Pace = Pace { patience: Duration::from_secs(10), quiet: Duration::from_secs(2), takeover: Duration::ZERO };
+
+/// Its target is `mine`, whose start is task 0.
+fn with_workload(steps: &str, test: impl FnOnce(&Workload)) {
+    let lab = "{programs: [{name: mine, command: 'true'}]}";
+    let text = format!("apiVersion: kubefault/v1\nkind: Scenario\nlab: {lab}\nsteps: [{steps}]");
+    let scenarios = read_scenarios(&Source::from_bytes("test", text.as_bytes()).unwrap(), "it.yaml".as_ref()).unwrap();
+    test(&Workload::new(&scenarios[0], &scenarios[0].cases[0], "mine").unwrap());
+}
+
+fn steps_of(script: &Script) -> Vec<String> {
+    script.steps.iter().map(|(_, step)| serde_json::to_string(step).unwrap().replace('"', "")).collect()
+}
+
+#[test]
+fn every_trial_is_a_valid_scenario_whatever_the_names() {
+    with_workload("run: a, run: b", |workload| {
+        for name in ["a", r#"system:"a", {b}: #c"#, "${{ a }}", "\u{7}é"] {
+            for trial in trials_of(&LIFE.map(|(step, verb, _)| (step, verb, name))) {
+                assert_eq!(workload.read(&trial.script(workload, PACE)).err(), None, "{trial:?}");
+            }
+        }
+    });
+}
+
+#[test]
+fn no_trial_restarts_a_target_that_the_workload_has_stopped() {
+    with_workload("stop: mine", |workload| {
+        let trials = trials_of(&[(0, Verb::Create, "a"), (1, Verb::Delete, "a")]);
+        let restarts = trials.iter().filter(|trial| [Kind::Crash, Kind::Stale].contains(&trial.kind()));
+        let left: Vec<String> = restarts.filter(|trial| trial.fits(workload)).map(Trial::topic).collect();
+        assert_eq!(left, ["create pods"]);
+    });
+}
+
+#[test]
+fn an_exit_is_checked_before_the_workload_can_cover_it_up() {
+    with_workload("restart: mine, stop: mine", |workload| {
+        let mut script = workload.script(Duration::ZERO, PACE.quiet, PACE.patience);
+        Symptom::Exit { code: Some(1), clean: None }.expose(&mut script, workload, PACE.patience);
+        let runs = "{expect:{running:mine}}";
+        assert_eq!(steps_of(&script)[1..], [runs, "{restart:mine}", runs, "{stop:mine}", "{settle:2s,timeout:10s}"]);
+    });
+}
+
+#[test]
+fn a_fault_stretches_every_limit_that_it_could_break() {
+    with_workload("{run: a, timeout: 5s}, expect: {run: b, timeout: 5s, within: 7s}, expect: {run: c}", |workload| {
+        let stretched = |seconds| steps_of(&workload.script(Duration::from_secs(seconds), PACE.quiet, PACE.patience));
+        let expected = ["{run:a,timeout:15s}", "{expect:{run:b,timeout:15s,within:17s}}", "{expect:{run:c}}"];
+        assert_eq!(stretched(10)[1..4], expected);
+        assert_eq!(stretched(180)[3], "{expect:{run:c,timeout:5m}}");
+    });
+}
+
+/// Such a count takes in the whole run, so the wait would be over at once.
+#[test]
+fn no_trial_waits_for_calls_that_may_have_come_before() {
+    with_workload("run: a, run: b", |workload| {
+        let steps = trials_of(&LIFE).into_iter().flat_map(|trial| steps_of(&trial.script(workload, PACE)));
+        let waits: Vec<String> = steps.filter(|step| step.starts_with("{wait:")).collect();
+        assert!(waits.contains(&"{wait:{fired:stale,within:10s}}".into()));
+        assert!(waits.iter().all(|wait| !wait.contains("calls:") || wait.contains("over:")), "{waits:?}");
+    });
+}
+
+#[test]
+fn a_count_is_checked_only_on_the_side_that_is_wrong() {
+    let (masks, clean) = (Masks::new(Vec::new()), [ending_with(&["db size=2"])]);
+    let baseline = Baseline::learn(&clean, &masks).unwrap();
+    for (end, bound) in [(&[][..], "name:db},atLeast:1,within"), (&["db size=2", "more"], "name:more},atMost:0,within")]
+    {
+        let first = baseline.differences(&ending_with(end), &masks).remove(0);
+        with_workload("run: a", |workload| {
+            let mut script = workload.script(Duration::ZERO, PACE.quiet, PACE.patience);
+            Symptom::State { first, others: Vec::new() }.expose(&mut script, workload, PACE.patience);
+            let check = steps_of(&script).pop().unwrap();
+            assert!(check.contains(bound), "{check}");
+        });
+    }
+}
+
+#[test]
+fn a_storm_is_named_by_its_commonest_call() {
+    assert_eq!(recording_of(&[LIFE[0], LIFE[1], LIFE[2]]).commonest_call(), "update pods");
+}

@@ -1,0 +1,215 @@
+//! The user's scenario without its faults, and the scenarios that are made from it.
+
+use std::path::Path;
+use std::time::Duration;
+
+use serde_yaml::{Mapping, Value};
+
+use crate::lab::{Component, Start};
+use crate::rules::document::{Source, suggest};
+use crate::rules::model::units::show_duration;
+use crate::runner::scenario::{self, Action, Case, Cycle, Probe, Scenario, Shell, Step, read_scenarios};
+
+#[derive(Debug, thiserror::Error)]
+pub enum TargetError {
+    #[error("the lab has no component called `{0}`; {1}")]
+    Unknown(String, String),
+    #[error("`{0}` is a server, and the target has to be a client of the API; {1}")]
+    Server(String, String),
+}
+
+pub struct Workload<'a> {
+    pub scenario: &'a Scenario,
+    pub case: &'a Case,
+    pub target: &'a Component,
+    pub tasks: Vec<Task<'a>>,
+    lab: Value,
+}
+
+/// A step of the workload.
+pub struct Task<'a> {
+    /// `None` for the start of the target, which becomes a step so that its first calls can meet faults too.
+    pub step: Option<&'a Step>,
+    written: Mapping,
+}
+
+impl Task<'_> {
+    /// Otherwise it only waits or looks.
+    pub fn acts(&self) -> bool {
+        self.step.is_none_or(|step| matches!(step.action, Action::Run(_) | Action::Cycle(..)))
+    }
+
+    pub fn cycle_of(&self, component: &String) -> Option<Cycle> {
+        match self.step.map(|step| &step.action) {
+            None => Some(Cycle::Start),
+            Some(Action::Cycle(cycle, names, _)) => names.contains(component).then_some(*cycle),
+            Some(_) => None,
+        }
+    }
+
+    pub fn name(&self) -> String {
+        self.step.map_or("the start".into(), |step| format!("step {}", step.number))
+    }
+
+    /// With more time for what a fault holds up.
+    fn relaxed(&self, slack: Duration) -> Value {
+        let (mut written, longer) = (Value::from(self.written.clone()), |span| show_duration(span + slack).into());
+        let stretch = |settings: &mut Value, timeout: Duration| {
+            if settings.get("timeout").is_some() || slack > timeout / 2 {
+                settings["timeout"] = longer(timeout);
+            }
+        };
+        match self.step.map(|step| &step.action).filter(|_| !slack.is_zero()) {
+            Some(
+                Action::Run(Shell { timeout, .. }) | Action::Cycle(_, _, timeout) | Action::Settle { timeout, .. },
+            ) => stretch(&mut written, *timeout),
+            Some(action @ (Action::Expect(check) | Action::Wait(check))) => {
+                let settings = &mut written[action.key()];
+                if let Probe::Run(shell) = &check.probe {
+                    stretch(settings, shell.timeout);
+                }
+                // A command without one is tried once, and may take its time.
+                if !(matches!(check.probe, Probe::Run(_)) && check.within.is_zero()) {
+                    settings["within"] = longer(check.within);
+                }
+            }
+            _ => {}
+        }
+        written
+    }
+}
+
+fn is_about_rules(step: &Step) -> bool {
+    matches!(step.action, Action::Enable { .. } | Action::Disable(_))
+        || step.action.awaits_a_fault()
+        || step.action.check().is_some_and(|check| matches!(check.probe, Probe::SameWithoutFaults(_)))
+}
+
+impl<'a> Workload<'a> {
+    pub fn new(scenario: &'a Scenario, case: &'a Case, target: &str) -> Result<Self, TargetError> {
+        let components = &case.lab.components;
+        let clients: Vec<&str> =
+            components.iter().filter(|each| each.role.is_api_client()).map(|each| &*each.name).collect();
+        let advice =
+            if clients.is_empty() { "add yours to the lab's `programs`".into() } else { suggest(target, &clients) };
+        let target = match components.iter().find(|each| each.name == target) {
+            Some(found) if found.role.is_api_client() => found,
+            Some(_) => return Err(TargetError::Server(target.into(), advice)),
+            None => return Err(TargetError::Unknown(target.into(), advice)),
+        };
+        let (mut lab, mut tasks) = (case.written_lab.clone(), Vec::new());
+        if target.start == Start::WithLab {
+            let lists =
+                lab.as_mapping_mut().into_iter().flat_map(Mapping::values_mut).filter_map(Value::as_sequence_mut);
+            lists.flatten().filter(|each| each["name"] == *target.name).for_each(|own| own["start"] = false.into());
+            tasks
+                .push(Task { step: None, written: Mapping::from_iter([("start".into(), target.name.clone().into())]) });
+        }
+        let steps = case.steps.iter().zip(&case.written_steps).filter(|(step, _)| !is_about_rules(step));
+        tasks.extend(steps.map(|(step, written)| Task { step: Some(step), written: written.clone() }));
+        Ok(Self { scenario, case, target, tasks, lab })
+    }
+
+    /// For each task, the last one up to it that acts. What follows an action is taken to be caused by it.
+    pub fn phases(&self) -> Vec<usize> {
+        let latest = |last: &mut usize, (index, task): (usize, &Task)| {
+            *last = if task.acts() { index } else { *last };
+            Some(*last)
+        };
+        self.tasks.iter().enumerate().scan(0, latest).collect()
+    }
+
+    /// Whether the target should be running once so many tasks are done.
+    pub fn is_up_after(&self, count: usize) -> bool {
+        let last = self.tasks.iter().take(count).rev().find_map(|task| task.cycle_of(&self.target.name));
+        matches!(last, Some(Cycle::Start | Cycle::Restart))
+    }
+
+    pub fn name_of(&self, task: usize) -> String {
+        self.tasks.get(task).map_or("the end".into(), Task::name)
+    }
+
+    /// The workload, and then a wait for the cluster to come to rest.
+    pub fn script(&self, slack: Duration, quiet: Duration, timeout: Duration) -> Script {
+        let tasks = self.tasks.iter().enumerate().map(|(index, task)| (Origin::Task(index), task.relaxed(slack)));
+        let settle =
+            yaml(&format!("{{settle: {}, timeout: {}}}", show_duration(quiet), show_duration(timeout + slack)));
+        Script { rules: Vec::new(), steps: tasks.chain([(Origin::Settle, settle)]).collect() }
+    }
+
+    /// A scenario file.
+    pub fn text(&self, script: &Script, description: Option<&str>) -> String {
+        let entries = [
+            ("description", description.map_or(Value::Null, Into::into)),
+            ("lab", self.lab.clone()),
+            ("mask", self.case.written_masks.clone()),
+            ("rules", if script.rules.is_empty() { Value::Null } else { script.rules.clone().into() }),
+            ("steps", script.steps.iter().map(|(_, step)| step.clone()).collect()),
+        ];
+        scenario::document(self.scenario, entries)
+    }
+
+    /// Every run goes through the text, so that a finding's file is just what was run.
+    pub fn read(&self, script: &Script) -> Result<Scenario, String> {
+        let source = Source::from_bytes("the trial", self.text(script, None).as_bytes());
+        let read =
+            source.and_then(|source| read_scenarios(&source, Path::new(&format!("{}.yaml", self.scenario.name))));
+        read.map_err(|invalid| invalid.to_string())?.pop().ok_or_else(|| "the trial is empty".into())
+    }
+}
+
+/// Why a step is in a script.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Task(usize),
+    Fault,
+    Settle,
+    /// It checks for a symptom that an earlier run had.
+    Verdict,
+}
+
+/// The rules and steps of one run.
+#[derive(Clone, Debug)]
+pub struct Script {
+    pub rules: Vec<Value>,
+    pub steps: Vec<(Origin, Value)>,
+}
+
+impl Script {
+    /// Puts a fault's steps before this task, or after the last.
+    pub fn insert(&mut self, before: usize, steps: &[String]) {
+        self.insert_as(Origin::Fault, before, steps);
+    }
+
+    pub fn insert_as(&mut self, origin: Origin, before: usize, steps: &[String]) {
+        let is_place = |(origin, _): &(Origin, Value)| [Origin::Task(before), Origin::Settle].contains(origin);
+        let place = self.steps.iter().position(is_place).unwrap_or(0);
+        self.steps.splice(place..place, steps.iter().map(|step| (origin, yaml(step))));
+    }
+
+    /// `number` counts from 1. Those past the end are in a rule's `then`.
+    pub fn origin_of(&self, number: usize) -> Origin {
+        self.steps.get(number.wrapping_sub(1)).map_or(Origin::Fault, |(origin, _)| *origin)
+    }
+}
+
+/// A mistake shows when the scenario is read.
+pub fn yaml(text: &str) -> Value {
+    serde_yaml::from_str(text).unwrap_or_default()
+}
+
+/// A pattern as a YAML value. What would be taken for a variable is matched by `*`.
+pub fn quoted(pattern: &str) -> String {
+    let unprintable = |c: char| {
+        (c.is_control() && !c.is_ascii_whitespace())
+            || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
+    };
+    serde_json::Value::from(pattern.replace("${{", "*").replace(unprintable, "*")).to_string()
+}
+
+/// The keys of a match or a check that pick these objects.
+pub fn selector(id: &crate::lab::state::Id) -> String {
+    let parts = [("group", &id.group), ("resource", &id.resource), ("namespace", &id.namespace), ("name", &id.name)];
+    let given = parts.iter().filter(|(key, value)| *key == "group" || !value.is_empty());
+    given.map(|(key, value)| format!("{key}: {}", quoted(value))).collect::<Vec<_>>().join(", ")
+}

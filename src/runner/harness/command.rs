@@ -1,0 +1,81 @@
+//! Runs the user's command to its end, within a limit, and leaves nothing of it behind.
+
+use std::fs::File;
+use std::future::pending;
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::Command;
+use std::time::Duration;
+
+use rustix::process::Signal;
+
+use crate::control::signals::{Caught, Signals};
+use crate::lab::{Family, Process};
+
+/// Between SIGTERM and SIGKILL.
+const GRACE_PERIOD: Duration = Duration::from_secs(5);
+/// A child that was just told to end is not yet left behind.
+const LAST_BREATH: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Exited(i32),
+    Killed(i32),
+    TimedOut,
+    Interrupted,
+}
+
+pub struct Ended {
+    pub ending: Ending,
+    /// The names of what still ran after it.
+    pub left_behind: Vec<String>,
+}
+
+/// Without a log it has kubefault's own streams, terminal and signals. With one, an interruption ends it.
+pub async fn run(
+    mut command: Command,
+    log: Option<File>,
+    limit: Option<Duration>,
+    signals: &Signals,
+) -> io::Result<Ended> {
+    let family = Family::new()?;
+    family.include(&mut command);
+    let is_attached = log.is_none();
+    let mut relayed = is_attached.then(|| signals.relay());
+    // Only the terminal's own process group may read from it, and Ctrl-Z stops that group as one.
+    let shares_terminal = is_attached && File::open("/dev/tty").is_ok();
+    let mut process = match log {
+        Some(log) => Process::spawn(&mut command, log)?,
+        None => Process::start(&mut command, shares_terminal)?,
+    };
+    let mut overdue = std::pin::pin!(async {
+        match limit {
+            Some(limit) => tokio::time::sleep(limit).await,
+            None => pending().await,
+        }
+    });
+    let ending = loop {
+        tokio::select! {
+            status = process.exited() => break match (status.code(), status.signal()) {
+                (Some(0), _) => Ending::Exited(0),
+                _ if signals.has_settled_on_interruption().await => Ending::Interrupted,
+                (Some(code), _) => Ending::Exited(code),
+                (None, signal) => Ending::Killed(signal.unwrap_or(0)),
+            },
+            () = &mut overdue => break Ending::TimedOut,
+            _ = signals.interrupted(), if !is_attached => break Ending::Interrupted,
+            Some(Caught { signal, by_terminal }) = async { relayed.as_mut()?.recv().await.ok() } => {
+                if !(by_terminal && shares_terminal) {
+                    process.signal(signal);
+                }
+            }
+        }
+    };
+    let has_ended = process.exit_status().is_some();
+    let left_behind = if has_ended { family.survivors_after(LAST_BREATH).await } else { Vec::new() };
+    if !has_ended || !left_behind.is_empty() {
+        family.signal(Signal::TERM);
+        family.survivors_after(GRACE_PERIOD).await;
+    }
+    Ok(Ended { ending, left_behind })
+}

@@ -1,0 +1,206 @@
+//! Scenarios: a lab, rules, steps and cases in one file.
+
+mod check;
+mod describe;
+mod exits;
+mod read;
+mod reference;
+mod repro;
+mod run;
+mod schema;
+mod session;
+mod settle;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use read::read_scenarios;
+use regex::Regex;
+pub use repro::document;
+pub use run::{Options, Sequel, run_case, run_case_with};
+pub use schema::schema;
+pub use session::{Event, Halt, Mark, Session};
+
+use crate::lab::LabSpec;
+use crate::lab::state::{FieldSelection, Masks, Selection};
+use crate::rules::model::{Word, words};
+use crate::rules::plan::{Draft, Match, Plan};
+
+#[derive(Debug)]
+pub struct Scenario {
+    pub name: String,
+    pub description: Option<String>,
+    /// The bug report that it reproduces.
+    pub source: Option<String>,
+    /// What commands see as `$SCENARIO_DIR`.
+    pub folder: PathBuf,
+    pub cases: Vec<Case>,
+}
+
+/// One way to run a scenario, with its variables filled in and all that belongs to other cases left out.
+#[derive(Debug)]
+pub struct Case {
+    /// Such as `fixed`, or in a matrix `fixed[version=1.34.3]`.
+    pub name: String,
+    pub base_name: String,
+    /// What stands between the brackets.
+    pub combination: String,
+    pub faults: bool,
+    pub symptom: Presence,
+    pub lab: LabSpec,
+    pub plan: Plan,
+    pub steps: Vec<Step>,
+    pub reactions: Vec<Reaction>,
+    pub masks: Masks,
+    /// The same, for writing a scenario that has only this case.
+    pub written_lab: serde_yaml::Value,
+    pub written_steps: Vec<serde_yaml::Mapping>,
+    pub written_masks: serde_yaml::Value,
+    draft: Draft,
+}
+
+/// A rule's `then`: steps that run beside the others, once it has fired.
+#[derive(Debug)]
+pub struct Reaction {
+    pub rule: String,
+    pub steps: Vec<Step>,
+}
+
+impl Case {
+    fn all_steps(&self) -> impl Iterator<Item = &Step> {
+        self.steps.iter().chain(self.reactions.iter().flat_map(|reaction| &reaction.steps))
+    }
+
+    /// A rule's `then` counts only if that rule can be on.
+    fn enables(&self, rule: &String) -> bool {
+        let mut steps: Vec<&Step> = self.steps.iter().collect();
+        let mut waiting: Vec<&Reaction> = self.reactions.iter().collect();
+        let is_enabled = |steps: &[&Step], rule: &String| {
+            steps.iter().any(|step| matches!(&step.action, Action::Enable { rules, .. } if rules.contains(rule)))
+        };
+        let is_manual = |name: &String| self.plan.rules.iter().any(|rule| rule.name == *name && rule.when.manual);
+        while let Some(index) = waiting.iter().position(|then| !is_manual(&then.rule) || is_enabled(&steps, &then.rule))
+        {
+            steps.extend(&waiting.swap_remove(index).steps);
+        }
+        is_enabled(&steps, rule)
+    }
+}
+
+words! {
+    pub enum Presence { Present = "present", Absent = "absent" }
+}
+
+#[derive(Debug)]
+pub struct Step {
+    /// Its place in the file, from 1, whichever steps the case leaves out. Those of a `then` come last.
+    pub number: usize,
+    pub action: Action,
+}
+
+#[derive(Debug)]
+pub enum Action {
+    Run(Shell),
+    /// Acts on these components, within the limit.
+    Cycle(Cycle, Vec<String>, Duration),
+    Sleep(Duration),
+    Enable {
+        rules: Vec<String>,
+        /// The checks of logs and calls do not start anew.
+        keeps_counts: bool,
+    },
+    Disable(Vec<String>),
+    Expect(Check),
+    Symptom(Check),
+    /// Goes on once the check holds, or its time is up.
+    Wait(Check),
+    Settle {
+        quiet: Duration,
+        timeout: Duration,
+    },
+}
+
+words! {
+    pub enum Cycle { Start = "start", Stop = "stop", Kill = "kill", Restart = "restart" }
+}
+
+#[derive(Debug)]
+pub struct Shell {
+    pub script: String,
+    pub timeout: Duration,
+    /// Its clients go through the proxy, and not around it.
+    pub proxy: bool,
+}
+
+#[derive(Debug)]
+pub struct Check {
+    pub probe: Probe,
+    pub contains: Option<String>,
+    pub matches: Option<Regex>,
+    pub exit: Option<i32>,
+    pub at_least: Option<u64>,
+    pub at_most: Option<u64>,
+    pub within: Duration,
+    pub throughout: Duration,
+    /// Calls are counted for this long, and not since the last `enable`.
+    pub over: Option<Duration>,
+}
+
+/// What a check looks at.
+#[derive(Debug)]
+pub enum Probe {
+    Run(Shell),
+    Log(String),
+    Exited(String),
+    Running(String),
+    Fired(String),
+    Calls(Box<Match>),
+    Objects(Selection),
+    Created(Selection),
+    SameWithoutFaults(FieldSelection),
+}
+
+impl Action {
+    pub fn check(&self) -> Option<&Check> {
+        match self {
+            Self::Expect(check) | Self::Symptom(check) | Self::Wait(check) => Some(check),
+            _ => None,
+        }
+    }
+
+    /// The rules or components that it is about.
+    fn names(&self) -> &[String] {
+        match (self, self.check().map(|check| &check.probe)) {
+            (Self::Cycle(_, names, _) | Self::Enable { rules: names, .. } | Self::Disable(names), _) => names,
+            (_, Some(Probe::Log(name) | Probe::Exited(name) | Probe::Running(name) | Probe::Fired(name))) => {
+                std::slice::from_ref(name)
+            }
+            _ => &[],
+        }
+    }
+
+    /// It makes no sense in a run without faults.
+    pub fn awaits_a_fault(&self) -> bool {
+        matches!(self, Self::Symptom(_)) || self.check().is_some_and(|check| matches!(check.probe, Probe::Fired(_)))
+    }
+
+    fn reads_objects(&self) -> bool {
+        let probe = self.check().map(|check| &check.probe);
+        matches!(self, Self::Settle { .. })
+            || matches!(probe, Some(Probe::Objects(_) | Probe::Created(_) | Probe::SameWithoutFaults(_)))
+    }
+
+    pub fn key(&self) -> &'static str {
+        match self {
+            Self::Run(_) => "run",
+            Self::Cycle(cycle, ..) => cycle.as_str(),
+            Self::Sleep(_) => "sleep",
+            Self::Enable { .. } => "enable",
+            Self::Disable(_) => "disable",
+            Self::Expect(_) => "expect",
+            Self::Symptom(_) => "symptom",
+            Self::Wait(_) => "wait",
+            Self::Settle { .. } => "settle",
+        }
+    }
+}

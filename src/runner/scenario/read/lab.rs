@@ -1,0 +1,160 @@
+//! Reads `lab`.
+
+use std::collections::HashSet;
+use std::net::Ipv4Addr;
+
+use super::Selector;
+use crate::lab::binaries::Program;
+use crate::lab::{Component, LabSpec, Pods, Role, Start, Version};
+use crate::rules::document::{Field, Fields, Parsed};
+use crate::rules::model::Word;
+use crate::rules::plan::read_name;
+
+pub const ROLE_KEYS: [(&str, Role); 6] = [
+    ("etcd", Role::Etcd),
+    ("apiservers", Role::Apiserver),
+    ("controllerManagers", Role::ControllerManager),
+    ("schedulers", Role::Scheduler),
+    ("nodes", Role::Node),
+    ("programs", Role::Program),
+];
+pub const LAB_KEYS: &[&str] = &[
+    "kubernetes",
+    "etcd",
+    "apiservers",
+    "controllerManagers",
+    "schedulers",
+    "nodes",
+    "programs",
+    "balance",
+    "pods",
+    "tools",
+];
+pub const COMPONENT_KEYS: &[&str] =
+    &["name", "version", "flags", "env", "start", "apiserver", "address", "config", "command", "cases"];
+pub const TOOLS: [Program; 3] = [Program::Kubectl, Program::Kubeadm, Program::Etcdctl];
+const MOST_OF_A_KIND: usize = 32;
+
+pub fn read_lab(field: Option<&Field>, selector: &Selector) -> Parsed<LabSpec> {
+    let Some(field) = field else { return Ok(LabSpec::plain(None, None)) };
+    let fields = field.fields(LAB_KEYS)?;
+    let mut spec = LabSpec {
+        kubernetes: fields.optional("kubernetes", |field| version(field, Program::KubeApiserver))?,
+        components: Vec::new(),
+        balance: fields.or_default("balance", Field::word)?,
+        pods: fields.or_default("pods", Field::word)?,
+        tools: fields.or_default("tools", tools)?,
+    };
+    for (key, role) in ROLE_KEYS {
+        let of_role = match fields.get(key) {
+            Some(field) => components(field, role, &spec, selector)?,
+            None if role.is_api_client() => Vec::new(),
+            None => vec![Component::numbered(role, 1)],
+        };
+        spec.components.extend(of_role);
+    }
+    field.require(spec.all(Role::Etcd).count() > 0, "a lab needs at least one etcd member")?;
+    if spec.all(Role::Apiserver).count() < 2 {
+        fields.forbid(&["balance"], "needs several apiservers")?;
+    }
+    if spec.pods == Pods::Simulated && (spec.all(Role::Node).count() > 0 || spec.all(Role::Apiserver).count() == 0) {
+        fields.forbid(&["pods"], "needs an apiserver and no nodes, whose kubelets would report on the same pods")?;
+    }
+    let mut names = HashSet::new();
+    match spec.components.iter().find(|component| !names.insert(&component.name)) {
+        Some(twice) => Err(field.problem(format!("two components are called `{}`", twice.name))),
+        None => Ok(spec),
+    }
+}
+
+fn version(field: &Field, program: Program) -> Parsed<Version> {
+    program.parse_version(field.text()?).map_err(|message| field.problem(message))
+}
+
+fn tools(field: &Field) -> Parsed<Vec<(Program, Version)>> {
+    let fields = field.fields(&TOOLS.map(Word::as_str))?;
+    TOOLS
+        .into_iter()
+        .filter_map(|tool| Some(version(fields.get(tool.as_str())?, tool).map(|version| (tool, version))))
+        .collect()
+}
+
+/// A list of components, a single one, or just its version.
+fn components(field: &Field, role: Role, earlier: &LabSpec, selector: &Selector) -> Parsed<Vec<Component>> {
+    let items =
+        if field.is_map() || field.text().is_ok() { vec![(0, field.clone())] } else { selector.select(field)? };
+    field.require(items.len() <= MOST_OF_A_KIND, format!("past the limit of {MOST_OF_A_KIND} components of a kind"))?;
+    let needs_apiserver = role.is_api_client() && role != Role::Program && !items.is_empty();
+    field.require(!needs_apiserver || earlier.all(Role::Apiserver).count() > 0, "these need an apiserver")?;
+    let read = |(index, item): &(usize, Field)| match (Component::numbered(role, index + 1), role.program()) {
+        (plain, Some(program)) if item.text().is_ok() => {
+            Ok(Component { version: Some(version(item, program)?), ..plain })
+        }
+        (plain, _) => component(&item.fields(COMPONENT_KEYS)?, plain, earlier),
+    };
+    items.iter().map(read).collect()
+}
+
+fn component(fields: &Fields, plain: Component, earlier: &LabSpec) -> Parsed<Component> {
+    let role = plain.role;
+    for (key, is_for_this_role) in [
+        ("version", role != Role::Program),
+        ("command", role == Role::Program),
+        ("config", role == Role::Node),
+        ("apiserver", role.is_api_client()),
+        ("address", role.is_api_client()),
+    ] {
+        fields.forbid(
+            &[key][..usize::from(!is_for_this_role)],
+            &format!("has no meaning for a component like {}", plain.name),
+        )?;
+    }
+    let variable = |(name, value): &(&str, Field)| {
+        value.require(!name.is_empty() && !name.contains('='), "a variable's name cannot be empty or hold `=`")?;
+        Ok((name.to_string(), value.string()?))
+    };
+    let mut flags =
+        fields.or_default("flags", |flags| flags.items()?.iter().map(Field::string).collect::<Parsed<Vec<_>>>())?;
+    // A variable can then stand for a flag in one case, and for none in another.
+    flags.retain(|flag| !flag.is_empty());
+    let apiservers: Vec<&str> = earlier.all(Role::Apiserver).map(|server| &*server.name).collect();
+    let apiserver = |name: &Field| {
+        name.string().ok().filter(|name| apiservers.contains(&&**name)).ok_or_else(|| name.not_among(&apiservers))
+    };
+    let config =
+        |config: &Field| Ok(config.entries()?.iter().map(|(key, value)| (key.to_string(), value.to_json())).collect());
+    Ok(Component {
+        role,
+        name: fields.optional("name", |field| name(field, role))?.unwrap_or(plain.name),
+        version: role
+            .program()
+            .map_or(Ok(None), |program| fields.optional("version", |field| version(field, program)))?,
+        flags,
+        env: fields.or_default("env", |env| env.entries()?.iter().map(variable).collect())?,
+        // Whether a step starts it shows later.
+        start: if fields.optional("start", Field::boolean)? == Some(false) { Start::Never } else { Start::WithLab },
+        apiserver: fields.optional("apiserver", apiserver)?,
+        address: fields.optional("address", address)?,
+        config: fields.or_default("config", config)?,
+        command: if role == Role::Program { fields.required("command")?.string()? } else { String::new() },
+    })
+}
+
+fn name(field: &Field, role: Role) -> Parsed<String> {
+    let name = read_name(field)?;
+    let is_reserved = name.strip_prefix("step-").is_some_and(|number| number.parse::<usize>().is_ok());
+    field.require(!is_reserved, format!("`{name}` is the name of a step's log"))?;
+    field.require(!["admin", "etcdctl"].contains(&&*name), format!("`{name}` is the name of the steps' own client"))?;
+    let is_host_name = !name.contains(|c: char| c.is_uppercase() || c == '_') && !name.ends_with(['-', '.']);
+    field.require(role != Role::Node || is_host_name, "a node's name is a host name in lower case")?;
+    Ok(name)
+}
+
+fn address(field: &Field) -> Parsed<Ipv4Addr> {
+    field
+        .text()?
+        .parse()
+        .ok()
+        .filter(Ipv4Addr::is_loopback)
+        .ok_or_else(|| field.problem("expected a loopback address such as 127.0.1.7"))
+}

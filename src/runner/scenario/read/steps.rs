@@ -1,0 +1,194 @@
+//! Reads steps and their checks.
+
+use std::time::Duration;
+
+use regex::{Regex, RegexBuilder};
+
+use crate::lab::LabSpec;
+use crate::lab::state::{FieldSelection, Has, Selection};
+use crate::rules::document::{Field, Fields, Parsed, suggest};
+use crate::rules::model::Word;
+use crate::rules::plan::{Match, Objects, Pattern, Plan, check_reach, read_match};
+use crate::runner::scenario::{Action, Check, Cycle, Probe, Shell, Step};
+
+#[rustfmt::skip]
+pub const STEP_KEYS: &[&str] = &[
+    "run", "start", "stop", "kill", "restart", "sleep", "settle", "enable", "disable", "expect", "symptom", "wait",
+    "timeout", "proxy", "keepCounts", "cases",
+];
+const ACTIONS: &[&str] = STEP_KEYS.split_at(12).0;
+#[rustfmt::skip]
+pub const CHECK_KEYS: &[&str] = &[
+    "run", "log", "exited", "running", "fired", "calls", "objects", "created", "sameWithoutFaults",
+    "contains", "matches", "exit", "atLeast", "atMost", "within", "throughout", "over", "timeout", "proxy",
+];
+const PROBES: &[&str] = CHECK_KEYS.split_at(9).0;
+pub const OBJECT_KEYS: &[&str] = &["group", "resource", "namespace", "name", "has"];
+pub const FIELD_KEYS: &[&str] = &["group", "resource", "namespace", "name", "field"];
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// What a step can refer to.
+pub struct Names<'a> {
+    pub lab: &'a LabSpec,
+    pub plan: &'a Plan,
+    pub case: &'a str,
+}
+
+impl Names<'_> {
+    fn among<'n>(&self, field: &Field, kind: &str, known: impl Iterator<Item = &'n String>) -> Parsed<String> {
+        let (name, known): (_, Vec<&str>) = (field.text()?, known.map(String::as_str).collect());
+        field.require(
+            known.contains(&name),
+            format!("case {} has no {kind} called `{name}`; {}", self.case, suggest(name, &known)),
+        )?;
+        Ok(name.into())
+    }
+
+    fn rule(&self, field: &Field) -> Parsed<String> {
+        self.among(field, "rule", self.plan.rules.iter().map(|rule| &rule.name))
+    }
+
+    /// A match that can see nothing would pass for an absent symptom.
+    fn calls(&self, field: &Field) -> Parsed<Match> {
+        let matcher = read_match(field, None)?;
+        check_reach(&matcher, field, &self.lab.deployment()).map(|()| matcher)
+    }
+
+    fn component(&self, field: &Field) -> Parsed<String> {
+        self.among(field, "component", self.lab.components.iter().map(|component| &component.name))
+    }
+}
+
+pub fn read_step(field: &Field, number: usize, names: &Names) -> Parsed<Step> {
+    let fields = field.fields(STEP_KEYS)?;
+    let key = fields.exactly_one(ACTIONS)?;
+    let value = fields.required(key)?;
+    let cycle = Cycle::parse(key);
+    if cycle.is_some() || key == "settle" {
+        fields.forbid(&["proxy"], "goes beside `run`")?;
+    } else {
+        only_beside_run(&fields)?;
+    }
+    if key != "enable" {
+        fields.forbid(&["keepCounts"], "goes beside `enable`")?;
+    }
+    let timeout = fields.optional("timeout", Field::positive_duration)?.unwrap_or(DEFAULT_TIMEOUT);
+    let action = match key {
+        _ if let Some(cycle) = cycle => Action::Cycle(cycle, value.one_or_more(|name| names.component(name))?, timeout),
+        "run" => Action::Run(shell(&fields)?),
+        "settle" => {
+            let quiet = value.positive_duration()?;
+            value.require(quiet < timeout, "must be shorter than the step's `timeout`")?;
+            Action::Settle { quiet, timeout }
+        }
+        "wait" => {
+            value.require(value.peek("within").is_some(), "`within` is missing; it says how long to wait at most")?;
+            Action::Wait(check(value, names)?)
+        }
+        "sleep" => Action::Sleep(value.duration()?),
+        "enable" => Action::Enable {
+            rules: value.one_or_more(|rule| names.rule(rule))?,
+            keeps_counts: fields.or_default("keepCounts", Field::boolean)?,
+        },
+        "disable" => Action::Disable(value.one_or_more(|rule| names.rule(rule))?),
+        "expect" => Action::Expect(check(value, names)?),
+        _ => Action::Symptom(check(value, names)?),
+    };
+    Ok(Step { number, action })
+}
+
+/// A step of a rule's `then`.
+pub fn read_reaction_step(field: &Field, number: usize, names: &Names) -> Parsed<Step> {
+    field.fields(STEP_KEYS)?.forbid(&["symptom", "settle", "cases"], "cannot stand in a `then`")?;
+    let step = read_step(field, number, names)?;
+    let compares = step.action.check().is_some_and(|check| matches!(check.probe, Probe::SameWithoutFaults(_)));
+    field.require(!compares, "`sameWithoutFaults` cannot stand in a `then`, which does not run without faults")?;
+    Ok(step)
+}
+
+fn selection(field: &Field, counts_creations: bool) -> Parsed<Selection> {
+    let fields = field.fields(OBJECT_KEYS)?;
+    fields.required("resource")?;
+    if counts_creations {
+        fields.forbid(&["has"], "has no meaning for `created`")?;
+    }
+    let has = |has: &Field| Has::parse(has.text()?).map_err(|message| has.problem(message));
+    Ok(Selection { objects: Objects::read(&fields)?, has: fields.optional("has", has)? })
+}
+
+fn field_selection(field: &Field) -> Parsed<FieldSelection> {
+    let fields = field.fields(FIELD_KEYS)?;
+    fields.required("resource")?;
+    Ok(FieldSelection { objects: Objects::read(&fields)?, field: Pattern::new(fields.required("field")?.text()?) })
+}
+
+fn only_beside_run(fields: &Fields) -> Parsed<()> {
+    if fields.get("run").is_some() { Ok(()) } else { fields.forbid(&["timeout", "proxy"], "goes beside `run`") }
+}
+
+fn shell(fields: &Fields) -> Parsed<Shell> {
+    let script = fields.required("run")?;
+    script.require(!script.text()?.trim().is_empty(), "the command is empty")?;
+    Ok(Shell {
+        script: script.string()?,
+        timeout: fields.optional("timeout", Field::positive_duration)?.unwrap_or(DEFAULT_TIMEOUT),
+        proxy: fields.or_default("proxy", Field::boolean)?,
+    })
+}
+
+fn check(field: &Field, names: &Names) -> Parsed<Check> {
+    let fields = field.fields(CHECK_KEYS)?;
+    let key = fields.exactly_one(PROBES)?;
+    let value = fields.required(key)?;
+    let (probe, meaningless): (_, &[&str]) = match key {
+        "run" => (Probe::Run(shell(&fields)?), &[]),
+        "log" => (Probe::Log(names.component(value)?), &["exit"]),
+        "exited" => (Probe::Exited(names.component(value)?), &["contains", "matches", "atLeast", "atMost"]),
+        "running" => (Probe::Running(names.component(value)?), &["contains", "matches", "exit", "atLeast", "atMost"]),
+        "objects" => (Probe::Objects(selection(value, false)?), &["contains", "matches", "exit"]),
+        "created" => (Probe::Created(selection(value, true)?), &["contains", "matches", "exit"]),
+        "sameWithoutFaults" => {
+            (Probe::SameWithoutFaults(field_selection(value)?), &["contains", "matches", "exit", "atLeast", "atMost"])
+        }
+        "fired" => (Probe::Fired(names.rule(value)?), &["contains", "matches", "exit"]),
+        _ => (Probe::Calls(Box::new(names.calls(value)?)), &["contains", "matches", "exit"]),
+    };
+    only_beside_run(&fields)?;
+    fields.forbid(meaningless, &format!("has no meaning for `{key}`"))?;
+    if key != "calls" {
+        fields.forbid(&["over"], "goes beside `calls`")?;
+    }
+    let check = Check {
+        probe,
+        contains: fields.optional("contains", |text| {
+            text.require(!text.text()?.is_empty(), "everything contains the empty text").and(text.string())
+        })?,
+        matches: fields.optional("matches", regex)?,
+        exit: fields.optional("exit", |code| {
+            code.text()?.parse::<u8>().map(i32::from).map_err(|_| code.problem("expected an exit code from 0 to 255"))
+        })?,
+        at_least: fields.optional("atLeast", Field::whole_number)?,
+        at_most: fields.optional("atMost", Field::whole_number)?,
+        within: fields.or_default("within", Field::duration)?,
+        over: fields.optional("over", Field::positive_duration)?,
+        throughout: fields.or_default("throughout", Field::duration)?,
+    };
+    if !check.looks_for_text() {
+        field.require(key != "log", "`log` needs `contains` or `matches`")?;
+        if key == "run" {
+            fields
+                .forbid(&["atLeast", "atMost"], "counts what `contains` or `matches` finds, so it needs one of them")?;
+        }
+    }
+    let bounds = check.bounds();
+    field.require(!bounds.is_empty(), "`atLeast` is above `atMost`, so the check can never hold")?;
+    field.require(bounds != (0..=u64::MAX), "`atLeast: 0` always holds; for none, write `atMost: 0`")?;
+    Ok(check)
+}
+
+fn regex(field: &Field) -> Parsed<Regex> {
+    let built = RegexBuilder::new(field.text()?).multi_line(true).crlf(true).size_limit(1 << 20).build();
+    built.map_err(|error| {
+        field.problem(format!("not a regular expression: {}", error.to_string().lines().last().unwrap_or_default()))
+    })
+}

@@ -1,0 +1,72 @@
+//! The run without faults that `sameWithoutFaults` compares with. What it finds stays in memory, since it may be a Secret.
+
+use std::collections::HashMap;
+
+use super::run::{Options, Run};
+use super::session::Halt;
+use super::{Probe, Step};
+use crate::lab::state::{FieldSelection, Line};
+use crate::report::Place;
+use crate::report::journal::Verdict;
+use crate::runner::cell::{Bench, Conclusion};
+
+const FOLDER: &str = "without-faults";
+
+/// For each `sameWithoutFaults` step, by its number, what it has to find.
+pub type References = HashMap<usize, Vec<Line>>;
+
+fn compared_field(step: &Step) -> Option<&FieldSelection> {
+    match &step.action.check()?.probe {
+        Probe::SameWithoutFaults(field) => Some(field),
+        _ => None,
+    }
+}
+
+impl Run<'_> {
+    pub(super) async fn references(&self) -> Result<References, Halt> {
+        let Some(last) = self.case.steps.iter().rposition(|step| compared_field(step).is_some()) else {
+            return Ok(References::new());
+        };
+        let steps = &self.case.steps[..=last];
+        if let Some(known) = &self.options.reference {
+            return Ok(steps.iter().map(|step| (step.number, known.clone())).collect());
+        }
+        let site = self.bench.site;
+        let folder = self.bench.folder.strip_prefix(&site.root).unwrap_or(&self.bench.folder).join(FOLDER);
+        let name = format!("{} without faults", self.case.name);
+        let place = Place { suite: self.scenario.name.clone(), name, folder, ..Place::default() };
+        let options = Options { no_faults: true, seed: None, store: self.options.store.clone(), reference: None };
+        let mut references = None;
+        let work = async |bench: &Bench| {
+            let run = Run { options: &options, bench, report: &|_| (), ..*self };
+            match run.unless_interrupted(run.record(steps)).await {
+                Ok(found) => references = Some(found),
+                Err(halt) => return Conclusion::could_not_run(halt.reason),
+            }
+            Conclusion::new(Verdict::Passed, String::new(), Vec::new())
+        };
+        let cell = site.run(&place, work).await;
+        references.ok_or_else(|| Halt::could_not_run(format!("in the run without faults, {}", cell.reason)))
+    }
+
+    async fn record(&self, steps: &[Step]) -> Result<References, Halt> {
+        let session = self.start(References::new()).await?;
+        let mut references = References::new();
+        for step in steps.iter().filter(|step| compared_field(step).is_some() || !step.action.awaits_a_fault()) {
+            session.mark().await;
+            let Some((check, field)) = step.action.check().zip(compared_field(step)) else {
+                self.step(&session, step).await?;
+                continue;
+            };
+            tokio::time::sleep(check.within).await;
+            let lines = field.lines(&session.mirror().await?.entries(&field.objects));
+            if lines.is_empty() {
+                let problem =
+                    format!("step {}: no such object has the field, so there is nothing to compare", step.number);
+                return Err(Halt::could_not_run(format!("{problem}\n{}", step.action)));
+            }
+            references.insert(step.number, lines);
+        }
+        Ok(references)
+    }
+}

@@ -1,0 +1,269 @@
+//! Runs one case, from an empty lab to its verdict.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::check::{self, Observation, last_lines};
+use super::reference::References;
+use super::session::{Event, Halt, Session};
+use super::{Action, Case, Presence, Probe, Scenario, Step, repro, settle};
+use crate::lab::binaries::Store;
+use crate::lab::state::Line;
+use crate::lab::{self, Lab};
+use crate::report::journal::{Record, RuleResult, Verdict};
+use crate::report::{JOURNAL, REPRO};
+use crate::runner::cell::{Bench, Conclusion, Repro};
+
+/// How soon a `then` notices that its rule has fired.
+const REACTION_TIME: Duration = Duration::from_millis(5);
+
+pub struct Options {
+    pub no_faults: bool,
+    pub seed: Option<u64>,
+    pub store: Arc<Store>,
+    /// What `sameWithoutFaults` has to find, if that is known and needs no run of its own.
+    pub reference: Option<Vec<Line>>,
+}
+
+pub(super) struct Run<'a> {
+    pub scenario: &'a Scenario,
+    pub case: &'a Case,
+    pub options: &'a Options,
+    pub bench: &'a Bench<'a>,
+    pub report: &'a dyn Fn(Event),
+}
+
+/// What follows a case's steps, while its lab still stands.
+pub trait Sequel {
+    /// The steps are given up once this is ready.
+    async fn cut_short(&self, _: &Session<'_>) {
+        std::future::pending().await
+    }
+
+    async fn follow(&self, _: &Session<'_>, _: Option<&Halt>) {}
+}
+
+impl Sequel for () {}
+
+pub async fn run_case(
+    scenario: &Scenario,
+    case: &Case,
+    options: &Options,
+    bench: &Bench<'_>,
+    report: &dyn Fn(Event),
+) -> Conclusion {
+    run_case_with(scenario, case, options, bench, report, &()).await
+}
+
+pub async fn run_case_with(
+    scenario: &Scenario,
+    case: &Case,
+    options: &Options,
+    bench: &Bench<'_>,
+    report: &dyn Fn(Event),
+    sequel: &impl Sequel,
+) -> Conclusion {
+    Run { scenario, case, options, bench, report }
+        .conclude(sequel)
+        .await
+        .unwrap_or_else(|halt| Conclusion::could_not_run(halt.reason))
+}
+
+impl Run<'_> {
+    async fn conclude(&self, sequel: &impl Sequel) -> Result<Conclusion, Halt> {
+        let references = Box::pin(self.references()).await?;
+        let session = self.unless_interrupted(self.start(references)).await?;
+        let seed = session.load_rules(self.options.seed).await?;
+        (self.report)(Event::LabReady { summary: &session.lab.summary, seed });
+        let played = self.unless_interrupted(self.play(&session, sequel)).await;
+        let rules = RuleResult::of_plan(&self.case.plan, &session.rules());
+        let (verdict, reason) = match played {
+            Ok(()) if rules.iter().any(|rule| rule.never_fired) => {
+                (Verdict::Passed, session.describe_exits(&session.own_exits()).await)
+            }
+            Ok(()) => (Verdict::Passed, session.describe_exits(&session.unnoticed_exits()).await),
+            Err(Halt { verdict, reason, .. }) => (verdict, reason),
+        };
+        drop(session);
+        let repro = (verdict == Verdict::Failed).then(|| Repro {
+            text: repro::text(self.scenario, self.case, seed, self.bench.hits(&self.scenario.name).as_deref()),
+            rerun: vec!["run".into(), REPRO.into()],
+        });
+        Ok(Conclusion { verdict, reason, rules, repro }.mind_silent_rules("every step held"))
+    }
+
+    /// Each `then` goes on beside the steps and the sequel. One that fails ends the steps, and one under way is waited for.
+    async fn play(&self, session: &Session<'_>, sequel: &impl Sequel) -> Result<(), Halt> {
+        let (failure, has_failed) = (std::cell::Cell::new(None), Notify::new());
+        let reactions = async {
+            failure
+                .set(try_join_all((0..self.case.reactions.len()).map(|index| self.react(session, index))).await.err());
+            session.has_reacted.iter().for_each(|is_through| is_through.set(true));
+            has_failed.notify_one();
+            std::future::pending().await
+        };
+        let steps = async {
+            for step in &self.case.steps {
+                session.mark().await;
+                self.step(session, step).await?;
+            }
+            while session.is_reacting() {
+                tokio::time::sleep(REACTION_TIME).await;
+            }
+            Ok(())
+        };
+        let failed_reaction = async {
+            has_failed.notified().await;
+            match failure.take() {
+                Some(halt) => halt,
+                None => std::future::pending().await,
+            }
+        };
+        let whole = async {
+            let ended = tokio::select! {
+                biased;
+                halt = failed_reaction => Err(halt),
+                ended = steps => ended,
+                () = sequel.cut_short(session) => Err(Halt::failed("the steps were cut short".into())),
+            };
+            sequel.follow(session, ended.as_ref().err()).await;
+            ended
+        };
+        tokio::select! {
+            ended = whole => ended,
+            never = reactions => never,
+        }
+    }
+
+    async fn react(&self, session: &Session<'_>, index: usize) -> Result<(), Halt> {
+        let reaction = &self.case.reactions[index];
+        while session.times_fired(&reaction.rule) == 0 {
+            tokio::time::sleep(REACTION_TIME).await;
+        }
+        for step in &reaction.steps {
+            self.step(session, step).await?;
+        }
+        session.has_reacted[index].set(true);
+        Ok(())
+    }
+
+    pub(super) async fn unless_interrupted<T>(&self, work: impl Future<Output = Result<T, Halt>>) -> Result<T, Halt> {
+        tokio::select! {
+            done = work => done,
+            _ = self.bench.site.signals.interrupted() => Err(Halt::could_not_run("interrupted")),
+        }
+    }
+
+    pub(super) async fn start(&self, references: References) -> Result<Session<'_>, Halt> {
+        let options = lab::Options {
+            store: &self.options.store,
+            journal: self.bench.journal.clone(),
+            logs: Some(&self.bench.folder),
+            seed: None,
+            variables: vec![("SCENARIO_DIR", self.scenario.folder.clone().into())],
+            on_starting: &|names| (self.report)(Event::Starting(names)),
+        };
+        let lab = Lab::start(&self.case.lab, options).await.map_err(Halt::could_not_run)?;
+        Ok(Session::new(lab, self.scenario, self.case, self.case.faults && !self.options.no_faults, references))
+    }
+
+    pub(super) async fn step(&self, session: &Session<'_>, step: &Step) -> Result<(), Halt> {
+        (self.report)(Event::StepBegan(step));
+        let started = Instant::now();
+        let observed = perform(session, step).await;
+        let held = observed.as_ref().is_ok_and(|observation| observation.held);
+        self.bench.journal.write(Record::Step {
+            step: step.number,
+            action: step.action.key(),
+            names: step.action.names(),
+            held,
+            duration_ms: started.elapsed(),
+        });
+        let is_symptom = matches!(step.action, Action::Symptom(_));
+        let must_hold = !is_symptom || self.case.symptom == Presence::Present;
+        let halt = match observed {
+            Ok(Observation { seen, .. }) if held == must_hold => {
+                let seen = if held { seen } else { format!("absent, as it should be: {seen}") };
+                (self.report)(Event::StepEnded { step, ok: true, seen: &seen });
+                return Ok(());
+            }
+            Ok(Observation { seen, .. }) => {
+                let problem = match (is_symptom, held) {
+                    (true, true) => "the symptom appeared, and this case expects it to be absent",
+                    (true, false) => "the symptom did not appear",
+                    (false, _) => "it did not hold",
+                };
+                Halt::failed(format!("{problem}\nseen: {}", if seen.is_empty() { "no output" } else { &seen }))
+            }
+            Err(halt) => halt,
+        };
+        (self.report)(Event::StepEnded { step, ok: false, seen: "" });
+        let log = match (&step.action, step.action.check().map(|check| &check.probe)) {
+            (Action::Run(_), _) | (_, Some(Probe::Run(_))) => format!("step-{}.log", step.number),
+            (Action::Cycle(..), _) | (_, Some(Probe::Log(_) | Probe::Exited(_) | Probe::Running(_))) => {
+                format!("{}.log", step.action.names().join(".log, "))
+            }
+            _ => JOURNAL.into(),
+        };
+        let logs = self.bench.point_to(&log);
+        let (problem, detail) = halt.reason.split_once('\n').unwrap_or((&halt.reason, ""));
+        let mut exits = session.own_exits();
+        // A start that fails has said so itself.
+        exits.retain(|(name, _)| {
+            !(matches!(step.action, Action::Cycle(..)) && step.action.names().iter().any(|started| started == name))
+        });
+        let parts = [
+            format!("step {}: {problem}", step.number),
+            session.redact(&format!("{}\n{detail}", step.action)).await,
+            session.describe_exits(&exits).await,
+            logs,
+        ];
+        let parts: Vec<&str> = parts.iter().map(|part| part.trim_end()).filter(|part| !part.is_empty()).collect();
+        let reason = parts.join("\n");
+        Err(Halt { reason, step: Some(step.number), ..halt })
+    }
+}
+
+impl Session<'_> {
+    /// Performs a step after the case's own have stopped, off the record.
+    pub async fn would_pass(&self, step: &Step) -> Result<bool, Halt> {
+        self.mark().await;
+        match perform(self, step).await {
+            Err(halt) if halt.verdict == Verdict::Failed => Ok(false),
+            tried => tried.map(|observation| observation.held),
+        }
+    }
+}
+
+async fn perform(session: &Session<'_>, step: &Step) -> Result<Observation, Halt> {
+    let done = |seen: &str| Observation { held: true, seen: seen.into() };
+    let switched = |has_faults| done(if has_faults { "" } else { "faults are off" });
+    match &step.action {
+        Action::Run(shell) => match session.run(step.number, shell, None).await? {
+            (0, _) => Ok(done("")),
+            (code, output) => {
+                Err(Halt::failed(format!("the command exited with code {code}\n{}", last_lines(&output))))
+            }
+        },
+        Action::Cycle(cycle, names, limit) => session.cycle(*cycle, names, *limit).await.map(|()| done("")),
+        Action::Sleep(duration) => {
+            tokio::time::sleep(*duration).await;
+            Ok(done(""))
+        }
+        Action::Enable { rules, keeps_counts } => {
+            session.count_anew(rules, *keeps_counts)?;
+            session.switch(rules, true).await.map(switched)
+        }
+        Action::Disable(rules) => session.switch(rules, false).await.map(switched),
+        Action::Expect(check) | Action::Symptom(check) => check::evaluate(session, step, check).await,
+        Action::Wait(check) => {
+            let Observation { held, seen } = check::evaluate(session, step, check).await?;
+            Ok(done(&if held { seen } else { format!("it did not come: {seen}") }))
+        }
+        Action::Settle { quiet, timeout } => settle::until_quiet(session, *quiet, *timeout).await.map(|()| done("")),
+    }
+}

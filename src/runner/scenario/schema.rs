@@ -1,0 +1,94 @@
+//! The JSON Schema of scenarios, for editors.
+
+use serde_json::{Value, json};
+
+use super::Presence;
+use super::read::{
+    CASE_KEYS, CHECK_KEYS, COMPONENT_KEYS, FIELD_KEYS, LAB_KEYS, OBJECT_KEYS, SCENARIO_KEYS, STEP_KEYS, TOOLS,
+};
+use crate::lab::Pods;
+use crate::lab::state::MASK_KEYS;
+use crate::proxy::Balance;
+use crate::rules::model::Word;
+use crate::rules::plan::schema::{self as plan, object, one_or_more, reference, words};
+
+pub fn schema() -> Value {
+    let mut schema =
+        plan::complete("kubefault scenario", plan::document("Scenario", properties(SCENARIO_KEYS), &["steps"]));
+    // Wherever a rule or step takes a single value, a variable can stand in.
+    for name in ["duration", "when", "fault"] {
+        let definition = &mut schema["definitions"][name];
+        *definition = json!({"anyOf": [definition.take(), holds_a_variable()]});
+    }
+    schema["definitions"]["variable"] = json!({"anyOf": [
+        {"type": "string", "pattern": r"\$\{\{"},
+        {"type": "object", "not": {"additionalProperties": {"not": holds_a_variable()}}},
+    ]});
+    schema
+}
+
+fn holds_a_variable() -> Value {
+    reference("variable")
+}
+
+fn properties(keys: &[&str]) -> Value {
+    plan::properties(keys.iter().copied(), setting)
+}
+
+/// A key means the same wherever it stands, apart from the few that [`case`] sets right.
+fn setting(key: &str) -> Value {
+    let scalar = json!({"type": ["string", "number", "boolean"]});
+    let list = |item: Value| json!({"type": "array", "items": item});
+    match key {
+        "lab" => object(properties(LAB_KEYS), &[]),
+        "etcd" | "apiservers" | "controllerManagers" | "schedulers" | "nodes" | "programs" => {
+            let mut settings = with_case_list(properties(COMPONENT_KEYS));
+            settings["start"] = json!({"anyOf": [{"type": "boolean"}, holds_a_variable()]});
+            settings["name"] = scalar.clone();
+            let component = json!({"anyOf": [scalar, object(settings, &[])]});
+            json!({"anyOf": [component, list(component.clone())]})
+        }
+        "config" => json!({"type": "object"}),
+        "balance" => words::<Balance>(),
+        "pods" => words::<Pods>(),
+        "mask" => one_or_more(object(properties(MASK_KEYS), &[])),
+        "objects" | "created" => object(properties(OBJECT_KEYS), &["resource"]),
+        "sameWithoutFaults" => object(properties(FIELD_KEYS), &["resource", "field"]),
+        "group" | "resource" | "namespace" | "name" | "field" => one_or_more(scalar),
+        "tools" => object(properties(&TOOLS.map(Word::as_str)), &[]),
+        "rules" => {
+            let mut rule = plan::rule();
+            rule["properties"] = with_case_list(rule["properties"].take());
+            rule["properties"]["then"] = list(object(properties(STEP_KEYS), &[]));
+            list(rule)
+        }
+        "steps" => list(object(with_case_list(properties(STEP_KEYS)), &[])),
+        "expect" | "symptom" | "wait" => object(properties(CHECK_KEYS), &[]),
+        "cases" => json!({"type": "object", "additionalProperties": {"anyOf": [{"type": "null"}, case()]}}),
+        "matrix" => {
+            let entries = one_or_more(setting("vars"));
+            json!({"type": "object", "properties": {"include": entries, "exclude": entries}, "additionalProperties": one_or_more(scalar)})
+        }
+        "calls" => reference("match"),
+        "vars" | "env" => json!({"type": "object", "additionalProperties": scalar}),
+        "flags" => list(scalar),
+        "enable" | "disable" | "start" | "stop" | "kill" | "restart" => one_or_more(json!({"type": "string"})),
+        "sleep" | "settle" | "over" | "timeout" | "within" | "throughout" => reference("duration"),
+        "seed" | "exit" | "atLeast" | "atMost" => {
+            json!({"anyOf": [{"type": "integer", "minimum": 0}, holds_a_variable()]})
+        }
+        "faults" | "proxy" | "keepCounts" => json!({"type": "boolean"}),
+        _ => scalar,
+    }
+}
+
+fn case() -> Value {
+    let mut settings = properties(CASE_KEYS);
+    settings["symptom"] = words::<Presence>();
+    object(settings, &[])
+}
+
+fn with_case_list(mut settings: Value) -> Value {
+    settings["cases"] = one_or_more(reference("name"));
+    settings
+}

@@ -1,0 +1,293 @@
+//! What the steps of a running case act on: its lab, rules, commands and logs.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::sync::{Mutex, MutexGuard};
+
+use super::check::last_lines;
+use super::reference::References;
+use super::{Action, Case, Check, Cycle, Probe, Scenario, Shell, Step};
+use crate::lab::state::{Mirror, StateError};
+use crate::lab::{Death, Lab, LabError, NOT_RUNNABLE, Process, Role};
+use crate::report::journal::Verdict;
+use crate::rules::engine::{EngineError, RuleStatus};
+use crate::rules::model::units::show_duration;
+
+/// Of a command's output, a check can search this much. The log has all of it.
+const MAX_OUTPUT: u64 = 16 << 20;
+const LONGEST_LOG_LINE: u64 = 1 << 20;
+/// Between SIGTERM and SIGKILL. A server with open watches may otherwise wait a minute for them.
+const GRACE_PERIOD: Duration = Duration::from_secs(10);
+/// An election takes a few seconds.
+const ETCD_PATIENCE: Duration = Duration::from_secs(10);
+
+/// What a running case has to tell.
+pub enum Event<'a> {
+    Starting(&'a [String]),
+    LabReady { summary: &'a str, seed: Option<u64> },
+    StepBegan(&'a Step),
+    StepEnded { step: &'a Step, ok: bool, seen: &'a str },
+}
+
+/// Why a case stops early.
+#[derive(Clone)]
+pub struct Halt {
+    pub verdict: Verdict,
+    pub reason: String,
+    /// The number of the step that it stopped at.
+    pub step: Option<usize>,
+}
+
+impl Halt {
+    pub fn failed(reason: String) -> Self {
+        Self { verdict: Verdict::Failed, reason, step: None }
+    }
+
+    pub fn could_not_run(reason: impl ToString) -> Self {
+        Self { verdict: Verdict::CouldNotRun, reason: reason.to_string(), step: None }
+    }
+}
+
+impl From<StateError> for Halt {
+    fn from(error: StateError) -> Self {
+        Self::could_not_run(error)
+    }
+}
+
+impl From<io::Error> for Halt {
+    fn from(error: io::Error) -> Self {
+        Self::could_not_run(error)
+    }
+}
+
+impl From<EngineError> for Halt {
+    fn from(error: EngineError) -> Self {
+        Self::could_not_run(error)
+    }
+}
+
+/// The moment at which a step began.
+#[derive(Clone, Copy)]
+pub struct Mark {
+    pub time: Timestamp,
+    /// 0 in a case that reads no objects.
+    pub revision: i64,
+}
+
+/// The steps of a `then` use it beside the others.
+pub struct Session<'a> {
+    /// Kept until the case ends, since a command may leave something running for later steps.
+    commands: RefCell<Vec<Process>>,
+    pub lab: Lab,
+    scenario: &'a Scenario,
+    pub case: &'a Case,
+    has_faults: bool,
+    /// Where each log ended at the last `enable`.
+    log_marks: RefCell<HashMap<&'a str, u64>>,
+    /// By step.
+    tallies: HashMap<usize, Arc<AtomicU64>>,
+    mirror: Mutex<Mirror>,
+    pub(super) references: References,
+    /// One for each of the case's own steps so far.
+    pub marks: RefCell<Vec<Mark>>,
+    /// For each `then`, whether it has come to its end.
+    pub(super) has_reacted: Vec<Cell<bool>>,
+}
+
+/// In a pipeline, only the shell's complaint shows it.
+fn could_not_run(code: i32, output: &str) -> bool {
+    NOT_RUNNABLE.contains(&code) || output.lines().any(|line| line.starts_with("sh: ") && line.ends_with("not found"))
+}
+
+fn code_of(status: ExitStatus) -> i32 {
+    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(-1)
+}
+
+impl<'a> Session<'a> {
+    pub fn new(lab: Lab, scenario: &'a Scenario, case: &'a Case, faults: bool, references: References) -> Self {
+        let tally = |step: &Step| match &step.action.check()?.probe {
+            Probe::Calls(matcher) => Some((step.number, lab.proxy().control().board.tally((**matcher).clone()))),
+            _ => None,
+        };
+        let (tallies, has_faults) =
+            (case.all_steps().filter_map(tally).collect(), faults && !case.plan.rules.is_empty());
+        let (commands, log_marks, mirror, marks) = Default::default();
+        let has_reacted = case.reactions.iter().map(|_| false.into()).collect();
+        Self { commands, lab, scenario, case, has_faults, log_marks, tallies, mirror, references, marks, has_reacted }
+    }
+
+    /// Starts the rules' clocks, and returns their seed.
+    pub async fn load_rules(&self, seed: Option<u64>) -> Result<Option<u64>, Halt> {
+        if !self.has_faults {
+            return Ok(None);
+        }
+        let plan = crate::rules::plan::Plan { seed: seed.or(self.case.plan.seed), ..self.case.plan.clone() };
+        Ok(Some(self.lab.proxy().control().load(&self.scenario.name, plan).await?.seed))
+    }
+
+    pub fn rules(&self) -> Vec<RuleStatus> {
+        self.lab.proxy().control().status(&self.scenario.name).map(|status| status.rules).unwrap_or_default()
+    }
+
+    pub fn times_fired(&self, rule: &str) -> u64 {
+        self.rules().iter().find(|status| status.name == rule).map_or(0, |status| status.fired)
+    }
+
+    /// Whether a rule has fired whose `then` is not through.
+    pub fn is_reacting(&self) -> bool {
+        let mut reactions = self.case.reactions.iter().zip(&self.has_reacted);
+        reactions.any(|(reaction, is_through)| !is_through.get() && self.times_fired(&reaction.rule) > 0)
+    }
+
+    /// What the lab stores now.
+    pub async fn mirror(&self) -> Result<MutexGuard<'_, Mirror>, Halt> {
+        let mut mirror = self.mirror.lock().await;
+        mirror.catch_up(&self.lab, ETCD_PATIENCE).await?;
+        Ok(mirror)
+    }
+
+    /// The text without the values of the lab's Secrets. If etcd is down, those that were read before have to do.
+    pub(super) async fn redact(&self, text: &str) -> String {
+        let mut mirror = self.mirror.lock().await;
+        if !text.is_empty() && self.case.lab.all(Role::Apiserver).count() > 0 {
+            mirror.catch_up(&self.lab, Duration::ZERO).await.ok();
+        }
+        mirror.secrets.redact(text)
+    }
+
+    /// It also keeps the mirror ahead of compaction. Steps may have stopped etcd, which is no error here.
+    pub(super) async fn mark(&self) {
+        let mut mirror = self.mirror.lock().await;
+        if self.case.all_steps().any(|step| step.action.reads_objects()) {
+            mirror.catch_up(&self.lab, Duration::ZERO).await.ok();
+        }
+        self.marks.borrow_mut().push(Mark { time: Timestamp::now(), revision: mirror.revision });
+    }
+
+    /// The calls that a `then` checks count from its own rule's `enable`.
+    pub fn count_anew(&self, enabled: &[String], keeps_counts: bool) -> io::Result<()> {
+        let reactions = self.case.reactions.iter().filter(|reaction| enabled.contains(&reaction.rule));
+        let mut steps: Vec<&Step> = reactions.flat_map(|reaction| &reaction.steps).collect();
+        if !keeps_counts {
+            for component in &self.case.lab.components {
+                self.log_marks.borrow_mut().insert(&component.name, self.lab.log(&component.name).metadata()?.len());
+            }
+            steps.extend(&self.case.steps);
+        }
+        let tallies = steps.iter().filter_map(|step| self.tallies.get(&step.number));
+        tallies.for_each(|tally| tally.store(0, Ordering::Relaxed));
+        Ok(())
+    }
+
+    /// Returns whether there was anything to switch.
+    pub async fn switch(&self, rules: &[String], on: bool) -> Result<bool, Halt> {
+        for rule in rules.iter().filter(|_| self.has_faults) {
+            self.lab.proxy().control().switch(&self.scenario.name, rule, on).await?;
+        }
+        Ok(self.has_faults)
+    }
+
+    pub async fn cycle(&self, cycle: Cycle, names: &[String], limit: Duration) -> Result<(), Halt> {
+        if cycle != Cycle::Start {
+            let patience = if cycle == Cycle::Kill { Duration::ZERO } else { limit.min(GRACE_PERIOD) };
+            self.lab.stop_members(names, patience).await;
+        }
+        if matches!(cycle, Cycle::Start | Cycle::Restart) { self.start(names, limit).await } else { Ok(()) }
+    }
+
+    /// A start that fails is the case's failure if a fault can be the cause, and otherwise the lab's.
+    async fn start(&self, names: &[String], limit: Duration) -> Result<(), Halt> {
+        let firings = || self.rules().iter().map(|rule| rule.fired).sum::<u64>();
+        let earlier_firings = firings();
+        let restarted: Vec<&String> = names.iter().filter(|name| self.lab.death_of(name).is_some()).collect();
+        self.lab.start_members(names, limit).await.map_err(|error| match &error {
+            LabError::NotReady { name, .. }
+                if firings() > earlier_firings || (earlier_firings > 0 && restarted.contains(&name)) =>
+            {
+                Halt::failed(error.to_string())
+            }
+            _ => Halt::could_not_run(error),
+        })
+    }
+
+    pub fn calls(&self, step: usize) -> u64 {
+        self.tallies.get(&step).map_or(0, |tally| tally.load(Ordering::Relaxed))
+    }
+
+    /// What a `then` has stopped does not count until that is through, since it may start it again.
+    fn death_of(&self, component: &str) -> Option<Death> {
+        self.lab.death_of(component).filter(|death| !(death.was_stopped && self.is_reacting()))
+    }
+
+    pub fn exit_code(&self, component: &str) -> Option<i32> {
+        self.death_of(component).map(|death| code_of(death.status))
+    }
+
+    /// `None` also if a step has stopped it.
+    pub fn own_exit_code(&self, component: &str) -> Option<i32> {
+        self.death_of(component).filter(|death| !death.was_stopped).map(|death| code_of(death.status))
+    }
+
+    /// Runs a command to its end, and returns its exit code and output. A step's tries share one log.
+    ///
+    /// A command that could not run at all stops the case, or its silence would pass for an absent symptom.
+    pub async fn run(&self, step: usize, shell: &Shell, check: Option<&Check>) -> Result<(i32, String), Halt> {
+        let expected_code = check.and_then(|check| check.exit);
+        let path = self.lab.log(&format!("step-{step}"));
+        let log = File::options().create(true).append(true).open(&path)?;
+        let start = log.metadata()?.len();
+        let mut process = Process::spawn(&mut self.lab.shell.command(&shell.script, shell.proxy), log)?;
+        let status = tokio::time::timeout(shell.timeout, process.exited()).await;
+        let (mut file, mut output) = (File::open(path)?, Vec::new());
+        // Of more than that, the end is what explains a failure.
+        let first = start.max(file.metadata()?.len().saturating_sub(MAX_OUTPUT));
+        file.seek(SeekFrom::Start(first))?;
+        file.take(MAX_OUTPUT).read_to_end(&mut output)?;
+        let output = String::from_utf8_lossy(&output).into_owned();
+        match status.map(code_of) {
+            Err(_) => Err(Halt::failed(format!(
+                "the command did not end within {}\n{}",
+                show_duration(shell.timeout),
+                last_lines(&output)
+            ))),
+            Ok(code)
+                if could_not_run(code, &output) && !expected_code.is_some_and(|code| NOT_RUNNABLE.contains(&code)) =>
+            {
+                Err(Halt::could_not_run(format!("the command could not be run\n{}", last_lines(&output))))
+            }
+            Ok(_) if first > start && check.is_some_and(Check::looks_for_text) => {
+                Err(Halt::could_not_run("the command printed more than the 16 MiB that a check can search"))
+            }
+            Ok(code) => {
+                let is_run_step =
+                    self.case.all_steps().any(|it| it.number == step && matches!(it.action, Action::Run(_)));
+                self.commands.borrow_mut().extend(is_run_step.then_some(process));
+                Ok((code, output))
+            }
+        }
+    }
+
+    /// How many lines since the last `enable` have what the check seeks, and the first of them.
+    pub fn search_log(&self, component: &str, check: &Check) -> io::Result<(u64, Option<String>)> {
+        let mut log = BufReader::new(File::open(self.lab.log(component))?);
+        log.seek(SeekFrom::Start(self.log_marks.borrow().get(component).copied().unwrap_or(0)))?;
+        let (mut count, mut first, mut line) = (0, None, Vec::new());
+        while log.by_ref().take(LONGEST_LOG_LINE).read_until(b'\n', &mut line)? > 0 {
+            if let (1.., Some(found)) = check.search(&String::from_utf8_lossy(&line)) {
+                count += 1;
+                first.get_or_insert_with(|| found.to_owned());
+            }
+            line.clear();
+        }
+        Ok((count, first))
+    }
+}

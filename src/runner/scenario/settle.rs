@@ -1,0 +1,36 @@
+//! The `settle` step.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::session::{Halt, Session};
+use crate::rules::model::units::show_duration;
+
+const PAUSE: Duration = Duration::from_millis(100);
+const MAX_SHOWN_PATHS: usize = 32;
+
+/// Waits until no `then` is under way, and no object has changed for `quiet`.
+pub async fn until_quiet(session: &Session<'_>, quiet: Duration, timeout: Duration) -> Result<(), Halt> {
+    let (deadline, mut busy_at, mut cause) = (Instant::now() + timeout, Instant::now(), String::new());
+    let mut known = session.mirror().await?.changes.len();
+    while busy_at.elapsed() < quiet {
+        if busy_at > deadline {
+            return Err(Halt::failed(format!(
+                "the cluster did not come to rest within {}\n{cause}",
+                show_duration(timeout)
+            )));
+        }
+        tokio::time::sleep(PAUSE).await;
+        let mirror = session.mirror().await?;
+        if let Some(change) = mirror.changes[known..].iter().rfind(|change| change.counts(&session.case.masks)) {
+            let paths = &change.paths[..change.paths.len().min(MAX_SHOWN_PATHS)];
+            let what = if paths.is_empty() { change.event.to_string() } else { paths.join(", ") };
+            (busy_at, cause) = (Instant::now(), format!("{} keeps changing: {what}", change.id));
+        } else if session.is_reacting() {
+            (busy_at, cause) = (Instant::now(), "a rule's `then` is still under way".into());
+        }
+        known = mirror.changes.len();
+    }
+    Ok(())
+}

@@ -1,4 +1,0 @@
-//! Searches among plans.
-
-pub mod explore;
-pub mod shrink;
