@@ -65,7 +65,12 @@ impl Wiring {
             spec.components.iter().map(|component| Ok((component.name.clone(), [Port::reserve()?, Port::reserve()?])));
         let ports: HashMap<_, _> = ports.collect::<io::Result<_>>()?;
         let listener = |ListenerShape { name, link, upstreams, .. }| {
-            let trust = if link == Link::Etcd { &etcd } else { &kubernetes };
+            let (trust, identity, own_certificate) = match link {
+                // The lab's etcd has no users, and a shared certificate spares it much work on hundreds of connections.
+                Link::Etcd => (&etcd, IdentityMode::Lend, Some(etcd.client.clone())),
+                Link::Kube => (&kubernetes, IdentityMode::Reissue(kubernetes.authority.files.clone()), None),
+                Link::Tcp => return Err(io::Error::other("a lab has no tcp link")),
+            };
             let upstream = |name: String| {
                 Ok(UpstreamConfig {
                     endpoint: format!("https://{}", ports[&name][0]).parse().map_err(io::Error::other)?,
@@ -75,16 +80,12 @@ impl Wiring {
             Ok(ListenerConfig {
                 upstreams: upstreams.into_iter().map(upstream).collect::<io::Result<_>>()?,
                 tls: Some(ServerTls { identity: trust.server.clone(), client_ca: Some(trust.ca().into()) }),
-                // The lab's etcd has no users, and a shared certificate spares it much work on hundreds of connections.
                 upstream_tls: UpstreamTls {
                     ca: Some(trust.ca().into()),
-                    identity: (link == Link::Etcd).then(|| trust.client.clone()),
+                    identity: own_certificate,
                     ..UpstreamTls::default()
                 },
-                identity: Some(match link {
-                    Link::Kube => IdentityMode::Reissue(trust.authority.files.clone()),
-                    _ => IdentityMode::Lend,
-                }),
+                identity: Some(identity),
                 balance: spec.balance,
                 ..ListenerConfig::new(name, link, "127.0.0.1:0".into(), Vec::new())
             })

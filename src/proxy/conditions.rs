@@ -54,7 +54,7 @@ pub struct Conditions {
     generation: Cell<u64>,
     blackholes: RefCell<Vec<(Partition, Arc<Window>)>>,
     /// Delays and bandwidth limits of the tcp link.
-    brakes: RefCell<Vec<Firing>>,
+    shapes: RefCell<Vec<(Flow, Shape, Arc<Window>)>>,
     severed: Cell<bool>,
     goaway: Cell<Option<Firing>>,
     has_drained: Cell<bool>,
@@ -82,7 +82,7 @@ impl Conditions {
             seen: RefCell::default(),
             generation: Cell::new(0),
             blackholes: RefCell::default(),
-            brakes: RefCell::default(),
+            shapes: RefCell::default(),
             severed: Cell::new(false),
             goaway: Cell::new(None),
             has_drained: Cell::new(false),
@@ -112,7 +112,7 @@ impl Conditions {
         for (partition, _) in self.blackholes.borrow_mut().extract_if(.., |(_, window)| !window.is_open()) {
             self.severed.set(self.severed.get() || partition.heal == PartitionHeal::Reset);
         }
-        self.brakes.borrow_mut().retain(|firing| firing.window.is_open());
+        self.shapes.borrow_mut().retain(|(_, _, window)| window.is_open());
         let offer = Offer::Connection { stage, opened_at: self.opened_at };
         for firing in self.board.decide(offer, &Subject::connection(&self.peer()), Some(&mut self.seen.borrow_mut())) {
             match *firing.fault() {
@@ -125,13 +125,30 @@ impl Conditions {
                     firing.fired_with("resets the connection");
                 }
                 Fault::GoAway(_) => self.goaway.set(Some(firing)),
-                _ => {
-                    firing.fired();
-                    self.brakes.borrow_mut().push(firing);
+                Fault::Delay(delay) => {
+                    let flow = if delay.phase == Phase::Request { Flow::Request } else { Flow::Response };
+                    self.slow(&[flow], Shape { delay: firing.delay(), rate: None }, &firing);
                 }
+                Fault::Bandwidth(bandwidth) => {
+                    let shape = Shape { delay: Duration::ZERO, rate: Some(bandwidth.bytes_per_second) };
+                    self.slow(&[Flow::Request, Flow::Response], shape, &firing);
+                }
+                Fault::Error(_)
+                | Fault::Timeout(_)
+                | Fault::Hang(_)
+                | Fault::Reset(_)
+                | Fault::Stale(_)
+                | Fault::Rewind(_)
+                | Fault::Conflict(_)
+                | Fault::Watch(_) => firing.skipped("it does not act on connections"),
             }
         }
         self.task.wake_by_ref();
+    }
+
+    fn slow(&self, flows: &[Flow], shape: Shape, firing: &Firing) {
+        firing.fired();
+        self.shapes.borrow_mut().extend(flows.iter().map(|flow| (*flow, shape, firing.window.clone())));
     }
 
     pub fn is_cut(&self, flow: Flow) -> bool {
@@ -142,13 +159,12 @@ impl Conditions {
 
     pub fn shape(&self, flow: Flow) -> Shape {
         self.refresh();
-        self.brakes.borrow().iter().fold(Shape::default(), |shape, firing| match *firing.fault() {
-            Fault::Delay(delay) if (delay.phase == Phase::Request) == (flow == Flow::Request) => {
-                Shape { delay: shape.delay + firing.delay(), ..shape }
-            }
-            Fault::Bandwidth(rate) => Shape { rate: Some(rate.min(shape.rate.unwrap_or(rate))), ..shape },
-            _ => shape,
-        })
+        let shapes = self.shapes.borrow();
+        let of_flow = shapes.iter().filter(|(slowed, ..)| *slowed == flow).map(|(_, shape, _)| shape);
+        Shape {
+            delay: of_flow.clone().map(|shape| shape.delay).sum(),
+            rate: of_flow.filter_map(|shape| shape.rate).min(),
+        }
     }
 
     /// For work on this connection's sockets in another task, which a partition's end would not wake.

@@ -180,7 +180,7 @@ impl ListenerConfig {
         // A connection to 0.0.0.0 goes to loopback too.
         let is_local = |address: SocketAddr| address.ip().is_loopback() || address.ip().is_unspecified();
         let checks_callers =
-            self.client_ca().is_some() && (self.link == Link::Kube || self.upstream_tls.identity.is_some());
+            self.client_ca().is_some() && (self.link.is_kubernetes_api() || self.upstream_tls.identity.is_some());
         self.listen_address().is_ok_and(|own| !own.ip().to_canonical().is_loopback())
             && !checks_callers
             && self
@@ -203,7 +203,8 @@ impl ListenerConfig {
         let UpstreamTls { ca, identity: own, server_name, without_ca } = &self.upstream_tls;
         let secure = |upstream: &UpstreamConfig| upstream.endpoint.secure;
         let (any_secure, all_secure) = (self.upstreams.iter().any(secure), self.upstreams.iter().all(secure));
-        let (on_kube, has_own, checks_clients) = (self.link == Link::Kube, own.is_some(), self.client_ca().is_some());
+        let (on_kube, has_own, checks_clients) =
+            (self.link.is_kubernetes_api(), own.is_some(), self.client_ca().is_some());
         let (has_mode, is_front_proxy) =
             (self.identity.is_some(), matches!(self.identity, Some(IdentityMode::FrontProxy)));
         let lends = matches!(self.identity, Some(IdentityMode::Lend));

@@ -26,7 +26,7 @@ use crate::inject::exchange::Scope;
 use crate::inject::exchange::watch::Alarm;
 use crate::inject::switchboard::Signal;
 use crate::report::journal::Record;
-use crate::rules::model::{Link, Peer, Stage, fingerprint};
+use crate::rules::model::{Peer, Stage, fingerprint};
 
 /// For a client's TLS handshake, and again for its first bytes.
 const OPENING_LIMIT: Duration = Duration::from_secs(30);
@@ -136,7 +136,7 @@ async fn open_and_relay(
     let local = local.ip();
     let stream = tokio::net::TcpStream::from_std(stream).map_err(|error| error.to_string())?;
     if !listener.targets.is_empty()
-        && listener.link == Link::Kube
+        && listener.link.is_kubernetes_api()
         && opening(&conditions, loopback_client::is_on(&stream)).await?
     {
         return loopback_client::pass_by(stream, &listener.upstreams()[0].endpoint).await;
@@ -206,7 +206,7 @@ async fn relay_http(route: Rc<Route>, client: Transport, upstream: Socket) -> Re
     };
     // Without TLS there is no asking, so an apiserver gets HTTP/2 only from a client that insists on it.
     let has_http2 = match route.endpoint.secure {
-        _ if route.listener.link == Link::Etcd => true,
+        _ if route.listener.link.is_grpc() => true,
         true => upstream.transport.alpn() == Some(Alpn::Http2),
         false => !route.client_is_secure,
     };

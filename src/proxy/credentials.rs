@@ -26,7 +26,7 @@ fn read(config: &ListenerConfig) -> Result<Credentials, StartError> {
         Link::Kube if !matches!(config.identity, Some(IdentityMode::Lend)) => Demand::Nothing,
         // Whoever gets through acts with the proxy's certificate, so then each caller must have one of its own.
         _ if config.upstream_tls.identity.is_some() => Demand::GoodCertificate,
-        _ => Demand::GoodCertificateOrNone,
+        Link::Etcd | Link::Kube | Link::Tcp => Demand::GoodCertificateOrNone,
     };
     let acceptor = config.tls.as_ref().map(|tls| Acceptor::new(tls, demand)).transpose()?;
     Ok(Credentials {

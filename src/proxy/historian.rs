@@ -13,14 +13,13 @@ use super::transport::{Alpn, Socket};
 use crate::inject::etcd::{Client, Revision};
 use crate::inject::exchange::History;
 use crate::inject::switchboard::Signal;
-use crate::rules::model::Link;
-use crate::rules::plan::{Fault, Past, Rule};
+use crate::rules::plan::{Fault, Past, Rewind, Rule, Stale};
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(2);
 
 pub fn is_needed_for(rule: &Rule) -> bool {
-    rule.matcher.link == Link::Etcd
-        && matches!(rule.fault, Fault::Stale(Past::Frozen | Past::Age(_)) | Fault::Rewind(Past::Frozen))
+    let (Fault::Stale(Stale(past)) | Fault::Rewind(Rewind(past))) = rule.fault else { return false };
+    rule.matcher.link.has_keys() && matches!(past, Past::Frozen | Past::Age(_))
 }
 
 #[derive(Default)]

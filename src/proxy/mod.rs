@@ -63,7 +63,6 @@ use crate::inject::exchange::watch::WatchMemory;
 use crate::inject::switchboard::{Holdings, Switchboard};
 use crate::proxy::renewable::Renew;
 use crate::report::journal::Journal;
-use crate::rules::model::Link;
 
 const SWEEP_PERIOD: Duration = Duration::from_secs(1);
 
@@ -118,7 +117,7 @@ impl Proxy {
         let pool = workers.clone();
         let thread = Thread::spawn("listeners", move || async move {
             for (listener, socket) in listeners.into_iter().zip(sockets) {
-                if listener.link == Link::Etcd {
+                if listener.link.has_keys() {
                     tokio::task::spawn_local(historian::follow(listener.clone()));
                 }
                 for upstream in listener.upstreams().iter().filter(|_| listener.is_front_proxy()) {

@@ -51,7 +51,7 @@ pub async fn test_upstreams(listener: &Listener) -> Tested {
 /// Calls the listener as a client would.
 pub async fn test_through(listener: &Listener) -> Tested {
     let credentials = listener.credentials.get();
-    let mut certificate = credentials.identity.own_certificate().filter(|_| listener.link == Link::Etcd);
+    let mut certificate = credentials.identity.own_certificate().filter(|_| !listener.link.is_kubernetes_api());
     if let (Some(acceptor), Some(own)) = (&credentials.acceptor, &certificate) {
         match acceptor.judge(&own.cert) {
             Caller::Verified(_) => {}
@@ -134,7 +134,7 @@ async fn open(
 ) -> Tested<(Transport, Arc<ClientCertificate>)> {
     let socket = Socket::connect(endpoint, None).await;
     let socket = socket.map_err(|error| NoAnswer(format!("cannot reach {endpoint}: {error}")))?;
-    let alpn = if link == Link::Etcd { Alpn::Http2 } else { Alpn::Http1 };
+    let alpn = if link.is_grpc() { Alpn::Http2 } else { Alpn::Http1 };
     let shown = ClientCertificate::new(certificate);
     let transport = connector.handshake(socket, endpoint, alpn, shown.clone()).await;
     Ok((transport.map_err(|error| classify(connector, endpoint, &error))?, shown))

@@ -42,7 +42,7 @@ impl Service {
 }
 
 fn member_urls(config: &ListenerConfig, all: &[(&ListenerConfig, SocketAddr)]) -> Option<etcd::MemberUrls> {
-    let on_etcd = all.iter().filter(|(listener, _)| listener.link == Link::Etcd);
+    let on_etcd = all.iter().filter(|(listener, _)| listener.link == config.link);
     let entrances = on_etcd.map(|&(listener, address)| {
         // A listener that intercepts is reached at its target, and does not admit everybody at its own address.
         let target =

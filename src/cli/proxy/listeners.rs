@@ -141,7 +141,7 @@ impl Listeners {
                 listener.intercept = self.intercept.clone();
                 listener.exposes_upstream = self.expose_upstream;
                 listener.rewrite_members = self.rewrite_members.then(Vec::new);
-                if link != Link::Tcp {
+                if link.has_calls() {
                     (listener.tls, listener.upstream_tls, listener.identity) =
                         (tls.clone(), upstream_tls.clone(), identity.clone());
                     listener.allowed_client_certs = self.allow_client_cert.clone();

@@ -140,11 +140,11 @@ impl Reader<'_> {
 
     fn listener(&self, field: &Field, earlier: &[ListenerConfig]) -> Parsed<ListenerConfig> {
         let fields = field.fields(LISTENER_KEYS)?;
-        let link = fields.required("link")?.word()?;
-        if link == Link::Tcp {
+        let link: Link = fields.required("link")?.word()?;
+        if !link.has_calls() {
             fields.forbid(&["tls", "upstreamTLS", "identity"], "has no use on the tcp link, which does not end TLS")?;
         }
-        if link != Link::Etcd {
+        if !link.has_keys() {
             fields.forbid(&["etcdPrefix", "rewriteMembers"], "exists only on the etcd link")?;
         }
         let number = earlier.iter().filter(|listener| listener.link == link).count() + 1;

@@ -6,8 +6,9 @@ use super::guards::GUARD_KEYS;
 use super::read::{IDENTITY_KEYS, IDENTITY_MODES, LISTENER_KEYS, SETUP_KEYS, TLS_KEYS, UPSTREAM_TLS_KEYS};
 use crate::proxy::Balance;
 use crate::report::log::LogFormat;
+use crate::rules::document::schema::{document, object, one_or_more, properties, reference, words};
 use crate::rules::model::Link;
-use crate::rules::plan::schema::{complete, document, object, one_or_more, properties, reference, words};
+use crate::rules::plan::schema::complete;
 
 pub fn schema() -> Value {
     complete("kubefault proxy", document("Proxy", properties(SETUP_KEYS.iter().copied(), setting), &["listeners"]))

@@ -19,7 +19,7 @@ use crate::inject::exchange::{Body, Frame, Source, Upstream};
 use crate::inject::protobuf;
 use crate::inject::switchboard::Signal;
 use crate::rules::engine::Offer;
-use crate::rules::model::{Call, EventType, Link, Object, Preset, Word};
+use crate::rules::model::{Call, EventType, Object, Preset, Word};
 use crate::rules::plan::{EventEdit, Rule, Unit};
 
 /// client-go refuses a larger one.
@@ -49,7 +49,7 @@ impl Initial {
     pub async fn of<U: Upstream>(lists: &Lists<'_, U>) -> Self {
         let Asked { call, scope, .. } = lists.asked;
         let is_about_watches =
-            |rule: &Rule| rule.matcher.link == Link::Kube && matches!(rule.unit(), Unit::Watch | Unit::Event);
+            |rule: &Rule| rule.matcher.link == scope.peer.link && matches!(rule.unit(), Unit::Watch | Unit::Event);
         if call.streaming_list && is_set(call, "allowWatchBookmarks") {
             Self::UntilBookmark
         } else if !begins_with_state(call) {

@@ -27,7 +27,7 @@ impl Endpoint {
     pub fn on(link: Link, text: &str) -> Result<Self, String> {
         match link {
             Link::Tcp => format!("http://{}", host_and_port(text)?).parse(),
-            _ => text.parse(),
+            Link::Etcd | Link::Kube => text.parse(),
         }
     }
 

@@ -27,7 +27,7 @@ use super::connection::{Route, opening};
 use super::transport::Buffered;
 use crate::inject::exchange::watch::Alarm;
 use crate::inject::exchange::{Abort, user_agent};
-use crate::rules::model::{Link, Stage};
+use crate::rules::model::Stage;
 
 /// Go's limit, with its slack.
 const LARGEST_HEAD: usize = (1 << 20) + 4096;
@@ -38,7 +38,7 @@ const IDLE_LIMIT: Duration = Duration::from_secs(120);
 pub async fn relay(route: Rc<Route>, mut client: Buffered, upstream: Buffered) -> Result<(), String> {
     let named = opening(&route.conditions, first_user_agent(&mut client)).await?;
     route.conditions.reach(Stage::Requested, |peer| peer.user_agent = named);
-    if route.listener.link == Link::Etcd {
+    if route.listener.link.is_grpc() {
         // No rule looks into etcd's plain HTTP, so chunking, upgrades and mistakes stay the two sides' own.
         byte_relay::relay(&route.conditions, (client, Bytes::new()), (upstream, Bytes::new())).await;
         return Ok(());

@@ -15,7 +15,7 @@ use crate::proxy::connection::{Route, opening};
 use crate::proxy::http1::Pool;
 use crate::proxy::transport::Buffered;
 use crate::rules::model::Http2Code;
-use crate::rules::plan::Fault;
+use crate::rules::plan::{Fault, GoAway};
 
 /// Each open call takes an upstream connection. This is Go's default for a server.
 const MOST_STREAMS: u32 = 250;
@@ -39,7 +39,7 @@ pub async fn bridge(route: Rc<Route>, client: Buffered, upstream: Buffered) -> R
             while let Poll::Ready(Some(())) = calls.poll_next_unpin(cx) {}
             route.streams.sweep_if_due(&route);
             let fault = route.conditions.take_goaway().inspect(|firing| firing.fired());
-            if let Some(Fault::GoAway(Some(code))) = fault.as_ref().map(|firing| firing.fault()) {
+            if let Some(Fault::GoAway(GoAway { code: Some(code) })) = fault.as_ref().map(|firing| firing.fault()) {
                 connection.abrupt_shutdown(code.number().into());
             } else if fault.is_some()
                 || route.conditions.take_drain()

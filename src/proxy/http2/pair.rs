@@ -199,7 +199,9 @@ impl Pair {
         }
         if let Some(firing) = self.route.conditions.take_goaway() {
             firing.fired();
-            if let Fault::GoAway(Some(code)) = firing.fault() {
+            if let Fault::GoAway(goaway) = firing.fault()
+                && let Some(code) = goaway.code
+            {
                 self.send_goaway(&GoAway { code: code.number(), debug: Vec::new() });
                 self.client_is_done = true;
             } else {

@@ -21,7 +21,6 @@ use crate::proxy::conditions::Flow;
 use crate::proxy::connection::Route;
 use crate::proxy::endpoint::Endpoint;
 use crate::proxy::http1::Pool;
-use crate::rules::model::Link;
 
 #[derive(Clone)]
 pub struct Sender(Rc<Inner>);
@@ -59,7 +58,7 @@ impl Sender {
 
     fn needs_http1(&self, headers: &HeaderMap) -> bool {
         let Inner { requests: Some(requests), route: Some(route), .. } = &*self.0 else { return true };
-        if route.listener.link == Link::Etcd {
+        if route.listener.link.is_grpc() {
             // etcd in plain text takes every HTTP/2 connection for gRPC.
             return !route.endpoint.secure && !is_grpc(headers);
         }

@@ -17,7 +17,6 @@ use trusted_headers::TrustedHeaders;
 use super::StartError;
 use super::config::{IdentityMode, ListenerConfig};
 use super::tls::{self, Acceptor, Caller, TlsError};
-use crate::rules::model::Link;
 
 pub struct Identity {
     mode: Mode,
@@ -62,7 +61,7 @@ impl Identity {
                 apiserver's --requestheader-client-ca-file signed";
             return Err(TlsError::new(&own.cert, cause).into());
         }
-        let on_kube = config.link == Link::Kube;
+        let on_kube = config.link.is_kubernetes_api();
         let untrusted = (on_kube && config.identity.is_some()).then(reissue::self_signed).transpose();
         let untrusted = untrusted.map_err(|problem| StartError::Config { name: config.name.clone(), problem })?;
         let admitted = match (&mode, &config.identity) {

@@ -4,6 +4,7 @@
 
 mod field;
 mod problem;
+pub mod schema;
 mod source;
 mod tree;
 

@@ -20,7 +20,7 @@ pub use offer::{Choice, Number, Offer, Seen};
 use rule::RuleState;
 pub use rule::{LoadedRule, RuleId, RuleStatus, WindowId};
 
-use crate::rules::model::{Link, Subject, words};
+use crate::rules::model::{Subject, words};
 use crate::rules::plan::{Plan, Rule, Trigger};
 
 /// Lifted plans stay readable until their room is needed.
@@ -329,7 +329,7 @@ impl Engine {
 
     /// Shows a call or event to the triggers. It comes before [`Self::decide`], which puts it inside the window.
     pub fn observe(&mut self, subject: &Subject, now: Duration) {
-        if subject.peer.link == Link::Kube && std::mem::take(&mut self.awaits_first_call) {
+        if subject.peer.link.is_kubernetes_api() && std::mem::take(&mut self.awaits_first_call) {
             let rules = self.plans.values_mut().flat_map(|plan| &mut plan.rules);
             rules.filter(|rule| rule.awaits_first_call()).for_each(|rule| rule.enable(now, &mut self.ledger));
             self.reschedule(now);

@@ -127,14 +127,14 @@ fn fits(rule: &Rule, window: OpenWindow, offer: Offer, subject: &Subject) -> boo
     let right_unit = match (rule.unit(), offer, subject.call) {
         (Unit::Call, Offer::Call, Some(call)) | (Unit::Watch, Offer::Watch, Some(call)) => rule.is_for(call),
         (Unit::Connection, Offer::Connection { stage, opened_at }, _) => {
-            let right_age = match rule.fault {
-                Fault::Partition(partition) if partition.connections != Connections::All => {
-                    (opened_at < window.since) == (partition.connections == Connections::Existing)
-                }
-                _ => true,
+            let partition = if let Fault::Partition(partition) = &rule.fault { Some(partition) } else { None };
+            let right_age = match partition.map_or(Connections::All, |partition| partition.connections) {
+                Connections::All => true,
+                Connections::Existing => opened_at < window.since,
+                Connections::New => opened_at >= window.since,
             };
             // Only a partition can act before the upstream is settled and the handshake is over.
-            let earliest = if matches!(rule.fault, Fault::Partition(_)) { Stage::Accepted } else { Stage::Handshaken };
+            let earliest = if partition.is_some() { Stage::Accepted } else { Stage::Handshaken };
             right_age && stage >= rule.matcher.stage().max(earliest)
         }
         (Unit::Event, Offer::Event, _) | (Unit::Listener, Offer::Listener, _) => true,

@@ -199,10 +199,10 @@ impl RuleState {
 
     pub fn choose(&mut self, window: WindowId, number: Number, at_once: bool) -> Choice {
         let is_claimed = at_once && self.claim();
-        let delay = match self.loaded.rule.fault {
-            Fault::Delay(delay) => self.dice.length(number.overall, delay.length),
-            _ => Duration::ZERO,
-        };
+        let mut delay = Duration::ZERO;
+        if let Fault::Delay(settings) = self.loaded.rule.fault {
+            delay = self.dice.length(number.overall, settings.length);
+        }
         Choice { rule: self.loaded.clone(), window, number, delay, is_claimed: is_claimed.into() }
     }
 

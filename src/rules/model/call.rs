@@ -7,12 +7,7 @@ use bytes::Bytes;
 use http::HeaderMap;
 use serde::{Serialize, Serializer};
 
-use super::words;
-
-words! {
-    /// The protocol of a listener.
-    pub enum Link { Etcd = "etcd", Kube = "kube", Tcp = "tcp" }
-}
+use super::{Link, words};
 
 words! {
     pub enum Verb {

@@ -3,15 +3,17 @@
 mod call;
 mod codes;
 mod fingerprint;
+mod link;
 mod preset;
 pub mod resources;
 pub mod shapes;
 pub mod units;
 mod word;
 
-pub use call::{Call, CallKind, EventType, Link, Nature, Object, Peer, Stage, Subject, Verb};
+pub use call::{Call, CallKind, EventType, Nature, Object, Peer, Stage, Subject, Verb};
 pub use codes::{Access, ETCD_METHODS, GrpcCode, Http2Code};
 pub use fingerprint::fingerprint;
+pub use link::Link;
 pub use preset::Preset;
 pub(crate) use word::words;
 pub use word::{Word, is_same_word};

@@ -194,7 +194,7 @@ impl Coverage {
                 None => pairs.extend(examples_of(groups).map(|group| (group, resource.clone()))),
             }
         }
-        if self.matcher.link == Link::Etcd {
+        if self.matcher.link.has_keys() {
             let is_open = |text: &str| text.contains(FILLER);
             pairs.retain(|(group, resource)| {
                 is_open(group) || is_open(resource) || resources::can_be_stored(group, resource)

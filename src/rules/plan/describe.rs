@@ -1,14 +1,13 @@
 //! Says in words what a rule does.
 
 use std::fmt::{self, Display, Formatter};
-use std::time::Duration;
 
 use super::cause::Cause;
-use super::fault::*;
+use super::fault::{Commit, Unit};
 use super::pattern::Pattern;
 use super::{Match, Rule, Trigger, When};
-use crate::rules::model::units::{show_duration, show_rate};
-use crate::rules::model::{GrpcCode, Link, resources};
+use crate::rules::model::resources;
+use crate::rules::model::units::show_duration;
 
 fn either<T: Display>(values: impl IntoIterator<Item = T>) -> String {
     values.into_iter().map(|value| value.to_string()).collect::<Vec<_>>().join(" or ")
@@ -92,60 +91,6 @@ impl Display for When {
     }
 }
 
-impl Display for Failure {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let grpc = GrpcCode::from_number(self.code);
-        let preset_text =
-            self.preset.and_then(|preset| preset.on_etcd()).filter(|_| grpc.is_some()).map(|(_, text)| text);
-        match grpc {
-            Some(code) => write!(f, "{code}")?,
-            None => write!(f, "{}", self.code)?,
-        }
-        match (self.message.as_deref().or(preset_text), self.preset) {
-            (Some(text), _) => write!(f, " {text:?}"),
-            (None, Some(preset)) => write!(f, " ({preset})"),
-            (None, None) => Ok(()),
-        }
-    }
-}
-
-impl Display for Past {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Frozen => write!(f, "what was stored when the window opened"),
-            Self::Age(age) => write!(f, "what was stored {} ago", show_duration(*age)),
-            Self::Versions(1) => write!(f, "what was stored before the last write"),
-            Self::Versions(count) => write!(f, "what was stored before the last {count} writes"),
-        }
-    }
-}
-
-impl Display for Length {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match *self {
-            Self::Around { duration, jitter } if jitter.is_zero() => write!(f, "{}", show_duration(duration)),
-            Self::Around { duration, jitter } => write!(f, "{} ± {}", show_duration(duration), show_duration(jitter)),
-            Self::LogNormal { p50, p99 } => {
-                write!(f, "a median of {} (p99 {})", show_duration(p50), show_duration(p99))
-            }
-        }
-    }
-}
-
-impl Display for Partition {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let which = self.connections;
-        match (self.mode, self.direction) {
-            (PartitionMode::Refuse, _) if which == Connections::New => write!(f, "closes the listening socket"),
-            (PartitionMode::Refuse, _) => write!(f, "closes the listening socket and resets its connections"),
-            (PartitionMode::Reset, _) => write!(f, "resets {which} connections"),
-            (_, Direction::Both) => write!(f, "stops every byte of {which} connections"),
-            (_, direction) => write!(f, "stops the {direction} bytes of {which} connections"),
-        }?;
-        if self.heal == PartitionHeal::Reset { write!(f, ", and resets them when it ends") } else { Ok(()) }
-    }
-}
-
 impl Rule {
     pub fn selection_in_words(&self) -> String {
         self.matcher.in_words(match self.unit() {
@@ -158,36 +103,7 @@ impl Rule {
     }
 
     pub fn effect_in_words(&self) -> String {
-        let (on_etcd, on_tcp) = (self.matcher.link == Link::Etcd, self.matcher.link == Link::Tcp);
-        let effect = match &self.fault {
-            Fault::Delay(Delay { length, phase }) if on_tcp => format!("delivers the {phase} bytes {length} late"),
-            Fault::Bandwidth(rate) if on_tcp => format!("slows each direction to {}", show_rate(*rate)),
-            Fault::Delay(Delay { length, phase }) => format!("holds the {phase} for {length}"),
-            Fault::Error { failure, .. } => format!("answers {failure}"),
-            Fault::Timeout { after, .. } => {
-                let answer = if on_etcd { "\"etcdserver: request timed out\"" } else { "504" };
-                let usual = if on_etcd { "after 7s" } else { "at the request's deadline" };
-                format!(
-                    "answers {answer} {}",
-                    after.map_or(usual.into(), |after| format!("after {}", show_duration(after)))
-                )
-            }
-            Fault::Hang { .. } => "does not answer while the window is open".into(),
-            Fault::Reset { code, .. } => format!("resets the stream with {code}"),
-            Fault::Stale(past) => format!("answers with {past}"),
-            Fault::Rewind(past) => format!("shows reads and transactions {past}"),
-            Fault::Conflict => "makes the write lose a race".into(),
-            Fault::Bandwidth(rate) => format!("slows the response to {}", show_rate(*rate)),
-            Fault::Watch(WatchFault::Hold) => "holds events back while the window is open".into(),
-            Fault::Watch(WatchFault::Lag(lag)) => format!("delivers events {} late", show_duration(*lag)),
-            Fault::Watch(WatchFault::Close) => "closes the watch".into(),
-            Fault::Watch(WatchFault::Expire) => "expires the watch, so that its owner has to list again".into(),
-            Fault::Watch(WatchFault::Error(failure)) => format!("ends the watch with {failure}"),
-            Fault::Event { edit, heal } => event_effect(*edit, *heal),
-            Fault::Partition(partition) => partition.to_string(),
-            Fault::GoAway(None) => "sends a graceful GOAWAY".into(),
-            Fault::GoAway(Some(code)) => format!("sends GOAWAY with {code} and closes the connection"),
-        };
+        let effect = self.fault.kind().describe(self.matcher.link);
         match self.fault.commit() {
             Commit::No => effect,
             Commit::Now => format!("{effect}, although the write is applied"),
@@ -212,26 +128,7 @@ impl Rule {
         let custom = names.filter(|name| !name.contains(['*', '.']) && resources::by_any_name(name).is_none());
         let custom =
             custom.map(|name| format!("{name} is not built in, and is taken as the plural of a custom resource"));
-        let usual_wait = Duration::from_secs(if self.matcher.link == Link::Etcd { 7 } else { 34 });
-        let is_cut_short = matches!(self.fault, Fault::Timeout { after, .. }
-            if self.when.lasts.is_some_and(|lasts| lasts <= after.unwrap_or(usual_wait)));
-        let short = is_cut_short.then(|| {
-            "the window ends before the timeout is due, so a call is only held, unless its own deadline comes first"
-                .into()
-        });
-        [cause].into_iter().chain(short).chain(lasting).chain(custom).collect()
-    }
-}
-
-fn event_effect(edit: EventEdit, heal: Option<EventHeal>) -> String {
-    let effect = match edit {
-        EventEdit::Drop => "drops the event",
-        EventEdit::Duplicate => "delivers the event twice",
-        EventEdit::StripPrevKv => "removes the event's previous value",
-    };
-    if edit.expires_watch(heal) {
-        format!("{effect}, and expires the watch when the window ends")
-    } else {
-        effect.into()
+        let own = self.fault.kind().remark(self).map(String::from);
+        [cause].into_iter().chain(own).chain(lasting).chain(custom).collect()
     }
 }

@@ -4,7 +4,7 @@ use serde_yaml::{Mapping, Value};
 
 use super::{Deployment, Plan, Rule, Trigger, Unit};
 use crate::rules::document::{API_VERSION, Field, Invalid, Source};
-use crate::rules::model::{Call, CallKind, Link, Verb, Word};
+use crate::rules::model::{Call, CallKind, Verb, Word};
 
 /// A rule that fired more often is left as it is.
 const MOST_PINNED: usize = 10_000;
@@ -150,8 +150,9 @@ impl DraftRule {
         };
         let mut fields = Vec::from_iter((self.rule.unit() == Unit::Call).then_some(("verb", verbs)));
         fields.extend([("group", kind.group.into()), ("resource", kind.resource.into())]);
-        fields
-            .extend((matcher.link == Link::Kube).then(|| ("subresource", kind.subresource.unwrap_or_default().into())));
+        fields.extend(
+            matcher.link.is_kubernetes_api().then(|| ("subresource", kind.subresource.unwrap_or_default().into())),
+        );
         fields
     }
 }

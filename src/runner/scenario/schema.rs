@@ -9,12 +9,12 @@ use super::read::{
 use crate::lab::Pods;
 use crate::lab::state::MASK_KEYS;
 use crate::proxy::Balance;
+use crate::rules::document::schema::{self as shared, document, object, one_or_more, reference, words};
 use crate::rules::model::Word;
-use crate::rules::plan::schema::{self as plan, object, one_or_more, reference, words};
+use crate::rules::plan::schema as plan;
 
 pub fn schema() -> Value {
-    let mut schema =
-        plan::complete("kubefault scenario", plan::document("Scenario", properties(SCENARIO_KEYS), &["steps"]));
+    let mut schema = plan::complete("kubefault scenario", document("Scenario", properties(SCENARIO_KEYS), &["steps"]));
     // Wherever a rule or step takes a single value, a variable can stand in.
     for name in ["duration", "when", "fault"] {
         let definition = &mut schema["definitions"][name];
@@ -32,7 +32,7 @@ fn holds_a_variable() -> Value {
 }
 
 fn properties(keys: &[&str]) -> Value {
-    plan::properties(keys.iter().copied(), setting)
+    shared::properties(keys.iter().copied(), setting)
 }
 
 /// A key means the same wherever it stands, apart from the few that [`case`] sets right.

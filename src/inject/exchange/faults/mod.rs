@@ -3,16 +3,17 @@
 mod bandwidth;
 mod commit;
 mod delay;
+mod substitute;
 
 use std::time::Duration;
 
-use commit::Withheld;
 use http::{Request, Response};
+use substitute::Substitute;
 
 use super::{Abort, Body, Reply, Upstream};
-use crate::inject::switchboard::{Firing, Share};
+use crate::inject::switchboard::Firing;
 use crate::rules::model::Call;
-use crate::rules::plan::{Commit, Failure, Fault, Past};
+use crate::rules::plan::{Failure, Fault, Past, Rewind, Stale};
 
 /// What a held call takes beside its body: its state, and the read buffer that its headers lie in.
 const CALL_COST: usize = 16 << 10;
@@ -55,61 +56,37 @@ pub async fn carry_out<P: Protocol>(protocol: &P, firings: &[Firing], request: R
 /// A fault that is skipped leaves the call to the next.
 async fn inject_first<P: Protocol>(protocol: &P, firings: &[Firing], request: Request<Body>) -> Reply {
     for firing in firings.iter().filter(|firing| !matches!(firing.fault(), Fault::Delay(_)) && firing.claim()) {
-        let reason = match firing.fault() {
-            _ if !firing.window.is_open() => "the window closed while the call was delayed".into(),
-            _ if let Some(obstacle) = firing.obstacle() => obstacle.into(),
-            Fault::Stale(past) | Fault::Rewind(past) => match protocol.serve_past(firing, *past).await {
+        let late = (!firing.window.is_open()).then_some("the window closed while the call was delayed");
+        if let Some(reason) = late.or_else(|| firing.obstacle()) {
+            firing.skipped(reason);
+            continue;
+        }
+        let substitute = match firing.fault() {
+            Fault::Error(error) => Ok(Substitute::Error(&error.failure)),
+            Fault::Reset(reset) => Ok(Substitute::Reset(reset.code)),
+            Fault::Timeout(timeout) => Ok(Substitute::Timeout(timeout.after)),
+            Fault::Hang(_) => Ok(Substitute::Silence),
+            Fault::Stale(Stale(past)) | Fault::Rewind(Rewind(past)) => match protocol.serve_past(firing, *past).await {
                 Ok(reply) => return reply,
-                Err(reason) => reason,
+                Err(reason) => Err(reason),
             },
-            Fault::Conflict => match protocol.lose_race().await.inspect(|_| firing.fired()) {
+            Fault::Conflict(_) => match protocol.lose_race().await.inspect(|_| firing.fired()) {
                 Ok(Some(refusal)) => return Ok(refusal),
                 Ok(None) => break,
-                Err(reason) => reason,
+                Err(reason) => Err(reason),
             },
-            Fault::Bandwidth(rate) => {
+            Fault::Bandwidth(limit) => {
                 let response = protocol.upstream().send(request).await?;
-                return Ok(response.map(|body| bandwidth::throttle(body, *rate, firing)));
+                return Ok(response.map(|body| bandwidth::throttle(body, limit.bytes_per_second, firing)));
             }
-            Fault::Error { commit: Commit::No | Commit::Now, .. }
-            | Fault::Reset { commit: Commit::No | Commit::Now, .. } => {
-                return withhold(protocol, firing, request, None).await;
+            Fault::Delay(_) | Fault::Watch(_) | Fault::Partition(_) | Fault::GoAway(_) => {
+                Err("it does not act on a call's answer".into())
             }
-            // A write that is committed is answered with about as much again.
-            _ => match firing.room_for(CALL_COST + 2 * request.body().peeked()) {
-                Ok(room) => return withhold(protocol, firing, request, Some(room)).await,
-                Err(reason) => reason,
-            },
         };
-        firing.skipped(&reason);
+        match substitute.and_then(|substitute| Ok((substitute.reserve(firing, &request)?, substitute))) {
+            Ok((room, substitute)) => return substitute.answer(protocol, firing, request, room).await,
+            Err(reason) => firing.skipped(&reason),
+        }
     }
     protocol.upstream().send(request).await
-}
-
-/// The faults that keep the real answer from the caller.
-async fn withhold<P: Protocol>(
-    protocol: &P,
-    firing: &Firing,
-    request: Request<Body>,
-    mut room: Option<Share>,
-) -> Reply {
-    let started = tokio::time::Instant::now();
-    let withheld = match Withheld::begin(protocol, firing, request, &mut room).await {
-        Ok(withheld) => withheld,
-        Err(real) => return *real,
-    };
-    firing.fired();
-    match firing.fault() {
-        Fault::Error { failure, .. } => return Ok(protocol.error(&firing.window.failure_now(failure))),
-        Fault::Reset { code, .. } => return Err(Abort::Reset(code.number())),
-        Fault::Timeout { after, .. } => {
-            let (after, answer) = protocol.timeout(*after);
-            if firing.keep_waiting(firing.window.wait(after.saturating_sub(started.elapsed()))).await {
-                return Ok(answer);
-            }
-            firing.note("the fault stopped before its timeout was due, so the call was only held");
-        }
-        _ => firing.keep_waiting(firing.window.closed()).await,
-    }
-    withheld.release(protocol.upstream()).await
 }

@@ -135,6 +135,7 @@ impl Watcher {
         let ending = match fault {
             WatchFault::Hold => return self.stall(None, firing),
             WatchFault::Lag(lag) => return self.stall(Some(*lag), firing),
+            WatchFault::Event { .. } => return,
             WatchFault::Close => Ending::Close,
             WatchFault::Error(failure) => Ending::Error(firing.window.failure_now(failure)),
             WatchFault::Expire => {
@@ -183,14 +184,15 @@ impl Watcher {
                 .for_each(|firing| self.begin(firing));
         }
         let firing = edit.filter(|_| self.ending.is_none())?;
-        let Fault::Event { edit, .. } = *firing.fault() else { return None };
+        let Fault::Watch(WatchFault::Event { edit, .. }) = *firing.fault() else { return None };
         Some((edit, firing))
     }
 
     /// Reports that the event at this revision is to be edited. If that could not be healed, it must pass as it is.
     #[must_use]
     pub fn commit_edit(&mut self, firing: &Firing, revision: i64) -> bool {
-        let needs_healing = matches!(*firing.fault(), Fault::Event { edit, heal } if edit.expires_watch(heal));
+        let needs_healing =
+            matches!(*firing.fault(), Fault::Watch(WatchFault::Event { edit, heal }) if edit.expires_watch(heal));
         if needs_healing && !self.damage.iter().any(|damage| damage.window.id == firing.window.id) {
             let Some(damage) = self.scope.watches.damage.record(&self.id, &firing.window, revision) else {
                 firing.skipped("too many watches are still to be expired for events that they lost");

@@ -4,7 +4,7 @@ use crate::rules::document::{Field, Fields, Parsed};
 use crate::rules::model::{Link, resources, shapes};
 use crate::rules::plan::coverage::Coverage;
 use crate::rules::plan::matcher::CallMatch;
-use crate::rules::plan::{Commit, EventEdit, Fault, Match, Rule, Trigger, Unit};
+use crate::rules::plan::{Commit, Match, Rule, Trigger, Unit};
 
 /// The proxy that a plan is meant for.
 #[derive(Clone, Debug)]
@@ -71,7 +71,7 @@ pub fn check_match(matcher: &Match, fields: &Fields) -> Parsed<()> {
     let call = &matcher.call;
     let cluster_scoped = |name: &str| {
         // On the kube link a Namespace counts as being inside itself.
-        let in_itself = name == "namespaces" && matcher.link == Link::Kube;
+        let in_itself = name == "namespaces" && matcher.link.is_kubernetes_api();
         resources::by_any_name(name).is_some_and(|resource| !resource.namespaced) && !in_itself
     };
     if call.group.is_empty()
@@ -118,35 +118,23 @@ fn only_keys(matcher: &Field, allowed: &[&str], reason: &str) -> Parsed<()> {
 }
 
 fn check_targets(rule: &Rule, fault: &Field) -> Parsed<()> {
-    let needed = match rule.fault {
-        Fault::Event { edit: EventEdit::StripPrevKv, .. } => "`stripPrevKv` acts on MODIFIED and DELETED events",
-        Fault::Watch(_) | Fault::Event { .. } => "`watch` faults act on watches",
-        Fault::Stale(_) => "`stale` acts on reads of whole objects that are no stream",
-        Fault::Rewind(_) => "`rewind` acts on Range and Txn",
-        Fault::Conflict => "`conflict` acts on conditional updates and deletes",
-        _ => "`commit` is about writes",
-    };
+    let kind = rule.fault.kind();
     let needs_write = rule.fault.commit() != Commit::No;
+    let needed = match needs_write {
+        true => "`commit` is about writes".into(),
+        false => format!("`{}` acts on {}", rule.fault.key(), kind.acts_on()),
+    };
     let can_act = rule.targets().any(|call| call.nature.writes || !needs_write);
     fault.require(can_act, format!("{needed}, and this match selects none"))?;
-
-    let when = &rule.when;
-    let is_bounded = when.count.is_some() || !when.nth.is_empty() || when.probability.is_some_and(|p| p < 1.0);
-    fault.require(
-        is_bounded || rule.fault != Fault::Conflict || rule.matcher.link != Link::Etcd,
-        "`conflict` on etcd needs `count`, `nth` or a `probability` below 1 in `when`, since the apiserver retries without limit",
-    )
+    kind.check(rule).map_err(|reason| fault.problem(reason))
 }
 
 fn check_deployment(rule: &Rule, fields: &Fields, deployment: &Deployment) -> Parsed<()> {
     if !deployment.allow_destructive
         && let Some(change) = rule.lasting_change()
     {
-        let advice = match rule.fault {
-            Fault::Stale(_) if rule.matcher.link == Link::Etcd => ", or match only `serializable: true`",
-            Fault::Stale(_) => ", or match only `query: {resourceVersion: \"0\"}`",
-            _ => "",
-        };
+        let harmless = rule.fault.kind().harmless_match(rule.matcher.link);
+        let advice = harmless.map(|fields| format!(", or match only {fields}")).unwrap_or_default();
         let reason = format!("{change}; run kubefault with --allow-destructive to permit that{advice}");
         return Err(fields.required("fault")?.problem(reason));
     }

@@ -119,7 +119,7 @@ fn headers(field: &Field) -> Parsed<Vec<(HeaderName, Vec<Pattern>)>> {
 }
 
 fn verbs(field: &Field, link: Link) -> Parsed<Vec<Verb>> {
-    let exists = |verb: &Verb| link != Link::Etcd || !matches!(verb, Verb::Patch | Verb::DeleteCollection);
+    let exists = |verb: &Verb| !link.has_keys() || !matches!(verb, Verb::Patch | Verb::DeleteCollection);
     let text = field.text()?;
     match (text.to_ascii_lowercase().as_str(), Verb::parse(text)) {
         ("read", _) => Ok(Verb::READS.to_vec()),

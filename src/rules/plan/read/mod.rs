@@ -1,18 +1,16 @@
 //! From a document to rules.
 
-mod fault;
 mod feasible;
 mod matcher;
 mod when;
 
 use std::collections::HashMap;
 
-pub use fault::FAULT_KEYS;
 pub use feasible::{Deployment, ListenerShape, check_reach};
 pub use matcher::{MATCH_KEYS, read_match};
 pub use when::WHEN_KEYS;
 
-use super::{NAME_FORM, Plan, Rule, Trigger, When, is_name};
+use super::{Fault, NAME_FORM, Plan, Rule, Trigger, When, is_name};
 use crate::rules::document::{Field, Kind, Node, Parsed, Problems, suggest, top_level};
 
 const MAX_RULES: usize = 1000;
@@ -89,7 +87,7 @@ fn read_rule(field: &Field, keys: &[&str], deployment: Option<&Deployment>, prob
         Some(when) => problems.keep(when::read_when(when, link)),
         None => Some(When::default()),
     };
-    let fault = problems.keep(fields.required("fault").and_then(|fault| fault::read_fault(fault, link)));
+    let fault = problems.keep(fields.required("fault").and_then(|fault| Fault::read(fault, link)));
     let rule = Rule { name: name?, matcher: matcher?, when: when?, fault: fault?, optional: optional? };
     problems.keep(feasible::check_rule(&rule, &fields, deployment))?;
     Some(rule)

@@ -1,0 +1,63 @@
+//! The setting of `stale` and `rewind`.
+
+use crate::rules::document::schema::only;
+use crate::rules::document::{Field, Parsed};
+use crate::rules::model::Call;
+use crate::rules::model::units::show_duration;
+use serde_json::{Value, json};
+use std::fmt::{self, Display, Formatter};
+use std::time::Duration;
+
+/// Which moment of history a read is taken from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Past {
+    Frozen,
+    Age(Duration),
+    Versions(u64),
+}
+
+impl Past {
+    /// How far back the proxy remembers which revision was current.
+    pub const OLDEST: Duration = Duration::from_secs(3600);
+    pub const MOST_VERSIONS: u64 = 100;
+}
+
+pub fn read(field: &Field, forms: &[&'static str]) -> Parsed<Past> {
+    match field.choice(forms)? {
+        ("frozen", None) => Ok(Past::Frozen),
+        ("age", Some(age)) => {
+            age.require(age.positive_duration()? <= Past::OLDEST, "the proxy remembers revisions for at most 1h")?;
+            age.duration().map(Past::Age)
+        }
+        ("versions", Some(count)) => {
+            count.require(
+                count.positive_number()? <= Past::MOST_VERSIONS,
+                format!("can be at most {}", Past::MOST_VERSIONS),
+            )?;
+            count.whole_number().map(Past::Versions)
+        }
+        _ => Err(field.problem("expected `frozen`, or a map such as `{versions: 1}`")),
+    }
+}
+
+pub fn versions_schema() -> Value {
+    only("versions", json!({"type": "integer", "minimum": 1, "maximum": Past::MOST_VERSIONS}))
+}
+
+pub fn obstacle(call: &Call) -> Option<&'static str> {
+    if call.streaming_list {
+        return Some("a streaming list cannot be answered from history");
+    }
+    (call.method.as_deref() == Some("RangeStream")).then_some("a RangeStream cannot be answered from history")
+}
+
+impl Display for Past {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Frozen => write!(f, "what was stored when the window opened"),
+            Self::Age(age) => write!(f, "what was stored {} ago", show_duration(*age)),
+            Self::Versions(1) => write!(f, "what was stored before the last write"),
+            Self::Versions(count) => write!(f, "what was stored before the last {count} writes"),
+        }
+    }
+}
