@@ -1,19 +1,20 @@
 //! A container runtime with no containers: enough of the CRI for a kubelet to become Ready.
 
+use std::convert::Infallible;
 use std::os::unix::net::UnixListener;
 
-use bytes::Bytes;
-use h2::RecvStream;
-use h2::server::SendResponse;
-use http::{HeaderMap, HeaderName, Request, Response};
-use tokio::net::UnixStream;
+use http::{Request, Response};
+use hyper::body::Incoming;
+use hyper::server::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use prost::Message;
 use tokio::task::JoinSet;
+use tonic::Status;
+use tonic::body::Body;
+use tonic_prost::ProstCodec;
 
 use super::door::until_it_works;
-use crate::inject::etcd::grpc_frame;
-use crate::inject::protobuf::{put_bytes, put_integer};
 use crate::proxy::with_any_authority;
-use crate::rules::model::GrpcCode;
 
 pub async fn serve(listener: UnixListener) {
     let Ok(listener) = tokio::net::UnixListener::from_std(listener) else { return };
@@ -21,55 +22,107 @@ pub async fn serve(listener: UnixListener) {
     loop {
         let (stream, _) = until_it_works(|| listener.accept()).await;
         while connections.try_join_next().is_some() {}
-        connections.spawn(converse(stream));
+        // Older kubelets send the socket's path as the authority.
+        let stream = TokioIo::new(with_any_authority(stream));
+        let server = http2::Builder::new(TokioExecutor::new());
+        connections.spawn(server.serve_connection(stream, hyper::service::service_fn(route)));
     }
 }
 
-async fn converse(stream: UnixStream) -> Result<(), h2::Error> {
-    // Older kubelets send the socket's path as the authority.
-    let (mut connection, mut calls) = (h2::server::handshake(with_any_authority(stream)).await?, JoinSet::new());
-    while let Some((request, respond)) = connection.accept().await.transpose()? {
-        while calls.try_join_next().is_some() {}
-        calls.spawn(call(request, respond));
-    }
-    Ok(())
-}
-
-async fn call(mut request: Request<RecvStream>, mut respond: SendResponse<Bytes>) -> Result<(), h2::Error> {
-    while let Some(data) = request.body_mut().data().await.transpose()? {
-        request.body_mut().flow_control().release_capacity(data.len())?;
-    }
-    let mut response = Response::new(());
-    response.headers_mut().insert(http::header::CONTENT_TYPE, http::HeaderValue::from_static("application/grpc"));
-    let (mut stream, message) = (respond.send_response(response, false)?, answer(request.uri().path()));
-    let code = if message.is_some() { 0 } else { GrpcCode::Unimplemented.number() };
-    message.map(|message| stream.send_data(grpc_frame(&message), false)).transpose()?;
-    stream.send_trailers(HeaderMap::from_iter([(HeaderName::from_static("grpc-status"), code.into())]))
-}
-
-fn nested(fields: &[(u64, &[u8])]) -> Vec<u8> {
-    let mut message = Vec::new();
-    fields.iter().for_each(|(number, bytes)| put_bytes(&mut message, *number, bytes));
-    message
-}
-
-/// These messages have the same numbers in every version of the API.
-fn answer(path: &str) -> Option<Vec<u8>> {
-    let (service, method) = path.rsplit_once('/')?;
-    let holding = |condition: &[u8]| {
-        let mut message = nested(&[(1, condition)]);
-        put_integer(&mut message, 2, 1);
-        message
-    };
-    Some(match method {
-        "Version" => nested(&[(1, b"0.1.0"), (2, b"kubefault"), (3, b"0.1.0"), (4, b"v1")]),
-        "Status" => nested(&[(1, &nested(&[(1, &holding(b"RuntimeReady")), (1, &holding(b"NetworkReady"))]))]),
+async fn route(request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
+    let path = request.uri().path().to_owned();
+    let (service, method) = path.rsplit_once('/').unwrap_or_default();
+    Ok(match method {
+        "Version" => answer(request, version()).await,
+        "Status" => answer(request, status()).await,
         // Before it had versions, the API named a file system in another way, and none was needed.
-        "ImageFsInfo" if service.starts_with("/runtime.v1") => {
-            nested(&[(1, &nested(&[(2, &nested(&[(1, b"/var/lib")])), (3, &[]), (4, &[])]))])
-        }
-        "ImageFsInfo" | "RuntimeConfig" | "UpdateRuntimeConfig" => Vec::new(),
-        list if list.starts_with("List") => Vec::new(),
-        _ => return None,
+        "ImageFsInfo" if service.starts_with("/runtime.v1") => answer(request, image_filesystem()).await,
+        "ImageFsInfo" | "RuntimeConfig" | "UpdateRuntimeConfig" => answer(request, ()).await,
+        _ if method.starts_with("List") => answer(request, ()).await,
+        _ => Status::unimplemented("a lab runs no containers").into_http(),
     })
+}
+
+/// No answer depends on its request, so that is decoded as an empty message.
+async fn answer<M: Message + Clone + 'static>(request: Request<Incoming>, message: M) -> Response<Body> {
+    let method = tower::service_fn(move |_: tonic::Request<()>| {
+        std::future::ready(Ok::<_, Status>(tonic::Response::new(message.clone())))
+    });
+    tonic::server::Grpc::new(ProstCodec::default()).unary(method, request).await
+}
+
+fn version() -> VersionResponse {
+    VersionResponse {
+        version: "0.1.0".into(),
+        runtime_name: "kubefault".into(),
+        runtime_version: "0.1.0".into(),
+        runtime_api_version: "v1".into(),
+    }
+}
+
+fn status() -> StatusResponse {
+    let conditions = ["RuntimeReady", "NetworkReady"].map(|kind| Condition { kind: kind.into(), holds: true });
+    StatusResponse { status: RuntimeStatus { conditions: conditions.into() } }
+}
+
+fn image_filesystem() -> ImageFsInfoResponse {
+    let id = FilesystemId { mountpoint: "/var/lib".into() };
+    ImageFsInfoResponse { filesystem: FilesystemUsage { id, used_bytes: (), inodes_used: () } }
+}
+
+// These messages have the same numbers in every version of the API.
+
+#[derive(Clone, Message)]
+struct VersionResponse {
+    #[prost(string, tag = "1")]
+    version: String,
+    #[prost(string, tag = "2")]
+    runtime_name: String,
+    #[prost(string, tag = "3")]
+    runtime_version: String,
+    #[prost(string, tag = "4")]
+    runtime_api_version: String,
+}
+
+#[derive(Clone, Message)]
+struct StatusResponse {
+    #[prost(message, required, tag = "1")]
+    status: RuntimeStatus,
+}
+
+#[derive(Clone, Message)]
+struct RuntimeStatus {
+    #[prost(message, repeated, tag = "1")]
+    conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Message)]
+struct Condition {
+    #[prost(string, tag = "1")]
+    kind: String,
+    #[prost(bool, tag = "2")]
+    holds: bool,
+}
+
+#[derive(Clone, Message)]
+struct ImageFsInfoResponse {
+    #[prost(message, required, tag = "1")]
+    filesystem: FilesystemUsage,
+}
+
+/// An empty message reads as a count of 0.
+#[derive(Clone, Message)]
+struct FilesystemUsage {
+    #[prost(message, required, tag = "2")]
+    id: FilesystemId,
+    #[prost(message, required, tag = "3")]
+    used_bytes: (),
+    #[prost(message, required, tag = "4")]
+    inodes_used: (),
+}
+
+#[derive(Clone, Message)]
+struct FilesystemId {
+    #[prost(string, tag = "1")]
+    mountpoint: String,
 }

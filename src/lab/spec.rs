@@ -2,8 +2,8 @@
 
 use std::net::Ipv4Addr;
 
-use super::Version;
 use super::binaries::Program;
+use super::{Role, Version};
 use crate::proxy::Balance;
 use crate::rules::model::{Link, words};
 use crate::rules::plan::{Deployment, ListenerShape};
@@ -26,18 +26,6 @@ pub struct LabSpec {
 words! {
     #[derive(Default)]
     pub enum Pods { #[default] Pending = "pending", Simulated = "simulated" }
-}
-
-words! {
-    /// In the order in which they start. The word is the stem of a component's default name.
-    pub enum Role {
-        Etcd = "etcd",
-        Apiserver = "apiserver",
-        ControllerManager = "controller-manager",
-        Scheduler = "scheduler",
-        Node = "node",
-        Program = "program",
-    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

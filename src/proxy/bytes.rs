@@ -10,7 +10,8 @@ use bytes::{Buf, Bytes};
 use tokio::io::AsyncWrite;
 use tokio::time::Instant;
 
-use super::conditions::{Conditions, Flow, Shape};
+use super::conditions::{Conditions, Shape};
+use super::flow::Flow;
 use super::transport::Buffered;
 use crate::inject::exchange::Pace;
 use crate::inject::exchange::watch::Alarm;

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
+use super::flow::Flow;
 use super::gate::Gate;
 use super::unread::{Budget, Unread};
 use crate::inject::switchboard::{Firing, Share, Signal, Switchboard, Window};
@@ -16,21 +17,8 @@ use crate::rules::engine::{Offer, Seen};
 use crate::rules::model::{Peer, Stage, Subject};
 use crate::rules::plan::{Direction, Fault, Partition, PartitionHeal, PartitionMode, Phase};
 
-/// The way that bytes are going.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Flow {
-    Request,
-    Response,
-}
-
-impl Flow {
-    pub fn reversed(self) -> Self {
-        match self {
-            Self::Request => Self::Response,
-            Self::Response => Self::Request,
-        }
-    }
-}
+/// For a client's TLS handshake, and again for its first bytes.
+const OPENING_LIMIT: Duration = Duration::from_secs(30);
 
 /// How one direction of a byte stream is slowed.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -179,6 +167,21 @@ impl Conditions {
 
     pub fn is_partitioned(&self) -> bool {
         self.is_cut(Flow::Request) || self.is_cut(Flow::Response)
+    }
+
+    /// Limits a step that waits for the client, unless a partition is what it waits for.
+    pub async fn wait_for_client<T>(&self, step: impl Future<Output = T>) -> Result<T, String> {
+        let mut step = pin!(step);
+        let mut was_partitioned = self.is_partitioned();
+        loop {
+            if let Ok(done) = tokio::time::timeout(OPENING_LIMIT, &mut step).await {
+                return Ok(done);
+            }
+            let is_partitioned = self.is_partitioned();
+            if !std::mem::replace(&mut was_partitioned, is_partitioned) && !is_partitioned {
+                return Err(format!("the client did not begin within {}s", OPENING_LIMIT.as_secs()));
+            }
+        }
     }
 
     pub async fn passable(&self, flow: Flow) {

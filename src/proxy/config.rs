@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use rustls::pki_types::ServerName;
 
 use super::endpoint::Endpoint;
+use super::tls_config::{CertifiedKeyFiles, ServerTls, UpstreamTls, WithoutCa};
 use crate::proxy::netlink::sockets::canonical;
 use crate::rules::model::{Link, words};
 use crate::rules::plan::{Deployment, ListenerShape};
@@ -68,47 +69,6 @@ words! {
 pub struct UpstreamConfig {
     pub name: String,
     pub endpoint: Endpoint,
-}
-
-#[derive(Clone, Debug)]
-pub struct CertifiedKeyFiles {
-    pub cert: PathBuf,
-    pub key: PathBuf,
-}
-
-#[derive(Clone, Debug)]
-pub struct ServerTls {
-    pub identity: CertifiedKeyFiles,
-    pub client_ca: Option<PathBuf>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct UpstreamTls {
-    pub ca: Option<PathBuf>,
-    pub identity: Option<CertifiedKeyFiles>,
-    /// The name to check its certificate against, in place of its host.
-    pub server_name: Option<String>,
-    pub without_ca: WithoutCa,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum WithoutCa {
-    #[default]
-    Refuse,
-    TrustSystem,
-    TrustAny,
-}
-
-impl CertifiedKeyFiles {
-    pub fn both(&self) -> [PathBuf; 2] {
-        [self.cert.clone(), self.key.clone()]
-    }
-}
-
-impl UpstreamTls {
-    pub fn files(&self) -> Vec<PathBuf> {
-        self.identity.iter().flat_map(CertifiedKeyFiles::both).chain(self.ca.clone()).collect()
-    }
 }
 
 impl ProxyConfig {

@@ -1,36 +1,24 @@
 //! The life of one client connection, up to the relay for the protocol that it speaks.
 
 use std::future::poll_fn;
-use std::net::IpAddr;
-use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
 use ::bytes::Bytes;
-use http::Uri;
-use http::header::HOST;
-use http::request::Parts;
 
-use super::conditions::{Conditions, Flow};
-use super::credentials::Credentials;
-use super::endpoint::Endpoint;
-use super::identity::Passport;
+use super::conditions::Conditions;
+use super::flow::Flow;
 use super::listener::{Listener, Upstream};
-use super::service::Service;
+use super::route::{Route, connect_upstream};
 use super::tls::Caller;
 use super::transport::{Alpn, Buffered, Socket, Transport};
 use super::{bytes, http1, http2, loopback_client};
-use crate::inject::exchange::Scope;
 use crate::inject::exchange::watch::Alarm;
 use crate::inject::switchboard::Signal;
 use crate::report::journal::Record;
 use crate::rules::model::{Peer, Stage, fingerprint};
-
-/// For a client's TLS handshake, and again for its first bytes.
-const OPENING_LIMIT: Duration = Duration::from_secs(30);
-const DIAL_LIMIT: Duration = Duration::from_secs(30);
 
 pub struct Accepted {
     pub stream: std::net::TcpStream,
@@ -38,60 +26,6 @@ pub struct Accepted {
     pub at: Duration,
     /// The listener's count of resets at that time.
     pub resets: u64,
-}
-
-/// What a relay knows of its connection.
-pub struct Route {
-    pub listener: Arc<Listener>,
-    pub service: Service,
-    /// As they were when the connection began.
-    pub credentials: Arc<Credentials>,
-    pub conditions: Rc<Conditions>,
-    pub endpoint: Endpoint,
-    pub passport: Passport,
-    pub client_is_secure: bool,
-    pub streams: http2::Streams,
-    certificate: [u8; 32],
-    local: IpAddr,
-}
-
-impl Route {
-    pub fn scope(&self) -> Rc<Scope> {
-        let Listener { board, watches, history, .. } = &*self.listener;
-        Rc::new(Scope {
-            board: board.clone(),
-            watches: watches.clone(),
-            history: history.clone(),
-            peer: self.conditions.peer().clone(),
-            local: self.local,
-            certificate: self.certificate,
-        })
-    }
-
-    /// The last thing that is done to each request.
-    pub fn address(&self, request: &mut Parts) {
-        self.passport.stamp(&mut request.headers);
-        let Some(base_path) = &self.listener.base_path else { return };
-        let mut uri = std::mem::take(&mut request.uri).into_parts();
-        uri.path_and_query = uri.path_and_query.map(|path| format!("{base_path}{path}").parse().unwrap_or(path));
-        uri.authority = uri.authority.map(|_| self.endpoint.authority.clone());
-        request.uri = Uri::from_parts(uri).unwrap_or_default();
-        if let (Some(host), Ok(own)) = (request.headers.get_mut(HOST), self.endpoint.authority.as_str().parse()) {
-            *host = own;
-        }
-    }
-
-    async fn secure(&self, socket: Socket, alpn: Alpn) -> Result<Buffered, String> {
-        let certificate = self.passport.certificate.clone();
-        let transport = self.credentials.connector.secure(socket, &self.endpoint, alpn, certificate).await?;
-        Ok(Buffered::new(transport, self.conditions.unread.charge(Flow::Request)))
-    }
-
-    /// One more HTTP/1.1 connection to the same upstream, as the same caller.
-    pub async fn dial_again(&self) -> Result<Buffered, String> {
-        let socket = connect(&self.endpoint, &self.conditions).await;
-        self.secure(socket.map_err(|failure| format!("cannot reach the upstream ({failure})"))?, Alpn::Http1).await
-    }
 }
 
 pub async fn serve(listener: Arc<Listener>, accepted: Accepted) {
@@ -137,7 +71,7 @@ async fn open_and_relay(
     let stream = tokio::net::TcpStream::from_std(stream).map_err(|error| error.to_string())?;
     if !listener.targets.is_empty()
         && listener.link.is_kubernetes_api()
-        && opening(&conditions, loopback_client::is_on(&stream)).await?
+        && conditions.wait_for_client(loopback_client::is_on(&stream)).await?
     {
         return loopback_client::pass_by(stream, &listener.upstreams()[0].endpoint).await;
     }
@@ -153,7 +87,7 @@ async fn open_and_relay(
         return Ok(());
     };
     let (client, caller) = match &credentials.acceptor {
-        Some(acceptor) => match opening(&conditions, acceptor.accept(socket)).await?? {
+        Some(acceptor) => match conditions.wait_for_client(acceptor.accept(socket)).await?? {
             Some(accepted) => accepted,
             None => return Ok(()),
         },
@@ -174,18 +108,8 @@ async fn open_and_relay(
     let certificate = fingerprint(shown.map(|shown| &shown.leaf[..]));
     let endpoint = server.endpoint.clone();
     let client_is_secure = client.is_secure();
-    let route = Route {
-        listener,
-        service,
-        credentials,
-        conditions,
-        endpoint,
-        passport,
-        client_is_secure,
-        streams: Default::default(),
-        certificate,
-        local,
-    };
+    let route =
+        Route { listener, service, credentials, conditions, endpoint, passport, client_is_secure, certificate, local };
     relay_http(Rc::new(route), client, upstream).await
 }
 
@@ -194,7 +118,7 @@ async fn relay_http(route: Rc<Route>, client: Transport, upstream: Socket) -> Re
     let mut client = Buffered::new(client, route.conditions.unread.charge(Flow::Response));
     let alpn = match negotiated {
         Some(alpn) => alpn,
-        None => match opening(&route.conditions, http2::sniff(&mut client)).await? {
+        None => match route.conditions.wait_for_client(http2::sniff(&mut client)).await? {
             Some(alpn) => alpn,
             None => return Ok(()),
         },
@@ -217,36 +141,15 @@ async fn relay_http(route: Rc<Route>, client: Transport, upstream: Socket) -> Re
     }
 }
 
-async fn connect(endpoint: &Endpoint, conditions: &Rc<Conditions>) -> Result<Socket, String> {
-    conditions.passable(Flow::Request).await;
-    let connected = tokio::time::timeout(DIAL_LIMIT, Socket::connect(endpoint, Some(conditions.clone()))).await;
-    connected.map_err(|_| format!("{endpoint}: no answer"))?.map_err(|error| format!("{endpoint}: {error}"))
-}
-
 async fn dial<'a>(listener: &'a Listener, conditions: &Rc<Conditions>) -> Result<(Socket, &'a Upstream), String> {
     let mut failures = Vec::new();
     let source = conditions.peer().source;
     for upstream in listener.upstreams_for(source) {
         conditions.reach(Stage::Accepted, |peer| peer.upstream = Some(upstream.name.clone()));
-        match connect(&upstream.endpoint, conditions).await {
+        match connect_upstream(&upstream.endpoint, conditions).await {
             Ok(socket) => return Ok((socket, upstream)),
             Err(failure) => failures.push(failure),
         }
     }
     Err(format!("cannot reach the upstream ({})", failures.join("; ")))
-}
-
-/// Limits a step that waits for the client, unless a partition is what it waits for.
-pub async fn opening<T>(conditions: &Conditions, step: impl Future<Output = T>) -> Result<T, String> {
-    let mut step = pin!(step);
-    let mut was_partitioned = conditions.is_partitioned();
-    loop {
-        if let Ok(done) = tokio::time::timeout(OPENING_LIMIT, &mut step).await {
-            return Ok(done);
-        }
-        let is_partitioned = conditions.is_partitioned();
-        if !std::mem::replace(&mut was_partitioned, is_partitioned) && !is_partitioned {
-            return Err(format!("the client did not begin within {}s", OPENING_LIMIT.as_secs()));
-        }
-    }
 }

@@ -3,42 +3,27 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::http2::Sender;
+use super::dial;
 use super::listener::Listener;
-use super::transport::{Alpn, Socket};
-use crate::inject::etcd::{Client, Revision};
+use super::transport::Alpn;
+use crate::inject::etcd::GrpcClient;
 use crate::inject::exchange::History;
 use crate::inject::switchboard::Signal;
 use crate::rules::plan::{Fault, Past, Rewind, Rule, Stale};
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(2);
+const PIPE_BYTES: usize = 16 << 10;
 
 pub fn is_needed_for(rule: &Rule) -> bool {
     let (Fault::Stale(Stale(past)) | Fault::Rewind(Rewind(past))) = rule.fault else { return false };
     rule.matcher.link.has_keys() && matches!(past, Past::Frozen | Past::Age(_))
 }
 
-#[derive(Default)]
-pub struct Samples {
-    wanted: Notify,
-    /// When the last finished attempt began.
-    attempted: watch::Sender<Option<Instant>>,
-}
-
-impl Samples {
-    /// Returns once an attempt that began after this call has finished.
-    pub async fn take_one(&self) {
-        let asked = Some(Instant::now());
-        self.wanted.notify_one();
-        self.attempted.subscribe().wait_for(|began| *began >= asked).await.ok();
-    }
-}
-
-type Connection = (Sender, AbortOnDropHandle<()>);
+/// The task carries the client's bytes, since a [`super::transport::Transport`] cannot leave its thread.
+type Connection = (GrpcClient, AbortOnDropHandle<()>);
 
 pub async fn follow(listener: Arc<Listener>) {
     let mut signal = Signal::new(&listener.board);
@@ -69,25 +54,27 @@ pub async fn follow(listener: Arc<Listener>) {
     }
 }
 
-async fn sample(listener: &Listener, connection: &mut Option<Connection>, turn: usize) -> Option<()> {
+async fn connect(listener: &Listener, turn: usize) -> Option<Connection> {
     let endpoint = &listener.upstreams()[turn % listener.upstreams().len()].endpoint;
+    let socket = dial::connect(endpoint, None).await.ok()?;
+    let credentials = listener.credentials.get();
+    let certificate = credentials.identity.own_certificate();
+    let mut transport = credentials.connector.secure(socket, endpoint, Alpn::Http2, certificate).await.ok()?;
+    let (near, mut far) = tokio::io::duplex(PIPE_BYTES);
+    let relay = async move { drop(tokio::io::copy_bidirectional(&mut transport, &mut far).await) };
+    let relay = AbortOnDropHandle::new(tokio::task::spawn_local(relay));
+    Some((GrpcClient::over(near, endpoint.complete(http::Uri::default())).await.ok()?, relay))
+}
+
+async fn sample(listener: &Listener, connection: &mut Option<Connection>, turn: usize) -> Option<()> {
     if connection.is_none() {
-        let socket = Socket::connect(endpoint, None).await.ok()?;
-        let credentials = listener.credentials.get();
-        let transport = credentials
-            .connector
-            .secure(socket, endpoint, Alpn::Http2, credentials.identity.own_certificate())
-            .await
-            .ok()?;
-        let (requests, driver) = h2::client::handshake(transport).await.ok()?;
-        let driver = AbortOnDropHandle::new(tokio::task::spawn_local(async { drop(driver.await) }));
-        *connection = Some((Sender::standalone(requests, endpoint.clone()), driver));
+        *connection = connect(listener, turn).await;
     }
-    let (sender, _) = connection.as_ref()?;
+    let (client, _) = connection.as_ref()?;
     let asked = Instant::now();
-    match Client::of_proxy(sender, endpoint.complete(http::Uri::default())).current_revision().await? {
-        Revision::OfCluster(revision) => listener.history.confirm(revision, asked, Instant::now()),
-        Revision::OfMember(revision) => listener.history.observe(revision, Instant::now()),
+    match client.cluster_revision().await {
+        Ok(revision) => listener.history.confirm(revision, asked, Instant::now()),
+        Err(_) => listener.history.observe(client.member_revision().await.ok()?, Instant::now()),
     }
     Some(())
 }

@@ -3,6 +3,7 @@
 
 use tokio::net::TcpStream;
 
+use super::dial;
 use super::endpoint::Endpoint;
 use super::transport::Socket;
 
@@ -17,7 +18,7 @@ pub async fn is_on(stream: &TcpStream) -> bool {
 }
 
 pub async fn pass_by(stream: TcpStream, endpoint: &Endpoint) -> Result<(), String> {
-    let upstream = Socket::connect(endpoint, None).await;
+    let upstream = dial::connect(endpoint, None).await;
     let mut upstream = upstream.map_err(|error| format!("cannot reach the upstream ({endpoint}: {error})"))?;
     tokio::io::copy_bidirectional(&mut Socket::accepted(stream, None), &mut upstream).await.ok();
     Ok(())

@@ -3,14 +3,18 @@
 //! Connections live on worker threads, each on one. Listeners and timers have a thread of their own, so
 //! that a busy data path cannot keep a fault from being lifted.
 
+mod accept;
 mod admission;
+mod auth_config_watch;
 mod bytes;
 mod conditions;
 mod config;
 mod connection;
 mod control;
 mod credentials;
+mod dial;
 mod endpoint;
+mod flow;
 mod gate;
 mod health;
 mod historian;
@@ -22,10 +26,13 @@ mod loopback_client;
 pub mod netlink;
 mod probe;
 pub mod renewable;
+mod revision_samples;
+mod route;
 mod self_test;
 mod service;
 mod spare;
 mod tls;
+mod tls_config;
 mod transport;
 mod unread;
 mod web;
@@ -36,10 +43,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use config::{
-    Balance, CertifiedKeyFiles, IdentityMode, ListenerConfig, ProxyConfig, ServerTls, UpstreamConfig, UpstreamTls,
-    WithoutCa,
-};
+pub use config::{Balance, IdentityMode, ListenerConfig, ProxyConfig, UpstreamConfig};
 pub use control::Control;
 pub use endpoint::{Endpoint, host_and_port};
 use futures_util::StreamExt;
@@ -47,13 +51,13 @@ use futures_util::stream::FuturesUnordered;
 #[cfg(any(test, fuzzing))]
 pub use http2::fuzz::fuzz_frames;
 pub use http2::with_any_authority;
-use identity::trusted_headers;
 use listener::Listener;
 pub use probe::probe;
 use self_test::SelfTestError;
 use service::Service;
 pub use spare::Spare;
 pub use tls::{TlsError, authorities, certified_key, common_name, plain_acceptor, provider as crypto_provider};
+pub use tls_config::{CertifiedKeyFiles, ServerTls, UpstreamTls, WithoutCa};
 pub use transport::{OWN_MARK, mark_own_connections};
 pub use web::{Answer, Site, WebClient};
 pub use workers::Thread;
@@ -104,7 +108,7 @@ impl Proxy {
         let watches = Arc::new(WatchMemory::default());
         let unread = unread::Budget::new(config.most_held);
         let credentials = config.listeners.iter().map(credentials::load).collect::<Result<Vec<_>, _>>()?;
-        let sockets = config.listeners.iter().map(listener::bind).collect::<Result<Vec<_>, _>>()?;
+        let sockets = config.listeners.iter().map(accept::bind).collect::<Result<Vec<_>, _>>()?;
         let placed: Vec<_> = config.listeners.iter().zip(sockets.iter().map(|socket| socket.address)).collect();
         let prepare = |(&(config, address), credentials)| {
             let service = Service::new(config, &placed);
@@ -122,7 +126,7 @@ impl Proxy {
                 }
                 for upstream in listener.upstreams().iter().filter(|_| listener.is_front_proxy()) {
                     let known = upstream.trusted_headers.clone();
-                    tokio::task::spawn_local(trusted_headers::follow(
+                    tokio::task::spawn_local(auth_config_watch::follow(
                         listener.clone(),
                         upstream.endpoint.clone(),
                         known,
@@ -161,7 +165,7 @@ impl Proxy {
 
     /// Returns with the cause once a listener that intercepts is itself its clients' outage.
     pub async fn until_outage(&self) -> String {
-        let mut outages: FuturesUnordered<_> = self.intercepting().cloned().map(health::until_outage).collect();
+        let mut outages: FuturesUnordered<_> = self.intercepting().cloned().map(self_test::until_outage).collect();
         match outages.next().await {
             Some(cause) => cause,
             None => std::future::pending().await,

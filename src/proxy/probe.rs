@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::config::ListenerConfig;
+use super::dial;
 use super::tls::{Connector, certified_key};
-use super::transport::{Alpn, Socket};
+use super::transport::Alpn;
 
 const LIMIT: Duration = Duration::from_secs(10);
 
@@ -17,7 +18,7 @@ pub async fn probe(config: &ListenerConfig) -> Result<(), String> {
     let own = own.map(Arc::new);
     for upstream in &config.upstreams {
         let handshake = async {
-            let socket = Socket::connect(&upstream.endpoint, None).await.map_err(|error| error.to_string())?;
+            let socket = dial::connect(&upstream.endpoint, None).await.map_err(|error| error.to_string())?;
             connector.secure(socket, &upstream.endpoint, Alpn::Http2, own.clone()).await
         };
         tokio::time::timeout(LIMIT, handshake).await.map_err(|_| format!("no answer in {}s", LIMIT.as_secs()))??;

@@ -13,18 +13,21 @@ use rustls::pki_types::CertificateDer;
 use rustls::sign::CertifiedKey;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::config::{UpstreamTls, WithoutCa};
+use super::auth_config_watch;
 use super::credentials::Credentials;
+use super::dial;
 use super::endpoint::Endpoint;
-use super::identity::trusted_headers;
 use super::listener::Listener;
 use super::tls::{self, Caller, ClientCertificate, Connector};
-use super::transport::{Alpn, Socket, Transport};
+use super::tls_config::{UpstreamTls, WithoutCa};
+use super::transport::{Alpn, Transport};
 use super::{http2, web};
 use crate::proxy::netlink::sockets::canonical;
 use crate::rules::model::Link;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// Between self-tests, while connections keep failing.
+const RETEST_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub enum SelfTestError {
@@ -96,7 +99,7 @@ async fn test_upstream(listener: &Listener, credentials: &Credentials, endpoint:
     let Credentials { identity, connector, .. } = credentials;
     let (transport, shown) = open(connector, endpoint, listener.link, identity.own_certificate()).await?;
     let real_certificate = transport.peer_certificate();
-    let request = if identity.is_front_proxy() { trusted_headers::watch_request() } else { version_request() };
+    let request = if identity.is_front_proxy() { auth_config_watch::watch_request() } else { version_request() };
     match call(transport, connector, endpoint, listener.link, request).await? {
         Some(status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)) if identity.is_front_proxy() => {
             return Err(Misconfigured(format!(
@@ -132,7 +135,7 @@ async fn open(
     link: Link,
     certificate: Option<Arc<CertifiedKey>>,
 ) -> Tested<(Transport, Arc<ClientCertificate>)> {
-    let socket = Socket::connect(endpoint, None).await;
+    let socket = dial::connect(endpoint, None).await;
     let socket = socket.map_err(|error| NoAnswer(format!("cannot reach {endpoint}: {error}")))?;
     let alpn = if link.is_grpc() { Alpn::Http2 } else { Alpn::Http1 };
     let shown = ClientCertificate::new(certificate);
@@ -199,4 +202,22 @@ fn check_serving_certificate(credentials: &Credentials, endpoint: &Endpoint, rea
     let ours: BTreeSet<String> = chain.first().map(|leaf| tls::alternative_names(leaf)).unwrap_or_default();
     let missing: Vec<String> = tls::alternative_names(&real).difference(&ours).cloned().collect();
     if missing.is_empty() { Ok(()) } else { Err(refused(format!("it lacks the names {}", missing.join(", ")))) }
+}
+
+/// Returns with the cause once the listener is its clients' outage.
+pub async fn until_outage(listener: Arc<Listener>) -> String {
+    let failed_self_test = async {
+        loop {
+            listener.health.connection_failed.notified().await;
+            if let Err(SelfTestError::Misconfigured(cause)) = test_upstreams(&listener).await {
+                return cause;
+            }
+            tokio::time::sleep(RETEST_PAUSE).await;
+        }
+    };
+    let cause = tokio::select! {
+        cause = failed_self_test => cause,
+        cause = listener.health.turned_away.wait() => cause.clone(),
+    };
+    format!("listener {} cannot serve its clients: {cause}", listener.name)
 }

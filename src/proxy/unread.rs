@@ -4,7 +4,7 @@
 //! next, and a receiver that has stalled holds up only its own connection.
 
 use std::cell::{Cell, RefCell};
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll, Waker};
@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::conditions::Flow;
+use super::flow::Flow;
 use crate::inject::exchange::watch::Alarm;
 use crate::rules::model::units::show_size;
 
@@ -26,6 +26,14 @@ const CHECK_PERIOD: Duration = Duration::from_millis(250);
 const STALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// A client that is not read cannot be seen to leave, so it does not get to wait for good.
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A sweep is due after this many bytes were received, and as many again for each thousand streams.
+const SWEEP_BYTES: usize = 64 << 10;
+
+/// Holds data that is not counted until it is asked to.
+pub trait ReceiveBuffer {
+    fn take_in(&mut self);
+}
 
 pub struct Budget {
     limit: usize,
@@ -50,8 +58,9 @@ pub struct Unread {
     budget: Arc<Budget>,
     /// By [`Flow`].
     bytes: [Cell<usize>; 2],
-    /// Bytes read from either side, for whoever wants to look at what became of them.
+    /// Bytes read from either side since the last sweep.
     pub received: Cell<usize>,
+    streams: RefCell<Vec<Weak<RefCell<dyn ReceiveBuffer>>>>,
     client_is_blocked: Cell<bool>,
     progressed_at: Cell<Instant>,
     paused_readers: RefCell<Vec<Waker>>,
@@ -73,6 +82,7 @@ impl Unread {
             budget,
             bytes: Default::default(),
             received: Cell::new(0),
+            streams: RefCell::default(),
             client_is_blocked: Cell::new(false),
             progressed_at: Cell::new(Instant::now()),
             paused_readers: RefCell::default(),
@@ -83,6 +93,18 @@ impl Unread {
 
     pub fn charge(self: &Rc<Self>, flow: Flow) -> Charge {
         Charge { unread: self.clone(), flow, bytes: 0 }
+    }
+
+    pub fn include_in_sweeps(&self, stream: Weak<RefCell<dyn ReceiveBuffer>>) {
+        self.streams.borrow_mut().push(stream);
+    }
+
+    pub fn sweep_if_due(&self) {
+        let mut streams = self.streams.borrow_mut();
+        if self.received.get() >= SWEEP_BYTES + SWEEP_BYTES / 1000 * streams.len() {
+            self.received.set(0);
+            streams.retain(|stream| stream.upgrade().inspect(|stream| stream.borrow_mut().take_in()).is_some());
+        }
     }
 
     fn held(&self) -> usize {

@@ -15,9 +15,10 @@ use rustls::sign::CertifiedKey;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 
-use super::config::UpstreamTls;
+use super::dial;
 use super::endpoint::Endpoint;
 use super::tls::{Connector, TlsError, certified_key};
+use super::tls_config::UpstreamTls;
 use super::transport::{Alpn, Socket};
 
 #[derive(Clone)]
@@ -61,7 +62,7 @@ impl WebClient {
         let socket = if matches!(self.site, Site::Intercepted(_)) {
             TcpStream::connect((endpoint.host(), endpoint.port())).await.map(|stream| Socket::accepted(stream, None))
         } else {
-            Socket::connect(endpoint, None).await
+            dial::connect(endpoint, None).await
         };
         let socket = socket.map_err(|error| error.to_string())?;
         let transport = self.connector.secure(socket, endpoint, Alpn::Http1, self.certificate.clone()).await?;

@@ -4,6 +4,7 @@ mod access;
 mod answer;
 mod page;
 mod plans;
+mod query;
 mod routes;
 mod socket;
 mod views;

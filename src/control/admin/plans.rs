@@ -9,7 +9,7 @@ use hyper::body::{Body, Incoming};
 
 use super::READ_LIMIT;
 use super::answer::Refusal;
-use super::routes::Query;
+use super::query::Query;
 use crate::proxy::Control;
 use crate::rules::document::{MAX_BYTES, Source};
 use crate::rules::engine::{LoadOptions, PlanStatus};

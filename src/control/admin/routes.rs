@@ -6,6 +6,7 @@ use hyper::body::Incoming;
 use serde_json::json;
 
 use super::answer::{Answer, Refusal, done, json};
+use super::query::Query;
 use super::{Service, page, plans, views};
 
 /// Each path with its methods and parameters. Nothing else is served.
@@ -22,20 +23,6 @@ const ROUTES: [(&str, &str, &[&str]); 11] = [
     ("/v1/plans/{name}/rules/{rule}/enable", "POST", &[]),
     ("/v1/status", "GET", &[]),
 ];
-
-pub struct Query(Vec<(String, String)>);
-
-impl Query {
-    pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.iter().rev().find(|(known, _)| known == name).map(|(_, value)| &**value)
-    }
-
-    fn flag(&self, name: &str) -> Result<bool, Refusal> {
-        self.get(name).map_or(Ok(false), |text| {
-            text.parse().map_err(|_| Refusal::bad(format!("{name}: must be `true` or `false`")))
-        })
-    }
-}
 
 fn segments(path: &str) -> Vec<&str> {
     path.trim_matches('/').split('/').collect()

@@ -1,10 +1,9 @@
-//! The proxy's own calls to etcd.
+//! Calls to etcd in a caller's place, which a fault needs for its answer.
 
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE, TE, USER_AGENT};
-use http::{HeaderMap, HeaderValue, Method, Request, Uri};
+use http::header::CONTENT_LENGTH;
+use http::{HeaderMap, Method, Request, Uri};
 use prost::Message;
 
 use super::grpc::{self, Status};
@@ -25,15 +24,6 @@ impl<'a, U: Upstream> Client<'a, U> {
             headers.remove(about_the_body);
         }
         Self { upstream, uri: request.uri().clone(), headers }
-    }
-
-    pub fn of_proxy(upstream: &'a U, uri: Uri) -> Self {
-        let headers = [(CONTENT_TYPE, "application/grpc"), (TE, "trailers"), (USER_AGENT, "kubefault")];
-        Self {
-            upstream,
-            uri,
-            headers: headers.into_iter().map(|(name, value)| (name, HeaderValue::from_static(value))).collect(),
-        }
     }
 
     pub(super) fn deadline(&self) -> Option<Duration> {
@@ -73,18 +63,4 @@ impl<'a, U: Upstream> Client<'a, U> {
     pub(super) async fn status(&self) -> Result<StatusResponse, Status> {
         self.call(messages::STATUS, &()).await
     }
-
-    /// The revision by a consistent read, or else as this member knows it, which needs no rights to any key.
-    pub async fn current_revision(&self) -> Option<Revision> {
-        let probe = Range { key: Bytes::from_static(b"kubefault"), count_only: true, ..Range::default() };
-        match self.range(&probe).await {
-            Ok(answer) => Some(Revision::OfCluster(answer.header.revision)),
-            Err(_) => Some(Revision::OfMember(self.status().await.ok()?.header.revision)),
-        }
-    }
-}
-
-pub enum Revision {
-    OfCluster(i64),
-    OfMember(i64),
 }

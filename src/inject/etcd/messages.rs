@@ -76,6 +76,11 @@ impl Range {
     pub const DESCENDING: i32 = 2;
     pub const BY_MOD_REVISION: i32 = 3;
 
+    /// A cheap consistent read, whose answer tells the current revision.
+    pub fn revision_probe() -> Self {
+        Self { key: Bytes::from_static(b"kubefault"), count_only: true, ..Self::default() }
+    }
+
     pub fn has_values(&self) -> bool {
         !self.keys_only && !self.count_only
     }

@@ -10,9 +10,9 @@ use std::sync::Arc;
 
 use http::Uri;
 use http::uri::{Authority, Scheme};
-use tunnel::Tunnel;
+pub use tunnel::Tunnel;
 
-use super::UpstreamTls;
+use super::tls_config::UpstreamTls;
 use crate::rules::model::Link;
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,28 +1,22 @@
-//! The way to an upstream through a forward proxy: HTTP's `CONNECT`, or SOCKS5.
+//! A forward proxy that an upstream is reached through.
 
 use std::fmt;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Uri;
 use percent_encoding::percent_decode_str;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio_socks::tcp::Socks5Stream;
 
 use super::Endpoint;
-use crate::proxy::config::UpstreamTls;
-use crate::proxy::tls::{Connector, certified_key};
-use crate::proxy::transport::{Alpn, Socket, Transport};
+use crate::proxy::tls_config::UpstreamTls;
 
-const MAX_ANSWER_BYTES: usize = 16 << 10;
 const SOCKS_PORT: u16 = 1080;
 
 /// Neither its `Debug` form nor any message shows the password.
 pub struct Tunnel {
-    pub(in crate::proxy) proxy: Endpoint,
-    is_socks: bool,
-    user_and_password: Option<(String, String)>,
+    pub proxy: Endpoint,
+    pub is_socks: bool,
+    pub user_and_password: Option<(String, String)>,
     /// client-go has one set of TLS settings for the server and for an https proxy.
-    tls: UpstreamTls,
+    pub tls: UpstreamTls,
 }
 
 impl Tunnel {
@@ -46,63 +40,6 @@ impl Tunnel {
             user_and_password: user_and_password.map(|(user, password)| (decoded(user), decoded(password))),
             tls,
         })
-    }
-
-    /// Has the proxy at the other end of `socket` connect to `target`. It is the proxy that resolves the name.
-    pub(in crate::proxy) async fn open(&self, socket: Socket, target: &Endpoint) -> Result<Transport, String> {
-        let mut transport = self.secure(socket).await?;
-        if self.is_socks {
-            self.ask_by_socks(&mut transport, target).await.map_err(|error| error.to_string())?;
-        } else {
-            self.ask_by_http(&mut transport, target).await?;
-        }
-        Ok(transport)
-    }
-
-    async fn secure(&self, socket: Socket) -> Result<Transport, String> {
-        if !self.proxy.is_secure() {
-            return Ok(Transport::Plain(socket));
-        }
-        let connector = Connector::new(&self.tls, None).map_err(|error| error.to_string())?;
-        let certificate =
-            self.tls.identity.as_ref().map(certified_key).transpose().map_err(|error| error.to_string())?;
-        connector.secure(socket, &self.proxy, Alpn::Http1, certificate.map(Into::into)).await
-    }
-
-    async fn ask_by_socks(&self, transport: &mut Transport, target: &Endpoint) -> Result<(), tokio_socks::Error> {
-        let target = (target.host(), target.port());
-        match &self.user_and_password {
-            Some((user, password)) => {
-                Socks5Stream::connect_with_password_and_socket(transport, target, user, password).await?
-            }
-            None => Socks5Stream::connect_with_socket(transport, target).await?,
-        };
-        Ok(())
-    }
-
-    async fn ask_by_http(&self, transport: &mut Transport, target: &Endpoint) -> Result<(), String> {
-        let mut request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\nUser-Agent: kubefault\r\n");
-        if let Some((user, password)) = &self.user_and_password {
-            request +=
-                &format!("Proxy-Authorization: Basic {}\r\n", BASE64_STANDARD.encode(format!("{user}:{password}")));
-        }
-        request += "\r\n";
-        transport.write_all(request.as_bytes()).await.map_err(|error| error.to_string())?;
-        transport.flush().await.map_err(|error| error.to_string())?;
-
-        // A byte at a time, since what follows the head is the upstream's.
-        let mut head = Vec::new();
-        while !head.ends_with(b"\r\n\r\n") && !head.ends_with(b"\n\n") && head.len() < MAX_ANSWER_BYTES {
-            head.push(transport.read_u8().await.map_err(|error| format!("it gave no answer to CONNECT: {error}"))?);
-        }
-        let mut headers = [httparse::EMPTY_HEADER; 128];
-        let mut answer = httparse::Response::new(&mut headers);
-        let is_whole = answer.parse(&head).is_ok_and(|status| status.is_complete());
-        match answer.code.filter(|_| is_whole).and_then(|code| http::StatusCode::from_u16(code).ok()) {
-            Some(status) if status.is_success() => Ok(()),
-            Some(status) => Err(format!("it answered CONNECT with {status}")),
-            None => Err("its answer to CONNECT is not HTTP".into()),
-        }
     }
 }
 

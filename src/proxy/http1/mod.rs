@@ -23,7 +23,7 @@ pub use pool::Pool;
 use tokio::time::Instant;
 
 use super::bytes as byte_relay;
-use super::connection::{Route, opening};
+use super::route::Route;
 use super::transport::Buffered;
 use crate::inject::exchange::watch::Alarm;
 use crate::inject::exchange::{Abort, user_agent};
@@ -36,7 +36,7 @@ const MOST_HEADERS: usize = 1000;
 const IDLE_LIMIT: Duration = Duration::from_secs(120);
 
 pub async fn relay(route: Rc<Route>, mut client: Buffered, upstream: Buffered) -> Result<(), String> {
-    let named = opening(&route.conditions, first_user_agent(&mut client)).await?;
+    let named = route.conditions.wait_for_client(first_user_agent(&mut client)).await?;
     route.conditions.reach(Stage::Requested, |peer| peer.user_agent = named);
     if route.listener.link.is_grpc() {
         // No rule looks into etcd's plain HTTP, so chunking, upgrades and mistakes stay the two sides' own.

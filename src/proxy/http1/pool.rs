@@ -16,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::body::{self, Outgoing};
 use super::{LARGEST_HEAD, MOST_HEADERS};
 use crate::inject::exchange::{Abort, Body, Frame, Reply, Source, Upstream};
-use crate::proxy::connection::Route;
+use crate::proxy::route::Route;
 use crate::proxy::transport::Buffered;
 
 const MOST_IDLE: usize = 8;

@@ -9,10 +9,11 @@ use futures_util::stream::FuturesUnordered;
 
 use super::call::{self, Calls};
 use super::frames::Settings;
-use super::{Sender, server_builder};
+use super::sender::Sender;
+use super::server_builder;
 use crate::inject::exchange::Abort;
-use crate::proxy::connection::{Route, opening};
 use crate::proxy::http1::Pool;
+use crate::proxy::route::Route;
 use crate::proxy::transport::Buffered;
 use crate::rules::model::Http2Code;
 use crate::rules::plan::{Fault, GoAway};
@@ -29,7 +30,7 @@ pub async fn bridge(route: Rc<Route>, client: Buffered, upstream: Buffered) -> R
     let broken = |error: h2::Error| {
         if error.is_library() { Err(format!("the client broke the rules of HTTP/2: {error}")) } else { Ok(()) }
     };
-    let mut connection = match opening(&route.conditions, handshake).await? {
+    let mut connection = match route.conditions.wait_for_client(handshake).await? {
         Ok(connection) => connection,
         Err(error) => return broken(error),
     };
@@ -37,7 +38,7 @@ pub async fn bridge(route: Rc<Route>, client: Buffered, upstream: Buffered) -> R
     poll_fn(|cx| {
         loop {
             while let Poll::Ready(Some(())) = calls.poll_next_unpin(cx) {}
-            route.streams.sweep_if_due(&route);
+            route.conditions.unread.sweep_if_due();
             let fault = route.conditions.take_goaway().inspect(|firing| firing.fired());
             if let Some(Fault::GoAway(GoAway { code: Some(code) })) = fault.as_ref().map(|firing| firing.fault()) {
                 connection.abrupt_shutdown(code.number().into());

@@ -16,8 +16,8 @@ use super::incoming::Incoming;
 use super::sender::Sender;
 use super::stream::{Pump, Pumped};
 use crate::inject::exchange::{Abort, Body, Scope, user_agent};
-use crate::proxy::conditions::Flow;
-use crate::proxy::connection::Route;
+use crate::proxy::flow::Flow;
+use crate::proxy::route::Route;
 use crate::rules::model::Stage;
 
 /// What the calls of a connection share.
@@ -107,7 +107,7 @@ fn send_head(
 }
 
 async fn send_body(calls: &Calls, body: Body, mut stream: SendStream<Bytes>) {
-    let mut pump = Pump::new(body, Some(calls.route.conditions.unread.charge(Flow::Response)));
+    let mut pump = Pump::new(body, calls.route.conditions.unread.charge(Flow::Response));
     let pumped = poll_fn(|cx| match pump.poll(cx, &mut stream) {
         Poll::Pending => stream.poll_reset(cx).map(|_| Pumped::Refused),
         done => done,

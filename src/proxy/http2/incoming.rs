@@ -5,7 +5,7 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::{Bytes, BytesMut};
@@ -13,14 +13,12 @@ use h2::RecvStream;
 
 use super::stream::abort_for;
 use crate::inject::exchange::{Body, Frame, Source};
-use crate::proxy::conditions::Flow;
-use crate::proxy::connection::Route;
-use crate::proxy::unread::Charge;
+use crate::proxy::flow::Flow;
+use crate::proxy::route::Route;
+use crate::proxy::unread::{Charge, ReceiveBuffer};
 
 /// Smaller chunks are copied.
 const LARGE_CHUNK: usize = 8 << 10;
-/// A sweep is due after this many bytes were received, and as many again for each thousand streams.
-const SWEEP_BYTES: usize = 64 << 10;
 
 pub struct Incoming(Rc<RefCell<Stream>>);
 
@@ -31,44 +29,24 @@ struct Stream {
     /// Small chunks, which come after the queue.
     tail: BytesMut,
     queued: usize,
-    charge: Option<Charge>,
-}
-
-/// Those of one connection, in both directions.
-#[derive(Default)]
-pub struct Streams(RefCell<Vec<Weak<RefCell<Stream>>>>);
-
-impl Streams {
-    pub fn sweep_if_due(&self, route: &Route) {
-        let mut streams = self.0.borrow_mut();
-        let received = &route.conditions.unread.received;
-        if received.get() >= SWEEP_BYTES + SWEEP_BYTES / 1000 * streams.len() {
-            received.set(0);
-            streams.retain(|stream| stream.upgrade().inspect(|stream| stream.borrow_mut().take_in()).is_some());
-        }
-    }
+    charge: Charge,
 }
 
 impl Incoming {
-    /// The proxy's own calls have no route.
-    pub fn new(from: RecvStream, route: Option<&Route>, flow: Flow) -> Self {
-        let charge = route.map(|route| route.conditions.unread.charge(flow));
+    pub fn new(from: RecvStream, route: &Route, flow: Flow) -> Self {
+        let charge = route.conditions.unread.charge(flow);
         let stream = Stream { from, queue: VecDeque::new(), tail: BytesMut::new(), queued: 0, charge };
         let stream = Rc::new(RefCell::new(stream));
-        route.inspect(|route| route.streams.0.borrow_mut().push(Rc::downgrade(&stream)));
+        route.conditions.unread.include_in_sweeps(Rc::<RefCell<Stream>>::downgrade(&stream));
         Self(stream)
     }
 
     pub fn request_body(from: RecvStream, route: &Route) -> Body {
-        if from.is_end_stream() {
-            Body::default()
-        } else {
-            Body::streaming(Self::new(from, Some(route), Flow::Request))
-        }
+        if from.is_end_stream() { Body::default() } else { Body::streaming(Self::new(from, route, Flow::Request)) }
     }
 }
 
-impl Stream {
+impl ReceiveBuffer for Stream {
     /// It asks only for data that is there, so the reader's own waker stays in place.
     fn take_in(&mut self) {
         while self.from.flow_control().used_capacity() > self.queued
@@ -87,7 +65,9 @@ impl Stream {
         }
         self.recount();
     }
+}
 
+impl Stream {
     fn close_tail(&mut self) {
         if !self.tail.is_empty() {
             self.queue.push_back(std::mem::take(&mut self.tail).freeze());
@@ -95,9 +75,7 @@ impl Stream {
     }
 
     fn recount(&mut self) {
-        if let Some(charge) = &mut self.charge {
-            charge.set(self.queued);
-        }
+        self.charge.set(self.queued);
     }
 
     fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, h2::Error>>> {

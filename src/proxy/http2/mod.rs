@@ -25,12 +25,10 @@ pub use any_authority::with_any_authority;
 pub use bridge::bridge;
 pub use frames::HEAD as FRAME_HEAD;
 use frames::Settings;
-pub use incoming::Streams;
 use leg::Leg;
 use pair::Pair;
-pub use sender::Sender;
 
-use super::connection::{Route, opening};
+use super::route::Route;
 use super::transport::{Alpn, Buffered};
 
 /// What a stream may have in the proxy before its sender has to wait.
@@ -104,7 +102,7 @@ pub async fn relay(route: Rc<Route>, client: Buffered, upstream: Buffered) -> Re
         let _ = client.poll_send(cx);
         done
     });
-    match opening(&route.conditions, handshake).await? {
+    match route.conditions.wait_for_client(handshake).await? {
         Ok(down) => Pair::run(route, (client, down), (upstream, up), requests).await,
         Err(error) if error.is_io() => Ok(()),
         Err(error) => Err(format!("the client does not speak HTTP/2: {error}")),

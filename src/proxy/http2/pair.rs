@@ -17,7 +17,7 @@ use super::leg::Leg;
 use super::pings::{self, Probe};
 use super::sender::Sender;
 use super::wakeups::{Part, Wakeups};
-use crate::proxy::connection::Route;
+use crate::proxy::route::Route;
 use crate::proxy::transport::CLOSING_LIMIT;
 use crate::rules::plan::Fault;
 
@@ -108,7 +108,7 @@ impl Pair {
             if wakeups.take(Part::Calls) && !self.client_is_done {
                 while let Poll::Ready(Some(())) = self.calls.poll_next_unpin(&mut calls) {}
             }
-            self.route.streams.sweep_if_due(&self.route);
+            self.route.conditions.unread.sweep_if_due();
             self.pass_on_control_frames(&client);
             if wakeups.is_quiet() {
                 break;

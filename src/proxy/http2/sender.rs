@@ -17,10 +17,9 @@ use super::incoming::Incoming;
 use super::stream::{Pump, Pumped, abort_for};
 use crate::inject::etcd::is_grpc;
 use crate::inject::exchange::{Abort, Body, Frame, Reply, Source, Upstream};
-use crate::proxy::conditions::Flow;
-use crate::proxy::connection::Route;
-use crate::proxy::endpoint::Endpoint;
+use crate::proxy::flow::Flow;
 use crate::proxy::http1::Pool;
+use crate::proxy::route::Route;
 
 #[derive(Clone)]
 pub struct Sender(Rc<Inner>);
@@ -29,9 +28,8 @@ struct Inner {
     /// `None` if the upstream has no HTTP/2.
     requests: Option<SendRequest<Bytes>>,
     /// Takes the requests that cannot go over HTTP/2.
-    http1: Option<Pool>,
-    endpoint: Endpoint,
-    route: Option<Rc<Route>>,
+    http1: Pool,
+    route: Rc<Route>,
     open_streams: Cell<usize>,
     /// The code with which a call that is dropped now is reset.
     cancel_code: Cell<Reason>,
@@ -42,22 +40,17 @@ impl Sender {
     /// The receiver ends when the last clone is gone.
     pub(super) fn for_client(requests: SendRequest<Bytes>, route: Rc<Route>) -> (Self, oneshot::Receiver<()>) {
         let (held, released) = oneshot::channel();
-        let http1 = Some(Pool::new(route.clone(), Abort::Reset(Reason::INTERNAL_ERROR.into())));
-        let inner = Inner::new(Some(requests), route.endpoint.clone());
-        (Self(Rc::new(Inner { http1, route: Some(route), _until_released: Some(held), ..inner })), released)
+        let http1 = Pool::new(route.clone(), Abort::Reset(Reason::INTERNAL_ERROR.into()));
+        let inner = Inner { _until_released: Some(held), ..Inner::new(Some(requests), http1, route) };
+        (Self(Rc::new(inner)), released)
     }
 
     pub(super) fn over_http1(pool: Pool, route: Rc<Route>) -> Self {
-        let inner = Inner::new(None, route.endpoint.clone());
-        Self(Rc::new(Inner { http1: Some(pool), route: Some(route), ..inner }))
-    }
-
-    pub fn standalone(requests: SendRequest<Bytes>, endpoint: Endpoint) -> Self {
-        Self(Rc::new(Inner::new(Some(requests), endpoint)))
+        Self(Rc::new(Inner::new(None, pool, route)))
     }
 
     fn needs_http1(&self, headers: &HeaderMap) -> bool {
-        let Inner { requests: Some(requests), route: Some(route), .. } = &*self.0 else { return true };
+        let Inner { requests: Some(requests), route, .. } = &*self.0 else { return true };
         if route.listener.link.is_grpc() {
             // etcd in plain text takes every HTTP/2 connection for gRPC.
             return !route.endpoint.secure && !is_grpc(headers);
@@ -70,7 +63,7 @@ impl Sender {
     fn start(&self, request: Request<Body>) -> Result<(ResponseFuture, OpenCall), h2::Error> {
         let Inner { requests, open_streams, route, .. } = &*self.0;
         let (mut head, body) = request.into_parts();
-        route.iter().for_each(|route| route.address(&mut head));
+        route.address(&mut head);
         let mut requests = requests.clone().ok_or(Reason::INTERNAL_ERROR)?;
         let is_empty = body.is_over();
         let (response, stream) = requests.send_request(Request::from_parts(head, ()), is_empty)?;
@@ -97,12 +90,11 @@ impl Sender {
 }
 
 impl Inner {
-    fn new(requests: Option<SendRequest<Bytes>>, endpoint: Endpoint) -> Self {
+    fn new(requests: Option<SendRequest<Bytes>>, http1: Pool, route: Rc<Route>) -> Self {
         Self {
             requests,
-            http1: None,
-            endpoint,
-            route: None,
+            http1,
+            route,
             open_streams: Cell::new(0),
             cancel_code: Cell::new(Reason::CANCEL),
             _until_released: None,
@@ -122,12 +114,12 @@ fn unanswered(error: h2::Error) -> Abort {
 impl Upstream for Sender {
     // Not `async`: that would keep a copy of the request in every call's future, and cache misses are the main cost.
     fn send(&self, mut request: Request<Body>) -> impl Future<Output = Reply> {
-        let Inner { endpoint, http1, .. } = &*self.0;
+        let Inner { route, http1, .. } = &*self.0;
         if request.uri().authority().is_none() {
-            *request.uri_mut() = endpoint.complete(std::mem::take(request.uri_mut()));
+            *request.uri_mut() = route.endpoint.complete(std::mem::take(request.uri_mut()));
         }
-        if let Some(pool) = http1.as_ref().filter(|_| self.needs_http1(request.headers())) {
-            return Either::Left(Box::pin(pool.send(request)));
+        if self.needs_http1(request.headers()) {
+            return Either::Left(Box::pin(http1.send(request)));
         }
         let started = self.start(request).map_err(unanswered);
         Either::Right(async {
@@ -137,14 +129,14 @@ impl Upstream for Sender {
                 if call.is_answered {
                     return Body::default();
                 }
-                let body = Incoming::new(body, call.sender.0.route.as_deref(), Flow::Response);
+                let body = Incoming::new(body, &call.sender.0.route, Flow::Response);
                 Body::streaming(Answer { call, body })
             }))
         })
     }
 
     fn is_secure(&self) -> bool {
-        self.0.route.as_ref().is_some_and(|route| route.client_is_secure)
+        self.0.route.client_is_secure
     }
 }
 
@@ -159,7 +151,7 @@ struct OpenCall {
 impl OpenCall {
     /// Most bodies are here whole. The others get a task, so that they flow whether or not the answer is being read.
     fn upload(&mut self, body: Body) {
-        let charge = self.sender.0.route.as_ref().map(|route| route.conditions.unread.charge(Flow::Request));
+        let charge = self.sender.0.route.conditions.unread.charge(Flow::Request);
         let mut pump = Pump::new(body, charge);
         let stream = self.stream.clone();
         let mut step = move |cx: &mut Context<'_>| {

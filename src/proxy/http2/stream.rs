@@ -34,18 +34,12 @@ pub enum Pumped {
 pub struct Pump {
     body: Body,
     unchecked: usize,
-    charge: Option<Charge>,
+    charge: Charge,
 }
 
 impl Pump {
-    pub fn new(body: Body, charge: Option<Charge>) -> Self {
+    pub fn new(body: Body, charge: Charge) -> Self {
         Self { body, unchecked: 0, charge }
-    }
-
-    fn set_charge(&mut self, bytes: usize) {
-        if let Some(charge) = &mut self.charge {
-            charge.set(bytes);
-        }
     }
 
     pub fn poll(&mut self, cx: &mut Context<'_>, to: &mut SendStream<Bytes>) -> Poll<Pumped> {
@@ -53,11 +47,11 @@ impl Pump {
             if self.unchecked >= UNCHECKED {
                 to.reserve_capacity(1);
                 while to.capacity() == 0 {
-                    self.set_charge(self.unchecked + SEND_BUFFER + self.body.peeked());
+                    self.charge.set(self.unchecked + SEND_BUFFER + self.body.peeked());
                     let Some(Ok(_)) = ready!(to.poll_capacity(cx)) else { return Poll::Ready(Pumped::Refused) };
                 }
                 self.unchecked = 0;
-                self.set_charge(0);
+                self.charge.set(0);
             }
             let (sent, is_last) = match ready!(self.body.poll_frame(cx)) {
                 Frame::Data(data) => {

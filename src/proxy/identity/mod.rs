@@ -1,6 +1,6 @@
 //! Who the upstream takes a caller for: itself, or nobody.
 
-mod front_proxy;
+pub mod front_proxy;
 mod reissue;
 pub mod trusted_headers;
 

@@ -14,8 +14,8 @@ use yasna::models::ObjectIdentifier;
 use yasna::tags::{TAG_GENERALIZEDTIME, TAG_INTEGER, TAG_UTCTIME};
 use yasna::{DERWriter, Tag, construct_der};
 
-use crate::proxy::config::CertifiedKeyFiles;
 use crate::proxy::tls::{self, Shown, TlsError};
+use crate::proxy::tls_config::CertifiedKeyFiles;
 
 const SIGNATURES: [(SignatureScheme, &[u64]); 4] = [
     (SignatureScheme::ECDSA_NISTP256_SHA256, &[1, 2, 840, 10045, 4, 3, 2]),

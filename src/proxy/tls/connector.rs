@@ -13,8 +13,8 @@ use tokio_rustls::TlsConnector;
 
 use super::verify::UpstreamVerifier;
 use super::{ClientCertificate, TlsError, explain, provider, refused_us, tls_error};
-use crate::proxy::config::{CertifiedKeyFiles, UpstreamTls, WithoutCa};
 use crate::proxy::endpoint::Endpoint;
+use crate::proxy::tls_config::{CertifiedKeyFiles, UpstreamTls, WithoutCa};
 use crate::proxy::transport::{Alpn, Socket, Transport};
 
 pub struct Connector {

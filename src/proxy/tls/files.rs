@@ -14,7 +14,7 @@ use rustls::sign::CertifiedKey;
 use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
 use x509_parser::time::ASN1Time;
 
-use crate::proxy::config::CertifiedKeyFiles;
+use crate::proxy::tls_config::CertifiedKeyFiles;
 
 const LARGEST_FILE: u64 = 4 << 20;
 

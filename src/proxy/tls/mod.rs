@@ -21,7 +21,7 @@ use tokio_rustls::TlsAcceptor;
 use verify::ClientVerifier;
 pub use verify::Demand;
 
-use super::config::{CertifiedKeyFiles, ServerTls};
+use super::tls_config::{CertifiedKeyFiles, ServerTls};
 use super::transport::{Alpn, Socket, Transport};
 
 #[allow(deprecated, reason = "ring lacks only post-quantum key exchange, and builds in a fraction of aws-lc's time")]

@@ -10,7 +10,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::Transport;
 use super::pool::{BUFFER_SIZE, Buffer};
-use crate::proxy::conditions::Flow;
+use crate::proxy::flow::Flow;
 use crate::proxy::unread::Charge;
 
 pub const CLOSING_LIMIT: Duration = Duration::from_secs(5);

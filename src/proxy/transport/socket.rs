@@ -13,8 +13,9 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpSocket, TcpStream};
 
 use super::{Stream, Transport};
-use crate::proxy::conditions::{Conditions, Flow};
+use crate::proxy::conditions::Conditions;
 use crate::proxy::endpoint::Endpoint;
+use crate::proxy::flow::Flow;
 
 /// As Go's listeners and dialers have it, so that a host which vanished is noticed about as soon.
 const KEEPALIVE: Duration = Duration::from_secs(30);
@@ -54,25 +55,12 @@ impl Socket {
         Self::new(stream, conditions, Flow::Request, Flow::Response)
     }
 
-    pub async fn connect(endpoint: &Endpoint, conditions: Option<Rc<Conditions>>) -> io::Result<Self> {
-        let Some(tunnel) = &endpoint.tunnel else { return Self::connect_directly(endpoint, conditions).await };
-        // On the heap, so that a connection without a tunnel does not carry its state.
-        let opened = Box::pin(async {
-            let socket = Self::connect_directly(&tunnel.proxy, conditions).await.map_err(|error| error.to_string())?;
-            tunnel.open(socket, endpoint).await
-        });
-        match opened.await.map_err(|cause| io::Error::other(format!("the proxy at {}: {cause}", tunnel.proxy)))? {
-            Transport::Plain(socket) => Ok(socket),
-            tls => Ok(Self {
-                carrier: Carrier::Tunnel(Box::new(tls)),
-                conditions: None,
-                reads: Flow::Response,
-                writes: Flow::Request,
-            }),
-        }
+    /// An upstream's, inside TLS to a forward proxy.
+    pub fn tunneled(tls: Transport) -> Self {
+        Self { carrier: Carrier::Tunnel(Box::new(tls)), conditions: None, reads: Flow::Response, writes: Flow::Request }
     }
 
-    async fn connect_directly(endpoint: &Endpoint, conditions: Option<Rc<Conditions>>) -> io::Result<Self> {
+    pub async fn connect_directly(endpoint: &Endpoint, conditions: Option<Rc<Conditions>>) -> io::Result<Self> {
         let mut failure = io::Error::other("the name has no address");
         for address in tokio::net::lookup_host((endpoint.host(), endpoint.port())).await? {
             match connect_to(address).await {

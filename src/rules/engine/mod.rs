@@ -16,9 +16,9 @@ use std::time::Duration;
 use serde::Serialize;
 
 use lifts::Lifts;
-pub use offer::{Choice, Number, Offer, Seen};
+pub use offer::{Offer, Seen};
 use rule::RuleState;
-pub use rule::{LoadedRule, RuleId, RuleStatus, WindowId};
+pub use rule::{Choice, LoadedRule, RuleId, RuleStatus, WindowId};
 
 use crate::rules::model::{Subject, words};
 use crate::rules::plan::{Plan, Rule, Trigger};

@@ -1,11 +1,9 @@
 //! Offers one unit of traffic to the rules.
 
-use std::cell::Cell;
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::rule::{OpenWindow, WindowId};
-use super::{Engine, LoadedRule};
+use super::Engine;
+use super::rule::{Choice, Number, OpenWindow, WindowId};
 use crate::rules::model::{Stage, Subject};
 use crate::rules::plan::{Connections, Fault, Rule, Traits, Unit, WatchFault};
 
@@ -20,27 +18,6 @@ pub enum Offer {
         opened_at: Duration,
     },
     Listener,
-}
-
-/// A unit's place among a rule's matches, from 1.
-#[derive(Clone, Copy, Debug)]
-pub struct Number {
-    pub overall: u64,
-    /// Among those of its [`crate::rules::model::CallKind`]. Unrelated traffic does not shift this one.
-    pub of_kind: Option<u64>,
-}
-
-/// A rule to carry out. Each choice must be reported back with [`Engine::settle`].
-#[derive(Debug)]
-pub struct Choice {
-    pub rule: Arc<LoadedRule>,
-    pub window: WindowId,
-    pub number: Number,
-    /// The drawn length of a `delay`.
-    pub delay: Duration,
-    /// Whether it has its share of `count` yet. If not, it needs [`Engine::claim`] before it acts: a stalled
-    /// watch may never get an event, and a call's later fault gets its turn only if those before it are skipped.
-    pub is_claimed: Cell<bool>,
 }
 
 /// What a watch, connection or listener remembers, so that it counts once in a window however often it is offered.

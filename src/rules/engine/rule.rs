@@ -1,5 +1,6 @@
 //! One rule's clock, window and counters.
 
+use std::cell::Cell;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,11 +8,32 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::draw::Dice;
-use super::{Change, Choice, Ledger, Number};
+use super::{Change, Ledger};
 use crate::rules::model::Call;
 use crate::rules::plan::{Fault, Rule, Traits, Trigger, When};
 
 const MOST_KINDS: usize = 256;
+
+/// A unit's place among a rule's matches, from 1.
+#[derive(Clone, Copy, Debug)]
+pub struct Number {
+    pub overall: u64,
+    /// Among those of its [`crate::rules::model::CallKind`]. Unrelated traffic does not shift this one.
+    pub of_kind: Option<u64>,
+}
+
+/// A rule to carry out. Each choice must be reported back with [`super::Engine::settle`].
+#[derive(Debug)]
+pub struct Choice {
+    pub rule: Arc<LoadedRule>,
+    pub window: WindowId,
+    pub number: Number,
+    /// The drawn length of a `delay`.
+    pub delay: Duration,
+    /// Whether it has its share of `count` yet. If not, it needs [`super::Engine::claim`] before it acts: a stalled
+    /// watch may never get an event, and a call's later fault gets its turn only if those before it are skipped.
+    pub is_claimed: Cell<bool>,
+}
 
 /// Unique to one loading of a rule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -8,9 +8,10 @@ use std::time::Duration;
 use http::header::AUTHORIZATION;
 use http::{Request, StatusCode, Uri};
 
+use super::ClusterError;
 use super::credentials::{self, Renewal};
 use crate::lab::kubeconfig::{Context, Entry, KubeconfigError};
-use crate::lab::{Authority, Keys, LabError, Scratch};
+use crate::lab::{Authority, Keys, Scratch};
 use crate::proxy::{
     self, CertifiedKeyFiles, Endpoint, IdentityMode, ListenerConfig, ProxyConfig, ServerTls, Site, UpstreamTls,
     WebClient, WithoutCa,
@@ -22,19 +23,6 @@ const CERTIFICATE: &str = "client-certificate";
 const KEY: &str = "client-key";
 const PROXY_URL: &str = "proxy-url";
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
-
-#[derive(Debug, thiserror::Error)]
-pub enum ClusterError {
-    #[error(transparent)]
-    Kubeconfig(#[from] KubeconfigError),
-    /// The file may be right, and its plugin or issuer gives no credential here and now.
-    #[error(transparent)]
-    Login(KubeconfigError),
-    #[error(transparent)]
-    Pki(#[from] LabError),
-    #[error("cannot write the files for the proxy: {0}")]
-    Io(#[from] io::Error),
-}
 
 pub struct Cluster {
     pub proxy: ProxyConfig,

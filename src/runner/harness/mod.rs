@@ -3,6 +3,7 @@
 mod cluster;
 mod command;
 mod credentials;
+mod error;
 mod stage;
 
 use std::ffi::OsString;
@@ -10,8 +11,9 @@ use std::fs::File;
 use std::io;
 use std::time::{Duration, Instant};
 
-pub use cluster::{Cluster, ClusterError};
+pub use cluster::Cluster;
 use command::{Ended, Ending};
+pub use error::ClusterError;
 pub use stage::{Stage, Target};
 
 use crate::control::admin::{Admin, AdminConfig};

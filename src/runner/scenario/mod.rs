@@ -10,6 +10,7 @@ mod run;
 mod schema;
 mod session;
 mod settle;
+mod text;
 
 use std::path::PathBuf;
 use std::time::Duration;

@@ -1,19 +1,14 @@
 //! The run without faults that `sameWithoutFaults` compares with. What it finds stays in memory, since it may be a Secret.
 
-use std::collections::HashMap;
-
 use super::run::{Options, Run};
-use super::session::Halt;
+use super::session::{Halt, References};
 use super::{Probe, Step};
-use crate::lab::state::{FieldSelection, Line};
+use crate::lab::state::FieldSelection;
 use crate::report::Place;
 use crate::report::journal::Verdict;
 use crate::runner::cell::{Bench, Conclusion};
 
 const FOLDER: &str = "without-faults";
-
-/// For each `sameWithoutFaults` step, by its number, what it has to find.
-pub type References = HashMap<usize, Vec<Line>>;
 
 fn compared_field(step: &Step) -> Option<&FieldSelection> {
     match &step.action.check()?.probe {

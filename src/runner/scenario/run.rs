@@ -7,9 +7,9 @@ use futures_util::future::try_join_all;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::check::{self, Observation, last_lines};
-use super::reference::References;
-use super::session::{Event, Halt, Session};
+use super::check::{self, Observation};
+use super::session::{Event, Halt, References, Session};
+use super::text::last_lines;
 use super::{Action, Case, Presence, Probe, Scenario, Step, repro, settle};
 use crate::lab::binaries::Store;
 use crate::lab::state::Line;

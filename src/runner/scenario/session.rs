@@ -13,10 +13,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::sync::{Mutex, MutexGuard};
 
-use super::check::last_lines;
-use super::reference::References;
+use super::text::last_lines;
 use super::{Action, Case, Check, Cycle, Probe, Scenario, Shell, Step};
-use crate::lab::state::{Mirror, StateError};
+use crate::lab::state::{Line, Mirror, StateError};
 use crate::lab::{Death, Lab, LabError, NOT_RUNNABLE, Process, Role};
 use crate::report::journal::Verdict;
 use crate::rules::engine::{EngineError, RuleStatus};
@@ -74,6 +73,9 @@ impl From<EngineError> for Halt {
         Self::could_not_run(error)
     }
 }
+
+/// For each `sameWithoutFaults` step, by its number, what it has to find.
+pub type References = HashMap<usize, Vec<Line>>;
 
 /// The moment at which a step began.
 #[derive(Clone, Copy)]

@@ -2,6 +2,7 @@
 
 mod backlog;
 mod damage;
+mod id;
 mod memory;
 mod splitter;
 
@@ -15,8 +16,9 @@ use backlog::{Backlog, OverLimit};
 use bytes::Bytes;
 use damage::Damage;
 use http::HeaderMap;
+pub use id::{Target, WatchId};
+pub use memory::WatchMemory;
 use memory::{Mark, MarkKind};
-pub use memory::{Target, WatchId, WatchMemory};
 pub use splitter::{Framing, Piece, Splitter};
 use tokio::time::{Instant, Sleep};
 

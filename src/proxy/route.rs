@@ -1,0 +1,82 @@
+//! The way from one client to its upstream, which the relays of both HTTP versions share.
+
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Uri;
+use http::header::HOST;
+use http::request::Parts;
+
+use super::conditions::Conditions;
+use super::credentials::Credentials;
+use super::dial;
+use super::endpoint::Endpoint;
+use super::flow::Flow;
+use super::identity::Passport;
+use super::listener::Listener;
+use super::service::Service;
+use super::transport::{Alpn, Buffered, Socket};
+use crate::inject::exchange::Scope;
+
+const DIAL_LIMIT: Duration = Duration::from_secs(30);
+
+/// What a relay knows of its connection.
+pub struct Route {
+    pub listener: Arc<Listener>,
+    pub service: Service,
+    /// As they were when the connection began.
+    pub credentials: Arc<Credentials>,
+    pub conditions: Rc<Conditions>,
+    pub endpoint: Endpoint,
+    pub passport: Passport,
+    pub client_is_secure: bool,
+    pub certificate: [u8; 32],
+    pub local: IpAddr,
+}
+
+impl Route {
+    pub fn scope(&self) -> Rc<Scope> {
+        let Listener { board, watches, history, .. } = &*self.listener;
+        Rc::new(Scope {
+            board: board.clone(),
+            watches: watches.clone(),
+            history: history.clone(),
+            peer: self.conditions.peer().clone(),
+            local: self.local,
+            certificate: self.certificate,
+        })
+    }
+
+    /// The last thing that is done to each request.
+    pub fn address(&self, request: &mut Parts) {
+        self.passport.stamp(&mut request.headers);
+        let Some(base_path) = &self.listener.base_path else { return };
+        let mut uri = std::mem::take(&mut request.uri).into_parts();
+        uri.path_and_query = uri.path_and_query.map(|path| format!("{base_path}{path}").parse().unwrap_or(path));
+        uri.authority = uri.authority.map(|_| self.endpoint.authority.clone());
+        request.uri = Uri::from_parts(uri).unwrap_or_default();
+        if let (Some(host), Ok(own)) = (request.headers.get_mut(HOST), self.endpoint.authority.as_str().parse()) {
+            *host = own;
+        }
+    }
+
+    pub async fn secure(&self, socket: Socket, alpn: Alpn) -> Result<Buffered, String> {
+        let certificate = self.passport.certificate.clone();
+        let transport = self.credentials.connector.secure(socket, &self.endpoint, alpn, certificate).await?;
+        Ok(Buffered::new(transport, self.conditions.unread.charge(Flow::Request)))
+    }
+
+    /// One more HTTP/1.1 connection to the same upstream, as the same caller.
+    pub async fn dial_again(&self) -> Result<Buffered, String> {
+        let socket = connect_upstream(&self.endpoint, &self.conditions).await;
+        self.secure(socket.map_err(|failure| format!("cannot reach the upstream ({failure})"))?, Alpn::Http1).await
+    }
+}
+
+pub async fn connect_upstream(endpoint: &Endpoint, conditions: &Rc<Conditions>) -> Result<Socket, String> {
+    conditions.passable(Flow::Request).await;
+    let connected = tokio::time::timeout(DIAL_LIMIT, dial::connect(endpoint, Some(conditions.clone()))).await;
+    connected.map_err(|_| format!("{endpoint}: no answer"))?.map_err(|error| format!("{endpoint}: {error}"))
+}
