@@ -2,10 +2,10 @@
 
 use std::io::{IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
+use parking_lot::Mutex;
 
 use crate::lab::binaries::{Progress, Reporter};
 use crate::report::terminal::printable;
@@ -63,7 +63,7 @@ fn style(template: &str) -> ProgressStyle {
 }
 
 fn replace_activity(new: Option<ProgressBar>) {
-    let old = std::mem::replace(&mut *ACTIVITY.lock().unwrap_or_else(PoisonError::into_inner), new);
+    let old = std::mem::replace(&mut *ACTIVITY.lock(), new);
     old.inspect(|bar| bar.finish_and_clear());
 }
 
@@ -91,7 +91,7 @@ pub fn fetch_reporter() -> Reporter {
             begin_activity("this is needed only once");
         }
         Progress::Downloaded { bytes, total } => {
-            if let Some(bar) = &*ACTIVITY.lock().unwrap_or_else(PoisonError::into_inner) {
+            if let Some(bar) = &*ACTIVITY.lock() {
                 if let Some(total) = total.filter(|_| bar.length().is_none()) {
                     bar.set_length(total);
                     bar.set_style(style("  {bar:40} {bytes}/{total_bytes} at {bytes_per_sec}"));

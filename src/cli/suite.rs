@@ -1,8 +1,8 @@
 //! What the commands that run cells share: where results go, who runs which, and the reports at the end.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
 
+use parking_lot::Mutex;
 use rustix::process::Signal;
 
 use super::output::{indented, tell};
@@ -95,22 +95,22 @@ impl Suite {
             cell::clear(&folder)
                 .map_err(|error| Stop::could_not_run(format!("cannot clear {}: {error}", folder.display())))?;
         }
-        *self.manifest.lock().unwrap_or_else(PoisonError::into_inner) = Manifest::new(Vec::new());
+        *self.manifest.lock() = Manifest::new(Vec::new());
         self.expect(listed)?;
         self.output.write(&cells)?;
-        *self.cells.lock().unwrap_or_else(PoisonError::into_inner) = cells;
+        *self.cells.lock() = cells;
         Ok(())
     }
 
     fn expect(&self, listed: impl IntoIterator<Item = Listed>) -> Result<(), Stop> {
-        let mut manifest = self.manifest.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut manifest = self.manifest.lock();
         manifest.cells.extend(listed);
         manifest.write(&self.site.root).map_err(Stop::could_not_run)
     }
 
     /// Takes in cells that have run without being announced.
     pub fn add(&self, new: impl IntoIterator<Item = Cell>) -> Result<(), Stop> {
-        let mut cells = self.cells.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut cells = self.cells.lock();
         let known = cells.len();
         cells.extend(new);
         self.output
@@ -127,7 +127,7 @@ impl Suite {
 
     /// Returns how many are still to come. JUnit is kept up to date, for a CI system that ends the job without warning.
     pub fn record(&self, cell: &Cell) -> usize {
-        let mut cells = self.cells.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut cells = self.cells.lock();
         let is_same = |place: &Place| place.folder == cell.place.folder;
         cells.iter_mut().filter(|known| is_same(&known.place)).for_each(|known| *known = cell.clone());
         // A file that cannot be written is reported at the end.
@@ -136,7 +136,7 @@ impl Suite {
     }
 
     pub fn cells(&self) -> Vec<Cell> {
-        self.cells.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.cells.lock().clone()
     }
 
     /// Writes the reports.

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::config::ProxyConfig;
 use super::historian;
@@ -56,7 +57,7 @@ impl Control {
 
     /// No plan starts while a guard is in here. Those that are in force stay.
     pub fn failing_guards(&self) -> MutexGuard<'_, BTreeMap<String, Arc<str>>> {
-        self.failing_guards.lock().unwrap_or_else(PoisonError::into_inner)
+        self.failing_guards.lock()
     }
 
     /// Whether [`Self::load`] would take this plan now.

@@ -1,7 +1,9 @@
 //! `partition: refuse`: whether a listener is closed, and whether its connections were reset.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex, PoisonError};
+
+use parking_lot::Mutex;
 
 use crate::inject::switchboard::{Switchboard, Window};
 use crate::rules::engine::{Offer, Seen};
@@ -38,7 +40,7 @@ impl Gate {
     }
 
     pub fn position(&self) -> Position {
-        let state = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let state = &mut *self.state.lock();
         let generation = self.board.generation();
         if std::mem::replace(&mut state.generation, generation) != generation {
             for firing in self.board.decide(Offer::Listener, &Subject::connection(&self.peer), Some(&mut state.seen)) {

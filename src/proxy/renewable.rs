@@ -3,7 +3,9 @@
 use std::fmt::Display;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 /// Differs after any change to a file, and after a link has been pointed at another.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,7 +71,7 @@ impl<T> Renewable<T> {
     }
 
     pub fn get(&self) -> Arc<T> {
-        self.current.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.current.lock().clone()
     }
 }
 
@@ -81,9 +83,9 @@ impl<T: Send + Sync> Renew for Renewable<T> {
     fn renew(&self) -> Option<Result<(), String>> {
         let stamps: Vec<_> = self.files.iter().map(|file| Stamp::of(file)).collect();
         let missing = self.files.iter().zip(&stamps).find(|(_, stamp)| stamp.is_none()).map(|(file, _)| file);
-        self.stamps.lock().unwrap_or_else(PoisonError::into_inner).has_changed_to(stamps).then(|| {
+        self.stamps.lock().has_changed_to(stamps).then(|| {
             let new = missing.map_or_else(&self.make, |file| Err(format!("{} is no longer a file", file.display())))?;
-            *self.current.lock().unwrap_or_else(PoisonError::into_inner) = Arc::new(new);
+            *self.current.lock() = Arc::new(new);
             Ok(())
         })
     }

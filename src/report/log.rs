@@ -1,9 +1,9 @@
 //! The running proxy's log: plans, notes and faults, as they happen.
 
 use std::collections::VecDeque;
-use std::sync::{Mutex, PoisonError};
 
 use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::terminal::printable;
@@ -55,7 +55,7 @@ pub fn live_log(faults: bool, format: LogFormat) -> Render {
                 )
             }
             Record::Note { message, peer, call } => {
-                let mut recent = recent.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut recent = recent.lock();
                 recent.retain(|(_, shown)| entry.time.duration_since(*shown) < NOTE_PAUSE);
                 if recent.len() == RECENT_NOTES || recent.iter().any(|(shown, _)| shown == message) {
                     return;

@@ -1,6 +1,6 @@
 //! The runs without faults, with which every run of an exploration begins.
 
-use std::sync::{Mutex, PoisonError};
+use parking_lot::Mutex;
 
 use super::Exploration;
 use crate::cli::Stop;
@@ -40,8 +40,8 @@ impl Exploration<'_> {
                     break;
                 }
             }
-            *learnt.lock().unwrap_or_else(PoisonError::into_inner) = self.suite.add(cells).map(|()| lessons);
+            *learnt.lock() = self.suite.add(cells).map(|()| lessons);
         })?;
-        learnt.into_inner().unwrap_or_else(PoisonError::into_inner)
+        learnt.into_inner()
     }
 }

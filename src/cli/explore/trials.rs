@@ -1,6 +1,6 @@
 //! Spends an exploration's budget on trials and on shrinking.
 
-use std::sync::{Mutex, PoisonError};
+use parking_lot::Mutex;
 
 use super::Exploration;
 use crate::cli::Stop;
@@ -27,11 +27,11 @@ impl Exploration<'_> {
         let waiting: Vec<(usize, &Trial)> = self.left(trials).into_iter().enumerate().collect();
         let earlier_findings = waiting.iter().take_while(|(_, trial)| self.earlier_finding(trial).is_some()).count();
         let failure = Mutex::new(None);
-        let fail = |stop: Stop| *failure.lock().unwrap_or_else(PoisonError::into_inner) = Some(stop);
+        let fail = |stop: Stop| *failure.lock() = Some(stop);
         self.suite.in_parallel(&waiting, jobs, async |(index, trial)| {
             // However small the budget, a run misses no known bug and gets on by one.
             let is_due = *index <= earlier_findings;
-            if !(is_due || self.has_time_for_trials()) || failure.lock().is_ok_and(|failure| failure.is_some()) {
+            if !(is_due || self.has_time_for_trials()) || failure.lock().is_some() {
                 return;
             }
             let Some((cell, found)) = self.try_one(lessons, trial).await else { return };
@@ -43,7 +43,7 @@ impl Exploration<'_> {
             tell(&format!("{verdict:<14} {name} ({seconds:.1}s); {} to go", self.left(trials).len()));
             remark.inspect(|remark| tell(remark));
         })?;
-        failure.into_inner().unwrap_or_else(PoisonError::into_inner).map_or(Ok(()), Err)
+        failure.into_inner().map_or(Ok(()), Err)
     }
 
     /// `None` if it was interrupted. A lab that does not start gets a second try.

@@ -3,11 +3,12 @@
 use std::io::Read;
 use std::net::IpAddr;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use http::header::{AUTHORIZATION, HOST, ORIGIN};
 use http::uri::Authority;
 use http::{HeaderMap, StatusCode};
+use parking_lot::Mutex;
 use subtle::ConstantTimeEq;
 use tokio_util::either::Either;
 
@@ -80,7 +81,7 @@ impl Access {
     /// Without a token, a loopback port would be open to every user of the host.
     pub fn check_user(&self, stream: &Stream) -> Result<(), Refusal> {
         let (Some(sockets), Either::Left(stream)) = (&self.sockets, stream) else { return Ok(()) };
-        let sockets = sockets.lock().unwrap_or_else(PoisonError::into_inner);
+        let sockets = sockets.lock();
         let cause = match stream.peer_addr().and_then(|source| sockets.is_own_user(source, stream.local_addr()?)) {
             Ok(true) => return Ok(()),
             Ok(false) => "without --admin-token-file, only the proxy's own user and root are admitted".into(),

@@ -13,12 +13,14 @@ use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+pub use access::read_token;
 use access::{Access, Reach};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use parking_lot::Mutex;
 use socket::{Listener, Stream};
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
@@ -29,7 +31,6 @@ use crate::control::upkeep::Upkeep;
 use crate::proxy::netlink::sockets::Sockets;
 use crate::proxy::renewable::{Renew, Renewable};
 use crate::proxy::{CertifiedKeyFiles, Control, Spare, TlsError, plain_acceptor};
-pub use access::read_token;
 
 /// Past it the oldest is closed, so that idle or stalled clients cannot keep out the request that lifts a fault.
 const MOST_CONNECTIONS: usize = 256;

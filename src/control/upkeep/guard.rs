@@ -1,11 +1,12 @@
 //! A guard probes a URL as a client would. No plan starts while that fails, and too many failures in a row lift every fault.
 
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::USER_AGENT;
 use http::{HeaderValue, Request};
+use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::time::{Instant, MissedTickBehavior};
 
@@ -67,7 +68,7 @@ impl Guard {
     }
 
     pub fn status(&self) -> GuardStatus {
-        self.status.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.status.lock().clone()
     }
 
     /// For after the first [`Self::check`].
@@ -86,7 +87,7 @@ impl Guard {
             Ok(()) => self.hold(control),
             Err(problem) => self.fail(control, problem),
         };
-        *self.status.lock().unwrap_or_else(PoisonError::into_inner) = status;
+        *self.status.lock() = status;
     }
 
     /// What it has lifted stays lifted.

@@ -5,9 +5,9 @@ mod plan_files;
 mod reload;
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use guard::{Guard, GuardConfig};
+use parking_lot::{Mutex, MutexGuard};
 pub use plan_files::PlanFiles;
 pub use reload::keep_reloading;
 
@@ -31,6 +31,6 @@ impl Upkeep {
     }
 
     pub fn reloads(&self) -> MutexGuard<'_, Reloads> {
-        self.reloads.lock().unwrap_or_else(PoisonError::into_inner)
+        self.reloads.lock()
     }
 }

@@ -1,9 +1,9 @@
 //! Which revision a cluster was at, and when.
 
 use std::collections::VecDeque;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 use crate::rules::plan::Past;
@@ -25,7 +25,7 @@ impl History {
     pub const GRAIN: Duration = Duration::from_millis(100);
 
     fn lock(&self) -> MutexGuard<'_, VecDeque<Sighting>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     /// Notes a revision from an answer. An older one says nothing, since answers overtake each other.

@@ -1,13 +1,14 @@
 //! Failures as whole responses, with the headers and the odd forms that the real ones have.
 
 use std::collections::HashMap;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use http::header::{
     CACHE_CONTROL, CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, DATE, RETRY_AFTER, USER_AGENT, X_CONTENT_TYPE_OPTIONS,
 };
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, Version};
+use parking_lot::Mutex;
 
 use super::Asked;
 use super::describe::{is_long_running, is_set, parameter};
@@ -38,7 +39,7 @@ impl Flows {
         let given = FLOW_HEADERS.map(|name| answer.get(name).and_then(|value| value.to_str().ok()));
         let given =
             given[0].zip(given[1]).map(|(schema, level)| [schema, level].map(|uid| uid.chars().take(36).collect()));
-        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = self.0.lock();
         if known.len() >= MOST_CALLERS {
             known.clear();
         }
@@ -47,7 +48,7 @@ impl Flows {
 
     fn of(&self, caller: &[u8; 32]) -> Option<[String; 2]> {
         static STAND_IN: LazyLock<[String; 2]> = LazyLock::new(|| [random_uid(), random_uid()]);
-        let known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = self.0.lock();
         known.get(caller).cloned().unwrap_or_else(|| Some(STAND_IN.clone()))
     }
 }

@@ -16,7 +16,7 @@ mod watch;
 
 use std::collections::HashMap;
 use std::rc::Rc;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -26,6 +26,7 @@ use errors::Flows;
 use http::header::{ACCEPT_ENCODING, UPGRADE};
 use http::{HeaderMap, Method, Request, Response, Uri, Version};
 use lists::Lists;
+use parking_lot::Mutex;
 use stale::Copies;
 use watch::Initial;
 
@@ -174,7 +175,7 @@ fn name_in(headers: &HeaderMap, body: &[u8]) -> Option<String> {
 
 impl Cluster {
     fn history_of(&self, store: &str) -> Arc<History> {
-        let mut stores = self.other_stores.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut stores = self.other_stores.lock();
         if let Some(history) = stores.get(store) {
             return history.clone();
         }

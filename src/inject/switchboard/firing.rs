@@ -2,9 +2,10 @@
 
 use std::cell::Cell;
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -71,12 +72,12 @@ impl Window {
     }
 
     pub fn pinned(&self, subject: &[u8; 32]) -> Option<i64> {
-        self.pins.lock().unwrap_or_else(PoisonError::into_inner).get(subject).copied()
+        self.pins.lock().get(subject).copied()
     }
 
     /// Pins a revision unless another call was quicker, and returns the one that holds.
     pub fn pin(&self, subject: [u8; 32], revision: i64) -> Result<i64, String> {
-        let mut pins = self.pins.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut pins = self.pins.lock();
         if pins.len() >= MAX_PINS && !pins.contains_key(&subject) {
             return Err(format!("this window has pinned {MAX_PINS} keys, which is the limit"));
         }

@@ -1,7 +1,5 @@
 //! Chooses etcd for a lab that names no version of it.
 
-use std::sync::PoisonError;
-
 use super::cache::Cache;
 use super::{Binary, BinaryError, Program, Progress, Store, Wanted, release};
 use crate::lab::releases::{self, DEFAULT_ETCD, FALLBACK_ETCD};
@@ -19,7 +17,7 @@ impl Store {
         if !releases::uses_progress_requests(kubernetes) {
             return self.obtain(Program::Etcd, Some(FALLBACK_ETCD));
         }
-        let mut chosen = self.default_etcd.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut chosen = self.default_etcd.lock();
         if let Some(binary) = &*chosen {
             return Ok(binary.clone());
         }

@@ -11,10 +11,10 @@ use std::fs::File;
 use std::io::{Read, Seek};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Mutex;
 use std::time::Duration;
 
 use cache::Cache;
+use parking_lot::Mutex;
 
 use super::releases::{self, DEFAULT_KUBERNETES};
 use super::{Process, Version, jail};

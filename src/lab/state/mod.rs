@@ -7,13 +7,12 @@ mod mirror;
 mod secrets;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
-
 pub use fields::Line;
 pub use has::Has;
 pub use mask::{LEADER_ANNOTATION, MASK_KEYS, Mask, Masks};
 pub use mirror::{Change, Mirror, StateError};
 pub use secrets::Secrets;
+use serde::{Deserialize, Serialize};
 
 use crate::rules::model::Object;
 use crate::rules::plan::{Objects, Pattern};

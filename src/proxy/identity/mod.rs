@@ -10,7 +10,6 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use reissue::Issuer;
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::sign::CertifiedKey;
-
 use tokio::sync::watch;
 use trusted_headers::TrustedHeaders;
 

@@ -1,9 +1,10 @@
 //! Live readers of the journal. One that falls behind loses records, and holds up nobody.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 use super::{Entry, Journal, Record, as_json};
@@ -31,7 +32,7 @@ struct Reader {
 
 impl Feeds {
     fn lock(&self) -> MutexGuard<'_, Vec<Reader>> {
-        self.readers.lock().unwrap_or_else(PoisonError::into_inner)
+        self.readers.lock()
     }
 
     fn recount(&self, readers: &[Reader]) {

@@ -1,8 +1,10 @@
 //! A bounded buffer of lines, written out by a thread of its own.
 
 use std::io::Write;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 const CAPACITY: usize = 8 << 20;
 /// The writer rests this long between batches, so that a busy proxy does not wake it for each line.
@@ -72,7 +74,7 @@ impl Spool {
     }
 
     pub fn wait_until_written(&self) {
-        drop(self.0.changed.wait_timeout_while(self.0.lock(), FLUSH_LIMIT, |state| state.writer_busy));
+        self.0.changed.wait_while_for(&mut self.0.lock(), |state| state.writer_busy, FLUSH_LIMIT);
     }
 }
 
@@ -85,7 +87,7 @@ impl Drop for Spool {
 
 impl Shared {
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 
     fn lose(&self, lines: u64, cause: &str) {
@@ -127,7 +129,7 @@ impl Shared {
             if state.closed {
                 return false;
             }
-            state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
+            self.changed.wait(&mut state);
         }
         std::mem::swap(&mut state.waiting, batch);
         true

@@ -13,12 +13,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Serialize;
-
 use lifts::Lifts;
 pub use offer::{Offer, Seen};
 use rule::RuleState;
 pub use rule::{Choice, LoadedRule, RuleId, RuleStatus, WindowId};
+use serde::Serialize;
 
 use crate::rules::model::{Subject, words};
 use crate::rules::plan::{Plan, Rule, Trigger};

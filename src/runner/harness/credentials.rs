@@ -2,12 +2,13 @@
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
 
 use super::ClusterError;
 use crate::lab::kubeconfig::plugin::{Credential, Plugin};
@@ -124,7 +125,7 @@ impl Renewal {
                     continue;
                 }
                 let renewed = renew();
-                let mut state = shared.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut state = shared.lock();
                 state.expires = *renewed.as_ref().unwrap_or(&state.expires);
                 state.failure = renewed.err();
                 due = next_attempt(state.expires);
@@ -141,7 +142,7 @@ impl Renewal {
 
     /// The error says why there is no valid credential any more.
     pub fn check(&self) -> Result<(), String> {
-        let State { expires, failure } = &*self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let State { expires, failure } = &*self.state.lock();
         if *expires > Timestamp::now() {
             return Ok(());
         }

@@ -4,10 +4,11 @@
 //! in doubt a watch is expired. A client is known without its token, which can be renewed between two watches.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 use super::{Target, WatchId};
@@ -97,7 +98,7 @@ impl Record {
 
 impl DamagedWatches {
     fn lock(&self) -> MutexGuard<'_, Records> {
-        self.records.lock().unwrap_or_else(PoisonError::into_inner)
+        self.records.lock()
     }
 
     /// `None` if there is no room to remember it.

@@ -1,9 +1,11 @@
 //! What faults did to callers' watches, so that it lasts across a reconnect.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
 
 use super::damage::DamagedWatches;
 use super::id::{Target, WatchId};
@@ -44,7 +46,7 @@ pub struct WatchMemory {
 
 impl WatchMemory {
     fn lock(&self) -> MutexGuard<'_, Marks> {
-        self.by_caller.lock().unwrap_or_else(PoisonError::into_inner)
+        self.by_caller.lock()
     }
 
     fn update(&self, id: &WatchId, change: impl FnOnce(&mut Vec<Mark>)) {

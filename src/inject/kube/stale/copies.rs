@@ -1,10 +1,10 @@
 //! Objects as a caller was given them, for the callers that may read an object and may not list it.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Mutex, PoisonError};
 
 use bytes::Bytes;
 use http::header::ACCEPT;
+use parking_lot::Mutex;
 
 use crate::inject::kube::Asked;
 use crate::inject::kube::describe::collection_path;
@@ -30,7 +30,7 @@ struct Shelf {
 
 impl Copies {
     fn keep(&self, key: Key, revision: i64, body: &[u8]) {
-        let shelf = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let shelf = &mut *self.0.lock();
         let versions = shelf.by_object.entry(key).or_default();
         if versions.back().is_some_and(|(newest, _)| *newest >= revision) {
             return;
@@ -50,7 +50,7 @@ impl Copies {
     }
 
     fn newest_up_to(&self, key: &Key, revision: i64) -> Option<(i64, Bytes)> {
-        let shelf = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let shelf = self.0.lock();
         shelf.by_object.get(key)?.iter().rev().find(|(kept, _)| *kept <= revision).cloned()
     }
 }
@@ -87,7 +87,7 @@ mod tests {
         (1..=1000).for_each(|revision| copies.keep([(revision % 250) as u8; 32], revision, &body));
         assert_eq!(copies.newest_up_to(&[0; 32], 999).map(|(revision, _)| revision), Some(750));
         assert_eq!(copies.newest_up_to(&[0; 32], 749), None);
-        let shelf = copies.0.lock().unwrap();
+        let shelf = copies.0.lock();
         assert!(shelf.by_object.values().flatten().map(|(_, body)| body.len()).sum::<usize>() <= CAPACITY);
     }
 }

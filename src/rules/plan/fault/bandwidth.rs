@@ -1,11 +1,12 @@
 //! `bandwidth`
 
+use serde_json::{Value, json};
+
 use super::{FaultKind, FaultSyntax, Unit, Violation};
 use crate::rules::document::{Field, Parsed};
 use crate::rules::model::units::{parse_rate, show_rate};
 use crate::rules::model::{Call, Link};
 use crate::rules::plan::Rule;
-use serde_json::{Value, json};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Bandwidth {

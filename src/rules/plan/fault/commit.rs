@@ -1,8 +1,9 @@
 //! `commit`, a setting of the faults that keep the real answer from a caller.
 
+use std::time::Duration;
+
 use crate::rules::document::{Field, Parsed};
 use crate::rules::model::Call;
-use std::time::Duration;
 
 /// Whether the upstream gets a write although the caller is told otherwise.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

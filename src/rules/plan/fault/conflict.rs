@@ -1,11 +1,12 @@
 //! `conflict`
 
+use serde_json::{Value, json};
+
 use super::{FaultKind, FaultSyntax, Unit, Violation};
 use crate::rules::document::schema::object;
 use crate::rules::document::{Field, Parsed};
 use crate::rules::model::{Call, Link, Verb};
 use crate::rules::plan::Rule;
-use serde_json::{Value, json};
 
 /// On etcd the race is real. On kube it only asks a writer that named a version to read again.
 #[derive(Clone, Copy, Debug, PartialEq)]

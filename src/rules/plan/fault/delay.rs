@@ -1,14 +1,16 @@
 //! `delay`
 
+use std::fmt::{self, Display, Formatter};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
 use super::{FaultKind, FaultSyntax, Unit, Violation};
 use crate::rules::document::schema::{object, reference, words};
 use crate::rules::document::{Field, Parsed};
 use crate::rules::model::units::show_duration;
 use crate::rules::model::{Call, Link, words};
 use crate::rules::plan::Rule;
-use serde_json::{Value, json};
-use std::fmt::{self, Display, Formatter};
-use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Delay {

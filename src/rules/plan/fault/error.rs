@@ -1,5 +1,7 @@
 //! `error`
 
+use serde_json::{Value, json};
+
 use super::failure::{self, Failure};
 use super::meaning::violation_of;
 use super::{Commit, FaultKind, FaultSyntax, Unit, Violation};
@@ -7,7 +9,6 @@ use crate::rules::document::schema::{object, reference, words};
 use crate::rules::document::{Field, Parsed};
 use crate::rules::model::{Call, Link, Preset, Verb};
 use crate::rules::plan::Rule;
-use serde_json::{Value, json};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ErrorAnswer {

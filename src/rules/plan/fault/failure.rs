@@ -1,11 +1,13 @@
 //! An error answer: its preset, code and texts.
 
+use std::fmt::{self, Display, Formatter};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
 use crate::rules::document::schema::{reference, words};
 use crate::rules::document::{Field, Parsed};
 use crate::rules::model::{GrpcCode, Link, Preset, Word};
-use serde_json::{Value, json};
-use std::fmt::{self, Display, Formatter};
-use std::time::Duration;
 
 pub const KEYS: &[&str] = &["preset", "code", "message", "reason", "retryAfter"];
 

@@ -1,12 +1,13 @@
 //! `goaway`
 
+use serde_json::{Value, json};
+
 use super::reset::http2_code;
 use super::{FaultKind, FaultSyntax, Unit, Violation};
 use crate::rules::document::schema::{only, words};
 use crate::rules::document::{Field, Parsed};
 use crate::rules::model::{Call, Http2Code, Link};
 use crate::rules::plan::Rule;
-use serde_json::{Value, json};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct GoAway {

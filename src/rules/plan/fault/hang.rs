@@ -1,11 +1,12 @@
 //! `hang`
 
+use serde_json::{Value, json};
+
 use super::{Commit, FaultKind, FaultSyntax, Unit, Violation};
 use crate::rules::document::schema::{object, reference};
 use crate::rules::document::{Field, Parsed};
 use crate::rules::model::{Call, Link};
 use crate::rules::plan::Rule;
-use serde_json::{Value, json};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Hang {

@@ -1,11 +1,12 @@
 //! `partition`
 
+use serde_json::{Value, json};
+
 use super::{FaultKind, FaultSyntax, Unit, Violation};
 use crate::rules::document::schema::{object, words};
 use crate::rules::document::{Field, Fields, Parsed};
 use crate::rules::model::{Call, Link, words};
 use crate::rules::plan::Rule;
-use serde_json::{Value, json};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Partition {

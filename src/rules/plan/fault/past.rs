@@ -1,12 +1,14 @@
 //! The setting of `stale` and `rewind`.
 
+use std::fmt::{self, Display, Formatter};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
 use crate::rules::document::schema::only;
 use crate::rules::document::{Field, Parsed};
 use crate::rules::model::Call;
 use crate::rules::model::units::show_duration;
-use serde_json::{Value, json};
-use std::fmt::{self, Display, Formatter};
-use std::time::Duration;
 
 /// Which moment of history a read is taken from.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,12 +1,13 @@
 //! `reset`
 
+use serde_json::{Value, json};
+
 use super::meaning::meaning_of_reset;
 use super::{Commit, FaultKind, FaultSyntax, Unit, Violation};
 use crate::rules::document::schema::{object, reference, words};
 use crate::rules::document::{Field, Parsed};
 use crate::rules::model::{Call, Http2Code, Link, Word};
 use crate::rules::plan::Rule;
-use serde_json::{Value, json};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Reset {

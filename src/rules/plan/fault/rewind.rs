@@ -1,11 +1,12 @@
 //! `rewind`
 
+use serde_json::{Value, json};
+
 use super::past::{self, Past};
 use super::{FaultKind, FaultSyntax, Unit, Violation};
 use crate::rules::document::{Field, Parsed};
 use crate::rules::model::{Call, Link};
 use crate::rules::plan::Rule;
-use serde_json::{Value, json};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rewind(pub Past);

@@ -1,12 +1,13 @@
 //! `stale`
 
+use serde_json::{Value, json};
+
 use super::past::{self, Past};
 use super::{FaultKind, FaultSyntax, Unit, Violation};
 use crate::rules::document::schema::{only, reference};
 use crate::rules::document::{Field, Parsed};
 use crate::rules::model::{Call, Link};
 use crate::rules::plan::Rule;
-use serde_json::{Value, json};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Stale(pub Past);

@@ -1,13 +1,15 @@
 //! `timeout`
 
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
 use super::{Commit, FaultKind, FaultSyntax, Unit, Violation};
 use crate::rules::document::schema::{object, reference};
 use crate::rules::document::{Field, Parsed};
 use crate::rules::model::units::show_duration;
 use crate::rules::model::{Call, Link};
 use crate::rules::plan::Rule;
-use serde_json::{Value, json};
-use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Timeout {

@@ -1,5 +1,9 @@
 //! `watch`
 
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
 use super::failure::{self, Failure};
 use super::meaning::violation_of;
 use super::{FaultKind, FaultSyntax, Unit, Violation};
@@ -8,8 +12,6 @@ use crate::rules::document::{Field, Parsed};
 use crate::rules::model::units::show_duration;
 use crate::rules::model::{Call, EventType, Link, Preset, words};
 use crate::rules::plan::Rule;
-use serde_json::{Value, json};
-use std::time::Duration;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum WatchFault {
