@@ -69,8 +69,8 @@ impl Contender {
 
     /// With an authority, both legs have mutual TLS.
     pub fn start(self, upstream: SocketAddr, authority: Option<&Authority>) -> Started {
-        let (folder, address) =
-            (Folder::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
+        let folder = Folder::new();
+        let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
         let mut command = match self {
             Self::Haproxy | Self::HaproxyTcp => self.haproxy(address, upstream, authority, &folder),
             Self::Nginx => nginx(address, upstream, &folder),
@@ -95,7 +95,8 @@ impl Contender {
         authority: Option<&Authority>,
         folder: &Folder,
     ) -> Command {
-        let (mut command, scheme) = (kubefault(), if authority.is_some() { "https" } else { "http" });
+        let mut command = kubefault();
+        let scheme = if authority.is_some() { "https" } else { "http" };
         command.arg("proxy").arg(if self == Self::Tcp {
             format!("--tcp={listen}={upstream}")
         } else {
@@ -108,7 +109,8 @@ impl Contender {
             _ => None,
         });
         if let Some(authority) = authority {
-            let (own, ca) = (authority.issue("proxy"), &authority.files.cert);
+            let own = authority.issue("proxy");
+            let ca = &authority.files.cert;
             let client = authority.client();
             command.args(["--tls-cert", &own.cert, "--tls-key", &own.key, "--client-ca", ca]);
             command.args(["--upstream-cert", &client.cert, "--upstream-key", &client.key, "--upstream-ca", ca]);

@@ -17,11 +17,12 @@ const HELD: u32 = 10_000;
 const DELAY: Duration = Duration::from_secs(10);
 
 pub async fn run() {
-    let (rig, message) = (Rig::start(DEFAULT_ETCD), Bytes::from(framed(&Range { serializable: true, ..range(SMALL) })));
+    let rig = Rig::start(DEFAULT_ETCD);
+    let message = Bytes::from(framed(&Range { serializable: true, ..range(SMALL) }));
     let connections = B.connect(rig.proxy.address, &None).await.unwrap();
     let start = |number: u32, at: Instant| {
-        let (connection, message): (Connection, _) =
-            (connections[number as usize % connections.len()].clone(), message.clone());
+        let connection: Connection = connections[number as usize % connections.len()].clone();
+        let message = message.clone();
         tokio::spawn(async move {
             tokio::time::sleep_until(at.into()).await;
             let began = Instant::now();
@@ -55,7 +56,8 @@ pub async fn run() {
     rig.proxy.inject("match: {link: etcd}, fault: hang");
     let hung = try_join_all((0..HELD).map(|number| start(number, Instant::now())));
     eventually("all hang", async || rig.proxy.counters().fired == u64::from(HELD)).await;
-    let (lifted, by_the_clock) = (Instant::now(), jiff::Timestamp::now());
+    let lifted = Instant::now();
+    let by_the_clock = jiff::Timestamp::now();
     rig.proxy.lift();
     hung.await.unwrap();
     let answered = lifted.elapsed();

@@ -59,7 +59,8 @@ impl Node {
 
     /// Until a watch ends or a call fails.
     async fn session(&self, address: SocketAddr, tally: &Tally) -> Result<()> {
-        let (connection, mut watches) = (Connection::open(address, &self.tls).await?, Vec::new());
+        let connection = Connection::open(address, &self.tls).await?;
+        let mut watches = Vec::new();
         for resource in WATCHED {
             let line = format!(
                 "GET /api/v1/{resource}?watch=1&resourceVersion=0&allowWatchBookmarks=true&fieldSelector=metadata.name%3D{}",
@@ -107,7 +108,8 @@ async fn until(what: &str, holds: impl Fn() -> bool) {
 
 /// How long it took, and the proxy's CPU seconds for it.
 async fn cost(proxy: &Proxy, work: impl Future<Output = ()>) -> (f64, f64) {
-    let (began, before) = (Instant::now(), proxy.process.cpu_seconds());
+    let began = Instant::now();
+    let before = proxy.process.cpu_seconds();
     work.await;
     (began.elapsed().as_secs_f64(), proxy.process.cpu_seconds() - before)
 }
@@ -134,12 +136,15 @@ pub async fn run(sizes: &[usize]) {
     );
     for &count in sizes {
         let etcd = Etcd::start(ETCD, &["--unsafe-no-fsync"]);
-        let (url, tally, mut nodes) = (etcd.url.clone(), Arc::new(Tally::default()), JoinSet::new());
+        let url = etcd.url.clone();
+        let tally = Arc::new(Tally::default());
+        let mut nodes = JoinSet::new();
         let cluster = Cluster::on(etcd, &url, &[]);
-        let (proxy, waiting) =
-            (cluster.proxy(), (0..count).map(|number| Node::new(&cluster, number, HEARTBEAT, 0)).collect::<Vec<_>>());
-        let (idle, online, beats) =
-            (proxy.process.memory(), || tally.online.load(Relaxed), || tally.heartbeats.load(Relaxed));
+        let proxy = cluster.proxy();
+        let waiting = (0..count).map(|number| Node::new(&cluster, number, HEARTBEAT, 0)).collect::<Vec<_>>();
+        let idle = proxy.process.memory();
+        let online = || tally.online.load(Relaxed);
+        let beats = || tally.heartbeats.load(Relaxed);
         let (_, to_connect) = cost(&proxy, async {
             for (number, node) in waiting.into_iter().enumerate() {
                 until("most are online", || online() + 100 > number).await;
@@ -150,7 +155,8 @@ pub async fn run(sizes: &[usize]) {
         .await;
         let before = beats();
         let (_, to_beat) = cost(&proxy, until("each has had its turn", || beats() >= before + count)).await;
-        let (beaten, steady) = (beats() - before, proxy.process.memory());
+        let beaten = beats() - before;
+        let steady = proxy.process.memory();
 
         proxy.inject("match: {link: kube}, fault: {partition: refuse}");
         until("all are cut off", || online() == 0).await;
@@ -158,7 +164,8 @@ pub async fn run(sizes: &[usize]) {
         let (back_after, to_return) = cost(&proxy, until("all are back", || online() == count)).await;
         let kib_each = |bytes: usize| (bytes - idle) as f64 / MIB * 1024.0 / count as f64;
         let [to_connect, to_return] = [to_connect, to_return].map(|seconds| seconds * 1e3 / count as f64);
-        let (to_beat, peak) = (to_beat * 1e6 / beaten as f64, kib_each(proxy.process.peak_memory()));
+        let to_beat = to_beat * 1e6 / beaten as f64;
+        let peak = kib_each(proxy.process.peak_memory());
         println!(
             "| {count} | {:.0} | {to_connect:.2} | {to_beat:.0} | {back_after:.1} | {to_return:.2} | {peak:.0} |",
             kib_each(steady)

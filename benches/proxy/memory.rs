@@ -14,7 +14,8 @@ use crate::support::rig::Rig;
 use crate::support::wire::framed;
 
 pub async fn run() {
-    let (etcd, port) = (Etcd::start(DEFAULT_ETCD, &[]), Port::reserve());
+    let etcd = Etcd::start(DEFAULT_ETCD, &[]);
+    let port = Port::reserve();
     let proxy = Proxy::start(&[&format!("--etcd={}={}", port.address, etcd.url)]);
     let cluster = Cluster::on(etcd, &format!("http://{}", port.address), &[]);
     let mut client = cluster.direct();
@@ -36,8 +37,8 @@ pub async fn run() {
     }
     let slow = Connection::with_window(rig.proxy.address, &None, 1 << 16).await.unwrap();
     let request = framed(&repeated_read("large/", 128)).into();
-    let ((mut body, _), mut length) =
-        (slow.start("POST /etcdserverpb.KV/Txn", "application/grpc", request, true).await.unwrap(), 0);
+    let (mut body, _) = slow.start("POST /etcdserverpb.KV/Txn", "application/grpc", request, true).await.unwrap();
+    let mut length = 0;
     while let Some(more) = read_some(&mut body).await.unwrap() {
         if (length + more) >> 20 > length >> 20 {
             tokio::time::sleep(Duration::from_millis(10)).await;

@@ -23,10 +23,13 @@ const PERIODS: u32 = 10;
 const BALLAST: usize = 12 << 10;
 
 pub async fn run(minutes: u64) {
-    let (rig, cluster) = (Rig::start(DEFAULT_ETCD), Cluster::start(ETCD, &[]));
+    let rig = Rig::start(DEFAULT_ETCD);
+    let cluster = Cluster::start(ETCD, &[]);
     let kube =
         cluster.proxy_with(Mode::Reissue, &format!("https://{}", cluster.address), &["--journal-max-size=10MiB"]);
-    let (proxies, tally, mut nodes) = ([&rig.proxy, &kube], Arc::new(Tally::default()), JoinSet::new());
+    let proxies = [&rig.proxy, &kube];
+    let tally = Arc::new(Tally::default());
+    let mut nodes = JoinSet::new();
     let idle = proxies.map(|proxy| proxy.process.open_descriptors());
     let traffic = Traffic::start(rig.proxy.address, Duration::from_millis(50));
     (0..20).for_each(|number| {
@@ -50,7 +53,10 @@ pub async fn run(minutes: u64) {
         "soak: medians of each tenth",
         &["Minute", "etcd link, MiB", "descriptors", "kube link, MiB", "descriptors"],
     );
-    let (mut random, mut loaded, mut periods, began) = (ChaCha8Rng::seed_from_u64(1), 0, Vec::new(), Instant::now());
+    let mut random = ChaCha8Rng::seed_from_u64(1);
+    let mut loaded = 0;
+    let mut periods = Vec::new();
+    let began = Instant::now();
     for period in 1..=PERIODS {
         let mut samples = Vec::new();
         while began.elapsed() < Duration::from_secs(minutes * 60) * period / PERIODS {

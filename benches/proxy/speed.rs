@@ -27,7 +27,8 @@ struct Sample {
 impl Store {
     async fn start(is_secure: bool) -> Self {
         // The disk is not what is measured.
-        let (authority, flags) = (is_secure.then(|| Authority::new("ca")), ["--unsafe-no-fsync"]);
+        let authority = is_secure.then(|| Authority::new("ca"));
+        let flags = ["--unsafe-no-fsync"];
         let etcd = authority
             .as_ref()
             .map_or_else(|| Etcd::start(DEFAULT_ETCD, &flags), |ca| Etcd::secure(DEFAULT_ETCD, ca, &flags));
@@ -49,7 +50,8 @@ impl Store {
     }
 
     async fn round(&self, load: &Workload, contenders: &[Contender], number: usize) -> Vec<Sample> {
-        let (mut baselines, mut samples) = ([None; 2], Vec::new());
+        let mut baselines = [None; 2];
+        let mut samples = Vec::new();
         // Each takes every place in the order, since the first and the last need not fare alike.
         for contender in contenders.iter().cycle().skip(number).take(contenders.len()) {
             // grpc-proxy would answer serializable reads from its cache.
@@ -60,8 +62,8 @@ impl Store {
             }
             let proxy = contender.start(self.etcd.address, self.authority.as_ref());
             let connections = self.warmed_up(load, proxy.address, serializable).await;
-            let (before, latencies) =
-                (proxy.process.cpu_seconds(), self.latencies(load, &connections, serializable).await);
+            let before = proxy.process.cpu_seconds();
+            let latencies = self.latencies(load, &connections, serializable).await;
             let scale = if load.kind == Kind::LargeRead { 256.0 } else { 1e6 };
             let cpu = (proxy.process.cpu_seconds() - before) / load.units() as f64 * scale;
             let added = [0, 1].map(|index| latencies[index] - baselines[usize::from(serializable)].unwrap()[index]);
@@ -78,7 +80,8 @@ pub async fn run(Arguments { rounds, only, loads, .. }: &Arguments) {
         let contenders: Vec<_> =
             load.contenders.iter().copied().filter(|contender| is_among(only, contender.name())).collect();
         assert!(!contenders.is_empty(), "{} has none of these contenders", load.name);
-        let (store, mut results) = (Store::start(load.is_secure).await, Vec::new());
+        let store = Store::start(load.is_secure).await;
+        let mut results = Vec::new();
         for number in 0..usize::from(*rounds) {
             results.push(store.round(load, &contenders, number).await);
         }
@@ -117,10 +120,12 @@ fn show(load: &Workload, contenders: &[Contender], rounds: &[Vec<Sample>]) {
 }
 
 async fn spread_over_threads() {
-    let (store, load) = (Store::start(false).await, Workload { connections: 64, streams: 4, ..B });
+    let store = Store::start(false).await;
+    let load = Workload { connections: 64, streams: 4, ..B };
     let proxy = Contender::Kubefault.start(store.etcd.address, None);
     store.latencies(&load, &load.connect(proxy.address, &None).await.unwrap(), true).await;
-    let (threads, total) = (proxy.process.cpu_seconds_by_thread(), proxy.process.cpu_seconds());
+    let threads = proxy.process.cpu_seconds_by_thread();
+    let total = proxy.process.cpu_seconds();
     let shares: Vec<_> = threads
         .iter()
         .filter(|part| **part > total / 50.0)

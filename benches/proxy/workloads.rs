@@ -122,9 +122,11 @@ impl Workload {
             Kind::Write => (PUT, framed(&put("/registry/leases/default/written", &"x".repeat(KIB))), 1),
             Kind::Watch => return self.fan_out(connections, etcd).await,
         };
-        let (message, each) = (Bytes::from(message), self.each);
+        let message = Bytes::from(message);
+        let each = self.each;
         let stream = |connection: &Connection| {
-            let (connection, message) = (connection.clone(), message.clone());
+            let connection = connection.clone();
+            let message = message.clone();
             tokio::spawn(async move {
                 let mut latencies = Vec::new();
                 for _ in 0..each {
@@ -151,7 +153,8 @@ impl Workload {
             read_some(&mut stream.0).await.map(|_| stream)
         };
         let all = connections.iter().flat_map(|connection| std::iter::repeat_n(connection, self.streams));
-        let (mut watches, mut latencies) = (try_join_all(all.map(open)).await?, Vec::new());
+        let mut watches = try_join_all(all.map(open)).await?;
+        let mut latencies = Vec::new();
         for _ in 0..self.each {
             let began = Instant::now();
             etcd.grpc(PUT, framed(&put(KEY, &"x".repeat(KIB))).into()).await?;

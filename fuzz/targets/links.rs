@@ -104,13 +104,17 @@ fn call(
 ) -> Option<()> {
     static RUNTIME: LazyLock<tokio::runtime::Runtime> =
         LazyLock::new(|| tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap());
-    let (_inside, (&[fault, chunk], input)) = (RUNTIME.enter(), input.split_first_chunk()?);
-    let (fault, chunk, mut start) = (usize::from(fault) % plans.len(), usize::from(chunk).pow(2) + 1, 0);
+    let _inside = RUNTIME.enter();
+    let (&[fault, chunk], input) = input.split_first_chunk()?;
+    let fault = usize::from(fault) % plans.len();
+    let chunk = usize::from(chunk).pow(2) + 1;
+    let mut start = 0;
     let ends = memchr::memmem::find_iter(input, BORDER).chain([input.len()]);
     let mut parts: VecDeque<_> = ends
         .map(|end| Bytes::copy_from_slice(&input[std::mem::replace(&mut start, end + BORDER.len())..end]))
         .collect();
-    let (line, body) = (parts.pop_front()?, parts.pop_front()?);
+    let line = parts.pop_front()?;
+    let body = parts.pop_front()?;
     let (method, path) = str::from_utf8(&line).ok()?.split_once(' ')?;
     let request = Request::builder().method(method).uri(path).header("content-type", content_type(link, &body));
     let request = request
@@ -118,13 +122,12 @@ fn call(
         .body(Body::streaming(Chunks(body.clone(), chunk)))
         .ok()?;
 
-    let (board, history) = (
-        Switchboard::new(Arc::new(Journal::new("fuzz")), false, Holdings::new(None)),
-        Arc::<crate::inject::exchange::History>::default(),
-    );
+    let board = Switchboard::new(Arc::new(Journal::new("fuzz")), false, Holdings::new(None));
+    let history = Arc::<crate::inject::exchange::History>::default();
     history.observe(5, Instant::now());
     board.with_engine(|engine, now| engine.load("plan", plans[fault].clone(), LoadOptions::default(), now)).unwrap();
-    let (peer, local) = (Peer::listener(link, "fuzz".into()), [127, 0, 0, 1].into());
+    let peer = Peer::listener(link, "fuzz".into());
+    let local = [127, 0, 0, 1].into();
     let scope = Rc::new(Scope { board, watches: Arc::default(), history, peer, local, certificate: [0; 32] });
     let server = Server { link, chunk, answers: Rc::new(parts.into()), last: Rc::default() };
     let delivered = read(serve(&scope, &server, request).now_or_never()?.ok()?.into_body());

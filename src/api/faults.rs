@@ -75,7 +75,8 @@ impl<'a> Faults<'a> {
     }
 
     fn switch(&self, rule: &str, on: bool) -> Result<(), Error> {
-        let (plan, rule) = (self.name.clone(), rule.to_owned());
+        let plan = self.name.clone();
+        let rule = rule.to_owned();
         self.host.wait_for(|control| async move { control.switch(&plan, &rule, on).await })?.map_err(bad_input)
     }
 }

@@ -38,7 +38,8 @@ impl Host {
         &self,
         action: impl FnOnce(Control) -> F,
     ) -> Result<T, Error> {
-        let ((tell, done), action) = (mpsc::channel(), action(self.control.clone()));
+        let (tell, done) = mpsc::channel();
+        let action = action(self.control.clone());
         self.runtime.spawn(async move { tell.send(action.await).ok() });
         done.recv().map_err(could_not_run)
     }

@@ -26,10 +26,12 @@ pub struct Arguments {
 
 /// The command has stdout to itself.
 pub fn run(Arguments { plan, seed, output, target }: Arguments) -> Result<Exit, Stop> {
-    let (chosen, test) = (target.one_target()?, target.test(true));
+    let chosen = target.one_target()?;
+    let test = target.test(true);
     let faults = target.read_plan(&plan, &chosen.target.deployment())?;
     let seed = seed.or(faults.plan.seed).unwrap_or_else(|| rand::random::<u32>().into());
-    let (name, column) = (format!("{}[seed={seed}]", faults.name), format!("seed={seed}"));
+    let name = format!("{}[seed={seed}]", faults.name);
+    let column = format!("seed={seed}");
     let place = Place { suite: "exec".into(), name, row: faults.name.clone(), column, folder: PathBuf::new() };
     let suite = Suite::begin(output, vec![Listed { place: place.clone(), elsewhere: None }], &[plan], &RELAYED)?;
     let faults = faults.with_seed(seed);

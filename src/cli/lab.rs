@@ -90,7 +90,8 @@ pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
     admin.tls =
         arguments.admin_tls_cert.zip(arguments.admin_tls_key).map(|(cert, key)| CertifiedKeyFiles { cert, key });
     let is_secure = admin.tls.is_some();
-    let (admin, mut orders) = (Admin::bind(&admin).await?, Orders::catch()?);
+    let admin = Admin::bind(&admin).await?;
+    let mut orders = Orders::catch()?;
     if let Some(out) = &arguments.out {
         std::fs::create_dir_all(out)
             .map_err(|error| Stop::could_not_run(format!("cannot write to {}: {error}", out.display())))?;

@@ -70,7 +70,8 @@ impl Arguments {
 
     /// Every shard that has a cell of some version also runs that version's baseline.
     fn jobs<'a>(&self, targets: &'a [Chosen], plans: &'a [Faults]) -> Vec<Job<'a>> {
-        let (mut jobs, mut dealt) = (Vec::new(), 0..);
+        let mut jobs = Vec::new();
+        let mut dealt = 0..;
         for chosen in targets {
             let seeded = plans.iter().flat_map(|faults| self.seeds_of(faults).map(move |seed| Some((faults, seed))));
             let job =
@@ -101,7 +102,8 @@ fn place(faults: Option<(&Faults, u64)>, chosen: &Chosen, names_version: bool) -
 pub fn run(mut arguments: Arguments) -> Result<Exit, Stop> {
     let Split { jobs: width, shard } = arguments.split;
     arguments.target.check_jobs(width)?;
-    let (targets, test) = (arguments.target.targets()?, arguments.target.test(false));
+    let targets = arguments.target.targets()?;
+    let test = arguments.target.test(false);
     let plans = arguments.plans(&targets[0])?;
     if targets.len() * plans.len() * usize::from(arguments.seeds.unwrap_or(1)) > MOST_CELLS {
         return Err(Stop::bad_input(format!("plans × seeds × versions is past the limit of {MOST_CELLS} cells")));

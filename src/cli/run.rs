@@ -44,13 +44,16 @@ pub fn run(
     let scenarios = files::read_all(&paths, |path, source| read_scenarios(source, path))?;
     let scenarios: Vec<Scenario> = scenarios.into_iter().flatten().collect();
     files::require_distinct("scenario", scenarios.iter().map(|scenario| &scenario.name))?;
-    let (mut jobs, mut listed, mut folders) = (Vec::new(), Vec::new(), HashSet::new());
+    let mut jobs = Vec::new();
+    let mut listed = Vec::new();
+    let mut folders = HashSet::new();
     for (index, (scenario, case)) in select(&scenarios, &case)?.into_iter().enumerate() {
         if seed.is_some() && case.combination.split(',').any(|value| value.starts_with("seed=")) {
             let advice = "pick a cell with --case";
             return Err(Stop::bad_input(format!("--seed would replace the seed that names {}; {advice}", case.name)));
         }
-        let (place, elsewhere) = (place(scenario, case, &mut folders), split.elsewhere(index));
+        let place = place(scenario, case, &mut folders);
+        let elsewhere = split.elsewhere(index);
         jobs.extend(elsewhere.is_none().then(|| (scenario, case, place.clone())));
         listed.push(Listed { place, elsewhere });
     }
@@ -68,7 +71,8 @@ pub fn run(
     })?;
     let cells = suite.cells();
     for cell in &cells {
-        let (name, seconds) = (printable(&cell.place.name), cell.duration.as_secs_f64());
+        let name = printable(&cell.place.name);
+        let seconds = cell.duration.as_secs_f64();
         say(&format!("{:<13} {} / {name} ({seconds:.1}s)", cell.verdict, cell.place.suite));
     }
     if cells.iter().any(|cell| !cell.place.column.is_empty()) {

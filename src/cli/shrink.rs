@@ -58,7 +58,8 @@ pub fn run(mut arguments: Arguments) -> Result<Exit, Stop> {
     let suite = Suite::begin(std::mem::take(&mut arguments.output), Vec::new(), &[], &INTERRUPTIONS)?;
     protect(std::slice::from_ref(&arguments.plan), &suite.site.root)?;
     crate::runner::cell::clear(&suite.site.root).map_err(Stop::could_not_run)?;
-    let (test, evidence) = (arguments.target.test(false), Evidence::needed(1, 1));
+    let test = arguments.target.test(false);
+    let evidence = Evidence::needed(1, 1);
     let mut search = Search {
         arguments: &arguments,
         suite,
@@ -184,7 +185,9 @@ impl Search<'_> {
         };
         let places: Vec<Place> = (0..tries).map(place).collect();
         self.suite.announce(places.iter().map(|place| Listed { place: place.clone(), elsewhere: None }).collect())?;
-        let (suite, test, target) = (&self.suite, &self.test, &self.chosen.target);
+        let suite = &self.suite;
+        let test = &self.test;
+        let target = &self.chosen.target;
         suite.in_parallel(&places, self.arguments.jobs, async |place| {
             begin_activity(&format!("{}: {label}", place.name));
             let test_run = TestRun { test, target, faults: faults.as_ref(), name: &place.name, rerun: &[] };
@@ -246,7 +249,9 @@ impl Oracle for Search<'_> {
     type Stop = Stop;
 
     async fn fails(&mut self, candidate: &Draft) -> Result<Option<Vec<Hit>>, Stop> {
-        let (Evidence { failures: needed, passes: allowed }, mut failures, mut runs) = (self.evidence, Vec::new(), 0);
+        let Evidence { failures: needed, passes: allowed } = self.evidence;
+        let mut failures = Vec::new();
+        let mut runs = 0;
         while failures.len() < needed && runs - failures.len() < allowed {
             // No fewer runs than this could settle it.
             let tries = (needed - failures.len()).min(allowed - (runs - failures.len()));

@@ -83,8 +83,8 @@ impl Remote {
     /// Shows `visit` each record as it comes, until that says to stop or the proxy is lost.
     pub async fn follow(&self, faults_only: bool, mut visit: impl FnMut(&[u8]) -> bool) -> Result<(), RemoteError> {
         let path = format!("/v1/events?faultsOnly={faults_only}");
-        let (mut answer, mut unread) =
-            (within(self.timeout, self.open(Method::GET, &path, Bytes::new())).await?, Vec::new());
+        let mut answer = within(self.timeout, self.open(Method::GET, &path, Bytes::new())).await?;
+        let mut unread = Vec::new();
         while unread.len() < LONGEST_LINE {
             let chunk = within(SILENCE_LIMIT, async { Ok(answer.chunk().await.ok().flatten()) }).await?;
             unread.extend(chunk.ok_or_else(|| RemoteError::Unreachable("it closed the connection".into()))?);

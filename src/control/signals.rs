@@ -30,7 +30,8 @@ impl Signals {
     pub fn catch(signals: &[Signal]) -> io::Result<Self> {
         let wanted = signals.iter().filter(|signal| **signal != Signal::HUP || !is_under_nohup());
         let mut arrivals = SignalsInfo::<WithRawSiginfo>::new(wanted.map(|signal| signal.as_raw()))?;
-        let ((first, interruption), all) = (watch::channel(None), broadcast::Sender::new(16));
+        let (first, interruption) = watch::channel(None);
+        let all = broadcast::Sender::new(16);
         let relay = all.clone();
         std::thread::Builder::new().name("signals".into()).spawn(move || {
             for info in &mut arrivals {

@@ -8,7 +8,8 @@ use crate::lab::kubeconfig::{Context, Entry};
 use crate::proxy::CertifiedKeyFiles;
 
 pub fn write(path: &Path, server: impl Display, ca: &Path, client: &CertifiedKeyFiles) -> io::Result<()> {
-    let (mut cluster, mut user) = (Entry::named("lab"), Entry::named("lab"));
+    let mut cluster = Entry::named("lab");
+    let mut user = Entry::named("lab");
     cluster.set("server", format!("https://{server}"));
     cluster.embed("certificate-authority", ca)?;
     user.embed("client-certificate", &client.cert)?;

@@ -60,7 +60,8 @@ pub struct Assembler<'a> {
 impl Assembler<'_> {
     /// `None` for a component that has no binary, since it never starts.
     pub fn assemble(&mut self, component: &Component, binary: Option<&Binary>) -> Result<Option<Member>, LabError> {
-        let (home, log) = (self.root.join("components").join(&component.name), log_path(self.logs, &component.name));
+        let home = self.root.join("components").join(&component.name);
+        let log = log_path(self.logs, &component.name);
         fs::create_dir_all(&home)?;
         File::create(&log)?;
         let door = component.role.is_api_client().then(|| self.admit(component, &home)).transpose()?.flatten();
@@ -86,7 +87,9 @@ impl Assembler<'_> {
             return Ok(None);
         };
         let source = client.address.unwrap_or(Ipv4Addr::new(127, 0, 1, self.spec.client_number(client)));
-        let (door, trust, is_node) = (Door { source, target }, &self.wiring.kubernetes, client.role == Role::Node);
+        let door = Door { source, target };
+        let trust = &self.wiring.kubernetes;
+        let is_node = client.role == Role::Node;
         let files = trust
             .authority
             .client(&client.client_name(), Some(if is_node { "system:nodes" } else { ADMINISTRATORS }))?;
@@ -118,8 +121,9 @@ impl Assembler<'_> {
     }
 
     fn values(&self, component: &Component, home: &Path) -> Result<Values, LabError> {
-        let (Wiring { etcd, kubernetes, token_key, .. }, name, mut values) =
-            (self.wiring, &*component.name, Values::default());
+        let Wiring { etcd, kubernetes, token_key, .. } = self.wiring;
+        let name = &*component.name;
+        let mut values = Values::default();
         let server = if component.role == Role::Etcd { &etcd.server } else { &kubernetes.server };
         values
             .set("name", name)
@@ -169,7 +173,8 @@ impl Assembler<'_> {
         home: &Path,
         door: Option<Door>,
     ) -> Result<Launch, LabError> {
-        let (values, traits) = (self.values(component, home)?, traits(component.role, binary.version));
+        let values = self.values(component, home)?;
+        let traits = traits(component.role, binary.version);
         let (mut command, jail) = match door.filter(|_| component.role == Role::Node) {
             Some(door) => {
                 write_kubelet_config(component, traits.clone(), home)?;
@@ -217,7 +222,8 @@ impl Assembler<'_> {
         let trust = if component.role == Role::Etcd { &self.wiring.etcd } else { &self.wiring.kubernetes };
         let first_apiserver = || self.spec.all(Role::Apiserver).next().map(|server| &server.name);
         let server = component.apiserver.as_ref().or_else(first_apiserver).filter(|_| component.role == Role::Node);
-        let (agent, port) = (prober(trust.ca(), &trust.client)?, self.wiring.port(server.unwrap_or(&component.name)));
+        let agent = prober(trust.ca(), &trust.client)?;
+        let port = self.wiring.port(server.unwrap_or(&component.name));
         let answers = paths.iter().map(|path| Sign::Answers(agent.clone(), format!("https://{port}{path}")));
         Ok(has_called.into_iter().chain(answers).collect())
     }

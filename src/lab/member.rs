@@ -77,7 +77,8 @@ impl Member {
             self.family.iter().for_each(|family| family.signal(Signal::KILL));
         }
         self.signs.iter().for_each(Sign::reset);
-        let (mut command, mut helpers) = (self.command.borrow_mut(), JoinSet::new());
+        let mut command = self.command.borrow_mut();
+        let mut helpers = JoinSet::new();
         let spawned = File::options().append(true).open(&self.log).and_then(|log| match &self.jail {
             None => Process::spawn(&mut command, log),
             Some((jail, door)) => {

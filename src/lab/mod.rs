@@ -107,14 +107,16 @@ pub struct Lab {
 
 impl Lab {
     pub async fn start(spec: &LabSpec, options: Options<'_>) -> Result<Self, LabError> {
-        let (wanted, store) = (spec.clone(), options.store.clone());
+        let wanted = spec.clone();
+        let store = options.store.clone();
         let stock =
             tokio::task::spawn_blocking(move || Stock::obtain(&wanted, &store)).await.map_err(io::Error::other)??;
         let scratch = Scratch::new(&std::env::temp_dir(), "kubefault-")?;
         let root = scratch.path();
         let logs = options.logs.map_or_else(|| root.join("logs"), Path::to_owned);
         std::fs::create_dir_all(&logs)?;
-        let (wiring, mut doors) = (Wiring::new(spec, root, options.journal, options.seed)?, JoinSet::new());
+        let wiring = Wiring::new(spec, root, options.journal, options.seed)?;
+        let mut doors = JoinSet::new();
         let mut shell = Shell::new(root, &stock.tools, options.variables)?;
         wiring.equip(spec, &mut shell)?;
         let streaming_lists = stock.streaming_lists;
@@ -128,8 +130,8 @@ impl Lab {
         let members = spec.components.iter().rev().map(|each| assembler.assemble(each, stock.binaries.get(&each.name)));
         let members = members.filter_map(Result::transpose).collect::<Result<_, _>>()?;
         let etcd_members = spec.all(Role::Etcd).map(|member| member.name.clone()).collect();
-        let (pods, summary) =
-            ((spec.pods == Pods::Simulated).then(|| wiring.simulate_pods(spec)).transpose()?, stock.summary(spec));
+        let pods = (spec.pods == Pods::Simulated).then(|| wiring.simulate_pods(spec)).transpose()?;
+        let summary = stock.summary(spec);
         let lab = Self {
             _pods: pods,
             members,

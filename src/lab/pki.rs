@@ -27,7 +27,8 @@ impl Keys {
             let key = rsa::PrivateKey::new(&mut rand::rng(), 2048).map_err(io::Error::other)?;
             Ok(Arc::new(KeyPair::try_from(key.to_pkcs8_der().map_err(io::Error::other)?.as_bytes())?))
         };
-        let (other, holders) = (std::thread::spawn(one), one()?);
+        let other = std::thread::spawn(one);
+        let holders = one()?;
         Ok(Self { authorities: other.join().map_err(|_| io::Error::other("a key could not be made"))??, holders })
     }
 
@@ -95,7 +96,8 @@ impl Authority {
         params.use_authority_key_identifier_extension = true;
         // It would otherwise follow from the key.
         params.serial_number = Some(rand::random::<u64>().into());
-        let (key, issuer) = (&*self.keys.holders, Issuer::from_params(&self.params, &*self.keys.authorities));
+        let key = &*self.keys.holders;
+        let issuer = Issuer::from_params(&self.params, &*self.keys.authorities);
         save(&self.folder, stem, params.signed_by(key, &issuer)?.pem(), key)
     }
 

@@ -51,7 +51,8 @@ fn follow(agent: &Agent, server: &str) -> Result<(), ureq::Error> {
     list["items"].as_array().into_iter().flatten().try_for_each(|pod| advance(agent, server, pod))?;
     let watch = format!("{server}/api/v1/pods?watch=1&resourceVersion={}", text(&list["metadata"]["resourceVersion"]));
     let watch = agent.get(watch).config().timeout_global(None).build().call()?;
-    let (mut events, mut line) = (BufReader::new(watch.into_body().into_reader()), Vec::new());
+    let mut events = BufReader::new(watch.into_body().into_reader());
+    let mut line = Vec::new();
     while events.by_ref().take(LARGEST_EVENT).read_until(b'\n', &mut line)? > 0 {
         let event: Value = serde_json::from_slice(&std::mem::take(&mut line)).unwrap_or_default();
         if matches!(text(&event["type"]), "ADDED" | "MODIFIED") {

@@ -74,18 +74,17 @@ impl Role {
 impl Component {
     /// With nothing set. `number` counts from 1.
     pub fn numbered(role: Role, number: usize) -> Self {
-        let (version, flags, env, apiserver, address, config, command) = Default::default();
         Self {
             role,
             name: format!("{role}-{number}"),
-            version,
-            flags,
-            env,
+            version: Default::default(),
+            flags: Default::default(),
+            env: Default::default(),
             start: Start::WithLab,
-            apiserver,
-            address,
-            config,
-            command,
+            apiserver: Default::default(),
+            address: Default::default(),
+            config: Default::default(),
+            command: Default::default(),
         }
     }
 

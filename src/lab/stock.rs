@@ -19,7 +19,8 @@ pub struct Stock {
 impl Stock {
     /// Blocks.
     pub fn obtain(spec: &LabSpec, store: &Store) -> Result<Self, LabError> {
-        let (mut binaries, mut kubernetes) = (HashMap::new(), spec.kubernetes);
+        let mut binaries = HashMap::new();
+        let mut kubernetes = spec.kubernetes;
         let started = || spec.components.iter().filter(|component| component.start != Start::Never);
         for component in started().filter(|component| component.role != Role::Etcd) {
             let Some(program) = component.role.program() else { continue };
@@ -72,7 +73,8 @@ impl Stock {
 }
 
 fn check_host(component: &Component, binary: &Binary, has_cgroups_v1: bool) -> io::Result<()> {
-    let (version, mut traits) = (binary.version, releases::traits(component.role, binary.version));
+    let version = binary.version;
+    let mut traits = releases::traits(component.role, binary.version);
     if !has_cgroups_v1 && traits.any(|each| each == Trait::NeedsCgroupsV1) {
         return Err(io::Error::other(format!("kubelet {version} needs cgroup v1, and this host has only v2")));
     }

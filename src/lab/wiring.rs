@@ -138,7 +138,8 @@ impl Wiring {
     /// Points the shell's `kubectl` and `etcdctl` at this lab.
     pub fn equip(&self, spec: &LabSpec, shell: &mut Shell) -> io::Result<()> {
         let [proxied, direct] = shell.kubeconfigs();
-        let (ca, admin) = (self.kubernetes.ca(), &self.kubernetes.client);
+        let ca = self.kubernetes.ca();
+        let admin = &self.kubernetes.client;
         for (index, server) in spec.all(Role::Apiserver).enumerate() {
             let own = shell.folder.join(format!("{}.kubeconfig", server.name));
             [Some(&own), (index == 0).then_some(&direct)]

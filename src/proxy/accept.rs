@@ -85,8 +85,10 @@ impl Listener {
         self.opened.cancelled().await;
         let address = bound.address;
         let bind_again = || Bound::new(address, !self.targets.is_empty());
-        let (mut listening, mut reserved) = (bound.listen().ok(), None);
-        let (mut signal, mut failing) = (Signal::new(&self.board), false);
+        let mut listening = bound.listen().ok();
+        let mut reserved = None;
+        let mut signal = Signal::new(&self.board);
+        let mut failing = false;
         let mut spare = Spare::new(1);
         while !self.board.is_draining() {
             let generation = self.board.generation();
@@ -141,7 +143,8 @@ impl Listener {
         let connection = CONNECTIONS.fetch_add(1, Ordering::Relaxed);
         let peer = Peer { connection, source: Some(source), ..self.gate.peer.clone() };
         let accepted = connection::Accepted { stream: stream.into_std()?, peer, at: self.board.now(), resets };
-        let (listener, counted) = (self.clone(), self.board.metrics.open_connection(&self.name));
+        let listener = self.clone();
+        let counted = self.board.metrics.open_connection(&self.name);
         workers.run(Box::new(move || {
             connection::serve(listener, accepted).map(|()| drop((permit, counted))).boxed_local()
         }));

@@ -27,7 +27,8 @@ pub async fn relay(
     (mut client, request): (Buffered, Bytes),
     (mut upstream, response): (Buffered, Bytes),
 ) {
-    let (mut up, mut down) = (Pipe::new(request, conditions), Pipe::new(response, conditions));
+    let mut up = Pipe::new(request, conditions);
+    let mut down = Pipe::new(response, conditions);
     let copied = poll_fn(|cx| {
         conditions.skip_goaway();
         let up = up.poll(cx, &mut client, &mut upstream, conditions.shape(Flow::Request))?;
@@ -55,9 +56,18 @@ struct Pipe {
 
 impl Pipe {
     fn new(start: Bytes, conditions: &Conditions) -> Self {
-        let (held, held_bytes, pace, slice, alarm, source_ended, is_done) = Default::default();
         let share = conditions.share_of_holdings();
-        let mut pipe = Self { held, held_bytes, share, has_room: true, pace, slice, alarm, source_ended, is_done };
+        let mut pipe = Self {
+            held: Default::default(),
+            held_bytes: Default::default(),
+            share,
+            has_room: true,
+            pace: Default::default(),
+            slice: Default::default(),
+            alarm: Default::default(),
+            source_ended: Default::default(),
+            is_done: Default::default(),
+        };
         if !start.is_empty() {
             pipe.hold(start);
         }

@@ -157,7 +157,8 @@ impl Conditions {
 
     /// For work on this connection's sockets in another task, which a partition's end would not wake.
     pub async fn drive<T>(&self, work: impl Future<Output = T>) -> T {
-        let (mut work, mut signal) = (pin!(work), Signal::new(&self.board));
+        let mut work = pin!(work);
+        let mut signal = Signal::new(&self.board);
         poll_fn(|cx| {
             signal.poll_changed(cx);
             work.as_mut().poll(cx)

@@ -162,11 +162,13 @@ impl ListenerConfig {
     pub fn check(&self) -> Result<(), &'static str> {
         let UpstreamTls { ca, identity: own, server_name, without_ca } = &self.upstream_tls;
         let secure = |upstream: &UpstreamConfig| upstream.endpoint.secure;
-        let (any_secure, all_secure) = (self.upstreams.iter().any(secure), self.upstreams.iter().all(secure));
-        let (on_kube, has_own, checks_clients) =
-            (self.link.is_kubernetes_api(), own.is_some(), self.client_ca().is_some());
-        let (has_mode, is_front_proxy) =
-            (self.identity.is_some(), matches!(self.identity, Some(IdentityMode::FrontProxy)));
+        let any_secure = self.upstreams.iter().any(secure);
+        let all_secure = self.upstreams.iter().all(secure);
+        let on_kube = self.link.is_kubernetes_api();
+        let has_own = own.is_some();
+        let checks_clients = self.client_ca().is_some();
+        let has_mode = self.identity.is_some();
+        let is_front_proxy = matches!(self.identity, Some(IdentityMode::FrontProxy));
         let lends = matches!(self.identity, Some(IdentityMode::Lend));
         let is_bad_name = server_name.as_deref().is_some_and(|name| ServerName::try_from(name).is_err());
         let mistakes = [

@@ -17,7 +17,8 @@ pub struct Credentials {
 
 pub fn load(config: &ListenerConfig) -> Result<Arc<Renewable<Credentials>>, StartError> {
     config.check().map_err(|problem| StartError::Config { name: config.name.clone(), problem: problem.into() })?;
-    let (subject, own) = (format!("the certificates of listener {}", config.name), config.clone());
+    let subject = format!("the certificates of listener {}", config.name);
+    let own = config.clone();
     Renewable::new(subject, config.tls_files(), move || read(&own))
 }
 

@@ -65,7 +65,8 @@ impl<T> Renewable<T> {
         let stamps: Vec<_> = files.iter().map(|file| Stamp::of(file)).collect();
         // A pipe can be read only once.
         let (files, stamps) = if stamps.contains(&None) { Default::default() } else { (files, stamps) };
-        let (stamps, current) = (Mutex::new(Settling::new(stamps)), Mutex::new(Arc::new(make()?)));
+        let stamps = Mutex::new(Settling::new(stamps));
+        let current = Mutex::new(Arc::new(make()?));
         let make = Box::new(move || make().map_err(|error| error.to_string()));
         Ok(Arc::new(Self { subject, files, stamps, make, current }))
     }

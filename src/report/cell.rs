@@ -71,8 +71,15 @@ fn quote(path: &Path) -> Option<String> {
 
 impl Cell {
     pub fn unrun(place: Place, reason: impl Into<String>) -> Self {
-        let (journal, duration, rules, rerun) = Default::default();
-        Self { place, journal, verdict: Verdict::CouldNotRun, reason: reason.into(), duration, rules, rerun }
+        Self {
+            place,
+            journal: Default::default(),
+            verdict: Verdict::CouldNotRun,
+            reason: reason.into(),
+            duration: Default::default(),
+            rules: Default::default(),
+            rerun: Default::default(),
+        }
     }
 
     pub fn read(root: &Path, place: Place) -> Self {

@@ -62,7 +62,8 @@ pub fn collect(paths: &[PathBuf]) -> Result<Vec<Cell>, String> {
             return Err(format!("{}: holds no run and no journal; give a folder that --out named", path.display()));
         }
     }
-    let (mut cells, mut places) = (Vec::<(bool, Cell)>::new(), HashMap::new());
+    let mut cells = Vec::<(bool, Cell)>::new();
+    let mut places = HashMap::new();
     for file in &found {
         for (is_own, cell) in cells_of(file).map_err(|cause| format!("{}: {cause}", file.display()))? {
             let index = *places.entry((cell.place.suite.clone(), cell.place.name.clone())).or_insert(cells.len());

@@ -167,7 +167,10 @@ mod tests {
         type Stop = ();
 
         async fn fails(&mut self, candidate: &Draft) -> Result<Option<Vec<Hit>>, ()> {
-            let (plan, mut hits, mut hurt, mut write) = (candidate.plan().unwrap(), Vec::new(), Vec::new(), 1);
+            let plan = candidate.plan().unwrap();
+            let mut hits = Vec::new();
+            let mut hurt = Vec::new();
+            let mut write = 1;
             let object = Object { group: Some("".into()), resource: Some("pods".into()), ..Object::default() };
             for number in 1.. {
                 // With chance, rule N fires on every call whose number ends in N, until its count is spent.

@@ -34,7 +34,8 @@ impl Issuer {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("https://{}", listener.local_addr().unwrap());
         let issuer = Arc::new(Mutex::new(Self { url, refreshes: 0, id_tokens: id_tokens.into() }));
-        let (shared, tls) = (issuer.clone(), tls_server(&CLUSTER.ca.issue("issuer")));
+        let shared = issuer.clone();
+        let tls = tls_server(&CLUSTER.ca.issue("issuer"));
         std::thread::spawn(move || {
             for socket in listener.incoming().flatten() {
                 let stream = rustls::StreamOwned::new(rustls::ServerConnection::new(tls.clone()).unwrap(), socket);

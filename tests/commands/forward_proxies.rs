@@ -37,7 +37,8 @@ impl ForwardProxy {
         let counter = tunnels.clone();
         runtime.spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
-                let (tls, counter) = (tls.clone(), counter.clone());
+                let tls = tls.clone();
+                let counter = counter.clone();
                 tokio::spawn(async move {
                     match scheme {
                         "https" => carry(tls.accept(socket).await?, scheme, target, &counter).await,
@@ -81,12 +82,17 @@ async fn socks(client: &mut impl Stream, target: SocketAddr) -> io::Result<bool>
         let mut bytes = vec![0; client.read_u8().await?.into()];
         client.read_exact(&mut bytes).await.map(|_| bytes)
     }
-    let (_version, _methods) = (client.read_u8().await?, counted(client).await?);
+    let _version = client.read_u8().await?;
+    let _methods = counted(client).await?;
     client.write_all(&[5, 2]).await?;
-    let (_version, user, password) = (client.read_u8().await?, counted(client).await?, counted(client).await?);
+    let _version = client.read_u8().await?;
+    let user = counted(client).await?;
+    let password = counted(client).await?;
     let is_known = [user, password].join(&b':') == LOGIN[1].as_bytes();
     client.write_all(&[1, u8::from(!is_known)]).await?;
-    let (command, address, port) = (client.read_u32().await?, client.read_u32().await?, client.read_u16().await?);
+    let command = client.read_u32().await?;
+    let address = client.read_u32().await?;
+    let port = client.read_u16().await?;
     client.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0]).await?;
     Ok(is_known && command == 0x0501_0001 && SocketAddr::from((address.to_be_bytes(), port)) == target)
 }

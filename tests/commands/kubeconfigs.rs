@@ -53,7 +53,8 @@ impl Desk {
 
 #[test]
 fn every_kind_of_credential_arrives_as_itself_and_stays_out_of_the_results() {
-    let (desk, admin) = (Desk::new(), &CLUSTER.admin);
+    let desk = Desk::new();
+    let admin = &CLUSTER.admin;
     let [cert, key] = [&admin.cert, &admin.key].map(|path| fs::read_to_string(path).unwrap());
     for (name, content) in [("pki/a.crt", &*cert), ("pki/a.key", &key), ("token", "alice-token")] {
         desk.folder.write(name, content);
@@ -173,7 +174,8 @@ fn several_files_merge_as_kubectl_merges_them() {
 
 #[test]
 fn the_server_is_checked_as_the_kubeconfig_says() {
-    let (desk, token) = (Desk::new(), || json!({"token": "alice-token"}));
+    let desk = Desk::new();
+    let token = || json!({"token": "alice-token"});
     desk.exec_with(json!({"certificate-authority": null, "insecure-skip-tls-verify": true}), token(), WHO).succeeded();
     desk.exec_with(json!({"server": CLUSTER.address.to_string(), "tls-server-name": "localhost"}), token(), WHO)
         .succeeded();
@@ -201,7 +203,8 @@ fn the_server_is_checked_as_the_kubeconfig_says() {
 /// A real apiserver has no path before its own, so a scripted gateway shows what arrives.
 #[test]
 fn a_gateway_gets_its_own_host_and_path() {
-    let (desk, gateway) = (Desk::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let desk = Desk::new();
+    let gateway = TcpListener::bind("127.0.0.1:0").unwrap();
     let host = gateway.local_addr().unwrap();
     let seen = std::thread::spawn(move || {
         let head = |mut socket: std::net::TcpStream| {
@@ -222,7 +225,8 @@ fn a_gateway_gets_its_own_host_and_path() {
 
 #[test]
 fn what_cannot_be_honoured_is_refused_by_name() {
-    let (desk, expired) = (Desk::new(), CLUSTER.ca.issue_expired("old"));
+    let desk = Desk::new();
+    let expired = CLUSTER.ca.issue_expired("old");
     let plugin = |command| json!({"exec": {"command": command, "installHint": "get it from IT"}});
     for (cluster, user, code, cause) in [
         (json!({"proxy-url": "ftp://me:hush@127.0.0.1:1"}), json!({}), 2, "cluster `c`: `proxy-url` is not an"),

@@ -29,7 +29,8 @@ fn faults_last_as_long_as_their_handle() -> Result<(), Error> {
 
 #[tokio::test]
 async fn it_works_inside_a_runtime() -> Result<(), Error> {
-    let (etcd, folder) = (Etcd::start(DEFAULT_ETCD, &[]), crate::support::process::Folder::new());
+    let etcd = Etcd::start(DEFAULT_ETCD, &[]);
+    let folder = crate::support::process::Folder::new();
     let file = format!(
         "{{apiVersion: kubefault/v1, kind: Proxy, listeners: [{{link: etcd, listen: '127.0.0.1:0', upstreams: [{{url: '{}'}}]}}]}}",
         etcd.url

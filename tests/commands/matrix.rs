@@ -89,10 +89,8 @@ fn a_reproducer_hits_the_same_calls_without_chance() {
     desk.folder.write("dice.yaml", plan(rules));
     let script = "for n in 1 2 3 4 5 6 7 8; do post a-$$-$n > /dev/null 2>&1 || lost=\"$lost, $n\"; done; echo \"[${lost#, }]\"; [ -z \"$lost\" ] # hush";
     let ran = desk.run("matrix --plan dice.yaml --seed 5", script).exited(1);
-    let (lost, repro) = (
-        desk.folder.read("kubefault-out/dice/seed-5/command.log"),
-        desk.folder.read("kubefault-out/dice/seed-5/repro.yaml"),
-    );
+    let lost = desk.folder.read("kubefault-out/dice/seed-5/command.log");
+    let repro = desk.folder.read("kubefault-out/dice/seed-5/repro.yaml");
     assert_contains(&repro, &format!("when: {{nth: {}}}", lost.trim()));
     assert!(!repro.contains("probability") && !repro.contains("idle"), "{repro}");
     let config = desk.folder.read("config");

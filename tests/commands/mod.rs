@@ -34,7 +34,8 @@ const SLOW: &str = "- {name: slow, match: {link: kube}, fault: {delay: 1ms}}";
 impl Desk {
     fn new() -> Self {
         static DESKS: AtomicUsize = AtomicUsize::new(0);
-        let (folder, namespace) = (Folder::new(), format!("desk-{}", DESKS.fetch_add(1, Ordering::Relaxed)));
+        let folder = Folder::new();
+        let namespace = format!("desk-{}", DESKS.fetch_add(1, Ordering::Relaxed));
         CLUSTER
             .direct()
             .send("POST /api/v1/namespaces", format!(r#"{{"metadata": {{"name": "{namespace}"}}}}"#))

@@ -28,7 +28,9 @@ pub struct Read {
 
 impl History {
     pub fn violations(&self) -> Vec<String> {
-        let (mut found, mut revisions, mut by_key) = (Vec::new(), HashMap::new(), HashMap::<_, Vec<_>>::new());
+        let mut found = Vec::new();
+        let mut revisions = HashMap::new();
+        let mut by_key = HashMap::<_, Vec<_>>::new();
         for stored in &self.truth {
             by_key.entry(&stored.key).or_default().push(stored);
             found.extend(
@@ -65,7 +67,8 @@ impl History {
 
 impl fmt::Display for History {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (acknowledged, applied) = (self.acknowledged.len(), self.truth.len());
+        let acknowledged = self.acknowledged.len();
+        let applied = self.truth.len();
         write!(f, "{acknowledged} writes acknowledged, {} not, {applied} applied; ", self.unanswered)?;
         write!(f, "{} reads; {} events after {} lists", self.reads.len(), self.events(), self.watches.len())
     }

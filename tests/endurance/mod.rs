@@ -34,8 +34,9 @@ const FAULTS: &[(&str, &str)] = &[
 
 pub fn random_rules(random: &mut ChaCha8Rng) -> String {
     let rule = |number| {
-        let ((matcher, fault), chance, lasts) =
-            (FAULTS.choose(random).unwrap(), random.random_range(2..=8), random.random_range(50..400));
+        let (matcher, fault) = FAULTS.choose(random).unwrap();
+        let chance = random.random_range(2..=8);
+        let lasts = random.random_range(50..400);
         format!(
             "- {{name: r{number}, match: {{link: etcd, {matcher}}}, when: {{probability: 0.{chance}, for: {lasts}ms}}, fault: {fault}}}\n"
         )

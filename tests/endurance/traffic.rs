@@ -40,7 +40,9 @@ pub struct Traffic {
 impl Traffic {
     /// Each client rests for `pause` between its calls.
     pub fn start(address: SocketAddr, pause: Duration) -> Self {
-        let (shared, mut writers, mut others) = (Arc::<Mutex<Shared>>::default(), JoinSet::new(), JoinSet::new());
+        let shared = Arc::<Mutex<Shared>>::default();
+        let mut writers = JoinSet::new();
+        let mut others = JoinSet::new();
         let actor = || Actor { client: Client::new(address), pause, shared: shared.clone() };
         (0..WRITERS).for_each(|number| drop(writers.spawn(actor().write(number))));
         (0..WATCHERS).for_each(|number| drop(others.spawn(actor().watch(number))));
@@ -76,7 +78,8 @@ impl Traffic {
         }
         self.others.shutdown().await;
         let mut history = std::mem::take(&mut self.shared.lock().unwrap().history);
-        let (last, mut truth) = (direct.get(PREFIX).await.unwrap().header.revision, direct.watch_from(PREFIX, 1).await);
+        let last = direct.get(PREFIX).await.unwrap().header.revision;
+        let mut truth = direct.watch_from(PREFIX, 1).await;
         while history.truth.last().is_none_or(|stored| stored.mod_revision < last) {
             history.truth.push(truth.event().await.kv);
         }
@@ -91,7 +94,8 @@ impl Actor {
 
     async fn write(self, writer: usize) {
         for number in 0.. {
-            let (key, value) = (format!("{PREFIX}default/c{}", number % 5), format!("{writer}-{number}"));
+            let key = format!("{PREFIX}default/c{}", number % 5);
+            let value = format!("{writer}-{number}");
             match (tokio::time::timeout(PATIENCE, self.client.try_put(&key, &value)).await, &mut *self.lock()) {
                 (Ok(Ok(revision)), shared) => {
                     shared.history.acknowledged.push((value, revision));

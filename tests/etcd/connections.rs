@@ -103,7 +103,8 @@ async fn a_blackhole_can_take_only_existing_or_only_new_connections() {
 async fn a_reset_ends_the_connections_of_one_user_agent() {
     let rig = rig();
     let victim = Client::named(rig.proxy.address, "victim");
-    let (mut ended, mut spared) = (victim.watch("/a/").await, rig.client.watch("/a/").await);
+    let mut ended = victim.watch("/a/").await;
+    let mut spared = rig.client.watch("/a/").await;
     rig.proxy.inject("match: {link: etcd, userAgent: 'victim*'}, fault: {partition: reset}");
     ended.next().await.unwrap_err();
     victim.try_put("/a/k", "lost").await.unwrap_err();

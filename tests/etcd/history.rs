@@ -133,7 +133,8 @@ async fn history_is_read_with_the_callers_own_rights() {
     for command in ["user add root:pw", "user add guest:pw", "user grant-role root root", "auth enable"] {
         etcdctl(ETCD_VERSION, &rig.etcd.url, &command.split(' ').collect::<Vec<_>>()).succeeded();
     }
-    let (root, guest) = (rig.client.log_in("root", "pw").await, rig.client.log_in("guest", "pw").await);
+    let root = rig.client.log_in("root", "pw").await;
+    let guest = rig.client.log_in("guest", "pw").await;
     rig.proxy.inject("match: {link: etcd}, fault: {stale: {versions: 1}}");
 
     assert_eq!(root.values("secret").await, ["old"]);

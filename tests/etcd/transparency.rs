@@ -57,7 +57,8 @@ async fn answers_and_errors_of_every_service_are_the_same_frames() {
 
 #[tokio::test]
 async fn etcdctl_works_through_the_proxy() {
-    let (rig, folder) = (rig(), Folder::new());
+    let rig = rig();
+    let folder = Folder::new();
     let through = |command: &str| {
         let url = format!("http://{}", rig.proxy.address);
         etcdctl(ETCD_VERSION, &url, &command.split(' ').collect::<Vec<_>>()).succeeded().stdout
@@ -180,7 +181,8 @@ async fn a_burst_of_cancelled_calls_does_not_end_the_connection() {
 #[tokio::test]
 async fn a_reader_that_stalls_on_many_small_events_loses_none() {
     let rig = rig();
-    let (watches, writes) = (20, 1000);
+    let watches = 20;
+    let writes = 1000;
     let mut wire = Wire::connect(rig.proxy.address);
     let stream = wire.open("Watch/Watch", &[]);
     for _ in 0..watches {
@@ -190,7 +192,8 @@ async fn a_reader_that_stalls_on_many_small_events_loses_none() {
     for _ in 0..writes {
         rig.direct.put("k", "v").await;
     }
-    let (mut bytes, mut events) = (Vec::new(), 0);
+    let mut bytes = Vec::new();
+    let mut events = 0;
     while events < watches * writes {
         let Frame::Data { bytes: more, .. } = wire.until(|frame| !matches!(frame, Frame::Headers { .. })) else {
             panic!("the stream ended after {events} events")
@@ -260,7 +263,8 @@ async fn a_dead_etcd_ends_connections_without_an_invented_answer() {
 async fn idle_connections_are_cheap_and_leave_nothing_behind() {
     let rig = rig();
     rig.round_trip().await;
-    let (memory, descriptors) = (rig.proxy.process.peak_memory(), rig.proxy.process.open_descriptors());
+    let memory = rig.proxy.process.peak_memory();
+    let descriptors = rig.proxy.process.open_descriptors();
     let connect = |_| {
         let mut wire = Wire::connect(rig.proxy.address);
         wire.call("KV/Range", &range("k"));
@@ -280,7 +284,8 @@ async fn a_journal_that_nobody_reads_does_not_block_traffic() {
     let etcd = Etcd::start(ETCD_VERSION, &[]);
     let route = format!("--etcd=127.0.0.1:0={}", etcd.url);
     let mut proxy = Proxy::of(kubefault().args(["proxy", &route, "--journal", "-"]).stdout(Stdio::piped()));
-    let (client, key) = (Client::new(proxy.address), "k".repeat(100_000));
+    let client = Client::new(proxy.address);
+    let key = "k".repeat(100_000);
     for _ in 0..200 {
         client.get(&key).await.unwrap();
     }

@@ -87,7 +87,8 @@ fn commit_decides_whether_a_failed_write_is_applied() {
 async fn a_connection_stays_usable_after_a_fault_and_a_failing_commit_gets_its_real_answer() {
     let room = room();
     for http in BOTH {
-        let (mut api, name) = (room.client(http), fresh("a", http));
+        let mut api = room.client(http);
+        let name = fresh("a", http);
         room.proxy.inject(&format!("{WRITES}, fault: {{error: {{preset: internal, commit: true}}}}"));
         api.send(&format!("POST {}", room.maps), config_map(&name, "v")).is(500);
         api.send(&format!("POST {}", room.maps), config_map(&name, "v")).is(409);
@@ -132,8 +133,10 @@ fn bandwidth_paces_an_answer() {
 #[tokio::test]
 async fn conflict_takes_only_the_writes_that_say_what_they_expect() {
     let room = room();
-    let (stored, path) = (room.set("a", "old"), room.path("a"));
-    let (revision, as_protobuf) = (stored.revision(), room.cluster.direct().with("accept", PROTOBUF).get(&path).body);
+    let stored = room.set("a", "old");
+    let path = room.path("a");
+    let revision = stored.revision();
+    let as_protobuf = room.cluster.direct().with("accept", PROTOBUF).get(&path).body;
     room.proxy.inject(&format!("{WRITES}, fault: conflict"));
     let mut api = room.client(Http::Two);
     for (method, body) in [
@@ -166,7 +169,8 @@ fn rules_match_by_name_in_the_body_by_subresource_and_by_query_and_spare_probes(
     let mut api = room.client(Http::Two);
     let other = room.set("b", "v");
     let as_protobuf = room.cluster.direct().with("accept", PROTOBUF).get(&room.path("b")).body;
-    let (create, status) = (format!("POST {}", room.maps), format!("GET /api/v1/namespaces/{}/status", room.namespace));
+    let create = format!("POST {}", room.maps);
+    let status = format!("GET /api/v1/namespaces/{}/status", room.namespace);
     for (matcher, (line, body), (other_line, other_body)) in [
         ("verb: create, name: b", (&*create, &as_protobuf[..]), (&*create, config_map("c", "v").as_bytes())),
         ("verb: create, name: b", (&create, &other.body), (&create, b"not an object")),

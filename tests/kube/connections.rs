@@ -47,7 +47,8 @@ async fn spread(proxy: &Proxy, upstreams: &[SocketAddr], last_octets: &[u8]) -> 
 
 #[tokio::test]
 async fn the_balancer_takes_turns_or_goes_by_address_and_passes_over_a_dead_upstream() {
-    let ((_doors, live), dead) = (doors(), Port::reserve());
+    let (_doors, live) = doors();
+    let dead = Port::reserve();
     assert_eq!(spread(&balancer(&live, "round-robin"), &live, &[2, 2, 2, 2]).await, [0, 1, 0, 1]);
     assert_eq!(spread(&balancer(&live, "source-hash"), &live, &[2, 2, 3, 3, 2]).await, [1, 1, 0, 0, 1]);
     let with_dead = [dead.address, live[0]];

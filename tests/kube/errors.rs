@@ -68,7 +68,8 @@ fn not_found_already_exists_and_conflict() {
 
 #[test]
 fn forbidden_and_unauthorized() {
-    let (room, dave) = (room(), CLUSTER.user("dave", "guests"));
+    let room = room();
+    let dave = CLUSTER.user("dave", "guests");
     for (line, body) in [
         (&*format!("GET {}", room.path("a")), ""),
         (&format!("POST {}", room.maps), &config_map("a", "v")),
@@ -110,7 +111,8 @@ fn too_large_resource_version() {
 
 #[test]
 fn internal() {
-    let (room, nobody) = (room(), Port::reserve());
+    let room = room();
+    let nobody = Port::reserve();
     let webhook = json!({"metadata": {"name": room.namespace}, "webhooks": [{
         "name": "down.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"],
         "clientConfig": {"url": format!("https://{}", nobody.address)},
@@ -121,7 +123,8 @@ fn internal() {
         .direct()
         .send("POST /apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations", webhook.to_string())
         .is(201);
-    let (line, body) = (format!("POST {}?dryRun=All", room.maps), config_map("a", "v"));
+    let line = format!("POST {}?dryRun=All", room.maps);
+    let body = config_map("a", "v");
     wait_until("the webhook is called", || CLUSTER.direct().send(&line, &body).status == 500);
     let message = CLUSTER.direct().send(&line, &body).json()["message"].take();
     let fault = format!("{{error: {{preset: internal, message: {message}}}}}");
@@ -213,7 +216,8 @@ fn the_timeouts_and_refusals_of_an_apiserver_whose_etcd_is_frozen() {
         "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"}});
     cluster.direct().send("POST /apis/rbac.authorization.k8s.io/v1/clusterrolebindings", binding.to_string()).is(201);
     let [direct, through] = [cluster.address, room.proxy.address].map(|address| {
-        let (cluster, dave) = (&cluster, &dave);
+        let cluster = &cluster;
+        let dave = &dave;
         move || cluster.connect(address, Http::Two, Some(dave))
     });
     // This also shows the proxy that the server has no flow-control headers.
@@ -221,7 +225,8 @@ fn the_timeouts_and_refusals_of_an_apiserver_whose_etcd_is_frozen() {
     cluster.etcd.process.freeze();
 
     // The handler and the filter race for the deadline. The filter's answer has no kind.
-    let (path, mut real) = (format!("{}?timeout=300ms", room.path("a")), Reply::default());
+    let path = format!("{}?timeout=300ms", room.path("a"));
+    let mut real = Reply::default();
     let ask = || {
         let mut api = direct();
         api.start(&format!("GET {path}"), "");

@@ -90,7 +90,8 @@ fn token_and_anonymous_callers_stay_themselves() {
 #[test]
 fn a_callers_own_remote_headers_gain_nothing() {
     let claims = [("x-remote-user", "admin"), ("x-remote-group", "system:masters")];
-    let (dave, nameless) = (CLUSTER.user("dave", "guests"), CLUSTER.user("", "system:masters"));
+    let dave = CLUSTER.user("dave", "guests");
+    let nameless = CLUSTER.user("", "system:masters");
     in_each_way(|address, http| {
         assert_as_direct(address, http, Some(&dave), &claims, "guests");
         assert_as_direct(address, http, None, &claims, "system:anonymous");

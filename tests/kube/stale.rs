@@ -33,7 +33,8 @@ fn frozen_gives_the_very_bytes_of_that_moment_in_every_form() {
     let widgets = room.widgets();
     CLUSTER.direct().send(&format!("POST {widgets}"), room.widget("w")).is(201);
     room.set("a", "old");
-    let (map, widget) = (room.path("a"), format!("{widgets}/w"));
+    let map = room.path("a");
+    let widget = format!("{widgets}/w");
     let metadata = ";as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
     let reads = [
         (&map, "application/json".to_owned()),
@@ -173,7 +174,8 @@ async fn a_stale_answer_never_crosses_from_one_caller_to_another() {
     CLUSTER.direct().send(&format!("POST {rbac}/roles"), role.to_string()).is(201);
     CLUSTER.direct().send(&format!("POST {rbac}/rolebindings"), binding.to_string()).is(201);
     room.set("a", "old");
-    let (path, connect) = (room.path("a"), |identity| CLUSTER.connect(room.proxy.address, Http::Two, identity));
+    let path = room.path("a");
+    let connect = |identity| CLUSTER.connect(room.proxy.address, Http::Two, identity);
     let [carol, dave] = ["carol", "dave"].map(|name| CLUSTER.user(name, "guests"));
     let mut reader = connect(Some(&carol));
     wait_until("the role is in force", || reader.get(&path).status == 200);

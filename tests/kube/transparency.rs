@@ -21,7 +21,8 @@ fn websocket_event(api: Api, path: &str) -> Reply {
     let handshake = [("sec-websocket-version", "13"), ("sec-websocket-key", "a3ViZWZhdWx0IHRlc3RzIQ==")];
     let mut api = upgrade.into_iter().chain(handshake).fold(api, |api, (name, value)| api.with(name, value));
     api.start(&format!("GET {path}"), "");
-    let (head, mut frame) = (api.head().unwrap().is(101), [0; 4]);
+    let head = api.head().unwrap().is(101);
+    let mut frame = [0; 4];
     api.raw().read_exact(&mut frame).unwrap();
     assert_eq!(frame[..2], [0x81, 126]);
     let mut body = vec![0; u16::from_be_bytes([frame[2], frame[3]]).into()];
@@ -32,7 +33,9 @@ fn websocket_event(api: Api, path: &str) -> Reply {
 /// Leaves the room as it found it.
 fn conversation(room: &Room, widgets: &str, address: SocketAddr, http: Http) -> Vec<String> {
     let connect = |http| CLUSTER.connect(address, http, Some(&CLUSTER.admin));
-    let (maps, one, mut replies) = (&room.maps, room.path("one"), Vec::new());
+    let maps = &room.maps;
+    let one = room.path("one");
+    let mut replies = Vec::new();
     for accept in ["application/json", PROTOBUF] {
         let mut api = connect(http).with("accept", accept).with("accept-encoding", "gzip");
         let start = CLUSTER.direct().get(maps).revision();

@@ -20,10 +20,12 @@ pub struct Browser {
 
 impl Browser {
     pub fn open(url: &str) -> Self {
-        let (port, profile) = (Port::reserve(), Folder::new());
+        let port = Port::reserve();
+        let profile = Folder::new();
         let mut command = Command::new("chromedriver");
         command.arg(format!("--port={}", port.address.port())).env("TMPDIR", profile.path()).stdout(Stdio::null());
-        let (driver, root) = (Running::start(&mut command), format!("http://{}", port.address));
+        let driver = Running::start(&mut command);
+        let root = format!("http://{}", port.address);
         wait_until("chromedriver answers", || http("GET", &format!("{root}/status"), &[], b"").is_ok());
         let mut flags: Vec<String> = FLAGS.split_whitespace().map(String::from).collect();
         flags.push("--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1".into());

@@ -52,7 +52,8 @@ fn only_finding(folder: &Folder) -> String {
 
 #[test]
 fn a_finding_about_a_secret_is_kept_shrunk_and_reproduced_until_the_bug_is_fixed() {
-    let (_share, folder) = (MACHINE.read(), Folder::new());
+    let _share = MACHINE.read();
+    let folder = Folder::new();
     let scenario = folder.write("it.yaml", INSTALLER);
     write_installer(&folder, HALF_DONE);
     folder.write("out/lessons.json", "left by release 0.1: (digest 01234567)");
@@ -104,7 +105,8 @@ echo done; exec sleep 600
 
 #[test]
 fn only_what_the_fault_causes_every_time_is_a_finding() {
-    let (_share, folder) = (MACHINE.read(), Folder::new());
+    let _share = MACHINE.read();
+    let folder = Folder::new();
     folder.write("moody.sh", MOODY);
     let scenario = "
 apiVersion: kubefault/v1
@@ -135,7 +137,8 @@ steps:
 
 #[test]
 fn a_target_that_is_only_slower_than_a_commands_own_limit_is_no_finding() {
-    let (_share, folder) = (MACHINE.read(), Folder::new());
+    let _share = MACHINE.read();
+    let folder = Folder::new();
     let scenario = r#"
 apiVersion: kubefault/v1
 kind: Scenario
@@ -155,7 +158,8 @@ steps:
 
 #[test]
 fn a_controller_manager_that_a_fault_keeps_from_starting_fails_the_case() {
-    let (_share, folder) = (MACHINE.read(), Folder::new());
+    let _share = MACHINE.read();
+    let folder = Folder::new();
     let scenario = "
 apiVersion: kubefault/v1
 kind: Scenario
@@ -174,7 +178,8 @@ cases:
 
 #[test]
 fn merged_shards_are_not_green_if_one_is_missing_or_nothing_was_tried() {
-    let (_share, folder) = (MACHINE.read(), Folder::new());
+    let _share = MACHINE.read();
+    let folder = Folder::new();
     let scenario = folder.write("it.yaml", INSTALLER);
     write_installer(&folder, HALF_DONE);
     for (shard, merged) in [(1, 4), (2, 3)] {
@@ -186,7 +191,8 @@ fn merged_shards_are_not_green_if_one_is_missing_or_nothing_was_tried() {
 
 /// However small the budget, each run tries one more. What is sought has to be among the likeliest two.
 fn early_finding_in_the_example(flags: &str) -> String {
-    let (_share, folder) = (MACHINE.read(), Folder::new());
+    let _share = MACHINE.read();
+    let folder = Folder::new();
     let flags = format!("--target=controller {flags} --patience=5s --budget=1s");
     let next = || explore(&format!("{EXAMPLES}/database-controller/workload.yaml"), &flags, &folder);
     let first = next();

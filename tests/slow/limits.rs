@@ -12,8 +12,9 @@ async fn a_client_that_stalls_before_its_first_request_is_dropped_alone() {
     let cluster = Cluster::start(DEFAULT_ETCD, &[]);
     let proxy = cluster.proxy();
     let client = |http| cluster.connect(proxy.address, http, Some(&cluster.admin));
-    let (mut in_handshake, mut in_headers, mut healthy) =
-        (connect(proxy.address), client(Http::One), client(Http::Two));
+    let mut in_handshake = connect(proxy.address);
+    let mut in_headers = client(Http::One);
+    let mut healthy = client(Http::Two);
     in_handshake.write_all(&[0x16, 3, 1]).unwrap();
     in_headers.raw().get_mut().write_all(b"GET /version HT").unwrap();
     healthy.get("/version").is(200);

@@ -12,11 +12,13 @@ use crate::support::{DEFAULT_ETCD, eventually, plan, wait_until};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn it_asks_for_the_token_shows_faults_as_they_fire_and_stops_them() {
-    let (etcd, folder) = (Etcd::start(DEFAULT_ETCD, &[]), Folder::new());
+    let etcd = Etcd::start(DEFAULT_ETCD, &[]);
+    let folder = Folder::new();
     let rules = plan("- {name: stuck, match: {link: etcd, verb: write}, fault: hang}");
     let flags = ["--admin-token-file", &folder.write("token", "sesame"), "--plan", &folder.write("disk.yaml", rules)];
     let mut proxy = Proxy::in_front_of(&etcd.url, &flags);
-    let (client, page) = (Client::new(proxy.address), Browser::open(&format!("http://{}/", proxy.listener("admin"))));
+    let client = Client::new(proxy.address);
+    let page = Browser::open(&format!("http://{}/", proxy.listener("admin")));
     page.shows("#login", "needs its token");
     page.click("#stop");
     page.shows("#alerts", "The faults were NOT stopped");
@@ -84,7 +86,9 @@ async fn stop_works_in_the_eighth_tab_and_while_the_proxy_is_paused() {
 
 #[test]
 fn a_rules_bar_ends_when_the_proxy_is_killed_and_the_outage_is_marked() {
-    let (etcd, port, folder) = (Etcd::start(DEFAULT_ETCD, &[]), Port::reserve(), Folder::new());
+    let etcd = Etcd::start(DEFAULT_ETCD, &[]);
+    let port = Port::reserve();
+    let folder = Folder::new();
     let start = || {
         let listener = format!("--etcd=127.0.0.1:0={}", etcd.url);
         let journal = format!("--journal={}", folder.join("journal"));

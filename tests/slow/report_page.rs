@@ -19,8 +19,9 @@ fn report_of(folder: &Folder, records: impl Iterator<Item = serde_json::Value>) 
 
 #[tokio::test]
 async fn a_stale_read_shows_as_a_step_back_and_a_name_stays_text() {
-    let (rig, key, folder) =
-        (Rig::start(DEFAULT_ETCD), format!("/registry/configmaps/default/{HOSTILE}"), Folder::new());
+    let rig = Rig::start(DEFAULT_ETCD);
+    let key = format!("/registry/configmaps/default/{HOSTILE}");
+    let folder = Folder::new();
     for value in ["old", "new"] {
         rig.client.put(&key, value).await;
         assert_eq!(rig.client.values(&key).await, [value]);
@@ -129,7 +130,8 @@ fn a_journal_that_is_too_long_is_thinned_out_evenly_and_keeps_its_one_fault() {
 
 #[test]
 fn the_grid_leads_to_each_cell() {
-    let (out, sample) = (Folder::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples/results-v1"));
+    let out = Folder::new();
+    let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples/results-v1");
     run(kubefault().args(["report", sample, "--out"]).arg(out.path())).exited(4);
     let page = Browser::open(&format!("file://{}", out.join("report.html")));
     page.shows("h2", "dice[seed=1]");

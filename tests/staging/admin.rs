@@ -88,7 +88,8 @@ async fn a_manual_rule_is_switched_by_its_routes() {
 
 #[test]
 fn a_foreign_origin_or_host_and_a_wrong_token_are_refused() {
-    let (folder, nobody) = (Folder::new(), Port::reserve());
+    let folder = Folder::new();
+    let nobody = Port::reserve();
     let token_file = folder.write("token", "sesame\n");
     let proxy = Proxy::in_front_of(&format!("http://{}", nobody.address), &["--admin-token-file", &token_file]);
     let token = ("Authorization", "Bearer sesame");
@@ -125,11 +126,14 @@ fn a_new_journal_is_its_owners_alone() {
 
 #[test]
 fn a_unix_socket_is_its_owners_alone_and_goes_with_the_proxy() {
-    let (folder, nobody) = (Folder::new(), Port::reserve());
-    let (path, route) = (folder.join("socket"), format!("--etcd=127.0.0.1:0=http://{}", nobody.address));
+    let folder = Folder::new();
+    let nobody = Port::reserve();
+    let path = folder.join("socket");
+    let route = format!("--etcd=127.0.0.1:0=http://{}", nobody.address);
     let mut proxy = Proxy::of(kubefault().args(["proxy", &route, &format!("--admin=unix:{path}")]));
     assert_eq!(std::fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
-    let (mut socket, mut answer) = (UnixStream::connect(&path).unwrap(), String::new());
+    let mut socket = UnixStream::connect(&path).unwrap();
+    let mut answer = String::new();
     socket.write_all(b"GET /v1/plans HTTP/1.0\r\n\r\n").unwrap();
     socket.read_to_string(&mut answer).unwrap();
     assert_contains(&answer, r#"{"plans":[]}"#);
@@ -162,7 +166,8 @@ async fn the_journal_tells_calls_in_kubernetes_words_and_holds_no_value() {
 
 #[tokio::test]
 async fn a_journal_of_faults_only_leaves_other_calls_out() {
-    let (etcd, folder) = (Etcd::start(DEFAULT_ETCD, &[]), Folder::new());
+    let etcd = Etcd::start(DEFAULT_ETCD, &[]);
+    let folder = Folder::new();
     let proxy =
         Proxy::in_front_of(&etcd.url, &["--journal-faults-only", "--plan", &folder.write("p.yaml", plan(FULL))]);
     let client = Client::new(proxy.address);
@@ -175,7 +180,8 @@ async fn a_journal_of_faults_only_leaves_other_calls_out() {
 
 #[tokio::test]
 async fn the_proxy_prints_a_line_for_each_fault_and_a_table_when_it_stops() {
-    let (etcd, folder) = (Etcd::start(DEFAULT_ETCD, &[]), Folder::new());
+    let etcd = Etcd::start(DEFAULT_ETCD, &[]);
+    let folder = Folder::new();
     let rules = format!("{FULL}\n- {{name: idle, match: {{link: etcd, key: unused}}, fault: hang}}");
     let mut proxy =
         Proxy::in_front_of(&etcd.url, &["-v", "--seed=5", "--plan", &folder.write("disk.yaml", plan(&rules))]);

@@ -35,8 +35,9 @@ fn holding(proxies: &[&Proxy], arguments: &str) -> Running {
 
 #[tokio::test]
 async fn a_game_day_across_three_proxies() {
-    let (members, mut canary, folder) =
-        (Etcd::cluster(DEFAULT_ETCD, 3, "http", &[]), Etcd::start(DEFAULT_ETCD, &[]), Folder::new());
+    let members = Etcd::cluster(DEFAULT_ETCD, 3, "http", &[]);
+    let mut canary = Etcd::start(DEFAULT_ETCD, &[]);
+    let folder = Folder::new();
     let guard = json!({"name": "canary", "url": format!("{}/version", canary.url), "every": "50ms", "timeout": "1m"});
     let [a, b, c] = [0, 1, 2].map(|index| {
         proxy_with(
@@ -45,8 +46,9 @@ async fn a_game_day_across_three_proxies() {
             &[],
         )
     });
-    let (all, disk, other) =
-        ([&a, &b, &c], folder.write("disk.yaml", plan(FULL)), folder.write("other.yaml", plan(FULL)));
+    let all = [&a, &b, &c];
+    let disk = folder.write("disk.yaml", plan(FULL));
+    let other = folder.write("other.yaml", plan(FULL));
     assert_eq!(take_writes(all).await, [true; 3]);
 
     run(&mut ctl(&all, &format!("apply {disk}"))).succeeded();
@@ -97,7 +99,8 @@ async fn a_game_day_across_three_proxies() {
 
 #[tokio::test]
 async fn a_put_that_fails_after_the_check_is_rolled_back_everywhere() {
-    let (rig, folder) = (Rig::start(DEFAULT_ETCD), Folder::new());
+    let rig = Rig::start(DEFAULT_ETCD);
+    let folder = Folder::new();
     let far = Proxy::in_front_of(&rig.etcd.url, &[]);
     let way = Proxy::start(&[&format!("--tcp=127.0.0.1:0={}", far.listener("admin"))]);
     way.inject("match: {link: tcp}, when: {nth: 2}, fault: {partition: reset}");
@@ -123,7 +126,8 @@ async fn no_clock_or_trigger_runs_before_the_common_start() {
 
 #[tokio::test]
 async fn a_held_plan_that_never_fired_is_inconclusive() {
-    let (rig, folder) = (Rig::start(DEFAULT_ETCD), Folder::new());
+    let rig = Rig::start(DEFAULT_ETCD);
+    let folder = Folder::new();
     let disk = folder.write("disk.yaml", plan(FULL));
     let mut idle = holding(&[&rig.proxy], &disk);
     assert_eq!(idle.end_with(Signal::INT), Some(3));
@@ -137,9 +141,12 @@ async fn a_held_plan_that_never_fired_is_inconclusive() {
 
 #[tokio::test]
 async fn it_works_over_tls_with_a_token_and_over_a_unix_socket() {
-    let (etcd, ca, folder) = (Etcd::start(DEFAULT_ETCD, &[]), Authority::new("ca"), Folder::new());
-    let (own, token, socket) =
-        (ca.issue("proxy"), folder.write("token", "sesame"), format!("unix:{}", folder.join("socket")));
+    let etcd = Etcd::start(DEFAULT_ETCD, &[]);
+    let ca = Authority::new("ca");
+    let folder = Folder::new();
+    let own = ca.issue("proxy");
+    let token = folder.write("token", "sesame");
+    let socket = format!("unix:{}", folder.join("socket"));
     let secure = Proxy::in_front_of(
         &etcd.url,
         &["--admin-token-file", &token, "--admin-tls-cert", &own.cert, "--admin-tls-key", &own.key],
@@ -178,7 +185,8 @@ async fn it_works_over_tls_with_a_token_and_over_a_unix_socket() {
 
 #[tokio::test]
 async fn events_follow_the_traffic_in_kubernetes_words() {
-    let (etcd, folder) = (Etcd::start(DEFAULT_ETCD, &[]), Folder::new());
+    let etcd = Etcd::start(DEFAULT_ETCD, &[]);
+    let folder = Folder::new();
     let mut proxy =
         Proxy::of(kubefault().args(["proxy", &format!("--etcd=127.0.0.1:0={}", etcd.url), "--admin=127.0.0.1:0"]));
     let mut events = Running::start(ctl(&[&proxy], "events").stdout(File::create(folder.join("out")).unwrap()));
@@ -198,7 +206,8 @@ async fn events_follow_the_traffic_in_kubernetes_words() {
 
 #[tokio::test]
 async fn a_second_apply_starts_anew_and_the_first_ones_holder_leaves_it_alone() {
-    let (rig, folder) = (Rig::start(DEFAULT_ETCD), Folder::new());
+    let rig = Rig::start(DEFAULT_ETCD);
+    let folder = Folder::new();
     let once = folder.write("once.yaml", plan(&FULL.replace("fault:", "when: {count: 1}, fault:")));
     let mut held = holding(&[&rig.proxy], &once);
     rig.client.try_put("k", "v").await.unwrap_err();

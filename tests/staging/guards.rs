@@ -13,7 +13,8 @@ use crate::support::{DEFAULT_ETCD, assert_contains, eventually, plan};
 
 #[tokio::test]
 async fn a_guard_lifts_everything_and_bars_plans_until_it_holds_again() {
-    let (etcd, watched) = (Etcd::start(DEFAULT_ETCD, &[]), Etcd::start(DEFAULT_ETCD, &[]));
+    let etcd = Etcd::start(DEFAULT_ETCD, &[]);
+    let watched = Etcd::start(DEFAULT_ETCD, &[]);
     let guard = json!({"name": "store", "url": format!("{}/version?secret", watched.url), "every": "20ms", "timeout": "1s", "failures": 2});
     let proxy = proxy_with(&etcd.url, json!({"guards": [guard]}), &[]);
     let client = Client::new(proxy.address);
@@ -37,7 +38,9 @@ async fn a_guard_lifts_everything_and_bars_plans_until_it_holds_again() {
 
 #[tokio::test]
 async fn a_guard_speaks_tls_and_goes_by_the_status() {
-    let (ca, admin, nobody) = (&CLUSTER.ca.files.cert, &CLUSTER.admin, Port::reserve());
+    let ca = &CLUSTER.ca.files.cert;
+    let admin = &CLUSTER.admin;
+    let nobody = Port::reserve();
     let guard = |name, tls| json!({"name": name, "url": format!("https://{}/api", CLUSTER.address), "every": "50ms", "timeout": "1m", "tls": tls});
     let guards =
         [guard("known", json!({"ca": ca, "cert": admin.cert, "key": admin.key})), guard("stranger", json!({"ca": ca}))];

@@ -36,7 +36,8 @@ async fn clients_past_the_descriptors_are_refused_and_a_fault_can_still_be_lifte
 async fn with_no_descriptor_left_at_all_it_refuses_can_be_controlled_and_recovers() {
     let etcd = Etcd::start(DEFAULT_ETCD, &[]);
     let proxy = Proxy::in_front_of(&etcd.url, &[]);
-    let (client, idle) = (Client::new(proxy.address), proxy.process.open_descriptors());
+    let client = Client::new(proxy.address);
+    let idle = proxy.process.open_descriptors();
     client.put("k", "v").await;
     proxy.inject(HANG);
     let hung = client.put_in_background("k", "v");
@@ -74,11 +75,12 @@ async fn a_full_disk_and_a_stalled_reader_cost_records_and_no_traffic() {
             .args(["proxy", "--admin=127.0.0.1:0", "--journal=/dev/full"])
             .arg(format!("--etcd=127.0.0.1:0={}", etcd.url)),
     );
-    let (client, mut reader) = (Client::new(proxy.address), BufReader::new(connect(proxy.listener("admin"))));
+    let client = Client::new(proxy.address);
+    let mut reader = BufReader::new(connect(proxy.listener("admin")));
     reader.get_mut().write_all(b"GET /v1/events HTTP/1.0\r\nHost: localhost\r\n\r\n").unwrap();
     reader.read_line(&mut String::new()).unwrap();
-    let (dropped, key) =
-        (|output| proxy.metric(&format!(r#"journal_dropped_records_total{{output="{output}"}}"#)), "k".repeat(200_000));
+    let dropped = |output| proxy.metric(&format!(r#"journal_dropped_records_total{{output="{output}"}}"#));
+    let key = "k".repeat(200_000);
     eventually("both have lost records", async || {
         client.get(&key).await.is_ok() && dropped("events") > 0.0 && dropped("journal") > 0.0
     })
@@ -93,9 +95,11 @@ async fn a_full_disk_and_a_stalled_reader_cost_records_and_no_traffic() {
 
 #[tokio::test]
 async fn past_the_limit_on_what_is_held_calls_pass_and_watches_expire() {
-    let (etcd, large) = (Etcd::start(DEFAULT_ETCD, &[]), &*"x".repeat(400_000).leak());
+    let etcd = Etcd::start(DEFAULT_ETCD, &[]);
+    let large = &*"x".repeat(400_000).leak();
     let proxy = Proxy::in_front_of(&etcd.url, &["--max-held=1MiB"]);
-    let (client, direct) = (Client::new(proxy.address), Client::new(etcd.address));
+    let client = Client::new(proxy.address);
+    let direct = Client::new(etcd.address);
     proxy.inject(HANG);
     let hung = client.put_in_background("first", large);
     proxy.has_fired(1).await;

@@ -48,7 +48,8 @@ impl Checker {
         let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
         let agent = ureq::Agent::from(ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build());
         let mut answer = agent.run(request.body(body).unwrap()).unwrap();
-        let (status, operation) = (answer.status().as_u16().to_string(), &self.description["paths"][pattern][method]);
+        let status = answer.status().as_u16().to_string();
+        let operation = &self.description["paths"][pattern][method];
         let line = format!("{method} {pattern} {status}");
         if operation.is_null() {
             return assert_eq!(status, "405", "{line}");
@@ -58,7 +59,8 @@ impl Checker {
         let kind = answer.headers().get("content-type").map(|kind| kind.to_str().unwrap().split(';').next().unwrap());
         assert_eq!(kind, described["content"].as_object().map(|kinds| &**kinds.keys().next().unwrap()), "{line}");
         if let Some(schema) = described["content"]["application/json"].get("schema") {
-            let (mut compiler, mut schemas) = (boon::Compiler::new(), boon::Schemas::new());
+            let mut compiler = boon::Compiler::new();
+            let mut schemas = boon::Schemas::new();
             compiler
                 .add_resource("urn:api", json!({"allOf": [schema], "components": self.description["components"]}))
                 .unwrap();
@@ -84,7 +86,9 @@ fn the_description_and_the_api_agree() {
     close_objects(&mut description);
     let paths: Vec<String> = description["paths"].as_object().unwrap().keys().cloned().collect();
     let operations: Vec<_> = paths.iter().flat_map(|path| METHODS.map(|method| (path.clone(), method))).collect();
-    let (folder, body, upstream) = (Folder::new(), plan(FULL), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let folder = Folder::new();
+    let body = plan(FULL);
+    let upstream = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let guarded = Proxy::in_front_of("http://127.0.0.1:1", &[]);
     let guard =
         json!({"url": format!("http://{}/healthz", guarded.listener("admin")), "every": "50ms", "timeout": "1m"});
@@ -95,7 +99,8 @@ fn the_description_and_the_api_agree() {
 
     let mut checker = Checker { description, proxy, seen: BTreeSet::new() };
     for operation in &operations {
-        let (good, bad) = (checker.query(operation, None), checker.query(operation, Some("nonsense")));
+        let good = checker.query(operation, None);
+        let bad = checker.query(operation, Some("nonsense"));
         checker.proxy.admin_with("PUT", "/v1/plans/test?holder=7", &[TOKEN], &body);
         checker.call(operation, "test", &good, &[TOKEN], if operation.1 == "get" { "" } else { &body });
         if !checker.description["paths"][&operation.0][operation.1].is_null() {

@@ -29,7 +29,8 @@ fn project(volume: &Folder, version: u32, files: &[(&str, &str)]) {
 
 #[tokio::test]
 async fn a_config_map_volume_is_followed_and_a_broken_edit_keeps_the_old_plan() {
-    let (etcd, volume) = (Etcd::start(DEFAULT_ETCD, &[]), Folder::new());
+    let etcd = Etcd::start(DEFAULT_ETCD, &[]);
+    let volume = Folder::new();
     project(&volume, 1, &[]);
     let proxy = Proxy::in_front_of(&etcd.url, &["--plan", &volume.join("")]);
     let client = Client::new(proxy.address);
@@ -58,7 +59,8 @@ async fn a_config_map_volume_is_followed_and_a_broken_edit_keeps_the_old_plan() 
 
 #[tokio::test]
 async fn a_lifted_plan_comes_back_only_when_its_file_means_something_else() {
-    let (etcd, folder) = (Etcd::start(DEFAULT_ETCD, &[]), Folder::new());
+    let etcd = Etcd::start(DEFAULT_ETCD, &[]);
+    let folder = Folder::new();
     folder.write("disk.yaml", plan(FULL));
     let proxy = Proxy::in_front_of(&etcd.url, &["--plan", &folder.join("")]);
     let client = Client::new(proxy.address);
@@ -77,14 +79,16 @@ async fn a_lifted_plan_comes_back_only_when_its_file_means_something_else() {
 
 #[test]
 fn new_certificates_serve_new_connections_and_old_ones_go_on() {
-    let ([store, old, new], folder) = (["etcd", "old", "new"].map(Authority::new), Folder::new());
+    let [store, old, new] = ["etcd", "old", "new"].map(Authority::new);
+    let folder = Folder::new();
     let etcd = Etcd::secure(DEFAULT_ETCD, &store, &[]);
     let install = |name: &str, files: &Identity| {
         [("crt", &files.cert), ("key", &files.key)]
             .map(|(ending, from)| folder.write(&format!("{name}.{ending}"), fs::read(from).unwrap()))
     };
-    let ([cert, key], [own, own_key], [ca, _]) =
-        (install("tls", &old.issue("proxy")), install("own", &store.issue("a")), install("ca", &old.files));
+    let [cert, key] = install("tls", &old.issue("proxy"));
+    let [own, own_key] = install("own", &store.issue("a"));
+    let [ca, _] = install("ca", &old.files);
     let [old_caller, new_caller] = [&old, &new].map(|ca| ca.issue("caller"));
     let [allowed, _] = install("allowed", &old_caller);
     let flags = [

@@ -45,7 +45,8 @@ async fn gauges_rise_and_come_back_to_zero() {
     let client = Client::new(rig.proxy.address);
     let mut watch = client.watch("k").await;
     rig.proxy.load(&format!("- {{name: a, match: {{link: etcd}}, fault: {{watch: hold}}}}\n- {{name: b, {HANG}}}"));
-    let (large, hung) = ("x".repeat(1 << 20), client.put_in_background("other", "v"));
+    let large = "x".repeat(1 << 20);
+    let hung = client.put_in_background("other", "v");
     rig.direct.put("k", &large).await;
     eventually("all is held", async || rig.proxy.rule(1)["fired"] == 1 && gauges()[2] > 1e6).await;
     assert_eq!(gauges()[..2], [1.0, 1.0]);
@@ -59,7 +60,8 @@ async fn gauges_rise_and_come_back_to_zero() {
 
 #[tokio::test]
 async fn no_label_takes_its_value_from_a_client() {
-    let (rig, room) = (Rig::start(DEFAULT_ETCD), Room::new(&CLUSTER));
+    let rig = Rig::start(DEFAULT_ETCD);
+    let room = Room::new(&CLUSTER);
     rig.client.call::<Done>("KV/Invented", put("k", "v")).await.unwrap_err();
     room.client(Http::Two).get("/apis/invented/v1/invented/invented").is(404);
     room.client(Http::One).send("INVENTED /api", "");
@@ -75,7 +77,8 @@ async fn no_label_takes_its_value_from_a_client() {
 
 #[tokio::test]
 async fn the_journal_rotates_and_loses_no_record_on_the_way() {
-    let (etcd, folder) = (Etcd::start(DEFAULT_ETCD, &[]), Folder::new());
+    let etcd = Etcd::start(DEFAULT_ETCD, &[]);
+    let folder = Folder::new();
     let flags = [
         &*format!("--etcd=127.0.0.1:0={}", etcd.url),
         "--journal-max-size=4KiB",
@@ -113,7 +116,8 @@ fn every_line_of_a_json_log_is_json() {
 
 #[test]
 fn a_client_that_syncs_its_endpoints_stays_on_the_proxy_only_if_asked() {
-    let (members, folder) = (Etcd::cluster(DEFAULT_ETCD, 3, "http", &[]), Folder::new());
+    let members = Etcd::cluster(DEFAULT_ETCD, 3, "http", &[]);
+    let folder = Folder::new();
     let synced = |proxy: &Proxy| {
         let listed =
             etcdctl(DEFAULT_ETCD, &format!("http://{}", proxy.address), &["member", "list"]).succeeded().stdout;

@@ -51,7 +51,8 @@ fn read_values(wire: &mut Wire, mut missing: usize) {
 
 #[tokio::test]
 async fn stalled_watches_stay_within_the_limit_and_get_everything_later() {
-    let (watches, writes) = (60, 15);
+    let watches = 60;
+    let writes = 15;
     for window in [1 << 16, 1 << 30] {
         let etcd = Etcd::start(DEFAULT_ETCD, &[]);
         let proxy = Proxy::in_front_of(&etcd.url, &["--max-held=64MiB"]);
@@ -73,7 +74,8 @@ async fn stalled_watches_stay_within_the_limit_and_get_everything_later() {
 
 #[tokio::test]
 async fn a_large_event_for_many_watches_is_not_put_together_for_all_at_once() {
-    let (watches, size) = (250, 1_000_000);
+    let watches = 250;
+    let size = 1_000_000;
     let etcd = Etcd::start(DEFAULT_ETCD, &[]);
     let proxy = Proxy::in_front_of(&etcd.url, &["--max-held=16MiB"]);
     let mut wire = stalled_client(proxy.address, watches, 1 << 30);

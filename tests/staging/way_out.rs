@@ -43,8 +43,9 @@ async fn sigusr1_lets_thousands_of_hung_calls_go_and_the_proxy_stays() {
 async fn sigterm_lets_calls_and_held_events_finish_and_then_ends() {
     let etcd = Etcd::start(DEFAULT_ETCD, &[]);
     let mut proxy = Proxy::in_front_of(&etcd.url, &["--drain-timeout=1h", "--allow-destructive"]);
-    let (client, direct, mut wire) =
-        (Client::new(proxy.address), Client::new(etcd.address), Wire::connect(proxy.address));
+    let client = Client::new(proxy.address);
+    let direct = Client::new(etcd.address);
+    let mut wire = Wire::connect(proxy.address);
     let [mut held, mut damaged] = [client.watch("held").await, client.watch("lost").await];
     proxy.load(
         "- {name: a, match: {link: etcd, key: held}, fault: {watch: hold}}
@@ -175,7 +176,8 @@ fn settings_without_effect_are_refused() {
 
 #[test]
 fn a_lift_wins_over_a_put_that_was_under_way() {
-    let (proxy, body) = (Proxy::in_front_of("http://127.0.0.1:1", &[]), plan(FULL));
+    let proxy = Proxy::in_front_of("http://127.0.0.1:1", &[]);
+    let body = plan(FULL);
     for (lift, status) in [("/v1/plans/other", "200"), ("/v1/plans", "409"), ("/v1/plans/test", "409")] {
         let mut put = BufReader::new(crate::support::connect(proxy.listener("admin")));
         let head = format!(

@@ -52,7 +52,8 @@ fn etcd_release(version: &str) -> [(String, Vec<u8>); 2] {
     let name = format!("etcd-v{version}-linux-{ARCH}");
     let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
     for program in ["etcd", "etcdctl"] {
-        let (mut header, content) = (tar::Header::new_gnu(), script(&format!("Version: {version}")));
+        let mut header = tar::Header::new_gnu();
+        let content = script(&format!("Version: {version}"));
         header.set_size(content.len() as u64);
         archive.append_data(&mut header, format!("{name}/{program}"), &content[..]).unwrap();
     }
@@ -76,7 +77,8 @@ fn serve(connections: impl Iterator<Item = impl Read + Write>, site: &Mutex<Site
     for mut stream in connections {
         let head: Vec<String> =
             BufReader::new(&mut stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-        let (path, mut site) = (head[0].split(' ').nth(1).unwrap(), site.lock().unwrap());
+        let path = head[0].split(' ').nth(1).unwrap();
+        let mut site = site.lock().unwrap();
         let (status, body) = site.files.get(path).map_or((404, &[][..]), |body| (200, body));
         let status = match path.strip_prefix("/moved") {
             Some(path) => format!("302 -\r\nLocation: {}{path}", site.moved_to),

@@ -43,7 +43,8 @@ fn check_reports_every_bad_file_and_exits_2() {
 
 #[test]
 fn a_proxy_that_cannot_start_says_why() {
-    let (folder, taken) = (Folder::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let folder = Folder::new();
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let in_use = format!("--etcd={}=http://127.0.0.1:1", taken.local_addr().unwrap());
     let lasting = folder.write("p.yaml", plan("- {name: a, match: {link: etcd}, fault: {rewind: frozen}}"));
     let route = "--etcd=127.0.0.1:0=http://127.0.0.1:1";

@@ -22,16 +22,16 @@ fn setting(name: &str, default: u64) -> u64 {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn under_random_plans_restarts_and_kills_nothing_is_lost_repeated_or_reordered() {
-    let (seed, steps) = (setting("CONSISTENCY_SEED", 1), setting("CONSISTENCY_STEPS", 40));
-    let (mut members, port, folder) = (
-        Etcd::cluster(DEFAULT_ETCD, 3, "http", &["--heartbeat-interval=30", "--election-timeout=300"]),
-        Port::reserve(),
-        Folder::new(),
-    );
+    let seed = setting("CONSISTENCY_SEED", 1);
+    let steps = setting("CONSISTENCY_STEPS", 40);
+    let mut members = Etcd::cluster(DEFAULT_ETCD, 3, "http", &["--heartbeat-interval=30", "--election-timeout=300"]);
+    let port = Port::reserve();
+    let folder = Folder::new();
     let route =
         format!("--etcd={}={}", port.address, members.iter().map(|member| &*member.url).collect::<Vec<_>>().join(","));
-    let (mut random, mut proxy, traffic) =
-        (ChaCha8Rng::seed_from_u64(seed), Proxy::start(&[&route]), Traffic::start(port.address, PAUSE));
+    let mut random = ChaCha8Rng::seed_from_u64(seed);
+    let mut proxy = Proxy::start(&[&route]);
+    let traffic = Traffic::start(port.address, PAUSE);
     for step in 1..=steps {
         let rules = random_rules(&mut random);
         let verdict = run(kubefault().args(["check", &folder.write("plan.yaml", plan(&rules))])).succeeded().stdout;

@@ -23,7 +23,8 @@ fn schema_problem(yaml: &str) -> Option<String> {
     let document = serde_json::to_value(document).unwrap();
     let kind = document["kind"].as_str().unwrap().to_lowercase();
     let schema = serde_json::from_str(&run(kubefault().args(["schema", &kind])).succeeded().stdout).unwrap();
-    let (mut compiler, mut schemas) = (boon::Compiler::new(), boon::Schemas::new());
+    let mut compiler = boon::Compiler::new();
+    let mut schemas = boon::Schemas::new();
     compiler.add_resource("urn:schema", schema).unwrap();
     let index = compiler.compile("urn:schema", &mut schemas).unwrap();
     schemas.validate(&document, index).err().map(|error| format!("{error:#}"))
@@ -72,15 +73,16 @@ fn a_new_journal_has_every_field_of_the_saved_one() {
     let out = Folder::new();
     let scenario = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples/scenario-v1.yaml");
     run(kubefault().args(["run", scenario, "--case=faulty", "--out"]).arg(out.path())).succeeded();
-    let (saved, new) =
-        (shape(include_str!("../samples/journal-v1.jsonl")), shape(&out.read("scenario-v1/faulty/journal.jsonl")));
+    let saved = shape(include_str!("../samples/journal-v1.jsonl"));
+    let new = shape(&out.read("scenario-v1/faulty/journal.jsonl"));
     assert!(saved.len() > 50);
     assert_eq!(saved.difference(&new).collect::<Vec<_>>(), [""; 0]);
 }
 
 #[test]
 fn every_whole_file_in_the_docs_is_valid() {
-    let (folder, mut checked) = (Folder::new(), 0);
+    let folder = Folder::new();
+    let mut checked = 0;
     for page in files("docs", "md").into_iter().chain([Path::new(env!("CARGO_MANIFEST_DIR")).join("README.md")]) {
         let text = fs::read_to_string(&page).unwrap();
         let blocks = text.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
@@ -94,7 +96,8 @@ fn every_whole_file_in_the_docs_is_valid() {
 
 #[test]
 fn every_file_in_faults_is_built_in_under_its_name() {
-    let (elsewhere, listed) = (Folder::new(), run(kubefault().arg("list")).succeeded().stdout);
+    let elsewhere = Folder::new();
+    let listed = run(kubefault().arg("list")).succeeded().stdout;
     for path in files("faults", "yaml") {
         let name = path.file_stem().unwrap().to_str().unwrap();
         assert!(listed.contains(&format!("  {name}  ")), "{name}");

@@ -14,10 +14,13 @@ use crate::support::{DEFAULT_ETCD, assert_contains, plan};
 
 #[tokio::test]
 async fn one_file_serves_both_links_with_their_own_cas() {
-    let (cluster, etcd_ca, folder) = (Cluster::start(DEFAULT_ETCD, &[]), Authority::new("etcd"), Folder::new());
+    let cluster = Cluster::start(DEFAULT_ETCD, &[]);
+    let etcd_ca = Authority::new("etcd");
+    let folder = Folder::new();
     let etcd = Etcd::secure(DEFAULT_ETCD, &etcd_ca, &[]);
     let listener = |link: &str, url: &str, authority: &Authority| {
-        let (own, ca) = (authority.issue("proxy"), &authority.files);
+        let own = authority.issue("proxy");
+        let ca = &authority.files;
         json!({"name": link, "link": link, "listen": "127.0.0.1:0", "upstreams": [{"name": "local", "url": url}],
             "tls": {"cert": own.cert, "key": own.key, "clientCA": ca.cert}, "upstreamTLS": {"ca": ca.cert, "serverName": "localhost"},
             "identity": {"mode": "reissue", "issuerCert": ca.cert, "issuerKey": ca.key}})
@@ -44,7 +47,8 @@ async fn one_file_serves_both_links_with_their_own_cas() {
 
 #[test]
 fn a_mistake_in_a_file_is_named_in_the_files_own_words() {
-    let (folder, sample) = (Folder::new(), include_str!("../samples/proxy-v1.yaml"));
+    let folder = Folder::new();
+    let sample = include_str!("../samples/proxy-v1.yaml");
     for (right, wrong, cause) in [
         ("upstreamTLS: {ca: etcd", "upstreamTls: {ca: etcd", "did you mean `upstreamTLS`?"),
         (", clientCA: etcd/ca.crt", "", "listeners[0]: `upstreamTLS.cert` needs `tls.clientCA`"),
@@ -60,7 +64,8 @@ fn a_mistake_in_a_file_is_named_in_the_files_own_words() {
 
 #[test]
 fn a_guard_or_interception_that_cannot_work_is_refused() {
-    let (folder, sample) = (Folder::new(), include_str!("../samples/proxy-staging-v1.yaml"));
+    let folder = Folder::new();
+    let sample = include_str!("../samples/proxy-staging-v1.yaml");
     for (right, wrong, cause) in [
         ("failures: 4", "userAgent: \"a\\nb\"", "cannot be sent in a header"),
         ("http://127.0.0.1:2381", "127.0.0.1:2381", "is not a URL"),
@@ -78,12 +83,15 @@ fn a_guard_or_interception_that_cannot_work_is_refused() {
 #[test]
 fn flags_that_would_lend_out_the_proxys_identity_are_refused() {
     let authority = Authority::new("ca");
-    let (own, ca) = (authority.issue("admin"), &authority.files);
-    let (kube, etcd) = (["--kube=127.0.0.1:0=https://127.0.0.1:1"], ["--etcd=127.0.0.1:0=https://127.0.0.1:1"]);
+    let own = authority.issue("admin");
+    let ca = &authority.files;
+    let kube = ["--kube=127.0.0.1:0=https://127.0.0.1:1"];
+    let etcd = ["--etcd=127.0.0.1:0=https://127.0.0.1:1"];
     let tls = ["--tls-cert", &own.cert, "--tls-key", &own.key, "--upstream-ca", &ca.cert];
-    let (clients, lent) = (["--client-ca", &ca.cert], ["--upstream-cert", &own.cert, "--upstream-key", &own.key]);
-    let (front, reissue) =
-        (["--identity=front-proxy"], ["--identity=reissue", "--issuer-cert", &ca.cert, "--issuer-key", &ca.key]);
+    let clients = ["--client-ca", &ca.cert];
+    let lent = ["--upstream-cert", &own.cert, "--upstream-key", &own.key];
+    let front = ["--identity=front-proxy"];
+    let reissue = ["--identity=reissue", "--issuer-cert", &ca.cert, "--issuer-key", &ca.key];
     for (flags, cause) in [
         (&[&kube[..], &lent][..], "--upstream-cert needs --client-ca"),
         (&[&kube, &reissue], "--identity needs --client-ca"),

@@ -48,10 +48,8 @@ const FULL: &str = "rules: [{name: full, match: {link: etcd, verb: write}, fault
 
 #[test]
 fn without_its_faults_a_scenario_fails() {
-    let (folder, scenario) = (
-        Folder::new(),
-        format!("{ONLY_ETCD}{FULL}steps: [symptom: {{run: etcdctl put k v, proxy: true, contains: space}}]"),
-    );
+    let folder = Folder::new();
+    let scenario = format!("{ONLY_ETCD}{FULL}steps: [symptom: {{run: etcdctl put k v, proxy: true, contains: space}}]");
     run(&mut command(&folder, &scenario)).succeeded();
     let failed = run(command(&folder, &scenario).arg("--no-faults")).exited(1);
     assert_contains(&failed.stderr, "the symptom did not appear");

@@ -90,7 +90,8 @@ fn a_goaway_passes_with_its_code_and_debug_data() {
 #[test]
 fn a_graceful_goaway_passes_while_a_stream_stays_open() {
     let (_proxy, mut client, mut server) = connected();
-    let (taken, too_late) = (arrives(&mut client, &mut server), arrives(&mut client, &mut server));
+    let taken = arrives(&mut client, &mut server);
+    let too_late = arrives(&mut client, &mut server);
     server.go_away(taken, 0, "");
     server.flush();
     let mut first_two = [client.next(), client.next()];

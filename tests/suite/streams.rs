@@ -117,10 +117,11 @@ struct Setup {
 
 impl Setup {
     fn new() -> Self {
-        let (authority, folder, listener) =
-            (Authority::new("ca"), Folder::new(), TcpListener::bind("127.0.0.1:0").unwrap());
-        let (own, route) =
-            (authority.issue("server"), format!("--kube=127.0.0.1:0=https://{}", listener.local_addr().unwrap()));
+        let authority = Authority::new("ca");
+        let folder = Folder::new();
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let own = authority.issue("server");
+        let route = format!("--kube=127.0.0.1:0=https://{}", listener.local_addr().unwrap());
         let config =
             rustls::ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap();
         let config = Arc::new(config.with_no_client_auth().with_single_cert(own.chain(), own.private_key()).unwrap());
@@ -147,7 +148,8 @@ impl Setup {
 
     /// A shell command in which `kubectl` goes through the proxy.
     fn shell(&self, script: &str) -> Command {
-        let (mut command, kubectl) = (Command::new("/bin/sh"), program(&format!("kubectl@{KUBERNETES}")));
+        let mut command = Command::new("/bin/sh");
+        let kubectl = program(&format!("kubectl@{KUBERNETES}"));
         command.env_clear().env("HOME", self.folder.path()).env("KUBECONFIG", self.folder.join("kubeconfig"));
         command.env("PATH", kubectl.parent().unwrap()).args(["-c", script]);
         command
@@ -165,11 +167,14 @@ fn kubectl_exec_works_over_websocket_and_can_be_refused() {
 
 #[test]
 fn kubectl_port_forward_falls_back_to_spdy_and_carries_data() {
-    let (setup, local) = (Setup::new(), Port::reserve());
+    let setup = Setup::new();
+    let local = Port::reserve();
     let script = format!("exec kubectl port-forward --address 127.0.0.1 web {}:80 >&2", local.address.port());
     let forwarder = Running::start(&mut setup.shell(&script));
     wait_until("kubectl listens", || forwarder.log().contains("Forwarding from"));
-    let (mut socket, sent, mut echoed) = (connect(local.address), vec![7; 60_000], vec![0; 60_000]);
+    let mut socket = connect(local.address);
+    let sent = vec![7; 60_000];
+    let mut echoed = vec![0; 60_000];
     socket.write_all(&sent).unwrap();
     socket.read_exact(&mut echoed).unwrap();
     assert!(echoed == sent);

@@ -13,7 +13,8 @@ use crate::support::{DEFAULT_ETCD, PATIENCE, connect, eventually};
 fn connected() -> (Proxy, TcpStream, TcpStream) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let proxy = Proxy::start(&[&format!("--tcp=127.0.0.1:0={}", listener.local_addr().unwrap())]);
-    let (client, (server, _)) = (connect(proxy.address), listener.accept().unwrap());
+    let client = connect(proxy.address);
+    let (server, _) = listener.accept().unwrap();
     server.set_read_timeout(Some(PATIENCE)).unwrap();
     (proxy, client, server)
 }
@@ -24,7 +25,9 @@ fn pattern(length: usize) -> Vec<u8> {
 
 /// Sends bytes, checks that they arrive, and gives the time that this took.
 fn transfer(from: &TcpStream, mut to: &TcpStream, length: usize) -> Duration {
-    let (started, sent, mut received) = (Instant::now(), pattern(length), vec![0; length]);
+    let started = Instant::now();
+    let sent = pattern(length);
+    let mut received = vec![0; length];
     std::thread::scope(|scope| {
         scope.spawn(|| (&mut &*from).write_all(&sent).unwrap());
         to.read_exact(&mut received).unwrap();

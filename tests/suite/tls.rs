@@ -14,13 +14,15 @@ fn serving(own: &Identity) -> [&str; 4] {
 
 /// It shows etcd the certificate `lent`.
 fn sharing(authority: &Authority, url: &str, lent: &Identity, flags: &[&str]) -> Proxy {
-    let (own, ca) = (authority.issue("proxy"), &authority.files.cert);
+    let own = authority.issue("proxy");
+    let ca = &authority.files.cert;
     let upstream = ["--client-ca", ca, "--upstream-ca", ca, "--upstream-cert", &lent.cert, "--upstream-key", &lent.key];
     Proxy::in_front_of(url, &[&serving(&own)[..], &upstream, flags].concat())
 }
 
 fn reissuing(authority: &Authority, url: &str) -> Proxy {
-    let (own, ca) = (authority.issue("proxy"), &authority.files);
+    let own = authority.issue("proxy");
+    let ca = &authority.files;
     let reissue = ["--identity=reissue", "--issuer-cert", &ca.cert, "--issuer-key", &ca.key, "--allow-destructive"];
     let authorities = ["--client-ca", &ca.cert, "--upstream-ca", &ca.cert];
     Proxy::in_front_of(url, &[&serving(&own)[..], &reissue, &authorities].concat())
@@ -62,7 +64,8 @@ fn a_rule_tells_callers_apart_by_their_certificates() {
 #[test]
 fn an_injected_error_has_the_frames_of_an_etcd_that_serves_tls() {
     let authority = Authority::new("ca");
-    let (etcd, caller) = (Etcd::secure(DEFAULT_ETCD, &authority, &[]), authority.issue("caller"));
+    let etcd = Etcd::secure(DEFAULT_ETCD, &authority, &[]);
+    let caller = authority.issue("caller");
     let proxy = sharing(&authority, &etcd.url, &caller, &["--allow-destructive"]);
     let mut direct = Wire::connect_tls(etcd.address, authority.client_config(Some(&caller), "h2"));
     let real = direct.call("KV/Put", &Put { lease: 99, ..put("k", "v") });
@@ -103,9 +106,12 @@ fn either_leg_can_have_tls_alone() {
 
 #[tokio::test]
 async fn a_wrong_upstream_ca_or_certificate_is_named() {
-    let (authority, other) = (Authority::new("ca"), Authority::new("other"));
+    let authority = Authority::new("ca");
+    let other = Authority::new("other");
     let etcd = Etcd::secure(DEFAULT_ETCD, &authority, &[]);
-    let (own, stranger, ca) = (authority.issue("proxy"), other.issue("proxy"), &authority.files.cert);
+    let own = authority.issue("proxy");
+    let stranger = other.issue("proxy");
+    let ca = &authority.files.cert;
     let lent = ["--upstream-cert", &stranger.cert, "--upstream-key", &stranger.key, "--allow-client-cert", &own.cert];
     let with_wrong_certificate = [&["--client-ca", ca, "--upstream-ca", ca][..], &lent].concat();
     for (flags, cause) in [
@@ -121,9 +127,14 @@ async fn a_wrong_upstream_ca_or_certificate_is_named() {
 
 #[test]
 fn a_wrong_file_is_named_with_its_cause_at_the_start() {
-    let (authority, folder) = (Authority::new("ca"), Folder::new());
-    let (own, other, expired) = (authority.issue("a"), authority.issue("b"), authority.issue_expired("c"));
-    let (absent, text, ca) = (folder.join("absent"), folder.write("text", "hello"), &authority.files.cert);
+    let authority = Authority::new("ca");
+    let folder = Folder::new();
+    let own = authority.issue("a");
+    let other = authority.issue("b");
+    let expired = authority.issue_expired("c");
+    let absent = folder.join("absent");
+    let text = folder.write("text", "hello");
+    let ca = &authority.files.cert;
     let locked = folder.write("locked", "-----BEGIN ENCRYPTED PRIVATE KEY-----\n");
     for ([cert, key, ca], blamed, cause) in [
         ([&absent, &own.key, ca], &absent, "cannot be read"),

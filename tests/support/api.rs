@@ -109,7 +109,8 @@ impl Api {
 
     /// `line` is a method and a path.
     pub fn start(&mut self, line: &str, body: impl AsRef<[u8]>) {
-        let ((method, path), body) = (line.split_once(' ').unwrap(), body.as_ref());
+        let (method, path) = line.split_once(' ').unwrap();
+        let body = body.as_ref();
         let content_type = match body {
             _ if body.starts_with(b"k8s\0") => PROTOBUF,
             _ if body.starts_with(b"---") => "application/yaml",

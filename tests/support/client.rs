@@ -106,7 +106,8 @@ impl Client {
         let (requests, mut queue) = mpsc::unbounded_channel();
         requests.send(watch_from(key, revision)).unwrap();
         let request = Request::new(futures_util::stream::poll_fn(move |cx| queue.poll_recv(cx)));
-        let (mut grpc, path) = (self.ready().await?, "/etcdserverpb.Watch/Watch".parse().unwrap());
+        let mut grpc = self.ready().await?;
+        let path = "/etcdserverpb.Watch/Watch".parse().unwrap();
         let responses = in_time(grpc.streaming(request, path, ProstCodec::default())).await?.into_inner();
         let mut watches = Watches { requests, responses, unread: VecDeque::new() };
         assert!(watches.next().await?.created);

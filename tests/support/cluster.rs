@@ -43,8 +43,10 @@ impl Cluster {
 
     /// The apiserver reaches that etcd at `url`.
     pub fn on(etcd: Etcd, url: &str, flags: &[&str]) -> Self {
-        let (port, folder) = (Port::reserve(), Folder::new());
-        let (ca, front_proxy_ca) = (Authority::new("kubernetes"), Authority::new("front-proxy"));
+        let port = Port::reserve();
+        let folder = Folder::new();
+        let ca = Authority::new("kubernetes");
+        let front_proxy_ca = Authority::new("front-proxy");
         let own = ca.issue("apiserver");
         let mut command = Command::new(program(&format!("kube-apiserver@{KUBERNETES}")));
         let settings = [
@@ -73,7 +75,8 @@ impl Cluster {
             .stdout(Stdio::null())
             .args(settings.map(|(name, value)| format!("--{name}={value}")))
             .args(flags);
-        let (apiserver, admin) = (Running::start(&mut command), user(&ca, "admin", "system:masters"));
+        let apiserver = Running::start(&mut command);
+        let admin = user(&ca, "admin", "system:masters");
         let mut cluster =
             Self { apiserver, address: port.address, etcd, ca, front_proxy_ca, admin, _port: port, _folder: folder };
         wait_until("the apiserver is ready", || {
@@ -103,8 +106,9 @@ impl Cluster {
     }
 
     pub fn proxy_with(&self, mode: Mode, upstreams: &str, flags: &[&str]) -> Proxy {
-        let (own, front, ca) =
-            (self.ca.issue("proxy"), self.front_proxy_ca.issue("front-proxy-client"), &self.ca.files);
+        let own = self.ca.issue("proxy");
+        let front = self.front_proxy_ca.issue("front-proxy-client");
+        let ca = &self.ca.files;
         let identity = match mode {
             Mode::Reissue => ["--identity=reissue", "--issuer-cert", &ca.cert, "--issuer-key", &ca.key],
             Mode::FrontProxy => {
@@ -198,8 +202,8 @@ impl<'a> Room<'a> {
             "group": group, "scope": "Namespaced", "names": {"plural": "widgets", "kind": "Widget"},
             "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
         }});
-        let (mut direct, path) =
-            (self.cluster.direct(), format!("/apis/{group}/v1/namespaces/{}/widgets", self.namespace));
+        let mut direct = self.cluster.direct();
+        let path = format!("/apis/{group}/v1/namespaces/{}/widgets", self.namespace);
         direct.send("POST /apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition.to_string()).is(201);
         wait_until("widgets are served", || direct.get(&format!("/apis/{group}/v1")).status == 200);
         path

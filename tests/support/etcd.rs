@@ -33,7 +33,8 @@ impl Etcd {
 
     /// It serves TLS, and demands a certificate of this authority.
     pub fn secure(version: &str, authority: &Authority, flags: &[&str]) -> Self {
-        let (own, ca) = (authority.issue("etcd"), &authority.files.cert);
+        let own = authority.issue("etcd");
+        let ca = &authority.files.cert;
         let tls = ["--cert-file", &own.cert, "--key-file", &own.key, "--client-cert-auth", "--trusted-ca-file", ca];
         Self::cluster(version, 1, "https", &[&QUICK[..], &tls, flags].concat()).remove(0)
     }
@@ -69,8 +70,10 @@ impl Etcd {
         let peers = advertised.iter().enumerate().map(|(index, address)| format!("m{index}=http://{address}"));
         let peers = peers.collect::<Vec<_>>().join(",");
         let start = |(index, ports): (usize, [Port; 2])| {
-            let (address, data) = (ports[0].address, Folder::new());
-            let (url, peer) = (format!("{scheme}://{address}"), format!("http://{}", ports[1].address));
+            let address = ports[0].address;
+            let data = Folder::new();
+            let url = format!("{scheme}://{address}");
+            let peer = format!("http://{}", ports[1].address);
             let mut command = Command::new(program(&format!("etcd@{version}")));
             command.env_clear().stdout(Stdio::null()).args(flags);
             command.envs(cfg!(target_arch = "aarch64").then_some(("ETCD_UNSUPPORTED_ARCH", "arm64")));

@@ -30,7 +30,8 @@ impl Proxy {
     }
 
     pub fn start(flags: &[&str]) -> Self {
-        let (folder, mut command) = (Folder::new(), kubefault());
+        let folder = Folder::new();
+        let mut command = kubefault();
         command.args(["proxy", "--admin", "127.0.0.1:0", "--journal", &folder.join("journal")]).args(flags);
         let mut proxy = Self::of(&mut command);
         proxy.folder = folder;

@@ -85,7 +85,9 @@ impl Wire {
     fn over(stream: Box<dyn Stream>, socket: TcpStream, preface: &[u8]) -> Self {
         socket.set_nodelay(true).ok();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        let (unsent, encoder, decoder) = (preface.into(), Encoder::new(), Decoder::new());
+        let unsent = preface.into();
+        let encoder = Encoder::new();
+        let decoder = Decoder::new();
         let authority = "localhost".into();
         let mut wire = Self { stream, socket, unsent, encoder, decoder, next_stream: 1, authority, keeps_up: true };
         wire.frame(4, 0, 0, &[]);
@@ -128,7 +130,8 @@ impl Wire {
     }
 
     pub fn request(&mut self, method: &str, path: &str, extra: &[(&str, &str)], end: bool) -> u32 {
-        let (stream, authority) = (self.next_stream, self.authority.clone());
+        let stream = self.next_stream;
+        let authority = self.authority.clone();
         self.next_stream += 2;
         let pseudo = [(":method", method), (":scheme", "http"), (":path", path), (":authority", &authority)];
         self.headers(stream, &[&pseudo, extra].concat(), end);
@@ -209,8 +212,9 @@ impl Wire {
                 Ok(()) => {}
             }
             let number = |bytes: &[u8]| bytes.iter().fold(0, |sum, byte| sum << 8 | u32::from(*byte));
-            let (stream, end, mut payload) =
-                (number(&head[5..]), head[4] & 1 == 1, vec![0; number(&head[..3]) as usize]);
+            let stream = number(&head[5..]);
+            let end = head[4] & 1 == 1;
+            let mut payload = vec![0; number(&head[..3]) as usize];
             self.stream.read_exact(&mut payload).unwrap();
             let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
             match head[3] {

@@ -81,7 +81,8 @@ impl Experiment<'_> {
     }
 
     async fn start(&self, plan: Bytes) -> Result<(), Stop> {
-        let (Self { fleet, path, .. }, began) = (self, Instant::now());
+        let Self { fleet, path, .. } = self;
+        let began = Instant::now();
         let checked =
             fleet.each(async |remote| remote.ask(Method::POST, &format!("{path}/check"), plan.clone()).await).await;
         self.require(&checked, "nothing was applied, because of")?;
@@ -121,7 +122,8 @@ impl Experiment<'_> {
 
     /// Lifts it, and gives the last counters.
     async fn end(&self) -> Result<Answers, Stop> {
-        let (lifted, last) = (self.lift().await, self.fleet.show_status(Some(&self.name)).await);
+        let lifted = self.lift().await;
+        let last = self.fleet.show_status(Some(&self.name)).await;
         lifted.map(|_| last)
     }
 
@@ -145,11 +147,13 @@ impl Experiment<'_> {
 
     /// Until it cannot go on. Each proxy has its own pace, so that one which hangs lets no other's ttl run out.
     async fn keep_renewing(&self, remote: &Remote, ttl: Duration) -> Stop {
-        let (path, mut renewed, mut is_failing) =
-            (format!("{}/renew?{}", self.path, self.query()), Instant::now(), false);
+        let path = format!("{}/renew?{}", self.path, self.query());
+        let mut renewed = Instant::now();
+        let mut is_failing = false;
         loop {
             tokio::time::sleep((ttl / 4).min(Duration::from_secs(1))).await;
-            let (asked, answer) = (Instant::now(), remote.ask(Method::POST, &path, Bytes::new()).await);
+            let asked = Instant::now();
+            let answer = remote.ask(Method::POST, &path, Bytes::new()).await;
             let in_words = |lead: &str, error| printable(&format!("{lead}{}: {error}", remote.address));
             match &answer {
                 Ok(_) => renewed = asked,
@@ -169,7 +173,8 @@ impl Experiment<'_> {
 
 /// A rule need not fire on every proxy: clients may all have been on one.
 fn judge(last: &Answers) -> Result<Exit, Stop> {
-    let (plans, mut rules) = (last.values().flat_map(|status| items(status, "plans")), HashMap::new());
+    let plans = last.values().flat_map(|status| items(status, "plans"));
+    let mut rules = HashMap::new();
     for (plan, rule) in plans.flat_map(|plan| items(plan, "rules").map(move |rule| (plan, rule))) {
         if plan["state"] != "deleted" {
             return Err(Stop(Exit::Failed, "the experiment had been ended already".into()));

@@ -14,8 +14,8 @@ use crate::report::terminal::printable;
 
 /// It goes on for as long as any proxy does.
 pub async fn run(fleet: &Fleet, faults_only: bool) -> Result<Exit, Stop> {
-    let (signals, reader_left) =
-        (Signals::catch(&INTERRUPTIONS).map_err(Stop::could_not_run)?, tokio::sync::Notify::new());
+    let signals = Signals::catch(&INTERRUPTIONS).map_err(Stop::could_not_run)?;
+    let reader_left = tokio::sync::Notify::new();
     let following = fleet.each(async |remote| {
         let show = |record: &[u8]| {
             let Some(line) = serde_json::from_slice::<Line>(record).ok().filter(|line| line.kind != "heartbeat") else {
@@ -52,7 +52,8 @@ fn in_words(line: &Line) -> Option<(&str, String)> {
         .cloned()
         .unwrap_or_default();
     let what = Some(line.call().in_words()).filter(|words| !words.is_empty()).unwrap_or("a connection".into());
-    let (traffic, rule) = (format!("{}: {what} from {caller}", line.link), format!("{}/{}", line.plan, line.rule));
+    let traffic = format!("{}: {what} from {caller}", line.link);
+    let rule = format!("{}/{}", line.plan, line.rule);
     Some(match &*line.kind {
         "call" => {
             let rules: String = line.faults.iter().map(|fault| format!(", hit by {}", fault.rule)).collect();

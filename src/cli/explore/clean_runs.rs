@@ -15,7 +15,9 @@ impl Exploration<'_> {
     pub(super) fn learn(&self) -> Result<Option<Lessons>, Stop> {
         let learnt = Mutex::new(Ok(None));
         self.suite.in_parallel(&[()], 1, async |()| {
-            let (mut runs, mut lessons, mut cells) = (Vec::new(), None, Vec::new());
+            let mut runs = Vec::new();
+            let mut lessons = None;
+            let mut cells = Vec::new();
             for place in (1..=CLEAN_RUNS).map(|number| self.clean_place(self.shard, number)) {
                 begin_activity(&format!("without faults, {}", place.name));
                 let work = async |bench: &Bench| {

@@ -166,7 +166,8 @@ impl Exploration<'_> {
     }
 
     fn place(&self, trial: &Trial) -> Place {
-        let (column, row) = (trial.kind().to_string(), trial.subject(self.workload()));
+        let column = trial.kind().to_string();
+        let row = trial.subject(self.workload());
         let folder = Path::new(TRIALS).join(&column).join(slug(&row));
         Place { suite: self.workload().scenario.name.clone(), name: format!("{column} {row}"), row, column, folder }
     }
@@ -174,8 +175,8 @@ impl Exploration<'_> {
     fn clean_place(&self, shard: Shard, number: usize) -> Place {
         let name =
             if shard == Shard::WHOLE { format!("run {number}") } else { format!("run {number} of shard {shard}") };
-        let (suite, folder) =
-            (format!("{} without faults", self.workload().scenario.name), Path::new("clean").join(number.to_string()));
+        let suite = format!("{} without faults", self.workload().scenario.name);
+        let folder = Path::new("clean").join(number.to_string());
         Place { suite, row: name.clone(), name, column: String::new(), folder }
     }
 

@@ -35,7 +35,9 @@ impl Exploration<'_> {
                 return;
             }
             let Some((cell, found)) = self.try_one(lessons, trial).await else { return };
-            let (verdict, name, seconds) = (cell.verdict, printable(&cell.place.name), cell.duration.as_secs_f64());
+            let verdict = cell.verdict;
+            let name = printable(&cell.place.name);
+            let seconds = cell.duration.as_secs_f64();
             let remark = (verdict == Verdict::CouldNotRun || !matches!(found, Yield::Nothing))
                 .then(|| indented("  ", &cell.reason));
             self.note(&cell, found);

@@ -31,10 +31,8 @@ use crate::rules::plan::{Deployment, Plan, name_after};
 
 pub fn open_journal(setup: &Setup, shows_faults: bool) -> Result<Journal, Stop> {
     let journal = Journal::new(setup.name.as_deref().unwrap_or("kubefault"));
-    let (journal, traffic) = (
-        journal.with_sink(std::io::stderr(), live_log(shows_faults, setup.log_format), false),
-        !setup.journal_faults_only,
-    );
+    let journal = journal.with_sink(std::io::stderr(), live_log(shows_faults, setup.log_format), false);
+    let traffic = !setup.journal_faults_only;
     Ok(match &setup.journal {
         None => journal,
         Some(path) if path.as_os_str() == "-" => journal.with_json(std::io::stdout(), traffic),
@@ -61,7 +59,8 @@ pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
     let adopt = |format| (format == LogFormat::Json).then(log_json);
     arguments.log_format.and_then(adopt);
     let shows_faults = arguments.verbose || std::io::stderr().is_terminal();
-    let (mut orders, setup) = (Orders::catch()?, arguments.setup()?);
+    let mut orders = Orders::catch()?;
+    let setup = arguments.setup()?;
     adopt(setup.log_format);
     let plan_files = PlanFiles::new(&setup.plans, setup.admin.is_some());
     let plans = first_plans(&setup)?;

@@ -96,7 +96,8 @@ impl Admin {
         let tls = tls.clone().map(|files| {
             Renewable::new("the control API's certificate".into(), files.both().into(), move || plain_acceptor(&files))
         });
-        let (token, tls) = (token.transpose()?, tls.transpose()?);
+        let token = token.transpose()?;
+        let tls = tls.transpose()?;
         let failed = |source| AdminError::Listen { address: address.clone(), source };
         let (listener, reach, address) = match address.strip_prefix("unix:") {
             Some(_) if tls.is_some() => return Err(AdminError::TlsOnUnix),
@@ -130,7 +131,8 @@ impl Admin {
     pub fn serve(self, control: Control, upkeep: Arc<Upkeep>) -> impl Future<Output = Infallible> {
         control.board.metrics.begin_measuring_calls();
         let service = Service { access: self.access.clone(), control, upkeep };
-        let (mut connections, mut spare) = (VecDeque::<AbortOnDropHandle<_>>::new(), Spare::new(SPARE_DESCRIPTORS));
+        let mut connections = VecDeque::<AbortOnDropHandle<_>>::new();
+        let mut spare = Spare::new(SPARE_DESCRIPTORS);
         async move {
             loop {
                 let accepted = spare.accept(|cx| self.listener.poll_accept(cx)).await;

@@ -20,7 +20,8 @@ const DEFAULT_TTL: Duration = Duration::from_secs(15 * 60);
 const LATEST_START: Duration = Duration::from_secs(3600);
 
 pub async fn put(control: &Control, name: &str, query: &Query, body: Incoming) -> Result<PlanStatus, Refusal> {
-    let (arrived, plan) = (control.board.now(), read(control, name, body).await?);
+    let arrived = control.board.now();
+    let plan = read(control, name, body).await?;
     let wait = query
         .get("startIn")
         .map(parse_duration)
@@ -45,7 +46,8 @@ pub async fn check(control: &Control, name: &str, body: Incoming) -> Result<(), 
 }
 
 pub fn renew(control: &Control, name: &str, query: &Query) -> Result<PlanStatus, Refusal> {
-    let (ttl, holder) = (ttl(query)?, holder(query)?);
+    let ttl = ttl(query)?;
+    let holder = holder(query)?;
     control.board.with_engine(|engine, now| engine.renew(name, ttl, holder, now))?;
     Ok(control.status(name)?)
 }

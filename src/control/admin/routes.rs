@@ -66,7 +66,8 @@ fn check_form(path: &[&str], method: &str, query: &Query) -> Result<(), Refusal>
 }
 
 async fn route(service: &Service, user: &Result<(), Refusal>, request: Request<Incoming>) -> Result<Answer, Refusal> {
-    let (Service { access, control, .. }, (head, body)) = (service, request.into_parts());
+    let Service { access, control, .. } = service;
+    let (head, body) = request.into_parts();
     access.check_origin(&head.headers)?;
     let path = segments(head.uri.path());
     if path != ["healthz"] {

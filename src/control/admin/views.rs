@@ -73,7 +73,9 @@ fn counters(label: &'static str, values: [(&str, u64); 2]) -> Labelled<Counter> 
 }
 
 pub fn metrics(Service { control, upkeep, .. }: &Service) -> Answer {
-    let (mut registry, board, reloads) = (Registry::with_prefix("kubefault"), &control.board, upkeep.reloads().clone());
+    let mut registry = Registry::with_prefix("kubefault");
+    let board = &control.board;
+    let reloads = upkeep.reloads().clone();
     board.metrics.register(&mut registry);
     register_plans(&mut registry, control.statuses());
     registry.register("held_bytes", "What faults hold in memory", ConstGauge::new(board.holdings.bytes() as i64));
@@ -104,7 +106,8 @@ pub fn metrics(Service { control, upkeep, .. }: &Service) -> Answer {
 
 fn register_plans(registry: &mut Registry, mut plans: Vec<PlanStatus>) {
     plans.sort_by_key(|plan| plan.state != PlanState::Active);
-    let (faults, open) = (Labelled::<Counter>::default(), Labelled::<Gauge>::default());
+    let faults = Labelled::<Counter>::default();
+    let open = Labelled::<Gauge>::default();
     for (plan, rule) in
         plans.iter().flat_map(|plan| plan.rules.iter().map(move |rule| (plan, rule))).take(MOST_RULES_IN_METRICS)
     {

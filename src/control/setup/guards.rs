@@ -19,7 +19,8 @@ pub fn read(list: &Field, read_tls: impl Fn(&Field) -> Parsed<UpstreamTls>) -> P
     for item in list.items()? {
         item.require(guards.len() < MOST_GUARDS, format!("past the limit of {MOST_GUARDS} guards"))?;
         let fields = item.fields(GUARD_KEYS)?;
-        let (url, tls) = (fields.required("url")?, fields.or_default("tls", &read_tls)?);
+        let url = fields.required("url")?;
+        let tls = fields.or_default("tls", &read_tls)?;
         let (endpoint, path) = split(url.text()?).map_err(|problem| url.problem(problem))?;
         if !endpoint.is_secure() {
             fields.forbid(&["tls"], "has no use with an http URL")?;

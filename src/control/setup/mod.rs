@@ -45,7 +45,8 @@ impl Setup {
 
     /// Refuses settings that would have no effect. Flags may add to a file, so this comes after both.
     pub fn check(&self) -> Result<(), &'static str> {
-        let (has_admin, has_journal) = (self.admin.is_some(), self.journal.is_some());
+        let has_admin = self.admin.is_some();
+        let has_journal = self.journal.is_some();
         let intercepts = self.proxy.listeners.iter().any(|listener| listener.intercept.is_some());
         let sets_rotation = self.rotation.size.is_some() || self.rotation.keep.is_some();
         let is_stream = |path: &PathBuf| path == "-" || path.symlink_metadata().is_ok_and(|found| !found.is_file());

@@ -71,7 +71,8 @@ struct Reader<'a> {
 }
 
 pub fn read_setup(document: &Field, folder: &Path, problems: &mut Problems) -> Option<Setup> {
-    let (fields, reader) = (problems.keep(top_level(document, Kind::Proxy, SETUP_KEYS))?, Reader { folder });
+    let fields = problems.keep(top_level(document, Kind::Proxy, SETUP_KEYS))?;
+    let reader = Reader { folder };
     let list = problems.keep(fields.required("listeners"))?;
     let items = problems.keep(list.items())?;
     problems.keep(
@@ -148,7 +149,8 @@ impl Reader<'_> {
             fields.forbid(&["etcdPrefix", "rewriteMembers"], "exists only on the etcd link")?;
         }
         let number = earlier.iter().filter(|listener| listener.link == link).count() + 1;
-        let (listen, upstreams) = (fields.required("listen")?, fields.required("upstreams")?);
+        let listen = fields.required("listen")?;
+        let upstreams = fields.required("upstreams")?;
         let listener = ListenerConfig {
             base_path: None,
             own_user_only: false,

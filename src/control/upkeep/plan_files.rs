@@ -40,7 +40,8 @@ impl PlanFiles {
         let (folders, named): (Vec<_>, Vec<_>) = paths.iter().cloned().partition(|path| path.is_dir());
         let found = folders.iter().flat_map(|folder| documents_in(folder).unwrap_or_default());
         let files = named.iter().cloned().chain(found).filter_map(|path| {
-            let (stamp, is_named) = (Settling::new(Some(Stamp::of(&path)?)), named.contains(&path));
+            let stamp = Settling::new(Some(Stamp::of(&path)?));
+            let is_named = named.contains(&path);
             Some((path.clone(), Followed { stamp, is_named, plan: read(&path, None).ok() }))
         });
         Self { files: files.collect(), folders, waiting: BTreeMap::new(), has_control_api }
@@ -92,7 +93,8 @@ impl PlanFiles {
             file.stamp.has_changed_to(stamp).then(|| (stamp.is_some(), path.clone()))
         });
         // Those that have gone come first, since a new file may take over a name.
-        let (mut changed, mut results): (Vec<_>, _) = (changed.collect(), Vec::new());
+        let mut changed: Vec<_> = changed.collect();
+        let mut results = Vec::new();
         changed.sort();
         for (exists, path) in changed {
             let result = if exists { self.load(&path, control).await } else { self.lift(&path, control).await };
@@ -107,7 +109,8 @@ impl PlanFiles {
     }
 
     async fn load(&mut self, path: &Path, control: &Control) -> Result<&'static str, String> {
-        let (name, plan) = (name_after(path), read(path, Some(control))?);
+        let name = name_after(path);
+        let plan = read(path, Some(control))?;
         self.check(&plan)?;
         let has_name = |(other, file): &(&PathBuf, &Followed)| {
             *other != path && file.plan.is_some() && name_after(other) == name && other.exists()

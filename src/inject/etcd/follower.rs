@@ -48,7 +48,8 @@ impl Follower {
         if response.canceled || response.compact_revision > 0 {
             return Err(io::Error::other("etcd has compacted writes that were not read yet"));
         }
-        let (mut writes, mut last) = (Vec::new(), 0);
+        let mut writes = Vec::new();
+        let mut last = 0;
         for event in response.events {
             let Event { is_delete, kv } = Event::decode(event)?;
             let object = layout.describe(Verb::Update, &kv.key, &[]).object;

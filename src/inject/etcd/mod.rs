@@ -101,7 +101,8 @@ impl Service {
             }
             upstream.send(request).await
         } else {
-            let (call, firings): (_, Rc<[Firing]>) = (Rc::new(call), firings.into());
+            let call = Rc::new(call);
+            let firings: Rc<[Firing]> = firings.into();
             observed.describe(call.clone(), firings.clone());
             // Boxed, so that a call which meets no fault does not carry room for all of them.
             Box::pin(async {

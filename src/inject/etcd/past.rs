@@ -100,7 +100,8 @@ impl<U: Upstream> Search<'_, U> {
 
     async fn last_deletion(&self, absent_at: i64) -> Result<Option<i64>, Status> {
         let oldest = absent_at.saturating_sub(SEARCH_DEPTH).max(1);
-        let (mut newest, mut batch) = (absent_at.saturating_sub(1), SEARCH_BATCH);
+        let mut newest = absent_at.saturating_sub(1);
+        let mut batch = SEARCH_BATCH;
         while newest >= oldest {
             let revisions = (oldest.max(newest - batch + 1)..=newest).rev();
             let reads = revisions.clone().map(|revision| Op { range: Some(self.counting(revision)), ..Op::default() });

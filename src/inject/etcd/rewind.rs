@@ -22,7 +22,8 @@ pub async fn serve<U: Upstream>(exchange: &Exchange<'_, U>, firing: &Firing, pas
     let first_read = || txn.all_ops().into_iter().find_map(|op| op.range.clone());
     let keys = txn.compare.first().map(keys_of).or_else(first_read).ok_or("the transaction reads nothing")?;
     let revision = past::resolve(exchange, firing, past, &keys).await?;
-    let (mut succeeds, mut differs) = (true, false);
+    let mut succeeds = true;
+    let mut differs = false;
     for compare in &txn.compare {
         let then = exchange.client.range(&Range { revision, ..keys_of(compare) }).await.map_err(past::reason)?.kvs;
         let now = exchange.client.range(&keys_of(compare)).await.map_err(past::reason)?.kvs;

@@ -73,7 +73,8 @@ mod tests {
 
     #[test]
     fn it_stays_bounded_and_close_under_a_flood_of_writes() {
-        let (history, start) = (History::default(), Instant::now());
+        let history = History::default();
+        let start = Instant::now();
         let at = |millis: i64| start + Duration::from_millis(millis as u64);
         (1..=60_000).for_each(|revision| history.observe(revision, at(revision)));
 
@@ -85,7 +86,8 @@ mod tests {
 
     #[test]
     fn a_late_answer_is_ignored_but_a_restore_starts_anew() {
-        let (history, start) = (History::default(), Instant::now());
+        let history = History::default();
+        let start = Instant::now();
         let at = |seconds| start + Duration::from_secs(seconds);
         history.observe(50, at(2));
         history.observe(49, at(3));

@@ -91,8 +91,8 @@ impl<R: Reading> Drop for Observed<R> {
         let Some(started) = self.started else { return };
         let Scope { board, peer, .. } = &*self.scope;
         let firings = self.described.as_ref().map_or(&[][..], |(_, firings)| firings);
-        let (injected_ms, duration_ms) =
-            (firings.iter().map(Firing::injected_time).sum::<Duration>(), started.elapsed());
+        let injected_ms = firings.iter().map(Firing::injected_time).sum::<Duration>();
+        let duration_ms = started.elapsed();
         let delivered_whole = self.revision.is_some() && self.body.is_over();
         let outcome = match self.ending {
             Some(Err(Abort::Disconnected)) => "disconnected".into(),

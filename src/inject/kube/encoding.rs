@@ -131,7 +131,8 @@ pub fn envelope_type(body: &[u8]) -> Option<(&str, &str)> {
 
 /// Go also writes the empty fields for a content encoding and type.
 pub fn envelope(api_version: &str, kind: &str, object: &[u8]) -> Vec<u8> {
-    let (mut type_meta, mut body) = (Vec::new(), MAGIC.to_vec());
+    let mut type_meta = Vec::new();
+    let mut body = MAGIC.to_vec();
     protobuf::put_bytes(&mut type_meta, 1, api_version.as_bytes());
     protobuf::put_bytes(&mut type_meta, 2, kind.as_bytes());
     for (number, bytes) in [(ENVELOPE_TYPE, &type_meta[..]), (ENVELOPE_OBJECT, object), (3, &[]), (4, &[])] {

@@ -71,7 +71,8 @@ impl<U: Upstream> Lists<'_, U> {
     /// Lists what the call is about. Gives the response, and as much of its body as was read.
     async fn list(&self, accept: &str, settings: &[(&str, &str)]) -> Result<(Response<Body>, Bytes), Miss> {
         let closed = |why: &str| Miss::Closed(why.into());
-        let (call, mut query) = (&self.asked.call, form_urlencoded::Serializer::new(String::new()));
+        let call = &self.asked.call;
+        let mut query = form_urlencoded::Serializer::new(String::new());
         for name in ["labelSelector", "shardSelector", "includeObject"] {
             query.extend_pairs(parameter(call, name).map(|value| (name, value)));
         }

@@ -189,7 +189,8 @@ impl Cluster {
 
 impl Asked {
     fn is_built_in(&self) -> bool {
-        let (group, plural) = (self.call.object.group.as_deref(), self.call.object.resource.as_deref());
+        let group = self.call.object.group.as_deref();
+        let plural = self.call.object.resource.as_deref();
         resources::BUILT_IN.iter().any(|known| Some(known.plural) == plural && Some(known.group) == group)
     }
 

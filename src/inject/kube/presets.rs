@@ -107,7 +107,8 @@ impl Asked {
     /// Such as `deployments.apps "web"`.
     fn subject(&self, name: &str) -> (String, Details) {
         let object = &self.call.object;
-        let (kind, group) = (object.resource.clone().unwrap_or_default(), object.group.clone().unwrap_or_default());
+        let kind = object.resource.clone().unwrap_or_default();
+        let group = object.group.clone().unwrap_or_default();
         let resource = if group.is_empty() { kind.clone() } else { format!("{kind}.{group}") };
         let subject = if name.is_empty() { resource } else { format!("{resource} {name:?}") };
         (subject, Details { name: name.into(), group, kind, ..Details::default() })
@@ -135,7 +136,8 @@ impl Asked {
     }
 
     fn forbidden(&self) -> Status {
-        let (call, user) = (&self.call, self.user());
+        let call = &self.call;
+        let user = self.user();
         let verb = call.verb.map(|verb| verb.to_string()).unwrap_or_default();
         let Some(resource) = &call.object.resource else {
             let path = call.path.as_deref().unwrap_or_default();
@@ -181,7 +183,8 @@ fn without_markup(text: &str) -> String {
 /// The same place in the list, at whichever revision is current.
 fn token_for_latest(token: &str) -> Option<String> {
     let json = BASE64.decode(token).ok()?;
-    let (version, start) = (json_at(&json, &["v"])?, json_at(&json, &["start"])?);
+    let version = json_at(&json, &["v"])?;
+    let start = json_at(&json, &["start"])?;
     // The watch cache begins it with a slash, and the storage that answers here does not.
     let start = start.replacen("\"/", "\"", 1);
     Some(BASE64.encode(format!(r#"{{"v":{version},"rv":-1,"start":{start}}}"#)))

@@ -107,7 +107,8 @@ impl Status {
             return [br#"{"type":"ERROR","object":"#, &as_go_writes(serde_json::to_string(&self.typed()))[..], b"}\n"]
                 .concat();
         }
-        let (mut event, mut object) = (texts(&["ERROR"]), Vec::new());
+        let mut event = texts(&["ERROR"]);
+        let mut object = Vec::new();
         put_bytes(&mut object, 1, &self.encode(encoding, false));
         put_bytes(&mut event, 2, &object);
         [&(event.len() as u32).to_be_bytes(), &event[..]].concat()

@@ -81,7 +81,8 @@ pub fn follow(asked: &Rc<Asked>, initial: Initial, response: Response<Body>) -> 
     };
     let from =
         asked_revision(&asked.call).filter(|_| !asked.call.streaming_list).map(|revision| revision.saturating_add(1));
-    let (scope, headers) = (asked.scope.clone(), asked.headers.clone());
+    let scope = asked.scope.clone();
+    let headers = asked.headers.clone();
     let signal = Signal::new(&scope.board);
     let mut watcher =
         Watcher::start(scope, Call::clone(&asked.call), headers, asked.watch_id(), from, from.unwrap_or(1));
@@ -179,7 +180,8 @@ impl Stream {
     fn receive_event(&mut self, framed: Bytes) {
         let now = Instant::now();
         let (kind, object) = decode(self.encoding, &framed).unwrap_or(("", Document::Json(&[])));
-        let (change, revision) = (EventType::parse(kind), object.revision());
+        let change = EventType::parse(kind);
+        let revision = object.revision();
         revision.inspect(|revision| self.asked.scope.history.observe(*revision, now));
         let next_revision = revision.map(|revision| revision.saturating_add(1));
         let is_initial = self.is_initial(kind, revision);
@@ -233,7 +235,8 @@ impl Stream {
 
     /// How many times the event is to be delivered.
     fn judge(&mut self, change: EventType, object: Document, revision: i64) -> usize {
-        let (call, object) = (&*self.asked.call, object.without_table());
+        let call = &*self.asked.call;
+        let object = object.without_table();
         let namespace = object.namespace().or_else(|| call.object.namespace.clone());
         let object = Object { name: object.name(), namespace, ..call.object.clone() };
         let Some((edit, firing)) = self.watcher.judge(&Call { event: Some(change), object, ..call.clone() }) else {

@@ -174,8 +174,10 @@ impl Firing {
 
     /// Journals what becomes of the fault later.
     pub fn noter(&self) -> impl FnOnce(&str) + use<> {
-        let (board, peer, call, rule) =
-            (self.board.clone(), self.peer.clone(), self.call.clone(), self.choice.rule.clone());
+        let board = self.board.clone();
+        let peer = self.peer.clone();
+        let call = self.call.clone();
+        let rule = self.choice.rule.clone();
         move |message| board.note(&peer, call.as_ref(), &format!("{}/{}: {message}", rule.plan, rule.rule.name))
     }
 
@@ -200,7 +202,8 @@ impl Firing {
 
     fn settle(&self, outcome: FaultOutcome, detail: &str) {
         if self.outcome.set(outcome).is_ok() {
-            let (peer, call) = (&self.peer, self.call.as_ref());
+            let peer = &self.peer;
+            let call = self.call.as_ref();
             self.board.journal.write(Record::Fault {
                 rule: self.rule(),
                 nth: self.choice.number.overall,

@@ -114,7 +114,8 @@ impl Lock<'_> {
 
 /// Old releases are links to one `hyperkube`, which goes by the name that it is called with.
 fn install(from: &Path, to: &Path) -> io::Result<()> {
-    let (real, ready) = (from.canonicalize()?, from.with_extension("ready"));
+    let real = from.canonicalize()?;
+    let ready = from.with_extension("ready");
     fs::hard_link(&real, &ready).or_else(|_| fs::copy(&real, &ready).map(drop))?;
     File::open(&ready)?.sync_all()?;
     fs::create_dir_all(to.parent().unwrap_or(to))?;

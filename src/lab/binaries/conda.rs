@@ -26,7 +26,8 @@ pub fn fetch(program: Program, wanted: Wanted, staging: &Path, report: &Reporter
     let client =
         CLIENTS.into_iter().find_map(on_path).ok_or_else(|| format!("none of {} is on PATH", CLIENTS.join(", ")))?;
     report(Progress::Started(&format!("fetching {program} {wanted} from conda-forge")));
-    let (environment, log) = (staging.join("env"), staging.join("log"));
+    let environment = staging.join("env");
+    let log = staging.join("log");
     let mut command = Command::new(&client);
     command.args([
         "create",

@@ -48,7 +48,8 @@ impl Program {
     }
 
     pub fn parse_version(self, text: &str) -> Result<Version, String> {
-        let (version, project): (Version, _) = (text.parse()?, self.project());
+        let version: Version = text.parse()?;
+        let project = self.project();
         let (major, oldest) = if project == Project::Etcd { (3, 0) } else { (1, 9) };
         let is_known = version.series().0 == major && version.series().1 >= oldest;
         if is_known {

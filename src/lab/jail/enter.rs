@@ -54,7 +54,8 @@ impl Entry {
         let drops_root = geteuid().is_root();
         let [uid_map, gid_map] =
             [geteuid().as_raw(), getegid().as_raw()].map(|id| format!("0 {} 1", if drops_root { NOBODY } else { id }));
-        let (hostname, network) = (confines.hostname.chars().take(63).collect(), Network::prepare(confines.address)?);
+        let hostname = confines.hostname.chars().take(63).collect();
+        let network = Network::prepare(confines.address)?;
         Ok(Self { drops_root, uid_map, gid_map, hostname, has_own_cgroups: confines.has_own_cgroups, network, channel })
     }
 
@@ -71,7 +72,8 @@ impl Entry {
     /// It has to come before the user namespace. After it, the machine's sysctls would still be root's to write.
     fn drop_root(&self) -> Result<()> {
         if self.drops_root {
-            let (uid, gid) = (Uid::from_raw(NOBODY), Gid::from_raw(NOBODY));
+            let uid = Uid::from_raw(NOBODY);
+            let gid = Gid::from_raw(NOBODY);
             set_thread_groups(&[])?;
             set_thread_res_gid(gid, gid, gid)?;
             set_thread_res_uid(uid, uid, uid)?;
@@ -126,8 +128,8 @@ impl Entry {
     }
 
     fn hand_over(&self, sockets: [OwnedFd; 2]) -> Result<()> {
-        let (sockets, mut room) =
-            (sockets.each_ref().map(AsFd::as_fd), [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))]);
+        let sockets = sockets.each_ref().map(AsFd::as_fd);
+        let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
         let mut attached = SendAncillaryBuffer::new(&mut room);
         attached.push(SendAncillaryMessage::ScmRights(&sockets));
         sendmsg(&self.channel, &[IoSlice::new(&[u8::MAX])], &mut attached, SendFlags::empty()).map(drop)

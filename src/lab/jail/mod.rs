@@ -61,7 +61,8 @@ impl Jail {
         }
         // Its parent is its owner's alone.
         fs::set_permissions(confines.home, Permissions::from_mode(0o755))?;
-        let (file, (channel, inner_end)) = (File::open(binary)?, UnixDatagram::pair()?);
+        let file = File::open(binary)?;
+        let (channel, inner_end) = UnixDatagram::pair()?;
         channel.set_nonblocking(true)?;
         let mut command = Command::new(format!("/proc/self/fd/{}", file.as_raw_fd()));
         command.arg0(binary.file_name().unwrap_or_default()).current_dir(confines.home).env_clear().env("HOME", HOME);
@@ -76,7 +77,8 @@ impl Jail {
 
     pub fn spawn(&self, command: &mut Command, log: File) -> io::Result<(Process, Sockets)> {
         let spawned = Process::spawn(command, log);
-        let (mut failed_step, mut room) = ([u8::MAX], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))]);
+        let mut failed_step = [u8::MAX];
+        let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
         let mut attached = RecvAncillaryBuffer::new(&mut room);
         recvmsg(&self.channel, &mut [IoSliceMut::new(&mut failed_step)], &mut attached, RecvFlags::CMSG_CLOEXEC).ok();
         let process = spawned.map_err(|error| match Step::ALL.get(usize::from(failed_step[0])) {

@@ -21,7 +21,8 @@ pub struct Network {
 }
 
 fn request(kind: u16, flags: i32, parts: &[&[u8]]) -> Vec<u8> {
-    let (body, flags) = (parts.concat(), (libc::NLM_F_REQUEST | libc::NLM_F_ACK | flags) as u16);
+    let body = parts.concat();
+    let flags = (libc::NLM_F_REQUEST | libc::NLM_F_ACK | flags) as u16;
     let length = (NETLINK_HEADER + body.len()) as u32;
     [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], &body].concat()
 }
@@ -33,7 +34,8 @@ fn listening(family: AddressFamily, address: &impl SocketAddrArg) -> Result<Owne
 
 impl Network {
     pub fn prepare(address: Ipv4Addr) -> io::Result<Self> {
-        let (index, up) = (LOOPBACK.to_ne_bytes(), (libc::IFF_UP as u32).to_ne_bytes());
+        let index = LOOPBACK.to_ne_bytes();
+        let up = (libc::IFF_UP as u32).to_ne_bytes();
         let link_up = request(libc::RTM_NEWLINK, 0, &[&[0; 4], &index, &up, &up]);
         let local = [&8u16.to_ne_bytes()[..], &libc::IFA_LOCAL.to_ne_bytes(), &address.octets()].concat();
         let add_address =

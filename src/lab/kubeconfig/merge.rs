@@ -24,7 +24,8 @@ struct Merged {
 
 /// Without a file of its own, it reads those in `KUBECONFIG`, or else `~/.kube/config`.
 pub fn load(file: Option<&Path>, context: Option<&str>) -> Result<Context, KubeconfigError> {
-    let (files, mut merged) = (file.map_or_else(usual_files, |file| Ok(vec![file.into()]))?, Merged::default());
+    let files = file.map_or_else(usual_files, |file| Ok(vec![file.into()]))?;
+    let mut merged = Merged::default();
     for file in &files {
         merged.add(file).map_err(|cause| KubeconfigError(format!("{}: {cause}", file.display())))?;
     }
@@ -107,7 +108,8 @@ fn refuse_file_beside_data(entry: Entry) -> Result<Entry, String> {
 
 impl Merged {
     fn add(&mut self, file: &Path) -> Result<(), String> {
-        let (tree, absolute) = (parse(file)?, std::path::absolute(file).map_err(|error| error.to_string())?);
+        let tree = parse(file)?;
+        let absolute = std::path::absolute(file).map_err(|error| error.to_string())?;
         let folder = absolute.parent().unwrap_or(&absolute);
         self.current = self.current.take().or(name_in(&tree["current-context"]));
         for kind in ["cluster", "user", "context"] {

@@ -71,7 +71,8 @@ fn walk(value: &Value, path: &str, lines: &mut Vec<Line>) {
 
 /// The name with `*` for its random end, if the apiserver made it up. A StatefulSet's pods only claim so.
 pub fn generated_name(object: &Value) -> Option<String> {
-    let (name, prefix) = (object["metadata"]["name"].as_str()?, object["metadata"]["generateName"].as_str()?);
+    let name = object["metadata"]["name"].as_str()?;
+    let prefix = object["metadata"]["generateName"].as_str()?;
     let (stem, end) = name.split_at_checked(name.len().checked_sub(GENERATED_LENGTH)?)?;
     (prefix.starts_with(stem) && end.chars().all(|letter| GENERATED_LETTERS.contains(letter)))
         .then(|| format!("{stem}*"))
@@ -124,7 +125,8 @@ mod tests {
 
     #[test]
     fn uids_times_generated_names_and_order_leave_no_trace() {
-        let (living, dead) = ("3adde984-c37e-4e03-97a9-4d13d0f28afd", "b8ec2c25-2a72-434d-8bcc-724a0ff4172e");
+        let living = "3adde984-c37e-4e03-97a9-4d13d0f28afd";
+        let dead = "b8ec2c25-2a72-434d-8bcc-724a0ff4172e";
         let inventions =
             Inventions { names: [("web-x7k2p".into(), "web-*".into())].into(), deleted_uids: [dead.into()].into() };
         let object = json!({

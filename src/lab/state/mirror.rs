@@ -104,7 +104,8 @@ impl Mirror {
 
     fn apply(&mut self, Written { object, event, revision, value }: Written) {
         // What is not JSON has no lines, and still counts as there.
-        let (id, object) = (Id::of(&object), serde_json::from_slice::<Value>(&value).unwrap_or_default());
+        let id = Id::of(&object);
+        let object = serde_json::from_slice::<Value>(&value).unwrap_or_default();
         self.inventions.names.extend(generated_name(&object).map(|pattern| (id.name.clone(), pattern)));
         if id.resource == "secrets" {
             self.bytes += self.secrets.learn(&value);

@@ -58,9 +58,11 @@ pub async fn relay(route: Rc<Route>, mut client: Buffered, upstream: Buffered) -
 
 /// Until the connection ends or is upgraded. Gives it back, with what was read beyond the last request.
 async fn serve_requests(route: &Rc<Route>, pool: &Pool, client: Buffered) -> (Result<(), String>, (Buffered, Bytes)) {
-    let (scope, idle_since) = (route.scope(), Rc::new(Cell::new(Some(Instant::now()))));
+    let scope = route.scope();
+    let idle_since = Rc::new(Cell::new(Some(Instant::now())));
     let service = service_fn(|request: Request<Incoming>| {
-        let (scope, busy) = (&scope, Busy::start(&idle_since));
+        let scope = &scope;
+        let busy = Busy::start(&idle_since);
         async move {
             let request = request.map(|incoming| body::incoming(incoming, Abort::Disconnected));
             let reply = route.service.serve(scope, pool, request).await;
@@ -73,7 +75,8 @@ async fn serve_requests(route: &Rc<Route>, pool: &Pool, client: Buffered) -> (Re
     let mut builder = hyper::server::conn::http1::Builder::new();
     builder.preserve_header_case(true).title_case_headers(true).auto_date_header(false);
     builder.max_headers(MOST_HEADERS).max_buf_size(LARGEST_HEAD).header_read_timeout(None);
-    let (mut server, mut alarm) = (builder.serve_connection(TokioIo::new(client), service), Alarm::default());
+    let mut server = builder.serve_connection(TokioIo::new(client), service);
+    let mut alarm = Alarm::default();
     let served = poll_fn(|cx| {
         route.conditions.skip_goaway();
         loop {

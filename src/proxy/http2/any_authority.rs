@@ -25,7 +25,8 @@ struct Repairing<R> {
 
 impl<R: AsyncRead + Unpin> AsyncRead for Repairing<R> {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let (Self { reader, inbound, input }, before) = (self.get_mut(), buf.filled().len());
+        let Self { reader, inbound, input } = self.get_mut();
+        let before = buf.filled().len();
         loop {
             let taken = inbound.filter(input.bytes(), buf, || false)?;
             input.consume(taken);

@@ -34,7 +34,8 @@ pub async fn bridge(route: Rc<Route>, client: Buffered, upstream: Buffered) -> R
         Ok(connection) => connection,
         Err(error) => return broken(error),
     };
-    let (mut shared, mut calls) = (None::<Rc<Calls>>, FuturesUnordered::new());
+    let mut shared = None::<Rc<Calls>>;
+    let mut calls = FuturesUnordered::new();
     poll_fn(|cx| {
         loop {
             while let Poll::Ready(Some(())) = calls.poll_next_unpin(cx) {}

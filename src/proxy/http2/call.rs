@@ -33,8 +33,13 @@ impl Calls {
     pub fn at_first_request(route: &Rc<Route>, sender: &Sender, headers: &HeaderMap) -> Rc<Self> {
         let named = headers.get(USER_AGENT).map(|value| user_agent(value.as_bytes()));
         route.conditions.reach(Stage::Requested, |peer| peer.user_agent = named);
-        let (cut_off, wishes_to_close) = Default::default();
-        Rc::new(Self { scope: route.scope(), route: route.clone(), sender: sender.clone(), cut_off, wishes_to_close })
+        Rc::new(Self {
+            scope: route.scope(),
+            route: route.clone(),
+            sender: sender.clone(),
+            cut_off: Default::default(),
+            wishes_to_close: Default::default(),
+        })
     }
 
     /// An answer said `Connection: close`, which Go's server turns into a graceful GOAWAY.

@@ -12,7 +12,9 @@ pub fn fuzz_frames(input: &[u8]) {
     let Some((&[cut, room], frames)) = input.split_first_chunk() else { return };
     let through = |cut: usize, room: usize| {
         let mut inbound = Inbound::from_client(Repair::new(Authority::from_static("etcd:2379")));
-        let (mut waiting, mut passed, mut storage) = (PREFACE.to_vec(), Vec::new(), vec![0; room]);
+        let mut waiting = PREFACE.to_vec();
+        let mut passed = Vec::new();
+        let mut storage = vec![0; room];
         for chunk in frames.chunks(cut) {
             waiting.extend(chunk);
             loop {

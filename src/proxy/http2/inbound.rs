@@ -150,7 +150,8 @@ mod tests {
 
     fn through(chunks: Vec<Bytes>, room: usize) -> io::Result<(Vec<u8>, Option<Noticed>)> {
         let mut inbound = Inbound::from_client(Repair::new(http::uri::Authority::from_static("etcd:2379")));
-        let (mut waiting, mut passed) = (Vec::new(), Vec::new());
+        let mut waiting = Vec::new();
+        let mut passed = Vec::new();
         for chunk in chunks {
             waiting.extend(chunk);
             loop {
@@ -171,7 +172,9 @@ mod tests {
     fn conversation(authority: &str, with_ping: bool) -> Vec<u8> {
         let mut encoder = Encoder::new();
         let mut block = || encoder.encode([(&b":path"[..], &b"/a"[..]), (b":authority", authority.as_bytes())]);
-        let (first, second, mut bytes) = (block(), block(), frames::PREFACE.to_vec());
+        let first = block();
+        let second = block();
+        let mut bytes = frames::PREFACE.to_vec();
         frames::write(&mut bytes, frames::SETTINGS, 0, 0, &[]);
         frames::write(&mut bytes, frames::HEADERS, 0, 1, &first[..3]);
         frames::write(&mut bytes, frames::CONTINUATION, frames::END_HEADERS, 1, &first[3..]);
@@ -184,7 +187,8 @@ mod tests {
     }
 
     fn authorities(mut bytes: &[u8]) -> Vec<String> {
-        let (mut decoder, mut found) = (Decoder::new(), Vec::new());
+        let mut decoder = Decoder::new();
+        let mut found = Vec::new();
         bytes = &bytes[frames::PREFACE.len()..];
         while let Some(head) = Head::read(bytes) {
             if head.kind == frames::HEADERS {

@@ -68,7 +68,8 @@ pub async fn sniff(client: &mut Buffered) -> Option<Alpn> {
 }
 
 pub async fn relay(route: Rc<Route>, client: Buffered, upstream: Buffered) -> Result<(), String> {
-    let (client, upstream) = (Leg::to_client(client, route.endpoint.authority.clone()), Leg::to_upstream(upstream));
+    let client = Leg::to_client(client, route.endpoint.authority.clone());
+    let upstream = Leg::to_upstream(upstream);
     let refused =
         |error: h2::Error| route.credentials.connector.explain(&route.endpoint, &error.to_string(), error.get_io());
     let (requests, mut up) = h2::client::Builder::new()

@@ -70,7 +70,8 @@ impl Pair {
         };
         let wakeups = Wakeups::new();
         poll_fn(|cx| pair.poll(&wakeups, cx)).await;
-        let (mut up, problem) = (pair.up.take(), pair.problem.take());
+        let mut up = pair.up.take();
+        let problem = pair.problem.take();
         // The client's h2 is not polled again, so open calls end with the connection and not with RST_STREAM(CANCEL),
         // which would make an etcd client send a write a second time.
         drop(pair);
@@ -164,8 +165,8 @@ impl Pair {
     }
 
     fn pass_on_control_frames(&mut self, client: &Context<'_>) {
-        let (from_client, from_upstream) =
-            (self.client.inbound().noticed.take(), self.upstream.inbound().noticed.take());
+        let from_client = self.client.inbound().noticed.take();
+        let from_upstream = self.upstream.inbound().noticed.take();
         if let Some(noticed) = from_client {
             if self.sender.open_streams() < self.calls.len() {
                 self.probe.ask(&noticed.pings, &self.upstream);

@@ -62,7 +62,8 @@ impl Repair {
     }
 
     fn decode(&mut self, block: &[u8]) -> Option<Fields> {
-        let (mut fields, mut size) = (Vec::new(), 0);
+        let mut fields = Vec::new();
+        let mut size = 0;
         let decoded = self.codec.0.decode_with_cb(block, |name, value| {
             size += name.len() + value.len() + FIELD_OVERHEAD;
             if size <= LARGEST_HEADERS as usize {
@@ -92,7 +93,9 @@ fn join(mut bytes: &[u8]) -> Option<(Head, Vec<u8>)> {
 }
 
 fn split(first: Head, mut block: &[u8]) -> Vec<u8> {
-    let (mut out, mut kind, mut flags) = (Vec::new(), frames::HEADERS, first.flags & frames::END_STREAM);
+    let mut out = Vec::new();
+    let mut kind = frames::HEADERS;
+    let mut flags = first.flags & frames::END_STREAM;
     while block.len() > frames::LARGEST_PAYLOAD {
         frames::write(&mut out, kind, flags, first.stream, &block[..frames::LARGEST_PAYLOAD]);
         (block, kind, flags) = (&block[frames::LARGEST_PAYLOAD..], frames::CONTINUATION, 0);

@@ -70,8 +70,8 @@ impl Issuer {
             })
         });
         let period = (authority.validity().not_before.timestamp(), authority.validity().not_after.timestamp());
-        let (name, key) =
-            (authority.subject().as_raw().into(), fresh_key().map_err(|error| TlsError::new(&files.key, error))?.1);
+        let name = authority.subject().as_raw().into();
+        let key = fresh_key().map_err(|error| TlsError::new(&files.key, error))?.1;
         Ok(Self { chain, name, period, signer, algorithm, key })
     }
 
@@ -103,7 +103,8 @@ impl Issuer {
     }
 
     fn sign(&self, serial: &[u8], subject: &[u8], period: (i64, i64), names: Option<&[u8]>) -> Option<CertifiedKey> {
-        let (public_key, period) = (self.key.public_key()?, [period.0, period.1].map(Timestamp::from_second));
+        let public_key = self.key.public_key()?;
+        let period = [period.0, period.1].map(Timestamp::from_second);
         let period = period.map(|time| time.unwrap_or(Timestamp::MAX));
         let usage = construct_der(|writer| {
             writer

@@ -15,7 +15,8 @@ const ANSWER_LIMIT: Duration = Duration::from_secs(5);
 pub struct Netlink(OwnedFd);
 
 pub fn message(kind: u16, flags: i32, body: &[u8]) -> Vec<u8> {
-    let (length, flags) = ((HEADER + body.len()) as u32, (libc::NLM_F_REQUEST | flags) as u16);
+    let length = (HEADER + body.len()) as u32;
+    let flags = (libc::NLM_F_REQUEST | flags) as u16;
     [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], body].concat()
 }
 
@@ -43,7 +44,8 @@ impl Netlink {
             let length = rustix::io::retry_on_intr(|| rustix::io::read(&self.0, &mut buffer[..]))?;
             let mut rest = &buffer[..length];
             while let Some([a, b, c, d, e, f, ..]) = rest.first_chunk::<HEADER>().copied() {
-                let (length, kind) = (u32::from_ne_bytes([a, b, c, d]) as usize, i32::from(u16::from_ne_bytes([e, f])));
+                let length = u32::from_ne_bytes([a, b, c, d]) as usize;
+                let kind = i32::from(u16::from_ne_bytes([e, f]));
                 let body = rest.get(HEADER..length).ok_or(io::ErrorKind::InvalidData)?;
                 match (kind, body.first_chunk().copied().map_or(0, i32::from_ne_bytes)) {
                     (libc::NLMSG_ERROR | libc::NLMSG_DONE, negated @ ..0) => {

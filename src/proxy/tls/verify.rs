@@ -20,13 +20,15 @@ use super::provider;
 type Verified<T> = Result<T, Error>;
 
 fn roots(path: &Path) -> Result<(Vec<CertificateDer<'static>>, Arc<RootCertStore>), TlsError> {
-    let (authorities, mut store) = (files::authorities(path)?, RootCertStore::empty());
+    let authorities = files::authorities(path)?;
+    let mut store = RootCertStore::empty();
     authorities.iter().try_for_each(|der| store.add(der.clone())).map_err(|error| TlsError::new(path, error))?;
     Ok((authorities, Arc::new(store)))
 }
 
 fn check_period(certificate: &X509Certificate, now: UnixTime) -> Verified<()> {
-    let (validity, now) = (certificate.validity(), now.as_secs() as i64);
+    let validity = certificate.validity();
+    let now = now.as_secs() as i64;
     if now < validity.not_before.timestamp() {
         Err(CertificateError::NotValidYet.into())
     } else if now > validity.not_after.timestamp() {
@@ -162,7 +164,8 @@ impl UpstreamVerifier {
     }
 
     pub fn of_system() -> Result<Self, VerifierBuilderError> {
-        let (authorities, mut store) = (rustls_native_certs::load_native_certs().certs, RootCertStore::empty());
+        let authorities = rustls_native_certs::load_native_certs().certs;
+        let mut store = RootCertStore::empty();
         store.add_parsable_certificates(authorities.iter().cloned());
         Self::trusting(authorities, Arc::new(store))
     }

@@ -41,7 +41,8 @@ pub fn security_policy(script: &str) -> String {
 pub fn render(cells: &[Cell]) -> String {
     let script = [TIMELINE_SCRIPT, include_str!("report.js")].concat();
     let policy = security_policy(&script);
-    let (tally, verdict) = (text(&tally(cells)), overall(cells));
+    let tally = text(&tally(cells));
+    let verdict = overall(cells);
     let tables: String = grids(cells).iter().map(|grid| table(grid, cells)).collect();
     let first = cells
         .iter()

@@ -153,7 +153,8 @@ impl Timeline {
     fn mark(&mut self, kind: &'static str, lane: &str, start: i64, end: Option<i64>, text: &str) -> Option<usize> {
         let has_room = self.marks.len() < MAX_MARKS;
         if has_room {
-            let (lane, text) = (self.index(lane), self.index(text));
+            let lane = self.index(lane);
+            let text = self.index(text);
             self.marks.push(Mark { kind, lane, start, end, text });
         }
         self.marks_left_out += u64::from(!has_room);

@@ -77,7 +77,8 @@ pub struct Feed {
 impl Feed {
     /// `None` if there are too many.
     pub fn open(journal: &Arc<Journal>, wants_traffic: bool) -> Option<Self> {
-        let (mut readers, bell) = (journal.feeds.lock(), Arc::new(Notify::new()));
+        let mut readers = journal.feeds.lock();
+        let bell = Arc::new(Notify::new());
         (readers.len() < MOST_FEEDS).then(|| {
             readers.push(Reader { bell: bell.clone(), wants_traffic, waiting: Vec::new(), lost: 0 });
             journal.feeds.recount(&readers);

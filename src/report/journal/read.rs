@@ -97,7 +97,9 @@ impl Line {
 
 /// Shows `visit` each record that has one of these types, or any if there are none. Returns how many lines were no record.
 pub fn read(path: &Path, kinds: &[&str], mut visit: impl FnMut(Line)) -> io::Result<u64> {
-    let (mut file, mut bytes, mut unreadable) = (BufReader::with_capacity(1 << 16, File::open(path)?), Vec::new(), 0);
+    let mut file = BufReader::with_capacity(1 << 16, File::open(path)?);
+    let mut bytes = Vec::new();
+    let mut unreadable = 0;
     let quoted: Vec<String> = kinds.iter().map(|kind| format!("\"{kind}\"")).collect();
     let finders: Vec<_> = quoted.iter().map(memchr::memmem::Finder::new).collect();
     while file.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes)? > 0 {
@@ -118,7 +120,8 @@ pub fn read(path: &Path, kinds: &[&str], mut visit: impl FnMut(Line)) -> io::Res
 
 /// The units that a plan's rules fired on, in order. `None` if the journal does not have them all.
 pub fn hits(path: &Path, plan: &str) -> Option<Vec<Hit>> {
-    let (mut hits, mut is_whole) = (Vec::new(), true);
+    let mut hits = Vec::new();
+    let mut is_whole = true;
     let keep = |line: Line| {
         is_whole &= line.kind != "dropped" && hits.len() < MOST_HITS;
         if is_whole && line.plan == plan && line.outcome == "fired" {

@@ -29,11 +29,13 @@ fn append_to(path: &Path) -> io::Result<File> {
 
 /// Only a plain file is rotated: a pipe or a link, such as /dev/stdout, is not ours to rename.
 pub fn open(path: &Path, rotation: Rotation) -> io::Result<Box<dyn Write + Send>> {
-    let (file, found) = (append_to(path)?, path.symlink_metadata()?);
+    let file = append_to(path)?;
+    let found = path.symlink_metadata()?;
     if !found.is_file() {
         return Ok(Box::new(file));
     }
-    let (size, keep) = (rotation.size.unwrap_or(100 << 20), rotation.keep.unwrap_or(4));
+    let size = rotation.size.unwrap_or(100 << 20);
+    let keep = rotation.keep.unwrap_or(4);
     Ok(Box::new(Rotating { path: path.into(), file: Some(file), written: found.len(), is_mid_line: false, size, keep }))
 }
 

@@ -127,7 +127,9 @@ impl<'a> Builder<'a> {
     }
 
     fn map(&mut self, depth: usize) -> Parsed<Value> {
-        let (mut entries, mut merged, mut keys) = (Vec::new(), Vec::new(), HashSet::new());
+        let mut entries = Vec::new();
+        let mut merged = Vec::new();
+        let mut keys = HashSet::new();
         loop {
             let (event, key_position) = self.next()?;
             if event == Event::MappingEnd {

@@ -178,7 +178,8 @@ impl Engine {
         self.awaits_first_call |= options.awaits_first_call;
         let load = |rule: &Rule| RuleState::new(RuleId(self.ledger.fresh_id()), &name, rule, seed, start);
         let rules = plan.rules.iter().map(load).collect();
-        let (state, reason) = (PlanState::Active, None);
+        let state = PlanState::Active;
+        let reason = None;
         self.ledger.changes.push(Change::Plan { name: name.clone(), state, seed, reason: None });
         self.plans.insert(
             name,

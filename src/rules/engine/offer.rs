@@ -66,7 +66,8 @@ impl Engine {
             let open: Vec<WindowId> = rules.filter_map(|state| Some(state.window?.id)).collect();
             seen.0.retain(|(window, _)| open.contains(window));
         }
-        let (mut choices, mut winner) = (Vec::new(), None);
+        let mut choices = Vec::new();
+        let mut winner = None;
         let traits = subject.call.map(Traits::of_call).unwrap_or_default();
         for state in self.plans.values_mut().flat_map(|plan| &mut plan.rules) {
             let Some(window) = state.window else { continue };

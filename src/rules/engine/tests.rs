@@ -21,7 +21,8 @@ fn hanging(when: &str) -> Engine {
 }
 
 fn choices(engine: &mut Engine, verb: Verb, now: Duration) -> Vec<Choice> {
-    let (peer, headers) = (Peer::listener(Link::Etcd, "etcd-1".into()), HeaderMap::new());
+    let peer = Peer::listener(Link::Etcd, "etcd-1".into());
+    let headers = HeaderMap::new();
     let call = Call { verb: Some(verb), ..Call::default() };
     let subject = Subject::call(&peer, &call, &headers);
     engine.observe(&subject, now);
@@ -122,7 +123,8 @@ fn plans_go_in_name_order_and_only_delays_add_up() {
 #[test]
 fn the_same_plan_again_renews_its_ttl_and_keeps_its_counters() {
     let plan = Plan::of("- {name: it, match: {link: etcd}, when: {skip: 1}, fault: hang}");
-    let (mut engine, options) = (Engine::default(), LoadOptions { ttl: Some(seconds(3)), ..LoadOptions::default() });
+    let mut engine = Engine::default();
+    let options = LoadOptions { ttl: Some(seconds(3)), ..LoadOptions::default() };
     engine.load("plan", plan.clone(), options, seconds(0)).unwrap();
     assert_eq!(fires_at(&mut engine, 0..2), [1]);
     engine.load("plan", plan.clone(), options, seconds(2)).unwrap();
@@ -135,7 +137,8 @@ fn the_same_plan_again_renews_its_ttl_and_keeps_its_counters() {
 
 #[test]
 fn lifted_plans_make_room_and_active_ones_do_not() {
-    let (mut engine, plan) = (Engine::default(), Plan::of("- {name: it, match: {link: etcd}, fault: hang}"));
+    let mut engine = Engine::default();
+    let plan = Plan::of("- {name: it, match: {link: etcd}, fault: hang}");
     let load = |engine: &mut Engine, name: &str| engine.load(name, plan.clone(), LoadOptions::default(), seconds(0));
     (0..MAX_PLANS).for_each(|index| load(&mut engine, &index.to_string()).unwrap());
     assert_eq!(load(&mut engine, "extra"), Err(EngineError::TooManyPlans));
@@ -173,7 +176,8 @@ const CHANCY: &str = "- {name: slow, match: {link: etcd, verb: get}, when: {prob
 const OTHER: &str = "- {name: other, match: {link: etcd}, when: {probability: 0.3, for: 2s, every: 3s}, fault: hang}\n";
 
 fn decisions(rules: &str, seed: u64, calls: &[(bool, u64)]) -> Vec<Vec<(String, Duration)>> {
-    let (mut engine, mut now) = (engine(rules, seed), Duration::ZERO);
+    let mut engine = engine(rules, seed);
+    let mut now = Duration::ZERO;
     let decide = |(is_get, pause): &(bool, u64)| {
         now += Duration::from_millis(*pause);
         call(&mut engine, if *is_get { Verb::Get } else { Verb::Update }, now)

@@ -19,7 +19,8 @@ fn quoted(patterns: &[Pattern]) -> String {
 
 impl Match {
     fn conditions(&self) -> String {
-        let (connection, call) = (&self.connection, &self.call);
+        let connection = &self.connection;
+        let call = &self.call;
         let fields = [
             ("verb", either(&call.verb)),
             ("method", either(call.method.iter().map(Pattern::as_str))),

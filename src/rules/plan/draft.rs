@@ -117,7 +117,8 @@ impl DraftRule {
     }
 
     fn firing_on(&self, numbers: impl Iterator<Item = u64>) -> Self {
-        let (mut numbers, mut pinned) = (numbers.collect::<Vec<_>>(), self.clone());
+        let mut numbers = numbers.collect::<Vec<_>>();
+        let mut pinned = self.clone();
         numbers.sort_unstable();
         numbers.dedup();
         let when = pinned.section("when");

@@ -23,7 +23,8 @@ enum Field {
 
 impl Traits {
     pub fn of_call(call: &Call) -> Self {
-        let (mut traits, object) = (Self::default(), &call.object);
+        let mut traits = Self::default();
+        let object = &call.object;
         call.verb
             .into_iter()
             .chain(call.streaming_list.then_some(Verb::List))
@@ -92,7 +93,8 @@ mod tests {
     use crate::rules::model::{Link, Object, Peer, Subject};
 
     fn passes(field: usize, pattern: &str, value: &str) -> (bool, bool) {
-        let (mut matcher, text) = (Match::of_api(), || Some(value.to_owned()));
+        let mut matcher = Match::of_api();
+        let text = || Some(value.to_owned());
         let fields = &mut matcher.call;
         [
             &mut fields.resource,

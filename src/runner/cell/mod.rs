@@ -116,7 +116,9 @@ impl Site {
         folder: &Path,
         work: impl AsyncFnOnce(&Bench) -> Conclusion,
     ) -> io::Result<()> {
-        let (started, scenario, case) = (Instant::now(), &*place.suite, &*place.name);
+        let started = Instant::now();
+        let scenario = &*place.suite;
+        let case = &*place.name;
         fs::create_dir_all(folder).and_then(|()| clear(folder))?;
         let journal = Arc::new(Journal::new("lab").with_json(File::create(folder.join(JOURNAL))?, true));
         journal.write(Record::Start { scenario, case });
@@ -128,7 +130,8 @@ impl Site {
             reason +=
                 &format!("\nthe journal lost {lost} records, so the timeline has gaps and a reproducer is not exact");
         }
-        let (reason, repro) = (reason.trim(), repro.filter(|_| self.is_kept));
+        let reason = reason.trim();
+        let repro = repro.filter(|_| self.is_kept);
         if reason.contains('\n') {
             fs::write(folder.join(FAILURE), format!("{reason}\n"))?;
         }

@@ -73,7 +73,8 @@ fn families<'a>(entries: &'a [Entry], naming: &Naming, masks: &Masks) -> Familie
 /// For each family, how often a member was created after one had been deleted in the same step.
 fn replacements(run: &Recording, naming: &Naming) -> BTreeMap<Id, u64> {
     let family_of: HashMap<&Id, Id> = run.entries.iter().map(|entry| (&entry.id, naming.family_of(entry))).collect();
-    let (mut gaps, mut replaced) = (HashMap::<_, u64>::new(), BTreeMap::new());
+    let mut gaps = HashMap::<_, u64>::new();
+    let mut replaced = BTreeMap::new();
     for (change, family) in run.changes.iter().filter_map(|change| Some((change, family_of.get(&change.id)?))) {
         let gap = gaps.entry((family, run.step_of_change(change))).or_default();
         match change.event {
@@ -113,7 +114,9 @@ impl Baseline {
     pub fn learn(runs: &[Recording], masks: &Masks) -> Result<Self, Vec<String>> {
         let naming = Naming::learn(&runs.iter().map(|run| &run.entries[..]).collect::<Vec<_>>());
         let ends: Vec<Families> = runs.iter().map(|run| families(&run.entries, &naming, masks)).collect();
-        let (mut unsteady, mut varying, nothing) = (Vec::new(), Vec::new(), Family::default());
+        let mut unsteady = Vec::new();
+        let mut varying = Vec::new();
+        let nothing = Family::default();
         for id in ends.iter().flat_map(Families::keys).collect::<BTreeSet<_>>() {
             let family: Vec<&Family> = ends.iter().map(|end| end.get(id).unwrap_or(&nothing)).collect();
             if family.iter().any(|run| run.count != family[0].count) {

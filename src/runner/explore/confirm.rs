@@ -142,7 +142,8 @@ impl Explorer<'_> {
         has_faults: bool,
         reruns: &mut Reruns<'_>,
     ) -> Result<Rerun, String> {
-        let (workload, mut script) = (&self.workload, finding.script(&self.workload, lessons.pace));
+        let workload = &self.workload;
+        let mut script = finding.script(&self.workload, lessons.pace);
         if !has_faults && matches!(finding.symptom, Symptom::State { .. }) {
             // What a timer does while the fault lasts is not the fault's doing.
             let length = show_duration(finding.trial.length(lessons.pace));

@@ -88,7 +88,8 @@ impl Deriver<'_> {
     }
 
     fn series_of(&self, made: &Made) -> Option<Series> {
-        let (object, verb) = (&made.call.object, made.call.verb?);
+        let object = &made.call.object;
+        let verb = made.call.verb?;
         let mut family = self.family(&Id::of(object));
         // An Event's name holds the time.
         if family.resource == "events" {
@@ -137,11 +138,13 @@ impl Deriver<'_> {
             let matching = |run: &Recording| -> Vec<usize> {
                 (0..run.calls.len()).filter(|index| matches(&run.calls[*index].call)).collect()
             };
-            let (numbered, reliable) =
-                (matching(self.run), self.others.iter().map(|other| matching(other).len()).min());
-            let (mut phases, mut by_phase) = (HashSet::new(), BTreeMap::new());
+            let numbered = matching(self.run);
+            let reliable = self.others.iter().map(|other| matching(other).len()).min();
+            let mut phases = HashSet::new();
+            let mut by_phase = BTreeMap::new();
             for (earlier, index) in indexes.iter().enumerate() {
-                let (made, nth) = (&self.run.calls[*index], numbered.partition_point(|other| other <= index));
+                let made = &self.run.calls[*index];
+                let nth = numbered.partition_point(|other| other <= index);
                 let phase = self.phase(self.run.step_of_call(made));
                 let rank = self.rank_of(&series.family, phase)
                     + if reliable.is_some_and(|reliable| nth > reliable) { 2 * LATE } else { 0 };
@@ -161,7 +164,8 @@ impl Deriver<'_> {
         let mut trials = Vec::new();
         for call in calls.iter().filter(|call| call.is_first_of_phase) {
             let Series { verb, family, .. } = &call.aim.series;
-            let (writes, has_landed) = (call.made.writes(), call.made.writes() && call.made.has_succeeded);
+            let writes = call.made.writes();
+            let has_landed = call.made.writes() && call.made.has_succeeded;
             let is_idle = !changing.contains(&*family.resource) && !is_heartbeat(&family.resource);
             let rank = self.rank_of_failure(call)
                 + if writes {
@@ -255,7 +259,9 @@ impl Deriver<'_> {
         };
         let own: HashSet<i64> = self.run.calls.iter().filter(|made| made.writes()).map(|made| made.revision).collect();
         let events: Vec<(&Change, usize)> = self.changes().filter(|(change, _)| is_watched(&change.id)).collect();
-        let (mut trials, mut stalled, mut hidden) = (Vec::new(), HashSet::new(), HashSet::new());
+        let mut trials = Vec::new();
+        let mut stalled = HashSet::new();
+        let mut hidden = HashSet::new();
         for (index, (change, task)) in events.iter().copied().enumerate() {
             let family = self.family(&change.id);
             let collection = Id { namespace: String::new(), name: String::new(), ..family.clone() };

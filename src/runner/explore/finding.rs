@@ -79,7 +79,8 @@ impl Finding {
             Origin::Task(task) => Some(task),
             _ => None,
         });
-        let (tasks, phases) = (tasks.collect::<Vec<_>>(), workload.phases());
+        let tasks = tasks.collect::<Vec<_>>();
+        let phases = workload.phases();
         let is_needed = |task: &usize| {
             workload.tasks[*task].cycle_of(&workload.target.name).is_some()
                 || matches!(self.symptom, Symptom::Step { task: failing, .. } if failing == *task)

@@ -73,7 +73,8 @@ impl Naming {
 /// A pattern for each text that only some runs have, if every other run has one of its own in that place.
 pub fn patterns_of(runs: &[BTreeSet<String>]) -> BTreeSet<String> {
     let pattern = |own: &BTreeSet<String>, text: &String| {
-        let (mut start, mut end) = (text.len(), text.len());
+        let mut start = text.len();
+        let mut end = text.len();
         for other in runs.iter().filter(|other| !other.contains(text)) {
             let counterparts = other.difference(own).take(MOST_VARYING);
             let (its_start, its_end) =
@@ -93,7 +94,8 @@ pub fn patterns_of(runs: &[BTreeSet<String>]) -> BTreeSet<String> {
 fn shared_ends(one: &str, other: &str) -> (usize, usize) {
     let starts = one.split_inclusive(SEPARATORS).zip(other.split_inclusive(SEPARATORS));
     let start: usize = starts.take_while(|(a, b)| a == b && a.ends_with(SEPARATORS)).map(|(word, _)| word.len()).sum();
-    let (one, other) = (&one[start..], &other[start..]);
+    let one = &one[start..];
+    let other = &other[start..];
     let mut ends = one.match_indices(SEPARATORS).map(|(at, _)| &one[at..]);
     (start, ends.find(|end| other.ends_with(end)).map_or(0, str::len))
 }

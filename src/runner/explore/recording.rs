@@ -48,7 +48,8 @@ fn calls_of(client: &str, bench: &Bench) -> std::io::Result<Vec<Made>> {
         // A watch that was accepted has a record at either end.
         let is_refused = line.outcome.starts_with(['4', '5']);
         if call.verb != Some(Verb::Watch) || line.kind == "watch" || is_refused {
-            let (ended, length) = (line.time.unwrap_or_default(), Duration::try_from_secs_f64(line.duration_ms / 1e3));
+            let ended = line.time.unwrap_or_default();
+            let length = Duration::try_from_secs_f64(line.duration_ms / 1e3);
             calls.push(Made {
                 began: ended.checked_sub(length.unwrap_or_default()).unwrap_or(ended),
                 revision: line.revision,

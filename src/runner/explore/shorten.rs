@@ -20,8 +20,8 @@ impl Explorer<'_> {
         folder: &Path,
         goes_on: impl Fn(&Finding) -> bool,
     ) -> Result<(), String> {
-        let (mut parts, mut reruns) =
-            (finding.parts(&self.workload, lessons.pace), Reruns::beside(site, folder, "shorter"));
+        let mut parts = finding.parts(&self.workload, lessons.pace);
+        let mut reruns = Reruns::beside(site, folder, "shorter");
         // Later steps build on earlier ones, so they are the likelier to be spare.
         parts.reverse();
         let mut cuts = Cuts::new(parts.len());

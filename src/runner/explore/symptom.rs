@@ -151,7 +151,8 @@ impl Symptom {
 
     /// Has the script fail for as long as this symptom is there.
     pub fn expose(&self, script: &mut Script, workload: &Workload, patience: Duration) {
-        let (target, patience) = (quoted(&workload.target.name), show_duration(patience));
+        let target = quoted(&workload.target.name);
+        let patience = show_duration(patience);
         let calls = format!("calls: {{link: kube, client: {}}}", quoted(&workload.target.client_name()));
         let check = match self {
             Self::Step { task, .. } => {

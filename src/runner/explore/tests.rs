@@ -71,7 +71,8 @@ fn each_kind_of_difference_is_named() {
 
 #[test]
 fn a_field_that_should_be_absent_is_sought_whatever_its_value() {
-    let (masks, clean) = (Masks::new(Vec::new()), [ending_with(&["db size=2"])]);
+    let masks = Masks::new(Vec::new());
+    let clean = [ending_with(&["db size=2"])];
     let found =
         Baseline::learn(&clean, &masks).unwrap().differences(&ending_with(&["db size=2 error=port-4321"]), &masks);
     assert!(matches!(&found[0].proof, Proof::Count { has: Some(has), most: 0, .. } if has.as_str() == "error=*"));
@@ -267,7 +268,8 @@ fn no_trial_waits_for_calls_that_may_have_come_before() {
 
 #[test]
 fn a_count_is_checked_only_on_the_side_that_is_wrong() {
-    let (masks, clean) = (Masks::new(Vec::new()), [ending_with(&["db size=2"])]);
+    let masks = Masks::new(Vec::new());
+    let clean = [ending_with(&["db size=2"])];
     let baseline = Baseline::learn(&clean, &masks).unwrap();
     for (end, bound) in [(&[][..], "name:db},atLeast:1,within"), (&["db size=2", "more"], "name:more},atMost:0,within")]
     {

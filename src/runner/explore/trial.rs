@@ -193,7 +193,8 @@ impl Trial {
     }
 
     pub fn in_words(&self, workload: &Workload) -> String {
-        let (target, subject) = (&workload.target.name, self.subject(workload));
+        let target = &workload.target.name;
+        let subject = self.subject(workload);
         match self {
             Self::Call { kind: Kind::Crash, .. } => {
                 format!("{target} is killed right after `{subject}`, and restarted")
@@ -226,10 +227,11 @@ impl Trial {
 
     pub fn script(&self, workload: &Workload, pace: Pace) -> Script {
         let mut script = workload.script(self.length(pace) + pace.patience, pace.quiet, 3 * pace.patience);
-        let (target, client) =
-            (quoted(&workload.target.name), format!("link: kube, client: {}", quoted(&workload.target.client_name())));
+        let target = quoted(&workload.target.name);
+        let client = format!("link: kube, client: {}", quoted(&workload.target.client_name()));
         let [length, patience, takeover] = [self.length(pace), pace.patience, pace.takeover].map(show_duration);
-        let (name, end) = (self.kind().to_string(), workload.tasks.len());
+        let name = self.kind().to_string();
+        let end = workload.tasks.len();
         // A call that comes on a timer may be due only after the last step.
         let until_fired = [format!("{{wait: {{fired: {name}, within: {}}}}}", show_duration(pace.quiet))];
         let rules = match self {

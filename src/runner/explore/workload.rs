@@ -53,7 +53,8 @@ impl Task<'_> {
 
     /// With more time for what a fault holds up.
     fn relaxed(&self, slack: Duration) -> Value {
-        let (mut written, longer) = (Value::from(self.written.clone()), |span| show_duration(span + slack).into());
+        let mut written = Value::from(self.written.clone());
+        let longer = |span| show_duration(span + slack).into();
         let stretch = |settings: &mut Value, timeout: Duration| {
             if settings.get("timeout").is_some() || slack > timeout / 2 {
                 settings["timeout"] = longer(timeout);
@@ -97,7 +98,8 @@ impl<'a> Workload<'a> {
             Some(_) => return Err(TargetError::Server(target.into(), advice)),
             None => return Err(TargetError::Unknown(target.into(), advice)),
         };
-        let (mut lab, mut tasks) = (case.written_lab.clone(), Vec::new());
+        let mut lab = case.written_lab.clone();
+        let mut tasks = Vec::new();
         if target.start == Start::WithLab {
             let lists =
                 lab.as_mapping_mut().into_iter().flat_map(Mapping::values_mut).filter_map(Value::as_sequence_mut);

@@ -115,8 +115,8 @@ impl Cluster {
     }
 
     pub fn write_kubeconfigs(&self, proxy: SocketAddr, proxied: &Path, direct: &Path) -> io::Result<()> {
-        let (mut context, scheme) =
-            (self.proxied.clone(), if self.proxy.listeners[0].tls.is_some() { "https" } else { "http" });
+        let mut context = self.proxied.clone();
+        let scheme = if self.proxy.listeners[0].tls.is_some() { "https" } else { "http" };
         context.cluster.set("server", format!("{scheme}://{proxy}"));
         context.write(proxied).and_then(|()| self.direct.write(direct))
     }

@@ -111,7 +111,8 @@ impl TestRun<'_> {
         let mut command = stage.command(program, &stage.kubeconfig);
         command.args(arguments).env("KUBEFAULT_ADMIN", &admin.address).env("KUBEFAULT_CELL", self.name);
         let log = (!self.test.is_attached).then(|| File::create(bench.folder.join(COMMAND_LOG))).transpose();
-        let (log, started) = (log.map_err(|error| format!("cannot write {COMMAND_LOG}: {error}"))?, Instant::now());
+        let log = log.map_err(|error| format!("cannot write {COMMAND_LOG}: {error}"))?;
+        let started = Instant::now();
         let ended = tokio::select! {
             ended = command::run(command, log, self.test.limit, &bench.site.signals) => ended.map_err(explain)?,
             never = admin.serve(control.clone(), Default::default()) => match never {},
@@ -146,7 +147,8 @@ impl TestRun<'_> {
 
     async fn reset(&self, stage: &Stage, bench: &Bench<'_>) -> Result<(), String> {
         let Some(script) = &self.test.reset else { return Ok(()) };
-        let (mut command, path) = (stage.command("sh", &stage.direct_kubeconfig), bench.folder.join(RESET_LOG));
+        let mut command = stage.command("sh", &stage.direct_kubeconfig);
+        let path = bench.folder.join(RESET_LOG);
         command.args(["-c", script]).env("KUBEFAULT_CELL", self.name);
         let log = File::create(&path).map_err(|error| format!("cannot write {RESET_LOG}: {error}"))?;
         match command::run(command, Some(log), self.test.limit, &bench.site.signals).await.map_err(explain)?.ending {

@@ -65,7 +65,8 @@ impl Target {
 }
 
 async fn in_front_of(cluster: &Cluster, journal: Arc<Journal>) -> Result<Stage, LabError> {
-    let (proxy, folder) = (Proxy::start(&cluster.proxy, journal)?, Scratch::new(&std::env::temp_dir(), "kubefault-")?);
+    let proxy = Proxy::start(&cluster.proxy, journal)?;
+    let folder = Scratch::new(&std::env::temp_dir(), "kubefault-")?;
     let [kubeconfig, direct_kubeconfig] = ["kubeconfig", "direct.kubeconfig"].map(|name| folder.path().join(name));
     cluster.write_kubeconfigs(proxy.addresses()[0].1, &kubeconfig, &direct_kubeconfig)?;
     proxy.control().open().await;

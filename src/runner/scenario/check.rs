@@ -21,7 +21,8 @@ pub struct Observation {
 
 /// Waits up to `within` for the check to hold, and then sees that it keeps holding for `throughout`.
 pub async fn evaluate(session: &Session<'_>, step: &Step, check: &Check) -> Result<Observation, Halt> {
-    let (is_expectation, step) = (matches!(step.action, Action::Expect(_)), step.number);
+    let is_expectation = matches!(step.action, Action::Expect(_));
+    let step = step.number;
     let pause = if matches!(check.probe, Probe::Run(_) | Probe::Log(_)) { PAUSE } else { PAUSE_WITHOUT_COMMAND };
     let deadline = Instant::now() + check.within;
     let mut observation = observe(session, step, check).await?;

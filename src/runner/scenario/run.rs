@@ -98,7 +98,8 @@ impl Run<'_> {
 
     /// Each `then` goes on beside the steps and the sequel. One that fails ends the steps, and one under way is waited for.
     async fn play(&self, session: &Session<'_>, sequel: &impl Sequel) -> Result<(), Halt> {
-        let (failure, has_failed) = (std::cell::Cell::new(None), Notify::new());
+        let failure = std::cell::Cell::new(None);
+        let has_failed = Notify::new();
         let reactions = async {
             failure
                 .set(try_join_all((0..self.case.reactions.len()).map(|index| self.react(session, index))).await.err());

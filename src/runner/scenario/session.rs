@@ -120,11 +120,22 @@ impl<'a> Session<'a> {
             Probe::Calls(matcher) => Some((step.number, lab.proxy().control().board.tally((**matcher).clone()))),
             _ => None,
         };
-        let (tallies, has_faults) =
-            (case.all_steps().filter_map(tally).collect(), faults && !case.plan.rules.is_empty());
-        let (commands, log_marks, mirror, marks) = Default::default();
+        let tallies = case.all_steps().filter_map(tally).collect();
+        let has_faults = faults && !case.plan.rules.is_empty();
         let has_reacted = case.reactions.iter().map(|_| false.into()).collect();
-        Self { commands, lab, scenario, case, has_faults, log_marks, tallies, mirror, references, marks, has_reacted }
+        Self {
+            commands: Default::default(),
+            lab,
+            scenario,
+            case,
+            has_faults,
+            log_marks: Default::default(),
+            tallies,
+            mirror: Default::default(),
+            references,
+            marks: Default::default(),
+            has_reacted,
+        }
     }
 
     /// Starts the rules' clocks, and returns their seed.
@@ -249,7 +260,8 @@ impl<'a> Session<'a> {
         let start = log.metadata()?.len();
         let mut process = Process::spawn(&mut self.lab.shell.command(&shell.script, shell.proxy), log)?;
         let status = tokio::time::timeout(shell.timeout, process.exited()).await;
-        let (mut file, mut output) = (File::open(path)?, Vec::new());
+        let mut file = File::open(path)?;
+        let mut output = Vec::new();
         // Of more than that, the end is what explains a failure.
         let first = start.max(file.metadata()?.len().saturating_sub(MAX_OUTPUT));
         file.seek(SeekFrom::Start(first))?;
@@ -282,7 +294,9 @@ impl<'a> Session<'a> {
     pub fn search_log(&self, component: &str, check: &Check) -> io::Result<(u64, Option<String>)> {
         let mut log = BufReader::new(File::open(self.lab.log(component))?);
         log.seek(SeekFrom::Start(self.log_marks.borrow().get(component).copied().unwrap_or(0)))?;
-        let (mut count, mut first, mut line) = (0, None, Vec::new());
+        let mut count = 0;
+        let mut first = None;
+        let mut line = Vec::new();
         while log.by_ref().take(LONGEST_LOG_LINE).read_until(b'\n', &mut line)? > 0 {
             if let (1.., Some(found)) = check.search(&String::from_utf8_lossy(&line)) {
                 count += 1;

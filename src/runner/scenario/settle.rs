@@ -12,7 +12,9 @@ const MAX_SHOWN_PATHS: usize = 32;
 
 /// Waits until no `then` is under way, and no object has changed for `quiet`.
 pub async fn until_quiet(session: &Session<'_>, quiet: Duration, timeout: Duration) -> Result<(), Halt> {
-    let (deadline, mut busy_at, mut cause) = (Instant::now() + timeout, Instant::now(), String::new());
+    let deadline = Instant::now() + timeout;
+    let mut busy_at = Instant::now();
+    let mut cause = String::new();
     let mut known = session.mirror().await?.changes.len();
     while busy_at.elapsed() < quiet {
         if busy_at > deadline {

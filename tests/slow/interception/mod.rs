@@ -104,7 +104,8 @@ fn both_ip_versions_are_steered_until_the_proxy_is_killed() {
 #[test]
 fn older_connections_stay_direct_unless_they_are_moved() {
     with_etcd(async || {
-        let (older, route) = (Client::new(address("127.0.0.1")), "--etcd=127.0.0.1:0=http://127.0.0.1:2379");
+        let older = Client::new(address("127.0.0.1"));
+        let route = "--etcd=127.0.0.1:0=http://127.0.0.1:2379";
         let mut watch = older.watch("k").await;
         let proxy = Proxy::start(&[route, "--intercept"]);
         proxy.inject(FULL);
@@ -129,10 +130,8 @@ fn while_it_drains_open_calls_finish_and_new_connections_go_directly() {
         let mut proxy =
             Proxy::start(&["--etcd=127.0.0.1:0=http://127.0.0.1:2379", "--intercept", "--drain-timeout=1h"]);
         proxy.inject("match: {link: etcd}, fault: hang");
-        let (hung, idle) = (
-            Client::new(address("127.0.0.1")).put_in_background("k", "v"),
-            std::net::TcpStream::connect(address("127.0.0.1")),
-        );
+        let hung = Client::new(address("127.0.0.1")).put_in_background("k", "v");
+        let idle = std::net::TcpStream::connect(address("127.0.0.1"));
         eventually("both are there", async || proxy.metric(r#"open_connections{listener="etcd-1"}"#) == 2.0).await;
         proxy.has_fired(1).await;
         proxy.process.signal(Signal::TERM);

@@ -18,7 +18,8 @@ pub fn next_revision(events: &[Bytes]) -> Option<i64> {
 
 /// Offers each event to the rules. Gives the events to deliver, or `None` if they are as they came.
 pub fn edit(layout: &Layout, watcher: &mut Watcher, events: &[Bytes]) -> Option<Vec<Bytes>> {
-    let (mut kept, mut changed) = (Vec::with_capacity(events.len()), false);
+    let mut kept = Vec::with_capacity(events.len());
+    let mut changed = false;
     for raw in events {
         let replacement = edit_one(layout, watcher, raw);
         changed |= replacement.is_some();

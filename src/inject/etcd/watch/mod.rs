@@ -23,7 +23,8 @@ pub struct Followed {
 }
 
 pub fn follow(layout: &Arc<Layout>, scope: &Rc<Scope>, request: &mut Request<Body>) -> Rc<Followed> {
-    let (headers, creates) = (Rc::new(request.headers().clone()), Creates::default());
+    let headers = Rc::new(request.headers().clone());
+    let creates = Creates::default();
     let followed = Rc::new(Followed { layout: layout.clone(), scope: scope.clone(), headers, creates });
     *request.body_mut() = creates::tap(followed.clone(), std::mem::take(request.body_mut()));
     followed

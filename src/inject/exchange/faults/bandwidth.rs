@@ -39,7 +39,8 @@ impl Source for Throttled {
             }
         }
         let (length, pause) = self.pause.get_or_insert_with(|| {
-            let ((length, due), window) = (self.pace.next_slice(self.unsent.len(), self.rate), self.window.clone());
+            let (length, due) = self.pace.next_slice(self.unsent.len(), self.rate);
+            let window = self.window.clone();
             (length, async move { drop(tokio::time::timeout_at(due, window.closed()).await) }.boxed_local())
         });
         ready!(pause.poll_unpin(cx));

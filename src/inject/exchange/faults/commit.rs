@@ -65,7 +65,9 @@ impl Withheld {
     ) -> Self {
         let request: Unsent = Rc::new(Cell::new(Some(request)));
         let (tell, answer) = oneshot::channel();
-        let (unsent, window, note) = (request.clone(), firing.window.clone(), firing.noter());
+        let unsent = request.clone();
+        let window = firing.window.clone();
+        let note = firing.noter();
         tokio::task::spawn_local(async move {
             let _room = room;
             let was_lifted = tokio::time::timeout(after, window.lifted()).await.is_ok();

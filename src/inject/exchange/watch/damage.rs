@@ -226,7 +226,8 @@ mod tests {
 
     #[test]
     fn damage_outlasts_its_window_and_a_new_token() {
-        let (watches, id) = (DamagedWatches::default(), watch_with("old"));
+        let watches = DamagedWatches::default();
+        let id = watch_with("old");
         let damage = watches.record(&id, &closed_window(), 5).unwrap();
         watches.ended(&id, &[damage], 7);
         watches.sweep();
@@ -235,7 +236,9 @@ mod tests {
 
     #[test]
     fn without_room_no_damage_is_done_and_none_is_forgotten() {
-        let (watches, id, window) = (DamagedWatches::default(), watch_with(""), closed_window());
+        let watches = DamagedWatches::default();
+        let id = watch_with("");
+        let window = closed_window();
         let mut all: Vec<Damage> = std::iter::from_fn(|| watches.record(&id, &window, 5)).collect();
         assert_eq!(all.len(), MAX_RECORDS);
         watches.sweep();

@@ -75,7 +75,8 @@ impl Watcher {
         position: i64,
     ) -> Self {
         scope.board.journal.write(Record::Watch { peer: &scope.peer, call: &call, from_revision: from });
-        let (seen, backlog) = (Seen::default(), Backlog::new(scope.board.holdings.share()));
+        let seen = Seen::default();
+        let backlog = Backlog::new(scope.board.holdings.share());
         let damage = scope.watches.damage.take_over(&id, from);
         let mut watcher = Self {
             _counted: scope.board.metrics.open_watch(&scope.peer.listener),

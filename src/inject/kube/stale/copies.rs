@@ -83,7 +83,8 @@ mod tests {
 
     #[test]
     fn the_oldest_copies_make_room() {
-        let (copies, body) = (Copies::default(), vec![0; 100_000]);
+        let copies = Copies::default();
+        let body = vec![0; 100_000];
         (1..=1000).for_each(|revision| copies.keep([(revision % 250) as u8; 32], revision, &body));
         assert_eq!(copies.newest_up_to(&[0; 32], 999).map(|(revision, _)| revision), Some(750));
         assert_eq!(copies.newest_up_to(&[0; 32], 749), None);

@@ -26,8 +26,10 @@ fn from_json(json: &[u8]) -> Option<Option<Bytes>> {
     let Some(item) = items.iter().flatten().next().map(|item| item.get()) else { return Some(None) };
     let answer = if kind == "Table" {
         // The table of one object has that object's revision as its own.
-        let (table, field) = (Document::Json(json), |revision: i64| format!(r#""resourceVersion":"{revision}""#));
-        let (own, of_object) = (table.list_revision()?, table.without_table().revision()?);
+        let table = Document::Json(json);
+        let field = |revision: i64| format!(r#""resourceVersion":"{revision}""#);
+        let own = table.list_revision()?;
+        let of_object = table.without_table().revision()?;
         str::from_utf8(json).ok()?.replacen(&field(own), &field(of_object), 1)
     } else if json_at(item.as_bytes(), &["kind"]).is_some() {
         format!("{item}\n")

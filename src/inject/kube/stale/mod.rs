@@ -54,7 +54,8 @@ async fn replace_object<U: Upstream>(
     past: Past,
     response: &mut Response<Body>,
 ) -> Result<(), String> {
-    let (asked, asked_at) = (lists.asked, Instant::now());
+    let asked = lists.asked;
+    let asked_at = Instant::now();
     let encoding = Encoding::of_body(response.headers()).filter(|encoding| *encoding != Encoding::Yaml);
     let (exists, current) = match response.status() {
         StatusCode::OK => (true, revision_of(&asked.call, response.body_mut().peek(LARGEST_COPY).await)),

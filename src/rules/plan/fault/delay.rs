@@ -61,7 +61,8 @@ impl FaultSyntax for Delay {
             Length::Around { duration, jitter: fields.or_default("jitter", Field::duration)? }
         } else {
             fields.forbid(&["jitter"], "goes with `duration`, not with `p50`")?;
-            let (p50, tail) = (fields.required("p50")?.positive_duration()?, fields.required("p99")?);
+            let p50 = fields.required("p50")?.positive_duration()?;
+            let tail = fields.required("p99")?;
             let p99 = tail.duration()?;
             tail.require(p99 >= p50, "`p99` cannot be below `p50`")?;
             Length::LogNormal { p50, p99 }

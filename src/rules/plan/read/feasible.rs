@@ -85,7 +85,8 @@ pub fn check_match(matcher: &Match, fields: &Fields) -> Parsed<()> {
 
 /// Contradictions between a rule's match and its fault, and with the proxy that it is for.
 pub fn check_rule(rule: &Rule, fields: &Fields, deployment: Option<&Deployment>) -> Parsed<()> {
-    let (matcher, fault) = (fields.required("match")?, fields.required("fault")?);
+    let matcher = fields.required("match")?;
+    let fault = fields.required("fault")?;
     let key = rule.fault.key();
     match rule.unit() {
         Unit::Listener => {

@@ -17,7 +17,8 @@ const MAX_RULES: usize = 1000;
 pub const RULE_KEYS: &[&str] = &["name", "description", "match", "when", "fault", "optional"];
 
 pub fn read_plan(documents: &[Node], deployment: Option<&Deployment>, problems: &mut Problems) -> Option<Plan> {
-    let (mut plan, mut rules) = (Plan::default(), Vec::new());
+    let mut plan = Plan::default();
+    let mut rules = Vec::new();
     for document in documents {
         rules.extend(problems.keep(read_header(&Field::root(document), &mut plan)).unwrap_or_default());
     }

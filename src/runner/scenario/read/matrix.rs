@@ -28,7 +28,8 @@ fn value_in<'a>(combination: &'a Combination, name: &str) -> Option<&'a String> 
 
 impl Matrix {
     pub fn read(field: &Field, cases: &[&str], is_used: impl Fn(&str) -> bool) -> Parsed<Self> {
-        let (mut matrix, mut count) = (Self::default(), 1usize);
+        let mut matrix = Self::default();
+        let mut count = 1usize;
         let check_use = |name: &str, field: &Field| {
             field.require(is_used(name), format!("nothing uses `${{{{ {name} }}}}`, so its values would all run alike"))
         };
@@ -111,7 +112,8 @@ impl Matrix {
 
 impl Entry {
     fn read(field: &Field, cases: &[&str], check: impl Fn(&str, &Field) -> Parsed<()>) -> Parsed<Self> {
-        let (mut entry, pairs) = (Self { case: None, values: Vec::new() }, field.entries()?);
+        let mut entry = Self { case: None, values: Vec::new() };
+        let pairs = field.entries()?;
         field.require(!pairs.is_empty(), "it is empty")?;
         for (name, value) in pairs {
             match name {

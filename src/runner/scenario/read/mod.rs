@@ -138,7 +138,8 @@ fn multiply(cases: &[Outline], fields: &Fields, document: &Node) -> Parsed<Vec<O
     let names: Vec<&str> = cases.iter().map(|case| &*case.name).collect();
     let is_used = |name: &str| name == "seed" || Variables::is_used_in(document, name);
     let matrix = fields.or_default("matrix", |matrix| Matrix::read(matrix, &names, is_used))?;
-    let (defaults, mut cells) = (Variables::default().with(fields.get("vars"))?, Vec::new());
+    let defaults = Variables::default().with(fields.get("vars"))?;
+    let mut cells = Vec::new();
     for case in cases {
         for (values, named) in matrix.expand(&case.name, &case.variables) {
             cells.push(Outline {
@@ -218,7 +219,8 @@ fn read_case(
 }
 
 fn read_reactions(rules: &[Field], first_number: usize, names: &steps::Names) -> Parsed<Vec<Reaction>> {
-    let (mut reactions, mut numbers) = (Vec::new(), first_number..);
+    let mut reactions = Vec::new();
+    let mut numbers = first_number..;
     for (rule, field) in names.plan.rules.iter().zip(rules) {
         let Some(then) = field.peek("then") else { continue };
         let steps = then.items()?.into_iter().zip(&mut numbers);

@@ -36,7 +36,8 @@ pub struct Names<'a> {
 
 impl Names<'_> {
     fn among<'n>(&self, field: &Field, kind: &str, known: impl Iterator<Item = &'n String>) -> Parsed<String> {
-        let (name, known): (_, Vec<&str>) = (field.text()?, known.map(String::as_str).collect());
+        let name = field.text()?;
+        let known: Vec<&str> = known.map(String::as_str).collect();
         field.require(
             known.contains(&name),
             format!("case {} has no {kind} called `{name}`; {}", self.case, suggest(name, &known)),

@@ -48,7 +48,8 @@ impl Variables {
 
     /// Fills in `seed`, `lab`, `mask`, `rules` and `steps`, apart from the items that belong to other cases.
     pub fn fill_in(&self, document: &Node, case: &str) -> Parsed<Node> {
-        let (mut filled, mut budget) = (document.clone(), MOST_GROWTH);
+        let mut filled = document.clone();
+        let mut budget = MOST_GROWTH;
         if let Value::Map(entries) = &mut filled.value {
             for entry in
                 entries.iter_mut().filter(|entry| ["seed", "lab", "mask", "rules", "steps"].contains(&&*entry.key))
