@@ -9,6 +9,7 @@
 mod api;
 mod cli;
 mod control;
+mod error;
 #[cfg(any(test, all(fuzzing, feature = "fuzz")))]
 #[path = "../fuzz/targets/mod.rs"]
 mod fuzz;
@@ -21,5 +22,6 @@ mod runner;
 #[cfg(test)]
 mod testing;
 
-pub use api::{Counters, Error, Faults, Lab, Proxy};
+pub use api::{Counters, Faults, Lab, Proxy};
 pub use cli::main;
+pub use error::Error;

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::host::Host;
-use super::{Error, bad_input};
+use crate::Error;
 use crate::rules::document::Source;
 use crate::rules::engine::EngineError;
 use crate::rules::plan::{Deployment, Plan};
@@ -44,10 +44,11 @@ impl<'a> Faults<'a> {
     fn apply_to(host: &'a Host, text: &str, deployment: &Deployment) -> Result<Self, Error> {
         static APPLIED: AtomicU64 = AtomicU64::new(1);
         let source = Source::from_bytes("plan", text.as_bytes());
-        let plan = source.and_then(|source| Plan::from_source(&source, Some(deployment))).map_err(bad_input)?;
+        let plan = source.and_then(|source| Plan::from_source(&source, Some(deployment))).map_err(Error::bad_input)?;
         // Plans are tried in name order, which this makes the order in which they were applied.
         let name = format!("plan-{:06}", APPLIED.fetch_add(1, Ordering::Relaxed));
-        let status = host.wait_for(|control| async move { control.load(&name, plan).await })?.map_err(bad_input)?;
+        let status =
+            host.wait_for(|control| async move { control.load(&name, plan).await })?.map_err(Error::bad_input)?;
         Ok(Self { host, name: status.name, seed: status.seed })
     }
 
@@ -58,9 +59,9 @@ impl<'a> Faults<'a> {
 
     /// The counters of the rule with this name.
     pub fn counters(&self, rule: &str) -> Result<Counters, Error> {
-        let rules = self.host.control.status(&self.name).map_err(bad_input)?.rules;
+        let rules = self.host.control.status(&self.name).map_err(Error::bad_input)?.rules;
         let found = rules.iter().find(|status| status.name == rule);
-        let status = found.ok_or_else(|| bad_input(EngineError::NoSuchRule(self.name.clone(), rule.into())))?;
+        let status = found.ok_or_else(|| Error::bad_input(EngineError::NoSuchRule(self.name.clone(), rule.into())))?;
         Ok(Counters { matched: status.matched, fired: status.fired, skipped: status.skipped })
     }
 
@@ -77,7 +78,7 @@ impl<'a> Faults<'a> {
     fn switch(&self, rule: &str, on: bool) -> Result<(), Error> {
         let plan = self.name.clone();
         let rule = rule.to_owned();
-        self.host.wait_for(|control| async move { control.switch(&plan, &rule, on).await })?.map_err(bad_input)
+        self.host.wait_for(|control| async move { control.switch(&plan, &rule, on).await })?.map_err(Error::bad_input)
     }
 }
 

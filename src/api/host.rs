@@ -4,14 +4,14 @@ use std::sync::{Arc, mpsc};
 
 use tokio::runtime::Handle;
 
-use super::{Error, could_not_run};
+use crate::Error;
 use crate::proxy::{Control, Thread};
 use crate::report::journal::Journal;
 
 pub struct Host {
     pub control: Control,
     runtime: Handle,
-    _thread: Thread,
+    thread: Option<Thread>,
 }
 
 impl Host {
@@ -29,9 +29,9 @@ impl Host {
                 Err(error) => drop(tell.send(Err(error))),
             }
         });
-        let thread = thread.map_err(could_not_run)?;
-        let (control, value, runtime) = started.recv().map_err(could_not_run)??;
-        Ok((Self { control, runtime, _thread: thread }, value))
+        let thread = thread.map_err(Error::could_not_run)?;
+        let (control, value, runtime) = started.recv().map_err(Error::could_not_run)??;
+        Ok((Self { control, runtime, thread: Some(thread) }, value))
     }
 
     pub fn wait_for<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
@@ -41,6 +41,13 @@ impl Host {
         let (tell, done) = mpsc::channel();
         let action = action(self.control.clone());
         self.runtime.spawn(async move { tell.send(action.await).ok() });
-        done.recv().map_err(could_not_run)
+        done.recv().map_err(Error::could_not_run)
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        drop(self.thread.take());
+        self.control.board.journal.flush();
     }
 }

@@ -2,12 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use super::output::{indented, say};
-use super::{Exit, Stop, files};
+use super::Exit;
+use super::output::say;
+use crate::Error;
 use crate::control::setup::Setup;
 use crate::lab::{Component, Pods, Start};
+use crate::report::terminal::indented;
 use crate::report::terminal::printable;
 use crate::rules::document::{Field, Invalid, Kind, Source, kind_of};
+use crate::rules::files;
 use crate::rules::plan::{Plan, Rule};
 use crate::runner::scenario::{Action, Case, Scenario, read_scenarios};
 
@@ -18,7 +21,7 @@ pub struct Arguments {
     files: Vec<PathBuf>,
 }
 
-pub fn run(arguments: &Arguments) -> Result<Exit, Stop> {
+pub fn run(arguments: &Arguments) -> Result<Exit, Error> {
     files::read_all(&arguments.files, |path, source| explain(path, source).map(|lines| say(&lines.join("\n"))))?;
     Ok(Exit::Held)
 }

@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
+use super::Exit;
 use super::output::{fetch_reporter, say};
-use super::{Exit, Stop};
+use crate::Error;
 use crate::lab::Version;
 use crate::lab::binaries::{Program, Store};
 use crate::rules::document::suggest;
@@ -26,14 +27,14 @@ pub struct Binaries {
 }
 
 impl Binaries {
-    pub fn store(&self) -> Result<Store, Stop> {
+    pub fn store(&self) -> Result<Store, Error> {
         for folder in &self.bin_dir {
             if !folder.is_dir() {
-                return Err(Stop::bad_input(format!("--bin-dir {} is not a folder", folder.display())));
+                return Err(Error::bad_input(format!("--bin-dir {} is not a folder", folder.display())));
             }
             if !Program::names().iter().any(|name| folder.join(name).is_file()) {
                 let names = Program::names().join(", ");
-                return Err(Stop::bad_input(format!("--bin-dir {} holds none of {names}", folder.display())));
+                return Err(Error::bad_input(format!("--bin-dir {} holds none of {names}", folder.display())));
             }
         }
         Ok(Store::new(self.bin_dir.clone(), fetch_reporter()))
@@ -47,10 +48,10 @@ fn wanted(text: &str) -> Result<(Program, Option<Version>), String> {
     Ok((program, version.map(|text| program.parse_version(text)).transpose()?))
 }
 
-pub fn run(arguments: Arguments) -> Result<Exit, Stop> {
+pub fn run(arguments: Arguments) -> Result<Exit, Error> {
     let store = arguments.binaries.store()?;
     for (program, version) in arguments.programs {
-        say(&store.obtain(program, version).map_err(Stop::could_not_run)?.path.display().to_string());
+        say(&store.obtain(program, version).map_err(Error::could_not_run)?.path.display().to_string());
     }
     Ok(Exit::Held)
 }

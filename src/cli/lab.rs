@@ -2,19 +2,19 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
+use super::Exit;
 use super::fetch::Binaries;
-use super::output::{begin_activity, indented, say, tell};
-use super::proxy::{Orders, open_journal, read_plans, summarize};
-use super::{Exit, Stop};
-use crate::control::admin::{Admin, AdminConfig};
-use crate::control::setup::Setup;
+use super::output::{begin_activity, say, tell};
+use super::proxy::{ready_line, summarize};
+use crate::Error;
+use crate::control::admin::AdminConfig;
 use crate::lab::binaries::Program;
-use crate::lab::{Component, Lab, LabSpec, Options, Role, Version, environment, log_tail};
+use crate::lab::{Component, Lab, LabSpec, Role, Version, environment, log_tail};
 use crate::proxy::CertifiedKeyFiles;
-
-const HEALTH_PERIOD: Duration = Duration::from_millis(200);
+use crate::report::shell_words;
+use crate::report::terminal::indented;
+use crate::runner::interactive::{Event, InteractiveLab};
 
 fn count(least: i64) -> impl clap::builder::TypedValueParser<Value = u8> {
     clap::value_parser!(u8).range(least..=32)
@@ -81,58 +81,39 @@ impl Arguments {
     }
 }
 
-pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
-    let spec = arguments.spec();
-    let plans = read_plans(&arguments.plan, &spec.deployment())?;
-    let store = Arc::new(arguments.binaries.store()?);
-    let mut admin = AdminConfig::at(&arguments.admin);
-    admin.token_file = arguments.admin_token_file;
-    admin.tls =
-        arguments.admin_tls_cert.zip(arguments.admin_tls_key).map(|(cert, key)| CertifiedKeyFiles { cert, key });
-    let is_secure = admin.tls.is_some();
-    let admin = Admin::bind(&admin).await?;
-    let mut orders = Orders::catch()?;
-    if let Some(out) = &arguments.out {
-        std::fs::create_dir_all(out)
-            .map_err(|error| Stop::could_not_run(format!("cannot write to {}: {error}", out.display())))?;
-    }
-    let setup = Setup {
-        name: Some("lab".into()),
-        journal: arguments.out.as_ref().map(|out| out.join("journal.jsonl")),
-        ..Setup::default()
-    };
-    let journal = Arc::new(open_journal(&setup, true)?);
-    let options = Options {
-        store: &store,
-        journal: journal.clone(),
-        logs: arguments.out.as_deref(),
+pub async fn run(arguments: Arguments) -> Result<Exit, Error> {
+    let lab = InteractiveLab {
+        spec: arguments.spec(),
+        store: Arc::new(arguments.binaries.store()?),
+        plans: arguments.plan,
         seed: arguments.seed,
-        variables: Vec::new(),
-        on_starting: &|names| begin_activity(&format!("starting {}", names.join(", "))),
+        admin: AdminConfig {
+            address: arguments.admin,
+            token_file: arguments.admin_token_file,
+            tls: arguments
+                .admin_tls_cert
+                .zip(arguments.admin_tls_key)
+                .map(|(cert, key)| CertifiedKeyFiles { cert, key }),
+        },
+        out: arguments.out,
     };
-    let lab = tokio::select! {
-        lab = Lab::start(&spec, options) => lab.map_err(Stop::could_not_run)?,
-        signal = orders.until_stop(None) => return Ok(Exit::Interrupted(signal)),
-    };
-    let control = lab.proxy().control().clone();
-    for (name, plan) in plans {
-        control.load(&name, plan).await.map_err(Stop::bad_input)?;
+    Ok(lab.run(&show).await?.map_or(Exit::Held, Exit::Interrupted))
+}
+
+fn show(event: Event) {
+    match event {
+        Event::Starting(names) => begin_activity(&format!("starting {}", names.join(", "))),
+        Event::Ready { lab, admin_url } => introduce(lab, admin_url),
+        Event::ComponentExited { name, status, log } => {
+            tell(&format!("{name} has ended ({status}). Its log ends:\n{}", indented("  ", &log_tail(log, 5))))
+        }
+        Event::Stopped(control) => summarize(control),
     }
-    let scheme = if is_secure && !admin.address.contains("://") { "https://" } else { "" };
-    introduce(&lab, &format!("{scheme}{}", admin.address));
-    tokio::select! {
-        _ = orders.until_stop(Some(&control)) => {}
-        never = admin.serve(control.clone(), Arc::default()) => match never {},
-        () = report_deaths(&lab) => {}
-    }
-    drop(lab);
-    summarize(&control, journal.flush());
-    Ok(Exit::Held)
 }
 
 /// The variables go to stdout, in a form that a shell can read.
 fn introduce(lab: &Lab, admin: &str) {
-    let quoted = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
+    let quoted = |text: &str| shell_words([text]);
     let shell = &lab.shell;
     let is_shown = |name: &&str| *name != "PATH" && shell.proxied.iter().all(|(replacing, _)| replacing != name);
     let variables = shell.proxied.iter().chain(shell.variables.iter().filter(|(name, _)| is_shown(name)));
@@ -147,25 +128,5 @@ fn introduce(lab: &Lab, admin: &str) {
     ));
     environment::foreign_variables().for_each(|name| say(&format!("unset {}", quoted(&name))));
     say(&variables.chain(own).map(|(name, value)| format!("export {name}={value}")).collect::<Vec<_>>().join("\n"));
-    tell(&format!("\n{}", super::proxy::ready_line(lab.proxy(), Some(admin))));
-}
-
-/// The lab stays up, since that may be the very thing to look into.
-async fn report_deaths(lab: &Lab) {
-    let mut reported = Vec::new();
-    loop {
-        tokio::time::sleep(HEALTH_PERIOD).await;
-        let ended: Vec<_> = lab
-            .ended()
-            .map(|(name, status)| (name.to_owned(), status))
-            .filter(|each| !reported.contains(each))
-            .collect();
-        for (name, status) in &ended {
-            tell(&format!(
-                "{name} has ended ({status}). Its log ends:\n{}",
-                indented("  ", &log_tail(&lab.log(name), 5))
-            ));
-        }
-        reported.extend(ended);
-    }
+    tell(&format!("\n{}", ready_line(lab.proxy().control(), Some(admin))));
 }

@@ -1,11 +1,12 @@
 //! `kubefault list` and `kubefault show`
 
+use super::Exit;
 use super::output::say;
-use super::{Exit, Stop};
+use crate::Error;
 use crate::rules::catalog::{self, Entry};
 use crate::rules::document::{Field, suggest};
 
-pub fn list() -> Result<Exit, Stop> {
+pub fn list() -> Result<Exit, Error> {
     let width = catalog::all().map(|entry| entry.name.len()).max().unwrap_or(0);
     for (heading, entries) in [
         ("Plans, for --plan NAME", catalog::PLANS),
@@ -26,10 +27,10 @@ fn headline(entry: &Entry) -> Option<String> {
     Some(Field::root(source.documents().first()?).peek("description")?.text().ok()?.lines().next()?.into())
 }
 
-pub fn show(name: &str) -> Result<Exit, Stop> {
+pub fn show(name: &str) -> Result<Exit, Error> {
     let names: Vec<&str> = catalog::all().map(|entry| entry.name).collect();
     let entry = catalog::find(name)
-        .ok_or_else(|| Stop::bad_input(format!("nothing built in is called `{name}`; {}", suggest(name, &names))))?;
+        .ok_or_else(|| Error::bad_input(format!("nothing built in is called `{name}`; {}", suggest(name, &names))))?;
     say(entry.text.trim_end());
     Ok(Exit::Held)
 }

@@ -5,16 +5,15 @@ mod ctl;
 mod exec;
 mod explore;
 mod fetch;
-mod files;
 mod lab;
 mod list;
 mod matrix;
 mod output;
 mod proxy;
 mod report;
+mod results;
 mod run;
 mod shrink;
-mod suite;
 mod target;
 
 use std::process::ExitCode;
@@ -25,6 +24,7 @@ use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 use output::say;
 use rustix::process::Signal;
 
+use crate::Error;
 use crate::report::journal::Verdict;
 use crate::rules::model::Word;
 use crate::rules::model::units::parse_duration;
@@ -125,37 +125,27 @@ impl From<Verdict> for Exit {
     }
 }
 
-/// Why a command stops before it has done its work.
-struct Stop(Exit, String);
-
-impl Stop {
-    fn bad_input(message: impl ToString) -> Self {
-        Self(Exit::BadInput, message.to_string())
-    }
-
-    fn could_not_run(message: impl ToString) -> Self {
-        Self(Exit::CouldNotRun, message.to_string())
-    }
-}
-
 /// Runs the `kubefault` command with the arguments of this process.
 pub fn main() -> ExitCode {
     let command = Arguments::parse().command;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Stop::could_not_run);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::could_not_run);
     let ended = runtime.and_then(|runtime| {
         let ended = runtime.block_on(dispatch(command));
         // A download that was interrupted is not waited for.
         runtime.shutdown_background();
         ended
     });
-    let exit = ended.unwrap_or_else(|Stop(exit, message)| {
-        output::complain(&message);
-        exit
+    let exit = ended.unwrap_or_else(|error| {
+        output::complain(&error.to_string());
+        match error {
+            Error::BadInput(_) => Exit::BadInput,
+            Error::CouldNotRun(_) => Exit::CouldNotRun,
+        }
     });
     exit.into()
 }
 
-async fn dispatch(command: Command) -> Result<Exit, Stop> {
+async fn dispatch(command: Command) -> Result<Exit, Error> {
     match command {
         Command::Proxy(arguments) => proxy::run(*arguments).await,
         Command::Ctl(arguments) => ctl::run(arguments).await,

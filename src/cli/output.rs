@@ -48,16 +48,6 @@ pub fn complain(text: &str) {
     log(Some("error"), text);
 }
 
-/// Text from files and programs, made safe and indented. The first line gets `lead` in place of the indent.
-pub fn indented(lead: &str, text: &str) -> String {
-    let indent = " ".repeat(lead.chars().count());
-    let lines = text.lines().filter(|line| !line.trim().is_empty()).enumerate();
-    lines
-        .map(|(index, line)| format!("{}{}", if index == 0 { lead } else { &indent }, printable(line)))
-        .collect::<Vec<_>>()
-        .join("\n")
-}
-
 fn style(template: &str) -> ProgressStyle {
     ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_spinner())
 }

@@ -2,12 +2,14 @@
 
 use std::path::PathBuf;
 
+use super::Exit;
 use super::output::{say, tell};
-use super::suite::{Output, account};
-use super::{Exit, Stop};
+use super::results::{OutputArguments, account, point_to};
+use crate::Error;
 use crate::report::journal::Verdict;
 use crate::report::terminal::{grid, printable};
 use crate::report::{collect, overall, tally};
+use crate::runner::suite::Output;
 
 #[derive(clap::Args)]
 #[command(mut_arg("out", |out| out.help("Write report.html, report.md, report.json and junit.xml to this folder")))]
@@ -16,16 +18,15 @@ pub struct Arguments {
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     #[command(flatten)]
-    output: Output,
+    output: OutputArguments,
 }
 
-pub fn run(Arguments { paths, output }: Arguments) -> Result<Exit, Stop> {
-    let cells = collect(&paths).map_err(Stop::bad_input)?;
+pub fn run(Arguments { paths, output }: Arguments) -> Result<Exit, Error> {
+    let cells = collect(&paths).map_err(Error::bad_input)?;
     for cell in cells.iter().filter(|cell| cell.verdict > Verdict::Passed) {
         tell(&format!("{} / {}\n{}\n", printable(&cell.place.suite), printable(&cell.place.name), account(cell, None)));
     }
     say(&format!("{}{}", grid(&cells), tally(&cells)));
-    output.write(&cells)?;
-    output.point_to_report();
+    point_to(Output::from(output).write(&cells)?);
     Ok(overall(&cells).into())
 }

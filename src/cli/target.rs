@@ -1,21 +1,21 @@
 //! The arguments of `exec`, `matrix` and `shrink` that say what to run, and against which cluster.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::fetch::Binaries;
 use super::output::tell;
-use super::{Stop, files, positive_duration};
+use super::positive_duration;
+use crate::Error;
 use crate::lab::binaries::Program;
 use crate::lab::kubeconfig;
 use crate::lab::{LabSpec, Version};
 use crate::report::terminal::printable;
 use crate::report::{Cell, REPRO, shell_words};
 use crate::rules::model::units::show_duration;
-use crate::rules::plan::{Deployment, Draft, name_after};
-use crate::runner::harness::{Cluster, ClusterError, Faults, Target, Test};
+use crate::runner::harness::{Chosen, Cluster, Target, Test};
 
 /// For a cell that nobody is watching.
 const CELL_LIMIT: Duration = Duration::from_secs(600);
@@ -55,14 +55,6 @@ pub struct Arguments {
     command: Vec<OsString>,
 }
 
-/// A target, with the flags that select it again.
-pub struct Chosen {
-    pub target: Target,
-    pub kubernetes: Option<Version>,
-    /// The arguments that run a reproducer against it.
-    pub rerun: Vec<String>,
-}
-
 impl Arguments {
     pub fn test(&self, is_attached: bool) -> Test {
         let limit = self.timeout.or((!is_attached).then_some(CELL_LIMIT));
@@ -76,7 +68,7 @@ impl Arguments {
     }
 
     pub fn account(&self, cell: &Cell) -> String {
-        self.with_reset(super::suite::account(cell, Some(&self.command_line())))
+        self.with_reset(super::results::account(cell, Some(&self.command_line())))
     }
 
     /// Like the command, the `--reset` script is shown at the terminal and kept in no file.
@@ -86,17 +78,17 @@ impl Arguments {
         text.replacen(START, &format!("{START} --reset {}", shell_words([&**script])), 1)
     }
 
-    pub fn one_target(&self) -> Result<Chosen, Stop> {
+    pub fn one_target(&self) -> Result<Chosen, Error> {
         match self.kubernetes.len() {
             0 | 1 => Ok(self.targets()?.remove(0)),
-            _ => Err(Stop::bad_input("only `matrix` takes several versions for --kubernetes")),
+            _ => Err(Error::bad_input("only `matrix` takes several versions for --kubernetes")),
         }
     }
 
     /// Nothing tells whether runs that share a cluster have made each other fail, or done each other's work.
-    pub fn check_jobs(&self, jobs: u16) -> Result<(), Stop> {
+    pub fn check_jobs(&self, jobs: u16) -> Result<(), Error> {
         if jobs > 1 && !self.lab {
-            return Err(Stop::bad_input(
+            return Err(Error::bad_input(
                 "--jobs needs --lab: runs that share a cluster change each other's objects, and so their verdicts",
             ));
         }
@@ -104,9 +96,9 @@ impl Arguments {
     }
 
     /// clap's `requires` would not do, since it gives way to a flag that conflicts with --lab.
-    fn refuse_idle_flags(&self) -> Result<(), Stop> {
+    fn refuse_idle_flags(&self) -> Result<(), Error> {
         if self.lab && self.allow_destructive {
-            return Err(Stop::bad_input("--allow-destructive has no effect with --lab, which permits every fault"));
+            return Err(Error::bad_input("--allow-destructive has no effect with --lab, which permits every fault"));
         }
         let for_a_lab = [
             ("--kubernetes", !self.kubernetes.is_empty()),
@@ -114,7 +106,7 @@ impl Arguments {
             ("--bin-dir", !self.binaries.bin_dir.is_empty()),
         ];
         match for_a_lab.into_iter().find(|(_, is_given)| *is_given && !self.lab) {
-            Some((flag, _)) => Err(Stop::bad_input(format!(
+            Some((flag, _)) => Err(Error::bad_input(format!(
                 "{flag} has no effect without --lab: the command would run against your kubeconfig's cluster"
             ))),
             None => Ok(()),
@@ -122,11 +114,11 @@ impl Arguments {
     }
 
     /// One for each version. There is at least one.
-    pub fn targets(&self) -> Result<Vec<Chosen>, Stop> {
+    pub fn targets(&self) -> Result<Vec<Chosen>, Error> {
         self.refuse_idle_flags()?;
         if !self.lab {
             let mut cluster = Cluster::new(
-                kubeconfig::load(self.kubeconfig.as_deref(), self.context.as_deref()).map_err(Stop::bad_input)?,
+                kubeconfig::load(self.kubeconfig.as_deref(), self.context.as_deref()).map_err(Error::bad_input)?,
             )?;
             tell(&printable(&format!("kubefault: using {}", cluster.summary())));
             cluster.proxy.allow_destructive = self.allow_destructive;
@@ -160,42 +152,5 @@ impl Arguments {
         let switches = [self.lab.then_some("--lab"), self.allow_destructive.then_some("--allow-destructive")];
         let start = ["exec", "--plan", REPRO].into_iter().chain(switches.into_iter().flatten()).map(String::from);
         Chosen { target, kubernetes, rerun: start.chain(settings).chain(["--".into()]).collect() }
-    }
-
-    pub fn read_plans(&self, paths: &[PathBuf], deployment: &Deployment) -> Result<Vec<Faults>, Stop> {
-        let read = |path: &Path, source: &_| {
-            Draft::read(source, deployment).map(|(plan, draft)| Faults {
-                name: name_after(path),
-                plan,
-                draft,
-                is_offered: false,
-            })
-        };
-        let plans = files::read_all(paths, read).map_err(|Stop(exit, message)| {
-            let needs_lab = !self.lab && message.contains("no listener fits");
-            Stop(
-                exit,
-                message
-                    + if needs_lab {
-                        "\nA kubeconfig leads only to the kube link. A rule for etcd needs --lab."
-                    } else {
-                        ""
-                    },
-            )
-        })?;
-        files::require_distinct("plan", plans.iter().map(|faults| &faults.name)).map(|()| plans)
-    }
-
-    pub fn read_plan(&self, path: &Path, deployment: &Deployment) -> Result<Faults, Stop> {
-        match path.is_dir() {
-            true => Err(Stop::bad_input(format!("{} is a folder; only `matrix` takes several plans", path.display()))),
-            false => Ok(self.read_plans(&[path.into()], deployment)?.remove(0)),
-        }
-    }
-}
-
-impl From<ClusterError> for Stop {
-    fn from(error: ClusterError) -> Self {
-        if matches!(error, ClusterError::Kubeconfig(_)) { Self::bad_input(error) } else { Self::could_not_run(error) }
     }
 }

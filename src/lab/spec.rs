@@ -133,7 +133,7 @@ impl LabSpec {
         }
         let apiservers: Vec<String> = self.all(Role::Apiserver).map(|server| server.name.clone()).collect();
         listeners.extend((apiservers.len() > 1).then(|| shape(BALANCER.into(), Link::Kube, apiservers)));
-        Deployment { listeners, allow_destructive: true }
+        Deployment { listeners, allow_destructive: true, advice: None }
     }
 
     /// The listener for a client of this apiserver, or of whichever.

@@ -79,7 +79,11 @@ impl ProxyConfig {
             upstreams: listener.upstreams.iter().map(|upstream| upstream.name.clone()).collect(),
             verifies_clients: listener.client_ca().is_some(),
         };
-        Deployment { listeners: self.listeners.iter().map(shape).collect(), allow_destructive: self.allow_destructive }
+        Deployment {
+            listeners: self.listeners.iter().map(shape).collect(),
+            allow_destructive: self.allow_destructive,
+            advice: None,
+        }
     }
 }
 

@@ -63,6 +63,7 @@ pub use web::{Answer, Site, WebClient};
 pub use workers::Thread;
 use workers::Workers;
 
+use crate::Error;
 use crate::inject::exchange::watch::WatchMemory;
 use crate::inject::switchboard::{Holdings, Switchboard};
 use crate::proxy::renewable::Renew;
@@ -82,6 +83,12 @@ pub enum StartError {
     SelfTest { name: String, source: SelfTestError },
     #[error("cannot start the proxy's threads: {0}")]
     Threads(#[from] io::Error),
+}
+
+impl From<StartError> for Error {
+    fn from(error: StartError) -> Self {
+        if error.is_bad_input() { Self::bad_input(error) } else { Self::could_not_run(error) }
+    }
 }
 
 impl StartError {

@@ -78,3 +78,17 @@ pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
 fn paragraph(lines: &[String]) -> String {
     lines.iter().flat_map(|line| [line.trim_end(), "\n"]).chain(["\n"]).collect()
 }
+
+/// Text from files and programs, made safe and indented. The first line gets `lead` in place of the indent.
+pub fn indented(lead: &str, text: &str) -> String {
+    let indent = " ".repeat(lead.chars().count());
+    let lines = text.lines().filter(|line| !line.trim().is_empty()).enumerate();
+    lines
+        .map(|(index, line)| format!("{}{}", if index == 0 { lead } else { &indent }, printable(line)))
+        .collect::<Vec<_>>()
+        .join("\n")
+}
+
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

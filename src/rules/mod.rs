@@ -3,5 +3,6 @@
 pub mod catalog;
 pub mod document;
 pub mod engine;
+pub mod files;
 pub mod model;
 pub mod plan;

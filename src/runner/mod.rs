@@ -1,7 +1,11 @@
 //! Runs something under faults, and judges it.
 
-pub mod cell;
+pub mod exec;
 pub mod explore;
 pub mod harness;
+pub mod interactive;
+pub mod matrix;
+pub mod repeat;
 pub mod scenario;
 pub mod shrink;
+pub mod suite;

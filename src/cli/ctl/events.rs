@@ -4,17 +4,18 @@ use std::io::Write;
 
 use serde_json::Value;
 
-use super::Format;
-use super::fleet::Fleet;
+use super::format::Format;
+use crate::Error;
+use crate::cli::Exit;
 use crate::cli::output::warn;
-use crate::cli::{Exit, Stop};
+use crate::control::fleet::Fleet;
 use crate::control::signals::{INTERRUPTIONS, Signals};
 use crate::report::journal::Line;
 use crate::report::terminal::printable;
 
 /// It goes on for as long as any proxy does.
-pub async fn run(fleet: &Fleet, faults_only: bool) -> Result<Exit, Stop> {
-    let signals = Signals::catch(&INTERRUPTIONS).map_err(Stop::could_not_run)?;
+pub async fn run(fleet: &Fleet, format: Format, faults_only: bool) -> Result<Exit, Error> {
+    let signals = Signals::catch(&INTERRUPTIONS).map_err(Error::could_not_run)?;
     let reader_left = tokio::sync::Notify::new();
     let following = fleet.each(async |remote| {
         let show = |record: &[u8]| {
@@ -22,7 +23,7 @@ pub async fn run(fleet: &Fleet, faults_only: bool) -> Result<Exit, Stop> {
                 return true;
             };
             let name = if line.proxy == "kubefault" { &remote.address } else { &line.proxy };
-            let shown = match fleet.format {
+            let shown = match format {
                 Format::Json => Some(String::from_utf8_lossy(record).trim_end().into()),
                 Format::Table => line.time.zip(in_words(&line)).map(|(time, (kind, text))| {
                     printable(&format!("{} {name} {kind:<7} {text}", time.strftime("%H:%M:%S%.3fZ")))
@@ -39,7 +40,7 @@ pub async fn run(fleet: &Fleet, faults_only: bool) -> Result<Exit, Stop> {
         ended.map(|()| Value::Null)
     });
     tokio::select! {
-        answers = following => answers.conclude("there are no events from"),
+        answers = following => answers.require_all("there are no events from").map(|()| Exit::Held),
         () = reader_left.notified() => Ok(Exit::Held),
         _ = signals.interrupted() => Ok(Exit::Held),
     }

@@ -2,18 +2,20 @@
 
 mod apply;
 mod events;
-mod fleet;
+mod format;
 mod tables;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use fleet::Fleet;
+use format::Format;
 use http::Method;
 
 use super::output::warn;
-use super::{Exit, Stop, positive_duration};
+use super::{Exit, positive_duration};
+use crate::Error;
 use crate::control::admin::read_token;
+use crate::control::fleet::Fleet;
 use crate::control::remote::Remote;
 use crate::proxy::{Endpoint, Site, UpstreamTls, WebClient, WithoutCa, host_and_port};
 use crate::rules::plan::{NAME_FORM, is_name};
@@ -38,12 +40,6 @@ pub struct Arguments {
     output: Format,
     #[command(subcommand)]
     action: Action,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Format {
-    Table,
-    Json,
 }
 
 #[derive(clap::Subcommand)]
@@ -115,7 +111,7 @@ impl Arguments {
         WebClient::new(site, &tls).map_err(|error| error.to_string())
     }
 
-    fn fleet(&self) -> Result<Fleet, Stop> {
+    fn fleet(&self) -> Result<Fleet, Error> {
         let token = self.admin_token_file.as_deref().map(read_token).transpose()?;
         let mut remotes: Vec<Remote> = Vec::new();
         for address in self.admin.iter().map(|address| address.trim()).filter(|address| !address.is_empty()) {
@@ -131,18 +127,23 @@ impl Arguments {
             }
         }
         match remotes.is_empty() {
-            true => Err(Stop::bad_input("name the proxies with --admin, or in KUBEFAULT_ADMIN")),
-            false => Ok(Fleet { remotes, format: self.output }),
+            true => Err(Error::bad_input("name the proxies with --admin, or in KUBEFAULT_ADMIN")),
+            false => Ok(Fleet { remotes }),
         }
     }
 }
 
-pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
+pub async fn run(arguments: Arguments) -> Result<Exit, Error> {
     let fleet = arguments.fleet()?;
+    let format = arguments.output;
     let (answers, done, not_done) = match arguments.action {
-        Action::Apply(arguments) => return apply::run(&fleet, &arguments).await,
-        Action::Events { faults_only } => return events::run(&fleet, faults_only).await,
-        Action::Status => return fleet.show_status(None).await.conclude("nothing is known of"),
+        Action::Apply(arguments) => return apply::run(&fleet, format, &arguments).await,
+        Action::Events { faults_only } => return events::run(&fleet, format, faults_only).await,
+        Action::Status => {
+            let answers = fleet.status(None).await;
+            format.show_status(&answers, true);
+            return answers.require_all("nothing is known of").map(|()| Exit::Held);
+        }
         Action::Enable { rule } => {
             (fleet.ask(Method::POST, &format!("{rule}/enable")).await, "enabled", "the rule is not enabled on")
         }
@@ -151,6 +152,6 @@ pub async fn run(arguments: Arguments) -> Result<Exit, Stop> {
         }
         Action::Clear { plan } => (fleet.lift(plan.as_deref()).await, "cleared", "faults may still be in force on"),
     };
-    fleet.show_done(&answers, done);
-    answers.conclude(not_done)
+    format.show_done(&answers, done);
+    answers.require_all(not_done).map(|()| Exit::Held)
 }

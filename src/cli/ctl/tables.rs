@@ -4,13 +4,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::fleet::Answers;
+use crate::control::fleet::{Answers, items};
 use crate::report::terminal::{printable, table};
 use crate::rules::model::units::show_duration;
-
-pub fn items<'a>(value: &'a Value, key: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
-    value[key].as_array().into_iter().flatten()
-}
 
 fn text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), String::from)

@@ -1,32 +1,13 @@
 //! What an exploration tells the terminal, once it has learnt and at its end.
 
-use std::path::PathBuf;
-
-use super::Progress;
-use crate::cli::output::{indented, say, tell};
+use crate::cli::output::{say, tell};
 use crate::report::journal::Verdict;
-use crate::report::terminal::{printable, table};
-use crate::report::{Cell, shell_words};
+use crate::report::shell_words;
+use crate::report::terminal::{counted, indented, printable, table};
 use crate::rules::model::Word;
-use crate::runner::explore::{Finding, Kind, Lessons, Workload};
+use crate::runner::explore::{Kind, Lessons, SavedFinding, Summary, Workload};
 
 const MOST_LISTED: usize = 12;
-
-/// What a run has left undone.
-pub struct Unreached {
-    /// One for each trial.
-    pub kinds: Vec<Kind>,
-    /// How many of those an earlier run has tried.
-    pub tried_earlier: usize,
-    /// There are further trials, which were not even derived.
-    pub is_cut_off: bool,
-    /// The files of earlier runs' findings.
-    pub findings: Vec<PathBuf>,
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
 
 fn some_of(mut items: Vec<String>, most: usize) -> Vec<String> {
     let rest = items.split_off(items.len().min(most)).len();
@@ -50,7 +31,7 @@ pub fn of_lessons(lessons: &Lessons, wanted: usize) {
     tell(&format!("{} derived{share}", counted(lessons.trials.len(), "trial")));
 }
 
-fn of_finding(finding: &Finding, workload: &Workload, [logs, file]: [PathBuf; 2]) -> String {
+fn of_finding(SavedFinding { finding, logs, file }: &SavedFinding, workload: &Workload) -> String {
     let also = (!finding.also.is_empty()).then(|| ("also", some_of(finding.also.clone(), 5).join("\n")));
     let size = match (finding.left_out.len(), finding.is_minimal) {
         (_, false) => Some("some may not be needed; the next run tries to leave them out".into()),
@@ -68,14 +49,8 @@ fn of_finding(finding: &Finding, workload: &Workload, [logs, file]: [PathBuf; 2]
     )
 }
 
-/// `paths` gives a finding's logs and its file.
-pub fn at_the_end(
-    workload: &Workload,
-    progress: &Progress,
-    cells: &[Cell],
-    unreached: &Unreached,
-    paths: impl Fn(&Finding) -> [PathBuf; 2],
-) {
+pub fn at_the_end(summary: &Summary) {
+    let Summary { workload, cells, findings, doubts, unreached } = summary;
     let verdicts =
         [Verdict::Passed, Verdict::Failed, Verdict::Inconclusive, Verdict::NotApplicable, Verdict::CouldNotRun];
     let row = |kind: &Kind| {
@@ -89,11 +64,9 @@ pub fn at_the_end(
         .map(String::from);
     let rows = Kind::ALL.iter().map(row).filter(|row| row[1..].iter().any(|count| count != "0"));
     say(&format!("\n{}", table(&[heading].into_iter().chain(rows).collect::<Vec<_>>()).trim_end()));
-    if !progress.doubts.is_empty() {
-        let doubts = progress
-            .doubts
-            .iter()
-            .map(|(trial, reason)| format!("{trial}: {}", reason.lines().next().unwrap_or_default()));
+    if !doubts.is_empty() {
+        let doubts =
+            doubts.iter().map(|(trial, reason)| format!("{trial}: {}", reason.lines().next().unwrap_or_default()));
         say(&format!("\nnot reported:\n{}", indented("  ", &some_of(doubts.collect(), MOST_LISTED).join("\n"))));
     }
     if !unreached.findings.is_empty() {
@@ -101,20 +74,8 @@ pub fn at_the_end(
         say(&format!("\nfound by an earlier run, and not tried again:\n{}", indented("  ", &files.join("\n"))));
     }
     say("");
-    progress.findings.iter().for_each(|finding| say(&of_finding(finding, workload, paths(finding))));
+    findings.iter().for_each(|finding| say(&of_finding(finding, workload)));
     let has_more = unreached.kinds.len() > unreached.tried_earlier;
     let advice = if has_more { "; run the same command again to go on" } else { "" };
-    say(&format!("{}{advice}", in_short(progress, cells.len(), unreached)));
-}
-
-pub fn in_short(progress: &Progress, trials: usize, unreached: &Unreached) -> String {
-    let findings = counted(progress.findings.len(), "finding");
-    let mut text = format!("{findings} in {}; {} not reached", counted(trials, "trial"), unreached.kinds.len());
-    if unreached.tried_earlier > 0 {
-        text += &format!(", of which earlier runs tried {}", unreached.tried_earlier);
-    }
-    if unreached.is_cut_off {
-        text += "; the workload is too large for all of its trials to be derived";
-    }
-    text
+    say(&format!("{}{advice}", summary.in_short()));
 }

@@ -1,9 +1,9 @@
 //! A Proxy file in words, for `kubefault check`.
 
-use crate::cli::output::indented;
 use crate::control::setup::Setup;
 use crate::control::upkeep::GuardConfig;
 use crate::proxy::{IdentityMode, ListenerConfig};
+use crate::report::terminal::indented;
 use crate::rules::model::units::show_duration;
 
 pub fn describe(setup: &Setup) -> Vec<String> {

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::listeners::Listeners;
-use crate::cli::{Stop, one_of};
+use crate::Error;
+use crate::cli::one_of;
 use crate::control::setup::Setup;
 use crate::proxy::{CertifiedKeyFiles, ProxyConfig};
 use crate::report::log::LogFormat;
@@ -79,10 +80,10 @@ pub struct Arguments {
 
 impl Arguments {
     /// A flag beats the file, and `--plan` adds to it.
-    pub fn setup(self) -> Result<Setup, Stop> {
+    pub fn setup(self) -> Result<Setup, Error> {
         let mut setup = match &self.config {
             Some(path) => {
-                Source::read(path).and_then(|source| Setup::from_source(&source, path)).map_err(Stop::bad_input)?
+                Source::read(path).and_then(|source| Setup::from_source(&source, path)).map_err(Error::bad_input)?
             }
             None => Setup {
                 proxy: ProxyConfig { listeners: self.listeners.configs()?, ..ProxyConfig::default() },
@@ -116,8 +117,8 @@ impl Arguments {
             ("--verbose", self.verbose),
         ];
         if let Some((flag, _)) = about_faults.iter().find(|(_, is_given)| *is_given && !can_get_plans) {
-            return Err(Stop::bad_input(format!("{flag} has no effect without --plan or --admin")));
+            return Err(Error::bad_input(format!("{flag} has no effect without --plan or --admin")));
         }
-        setup.check().map(|()| setup).map_err(Stop::bad_input)
+        Ok(setup)
     }
 }

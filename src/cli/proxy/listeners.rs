@@ -3,7 +3,8 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use crate::cli::{Stop, one_of};
+use crate::Error;
+use crate::cli::one_of;
 use crate::proxy::{
     Balance, CertifiedKeyFiles, Endpoint, IdentityMode, ListenerConfig, ServerTls, UpstreamTls, host_and_port,
 };
@@ -102,13 +103,13 @@ fn pair(cert: &Option<PathBuf>, key: &Option<PathBuf>) -> Option<CertifiedKeyFil
 }
 
 impl Listeners {
-    pub fn configs(&self) -> Result<Vec<ListenerConfig>, Stop> {
+    pub fn configs(&self) -> Result<Vec<ListenerConfig>, Error> {
         let identity = match (self.identity, pair(&self.issuer_cert, &self.issuer_key)) {
             (Some(Mode::Reissue), Some(issuer)) => Some(IdentityMode::Reissue(issuer)),
             (Some(Mode::Reissue), None) => {
-                return Err(Stop::bad_input("--identity reissue needs --issuer-cert and --issuer-key"));
+                return Err(Error::bad_input("--identity reissue needs --issuer-cert and --issuer-key"));
             }
-            (_, Some(_)) => return Err(Stop::bad_input("--issuer-cert goes only with --identity reissue")),
+            (_, Some(_)) => return Err(Error::bad_input("--issuer-cert goes only with --identity reissue")),
             (mode, None) => mode.map(|_| IdentityMode::FrontProxy),
         };
         let tls = pair(&self.tls_cert, &self.tls_key)
@@ -131,7 +132,7 @@ impl Listeners {
             }
             _ => Ok(()),
         }
-        .map_err(Stop::bad_input)?;
+        .map_err(Error::bad_input)?;
         let mut listeners = Vec::new();
         for (link, routes) in [(Link::Etcd, &self.etcd), (Link::Kube, &self.kube), (Link::Tcp, &self.tcp)] {
             for (number, Route { listen, upstreams }) in (1..).zip(routes.iter().cloned()) {
@@ -150,15 +151,15 @@ impl Listeners {
             }
         }
         if listeners.len() > 1 && self.intercept.as_ref().is_some_and(|named| !named.is_empty()) {
-            return Err(Stop::bad_input(
+            return Err(Error::bad_input(
                 "--intercept takes addresses only with one listener; use --config for several",
             ));
         }
         if self.balance.is_some() && listeners.iter().all(|listener| listener.upstreams.len() == 1) {
-            return Err(Stop::bad_input("--balance needs a listener with several upstreams"));
+            return Err(Error::bad_input("--balance needs a listener with several upstreams"));
         }
         if self.expose_upstream && !listeners.iter().any(ListenerConfig::could_expose_upstream) {
-            return Err(Stop::bad_input(
+            return Err(Error::bad_input(
                 "--expose-upstream has no effect: it is for --intercept, or a listener beyond loopback whose upstream is on it",
             ));
         }

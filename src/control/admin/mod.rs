@@ -27,6 +27,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::Error;
 use crate::control::upkeep::Upkeep;
 use crate::proxy::netlink::sockets::Sockets;
 use crate::proxy::renewable::{Renew, Renewable};
@@ -58,6 +59,12 @@ pub enum AdminError {
     CannotTellUsers(io::Error),
     #[error("the control API cannot listen on {address}: {source}")]
     Listen { address: String, source: io::Error },
+}
+
+impl From<AdminError> for Error {
+    fn from(error: AdminError) -> Self {
+        if matches!(error, AdminError::Listen { .. }) { Self::could_not_run(error) } else { Self::bad_input(error) }
+    }
 }
 
 pub struct AdminConfig {

@@ -13,6 +13,7 @@ use lease::{LEASE_DURATION, Lease, RENEW_PERIOD};
 use socket2::{Domain, Socket, Type};
 use table::{Steering, Table};
 
+use crate::Error;
 use crate::proxy::netlink::sockets::{Connection, Sockets, canonical, own_inodes};
 use crate::proxy::{ListenerConfig, OWN_MARK, Proxy, mark_own_connections};
 
@@ -27,6 +28,12 @@ pub enum InterceptError {
     Config { name: String, problem: String },
     #[error("cannot intercept {target}: {problem}")]
     Host { target: SocketAddr, problem: String },
+}
+
+impl From<InterceptError> for Error {
+    fn from(error: InterceptError) -> Self {
+        if matches!(error, InterceptError::Host { .. }) { Self::could_not_run(error) } else { Self::bad_input(error) }
+    }
 }
 
 /// Traffic flows directly again when this is dropped, when the process dies, or when [`keep_leases`] stalls.

@@ -11,6 +11,7 @@ use crate::rules::document::{Source, documents_in};
 use crate::rules::engine::{EngineError, LoadOptions, PlanState};
 use crate::rules::plan::{Plan, name_after};
 
+#[derive(Default)]
 pub struct PlanFiles {
     folders: Vec<PathBuf>,
     files: BTreeMap<PathBuf, Followed>,

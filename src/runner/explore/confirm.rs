@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::evidence::{Dismissal, Repeats, Rerun, weigh};
+use super::evidence::{Dismissal, Rerun, weigh};
 use super::judge::{Judge, Judgement, Outcome};
 use super::symptom::Symptom;
 use super::workload::Script;
@@ -10,7 +10,8 @@ use super::{EarlierFinding, Explorer, Finding, Lessons, Trial};
 use crate::report::journal::{RuleResult, Verdict};
 use crate::report::{Place, REPRO};
 use crate::rules::model::units::show_duration;
-use crate::runner::cell::{Bench, Conclusion, Repro, Site};
+use crate::runner::repeat::Repeats;
+use crate::runner::suite::{Bench, Conclusion, Repro, Suite};
 
 /// How often a suspect must show again after its first run.
 const REPEATS: usize = 2;
@@ -97,7 +98,7 @@ impl Explorer<'_> {
             return (conclude(Verdict::Failed, &reason), Yield::Finding(suspect.into()));
         }
         let earlier = earlier.filter(|earlier| earlier.title == title && earlier.tasks == workload.tasks.len());
-        match self.confirm(lessons, suspect, earlier, Reruns::beside(bench.site, &bench.folder, "again")).await {
+        match self.confirm(lessons, suspect, earlier, Reruns::beside(bench.suite, &bench.folder, "again")).await {
             Err(dismissal) => doubt(dismissal.verdict(), format!("{headline}, but {dismissal}\n{details}")),
             Ok(mut finding) => {
                 finding.is_minimal |= finding.parts(workload, lessons.pace).is_empty();
@@ -172,7 +173,7 @@ impl Explorer<'_> {
             outcome = Some(result);
             Conclusion::new(verdict, reason, rules)
         };
-        let cell = reruns.site.run(&reruns.next_place(&workload.scenario.name), work).await;
+        let cell = reruns.suite.run_cell(&reruns.next_place(&workload.scenario.name), work).await;
         outcome.ok_or(cell.reason)
     }
 }
@@ -186,15 +187,15 @@ struct Attempt<'a> {
 
 /// Numbered folders inside a trial's own.
 pub struct Reruns<'a> {
-    site: &'a Site,
+    suite: &'a Suite,
     folder: &'a Path,
     stem: &'static str,
     count: usize,
 }
 
 impl<'a> Reruns<'a> {
-    pub fn beside(site: &'a Site, folder: &'a Path, stem: &'static str) -> Self {
-        Self { site, folder: folder.strip_prefix(&site.root).unwrap_or(folder), stem, count: 0 }
+    pub fn beside(suite: &'a Suite, folder: &'a Path, stem: &'static str) -> Self {
+        Self { suite, folder: folder.strip_prefix(&suite.root).unwrap_or(folder), stem, count: 0 }
     }
 
     fn next_place(&mut self, suite: &str) -> Place {

@@ -1,6 +1,7 @@
 //! Decides from a suspect's repeats whether it is a finding.
 
 use crate::report::journal::Verdict;
+use crate::runner::repeat::{Evidence, Repeats};
 
 /// So many repeats that do not show the symptom dismiss it.
 const MAX_MISSES: usize = 2;
@@ -18,13 +19,6 @@ pub enum Rerun {
     NotFired {
         shows_symptom: bool,
     },
-}
-
-/// It showed in so many of so many runs in which the fault fired.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Repeats {
-    pub failed: usize,
-    pub runs: usize,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -56,25 +50,23 @@ pub async fn weigh(
     needed: usize,
     mut rerun: impl AsyncFnMut(bool) -> Result<Rerun, String>,
 ) -> Result<Repeats, Dismissal> {
-    let mut repeats = Repeats { failed: 1, runs: 1 };
+    let evidence = Evidence { failures: needed + 1, passes: MAX_MISSES };
     let mut has_passed = false;
     let mut not_fired = 0;
-    while repeats.failed <= needed {
-        match rerun(true).await.map_err(Dismissal::CouldNotRun)? {
-            Rerun::NotFired { shows_symptom: true } => return Err(Dismissal::FailsWithoutFault),
-            Rerun::NotFired { shows_symptom: false } => not_fired += 1,
-            outcome => {
-                repeats.runs += 1;
-                repeats.failed += usize::from(outcome == Rerun::Same);
-                has_passed |= outcome == Rerun::Sound;
-            }
+    let run_once = async |_| match rerun(true).await.map_err(Dismissal::CouldNotRun)? {
+        Rerun::NotFired { shows_symptom: true } => Err(Dismissal::FailsWithoutFault),
+        Rerun::NotFired { shows_symptom: false } => {
+            not_fired += 1;
+            if not_fired == MAX_NOT_FIRED { Err(Dismissal::NotFired) } else { Ok(Repeats::default()) }
         }
-        if not_fired == MAX_NOT_FIRED {
-            return Err(Dismissal::NotFired);
+        outcome => {
+            has_passed |= outcome == Rerun::Sound;
+            Ok(Repeats { failed: usize::from(outcome == Rerun::Same), runs: 1 })
         }
-        if repeats.runs - repeats.failed == MAX_MISSES {
-            return Err(if has_passed { Dismissal::Rare(repeats) } else { Dismissal::FailsInOtherWays });
-        }
+    };
+    let repeats = evidence.gather(Repeats { failed: 1, runs: 1 }, run_once).await?;
+    if !evidence.proves_failure(repeats) {
+        return Err(if has_passed { Dismissal::Rare(repeats) } else { Dismissal::FailsInOtherWays });
     }
     match rerun(false).await.map_err(Dismissal::CouldNotRun)? {
         Rerun::Sound => Ok(repeats),

@@ -1,10 +1,10 @@
 //! A symptom that a fault brings about again and again, and the scenario that shows it.
 
-use super::evidence::Repeats;
 use super::slug;
 use super::symptom::Symptom;
 use super::trial::{Pace, Trial};
 use super::workload::{Origin, Script, Workload};
+use crate::runner::repeat::Repeats;
 
 #[derive(Clone)]
 pub struct Finding {

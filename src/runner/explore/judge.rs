@@ -10,8 +10,8 @@ use super::recording::{Recording, record};
 use super::symptom::Symptom;
 use super::workload::{Origin, Script, Workload};
 use crate::report::journal::Verdict;
-use crate::runner::cell::Bench;
 use crate::runner::scenario::{Action, Halt, Probe, Sequel, Session, Step};
+use crate::runner::suite::Bench;
 
 pub const EXIT_PAUSE: Duration = Duration::from_millis(20);
 const LOOK_PAUSE: Duration = Duration::from_secs(1);

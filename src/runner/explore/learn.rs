@@ -12,8 +12,8 @@ use super::workload::{Origin, Workload};
 use super::{Explorer, derive};
 use crate::lab::state::{Id, LEADER_ANNOTATION, Line};
 use crate::report::journal::Verdict;
-use crate::runner::cell::{Bench, Conclusion};
 use crate::runner::scenario::{Halt, Sequel, Session};
+use crate::runner::suite::{Bench, Conclusion};
 
 /// Two would often agree by chance.
 pub const CLEAN_RUNS: usize = 3;

@@ -6,6 +6,7 @@ mod baseline;
 mod confirm;
 mod derive;
 mod evidence;
+mod exploration;
 mod finding;
 mod history;
 mod judge;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use confirm::Yield;
+pub use exploration::{Event, Options, SavedFinding, Summary, explore};
 pub use finding::Finding;
 pub use history::{EarlierFinding, History};
 pub use learn::{CLEAN_RUNS, Lessons};
@@ -33,8 +35,8 @@ pub use workload::Workload;
 use crate::lab::binaries::Store;
 use crate::lab::state::Line;
 use crate::rules::model::fingerprint;
-use crate::runner::cell::{Bench, Conclusion};
-use crate::runner::scenario::{Options, Sequel, run_case_with};
+use crate::runner::scenario::{self, Sequel, run_case_with};
+use crate::runner::suite::{Bench, Conclusion};
 
 pub struct Explorer<'a> {
     pub workload: Workload<'a>,
@@ -58,7 +60,7 @@ impl Explorer<'_> {
         bench: &Bench<'_>,
         sequel: &impl Sequel,
     ) -> Conclusion {
-        let options = Options { no_faults, seed: None, store: self.store.clone(), reference };
+        let options = scenario::Options { no_faults, seed: None, store: self.store.clone(), reference };
         let scenario = match self.workload.read(script) {
             Ok(scenario) => scenario,
             Err(reason) => return Conclusion::could_not_run(reason),

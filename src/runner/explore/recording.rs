@@ -11,8 +11,8 @@ use crate::report::JOURNAL;
 use crate::report::journal::{self, Line};
 use crate::rules::model::{Call, Verb, Word};
 use crate::rules::plan::Objects;
-use crate::runner::cell::Bench;
 use crate::runner::scenario::{Halt, Mark, Session};
+use crate::runner::suite::Bench;
 
 /// The span over which a rate of calls is taken.
 pub const RATE_SPAN: Duration = Duration::from_secs(2);

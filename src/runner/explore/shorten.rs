@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use super::confirm::Reruns;
-use super::evidence::{Repeats, Rerun};
+use super::evidence::Rerun;
 use super::{Explorer, Finding, Lessons};
-use crate::runner::cell::Site;
+use crate::runner::repeat::Repeats;
 use crate::runner::shrink::Cuts;
+use crate::runner::suite::Suite;
 
 impl Explorer<'_> {
     /// Leaves out the steps that the finding does not need, for as long as `goes_on`. Its runs are kept in `folder`.
@@ -16,12 +17,12 @@ impl Explorer<'_> {
         &self,
         lessons: &Lessons,
         finding: &mut Finding,
-        site: &Site,
+        suite: &Suite,
         folder: &Path,
         goes_on: impl Fn(&Finding) -> bool,
     ) -> Result<(), String> {
         let mut parts = finding.parts(&self.workload, lessons.pace);
-        let mut reruns = Reruns::beside(site, folder, "shorter");
+        let mut reruns = Reruns::beside(suite, folder, "shorter");
         // Later steps build on earlier ones, so they are the likelier to be spare.
         parts.reverse();
         let mut cuts = Cuts::new(parts.len());

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use crate::Error;
 use crate::lab::LabError;
 use crate::lab::kubeconfig::KubeconfigError;
 
@@ -16,4 +17,10 @@ pub enum ClusterError {
     Pki(#[from] LabError),
     #[error("cannot write the files for the proxy: {0}")]
     Io(#[from] io::Error),
+}
+
+impl From<ClusterError> for Error {
+    fn from(error: ClusterError) -> Self {
+        if matches!(error, ClusterError::Kubeconfig(_)) { Self::bad_input(error) } else { Self::could_not_run(error) }
+    }
 }

@@ -9,19 +9,22 @@ mod stage;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use cluster::Cluster;
 use command::{Ended, Ending};
 pub use error::ClusterError;
-pub use stage::{Stage, Target};
+pub use stage::{Chosen, Stage, Target};
 
+use crate::Error;
 use crate::control::admin::{Admin, AdminConfig};
 use crate::lab::{NOT_RUNNABLE, log_tail};
 use crate::report::journal::{Record, RuleResult, Verdict};
+use crate::rules::files;
 use crate::rules::model::units::show_duration;
-use crate::rules::plan::{Draft, Match, Plan};
-use crate::runner::cell::{Bench, Conclusion, Repro};
+use crate::rules::plan::{Deployment, Draft, Match, Plan, name_after};
+use crate::runner::suite::{Bench, Conclusion, Repro};
 
 const COMMAND_LOG: &str = "command.log";
 const RESET_LOG: &str = "reset.log";
@@ -59,6 +62,23 @@ pub struct TestRun<'a> {
 }
 
 impl Faults {
+    /// From files, folders or built-in names.
+    pub fn read_all(paths: &[PathBuf], deployment: &Deployment) -> Result<Vec<Self>, Error> {
+        let plans = files::read_all(paths, |path, source| {
+            let (plan, draft) = Draft::read(source, deployment)?;
+            Ok(Self { name: name_after(path), plan, draft, is_offered: false })
+        })?;
+        files::require_distinct("plan", plans.iter().map(|faults| &faults.name))?;
+        Ok(plans)
+    }
+
+    pub fn read(path: &Path, deployment: &Deployment) -> Result<Self, Error> {
+        match path.is_dir() {
+            true => Err(Error::bad_input(format!("{} is a folder; only `matrix` takes several plans", path.display()))),
+            false => Ok(Self::read_all(&[path.into()], deployment)?.remove(0)),
+        }
+    }
+
     pub fn with_seed(&self, seed: u64) -> Self {
         let mut seeded = self.clone();
         (seeded.plan.seed, seeded.draft.seed) = (Some(seed), Some(seed));
@@ -70,7 +90,7 @@ impl TestRun<'_> {
     pub async fn run(&self, bench: &Bench<'_>) -> Conclusion {
         let started = tokio::select! {
             started = self.target.start(bench.journal.clone(), Some(&bench.folder)) => started,
-            _ = bench.site.signals.interrupted() => Err("interrupted".into()),
+            _ = bench.suite.signals.interrupted() => Err("interrupted".into()),
         };
         let concluded = match started {
             Ok(stage) => self.run_on(stage, bench).await,
@@ -114,7 +134,7 @@ impl TestRun<'_> {
         let log = log.map_err(|error| format!("cannot write {COMMAND_LOG}: {error}"))?;
         let started = Instant::now();
         let ended = tokio::select! {
-            ended = command::run(command, log, self.test.limit, &bench.site.signals) => ended.map_err(explain)?,
+            ended = command::run(command, log, self.test.limit, &bench.suite.signals) => ended.map_err(explain)?,
             never = admin.serve(control.clone(), Default::default()) => match never {},
         };
         let held = ended.ending == Ending::Exited(0);
@@ -151,7 +171,7 @@ impl TestRun<'_> {
         let path = bench.folder.join(RESET_LOG);
         command.args(["-c", script]).env("KUBEFAULT_CELL", self.name);
         let log = File::create(&path).map_err(|error| format!("cannot write {RESET_LOG}: {error}"))?;
-        match command::run(command, Some(log), self.test.limit, &bench.site.signals).await.map_err(explain)?.ending {
+        match command::run(command, Some(log), self.test.limit, &bench.suite.signals).await.map_err(explain)?.ending {
             Ending::Exited(0) => Ok(()),
             ending => Err(format!("the --reset command {}\n{}", self.in_words(ending), log_tail(&path, SHOWN_LINES))),
         }

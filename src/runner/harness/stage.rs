@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Cluster;
 use crate::lab::binaries::Store;
-use crate::lab::{self, Lab, LabError, LabSpec, Scratch, environment};
+use crate::lab::{self, Lab, LabError, LabSpec, Scratch, Version, environment};
 use crate::proxy::Proxy;
 use crate::report::journal::Journal;
 use crate::rules::plan::Deployment;
@@ -42,7 +42,10 @@ impl Target {
     pub fn deployment(&self) -> Deployment {
         match self {
             Self::Lab(spec, _) => spec.deployment(),
-            Self::Cluster(cluster) => cluster.proxy.deployment(),
+            Self::Cluster(cluster) => {
+                let advice = Some("A kubeconfig leads only to the kube link. A rule for etcd needs --lab.");
+                Deployment { advice, ..cluster.proxy.deployment() }
+            }
         }
     }
 
@@ -138,4 +141,12 @@ impl Stage {
         let Backing::Lab(lab) = &self.backing else { return None };
         lab.ended().next().map(|(name, status)| format!("the lab's {name} ended ({status})"))
     }
+}
+
+/// A target, with the flags that select it again.
+pub struct Chosen {
+    pub target: Target,
+    pub kubernetes: Option<Version>,
+    /// The arguments that run a reproducer against it.
+    pub rerun: Vec<String>,
 }

@@ -1,5 +1,6 @@
 //! Scenarios: a lab, rules, steps and cases in one file.
 
+mod cases;
 mod check;
 mod describe;
 mod exits;
@@ -15,10 +16,11 @@ mod text;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use cases::{run_cases, select};
 pub use read::read_scenarios;
 use regex::Regex;
 pub use repro::document;
-pub use run::{Options, Sequel, run_case, run_case_with};
+pub use run::{Options, Sequel, run_case_with};
 pub use schema::schema;
 pub use session::{Event, Halt, Mark, Session};
 

@@ -6,7 +6,7 @@ use super::{Probe, Step};
 use crate::lab::state::FieldSelection;
 use crate::report::Place;
 use crate::report::journal::Verdict;
-use crate::runner::cell::{Bench, Conclusion};
+use crate::runner::suite::{Bench, Conclusion};
 
 const FOLDER: &str = "without-faults";
 
@@ -26,8 +26,8 @@ impl Run<'_> {
         if let Some(known) = &self.options.reference {
             return Ok(steps.iter().map(|step| (step.number, known.clone())).collect());
         }
-        let site = self.bench.site;
-        let folder = self.bench.folder.strip_prefix(&site.root).unwrap_or(&self.bench.folder).join(FOLDER);
+        let suite = self.bench.suite;
+        let folder = self.bench.folder.strip_prefix(&suite.root).unwrap_or(&self.bench.folder).join(FOLDER);
         let name = format!("{} without faults", self.case.name);
         let place = Place { suite: self.scenario.name.clone(), name, folder, ..Place::default() };
         let options = Options { no_faults: true, seed: None, store: self.options.store.clone(), reference: None };
@@ -40,7 +40,7 @@ impl Run<'_> {
             }
             Conclusion::new(Verdict::Passed, String::new(), Vec::new())
         };
-        let cell = site.run(&place, work).await;
+        let cell = suite.run_cell(&place, work).await;
         references.ok_or_else(|| Halt::could_not_run(format!("in the run without faults, {}", cell.reason)))
     }
 

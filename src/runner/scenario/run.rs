@@ -16,7 +16,7 @@ use crate::lab::state::Line;
 use crate::lab::{self, Lab};
 use crate::report::journal::{Record, RuleResult, Verdict};
 use crate::report::{JOURNAL, REPRO};
-use crate::runner::cell::{Bench, Conclusion, Repro};
+use crate::runner::suite::{Bench, Conclusion, Repro};
 
 /// How soon a `then` notices that its rule has fired.
 const REACTION_TIME: Duration = Duration::from_millis(5);
@@ -155,7 +155,7 @@ impl Run<'_> {
     pub(super) async fn unless_interrupted<T>(&self, work: impl Future<Output = Result<T, Halt>>) -> Result<T, Halt> {
         tokio::select! {
             done = work => done,
-            _ = self.bench.site.signals.interrupted() => Err(Halt::could_not_run("interrupted")),
+            _ = self.bench.suite.signals.interrupted() => Err(Halt::could_not_run("interrupted")),
         }
     }
 

@@ -17,6 +17,7 @@ use super::text::last_lines;
 use super::{Action, Case, Check, Cycle, Probe, Scenario, Shell, Step};
 use crate::lab::state::{Line, Mirror, StateError};
 use crate::lab::{Death, Lab, LabError, NOT_RUNNABLE, Process, Role};
+use crate::report;
 use crate::report::journal::Verdict;
 use crate::rules::engine::{EngineError, RuleStatus};
 use crate::rules::model::units::show_duration;
@@ -31,10 +32,12 @@ const ETCD_PATIENCE: Duration = Duration::from_secs(10);
 
 /// What a running case has to tell.
 pub enum Event<'a> {
+    CaseBegan,
     Starting(&'a [String]),
     LabReady { summary: &'a str, seed: Option<u64> },
     StepBegan(&'a Step),
     StepEnded { step: &'a Step, ok: bool, seen: &'a str },
+    CaseEnded(&'a report::Cell),
 }
 
 /// Why a case stops early.

@@ -11,6 +11,8 @@ use crate::rules::plan::{Commit, Match, Rule, Trigger, Unit};
 pub struct Deployment {
     pub listeners: Vec<ListenerShape>,
     pub allow_destructive: bool,
+    /// What to do about a rule that no listener fits.
+    pub advice: Option<&'static str>,
 }
 
 #[derive(Clone, Debug)]
@@ -159,9 +161,9 @@ pub fn check_reach(matcher: &Match, field: &Field, deployment: &Deployment) -> P
             format!("{} ({} link, upstream {})", shape.name, shape.link, shape.upstreams.join(" or "))
         };
         let listeners: Vec<String> = deployment.listeners.iter().map(show).collect();
-        return Err(
-            field.problem(format!("no listener fits, so it could never match; there is {}", listeners.join(", ")))
-        );
+        let advice = deployment.advice.map(|advice| format!(". {advice}")).unwrap_or_default();
+        let listeners = listeners.join(", ");
+        return Err(field.problem(format!("no listener fits, so it could never match; there is {listeners}{advice}")));
     }
     let can_know_client = matcher.connection.client.is_empty() || reached.iter().any(|shape| shape.verifies_clients);
     field.require(

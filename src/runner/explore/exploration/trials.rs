@@ -2,14 +2,13 @@
 
 use parking_lot::Mutex;
 
+use super::Event;
 use super::Exploration;
-use crate::cli::Stop;
-use crate::cli::output::{begin_activity, indented, tell};
+use crate::Error;
 use crate::report::Cell;
 use crate::report::journal::Verdict;
-use crate::report::terminal::printable;
-use crate::runner::cell::Bench;
 use crate::runner::explore::{Finding, Lessons, Trial, Yield};
+use crate::runner::suite::Bench;
 
 impl Exploration<'_> {
     /// Once there is a finding, the last third of the budget is for shrinking.
@@ -23,11 +22,11 @@ impl Exploration<'_> {
         trials.iter().filter(|trial| !progress.done.contains(&self.place(trial).name)).collect()
     }
 
-    pub(super) fn try_all(&self, lessons: &Lessons, trials: &[Trial], jobs: u16) -> Result<(), Stop> {
+    pub(super) fn try_all(&self, lessons: &Lessons, trials: &[Trial], jobs: u16) -> Result<(), Error> {
         let waiting: Vec<(usize, &Trial)> = self.left(trials).into_iter().enumerate().collect();
         let earlier_findings = waiting.iter().take_while(|(_, trial)| self.earlier_finding(trial).is_some()).count();
         let failure = Mutex::new(None);
-        let fail = |stop: Stop| *failure.lock() = Some(stop);
+        let fail = |error: Error| *failure.lock() = Some(error);
         self.suite.in_parallel(&waiting, jobs, async |(index, trial)| {
             // However small the budget, a run misses no known bug and gets on by one.
             let is_due = *index <= earlier_findings;
@@ -35,15 +34,10 @@ impl Exploration<'_> {
                 return;
             }
             let Some((cell, found)) = self.try_one(lessons, trial).await else { return };
-            let verdict = cell.verdict;
-            let name = printable(&cell.place.name);
-            let seconds = cell.duration.as_secs_f64();
-            let remark = (verdict == Verdict::CouldNotRun || !matches!(found, Yield::Nothing))
-                .then(|| indented("  ", &cell.reason));
+            let needs_explaining = cell.verdict == Verdict::CouldNotRun || !matches!(found, Yield::Nothing);
             self.note(&cell, found);
-            self.suite.add([cell]).and_then(|()| self.save(lessons)).unwrap_or_else(fail);
-            tell(&format!("{verdict:<14} {name} ({seconds:.1}s); {} to go", self.left(trials).len()));
-            remark.inspect(|remark| tell(remark));
+            self.suite.add([cell.clone()]).and_then(|()| self.save(lessons)).unwrap_or_else(fail);
+            (self.on_event)(Event::TrialEnded { cell: &cell, needs_explaining, left: self.left(trials).len() });
         })?;
         failure.into_inner().map_or(Ok(()), Err)
     }
@@ -53,7 +47,7 @@ impl Exploration<'_> {
         let is_known = |title: &str| {
             let is_known = self.progress().findings.iter().any(|known| known.title(self.workload()) == title);
             if !is_known {
-                tell(&format!("{:<14} {}; running it again", "suspect", printable(title)));
+                (self.on_event)(Event::Suspect(title));
             }
             is_known
         };
@@ -61,14 +55,14 @@ impl Exploration<'_> {
         let earlier = self.earlier_finding(trial);
         let mut result = None;
         for _ in 0..2 {
-            begin_activity(&place.name);
+            (self.on_event)(Event::TrialBegan(&place));
             let mut found = Yield::Nothing;
             let work = async |bench: &Bench| {
                 let conclusion;
                 (conclusion, found) = self.explorer.try_out(lessons, trial, earlier.as_ref(), bench, is_known).await;
                 conclusion
             };
-            let cell = self.suite.site.run(&place, work).await;
+            let cell = self.suite.run_cell(&place, work).await;
             if cell.verdict != Verdict::CouldNotRun {
                 return Some((cell, found));
             } else if self.is_interrupted() {
@@ -108,26 +102,24 @@ impl Exploration<'_> {
         all.filter(|(index, finding)| !finding.is_minimal && !progress.unshrinkable.contains(index)).collect()
     }
 
-    pub(super) fn shrink_all(&self, lessons: &Lessons, jobs: u16) -> Result<(), Stop> {
+    pub(super) fn shrink_all(&self, lessons: &Lessons, jobs: u16) -> Result<(), Error> {
         let findings = self.to_shrink();
         let keep = |index: usize, finding: &Finding| self.progress().findings[index] = finding.clone();
         self.suite.in_parallel(&findings, jobs, async |(index, finding)| {
-            let (mut finding, folder) = (finding.clone(), self.place(&finding.trial).folder);
+            let folder = self.place(&finding.trial).folder;
+            let mut finding = finding.clone();
             if self.began.elapsed() < self.budget {
-                tell(&format!("{:<14} {}", "shrinking", printable(&finding.title(self.workload()))));
+                (self.on_event)(Event::ShrinkingBegan(&finding.title(self.workload())));
             }
             let goes_on = |so_far: &Finding| {
                 keep(*index, so_far);
-                begin_activity(&format!("shrinking: {}", so_far.title(self.workload())));
+                (self.on_event)(Event::ShrinkingGoesOn(&so_far.title(self.workload())));
                 self.save(lessons).is_ok() && self.began.elapsed() < self.budget && !self.is_interrupted()
             };
-            let shrunk = self.explorer.shrink(lessons, &mut finding, &self.suite.site, &folder, goes_on).await;
+            let shrunk = self.explorer.shrink(lessons, &mut finding, &self.suite, &folder, goes_on).await;
             if let Err(reason) = shrunk {
                 self.progress().unshrinkable.push(*index);
-                tell(&format!(
-                    "a shorter scenario could not run, so the finding may have steps to spare\n{}",
-                    indented("  ", &reason)
-                ));
+                (self.on_event)(Event::ShrinkingFailed(&reason));
             }
             keep(*index, &finding);
         })

@@ -1,13 +1,14 @@
-//! Arguments that name files or folders.
+//! Finds and reads what the user has named: files, folders of them, or what is built in.
 
 use std::path::{Path, PathBuf};
 
-use super::Stop;
+use crate::Error;
 use crate::rules::catalog;
 use crate::rules::document::{Invalid, Source, documents_in, suggest};
+use crate::rules::plan::{Deployment, Plan, name_after};
 
 /// Puts the YAML and JSON files of a folder, in name order, in the place of the folder.
-pub fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Stop> {
+fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Error> {
     let mut files = Vec::new();
     for path in paths {
         if path.is_dir() { files.extend(some_documents_in(path)?) } else { files.push(path.clone()) }
@@ -15,10 +16,10 @@ pub fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Stop> {
     Ok(files)
 }
 
-fn some_documents_in(folder: &Path) -> Result<Vec<PathBuf>, Stop> {
-    let files = documents_in(folder).map_err(|error| Stop::bad_input(format!("{}: {error}", folder.display())))?;
+fn some_documents_in(folder: &Path) -> Result<Vec<PathBuf>, Error> {
+    let files = documents_in(folder).map_err(|error| Error::bad_input(format!("{}: {error}", folder.display())))?;
     if files.is_empty() {
-        Err(Stop::bad_input(format!("{}: holds no .yaml, .yml or .json file", folder.display())))
+        Err(Error::bad_input(format!("{}: holds no .yaml, .yml or .json file", folder.display())))
     } else {
         Ok(files)
     }
@@ -38,7 +39,7 @@ pub fn open(path: &Path) -> Result<Source, Invalid> {
 pub fn read_all<T>(
     paths: &[PathBuf],
     mut read: impl FnMut(&Path, &Source) -> Result<T, Invalid>,
-) -> Result<Vec<T>, Stop> {
+) -> Result<Vec<T>, Error> {
     let mut mistakes = Vec::new();
     let values = expand(paths)?
         .iter()
@@ -46,14 +47,20 @@ pub fn read_all<T>(
             open(path).and_then(|source| read(path, &source)).map_err(|invalid| mistakes.push(invalid.to_string())).ok()
         })
         .collect();
-    if mistakes.is_empty() { Ok(values) } else { Err(Stop::bad_input(mistakes.join("\n"))) }
+    if mistakes.is_empty() { Ok(values) } else { Err(Error::bad_input(mistakes.join("\n"))) }
 }
 
 /// Things are named after their files, and told apart by those names.
-pub fn require_distinct<'a>(kind: &str, names: impl Iterator<Item = &'a String>) -> Result<(), Stop> {
+pub fn require_distinct<'a>(kind: &str, names: impl Iterator<Item = &'a String>) -> Result<(), Error> {
     let mut seen = std::collections::HashSet::new();
     match names.into_iter().find(|name| !seen.insert(*name)) {
-        Some(name) => Err(Stop::bad_input(format!("two {kind}s are called `{name}`, after their files; rename one"))),
+        Some(name) => Err(Error::bad_input(format!("two {kind}s are called `{name}`, after their files; rename one"))),
         None => Ok(()),
     }
+}
+
+/// Each with its name.
+pub fn read_plans(paths: &[PathBuf], deployment: &Deployment) -> Result<Vec<(String, Plan)>, Error> {
+    let plans = read_all(paths, |path, source| Ok((name_after(path), Plan::from_source(source, Some(deployment))?)))?;
+    require_distinct("plan", plans.iter().map(|(name, _)| name)).map(|()| plans)
 }

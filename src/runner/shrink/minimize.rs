@@ -8,23 +8,6 @@ use crate::rules::plan::{Draft, Hit};
 /// How many different single firings are tried on their own.
 const MOST_SINGLES: usize = 8;
 
-/// How many runs decide whether a candidate fails.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Evidence {
-    pub failures: usize,
-    pub passes: usize,
-}
-
-impl Evidence {
-    /// For a plan that failed `failed` times in `tries`. A candidate is given up after so many passes that an equally
-    /// good one would have failed with a chance of 95%. It must fail twice, so that one stray failure misleads nobody.
-    pub fn needed(failed: usize, tries: usize) -> Self {
-        let chance_to_pass = 1.0 - (failed as f64 + 1.0) / (tries as f64 + 2.0);
-        let passes = (0.05f64.ln() / chance_to_pass.ln()).ceil() as usize;
-        Self { failures: tries.min(2), passes: passes.clamp(1, tries) }
-    }
-}
-
 pub trait Oracle {
     type Stop;
 
@@ -49,7 +32,7 @@ fn identity(draft: &Draft) -> String {
 }
 
 /// The parts to leave out of a list that shrinks meanwhile: halves, then quarters, and so on down to single items.
-pub(super) struct Cuts {
+pub struct Cuts {
     size: usize,
     at: usize,
 }
@@ -215,11 +198,5 @@ mod tests {
     #[test]
     fn two_firings_that_need_each_other_both_stay() {
         assert_eq!(shrunk(&[("r3", 3), ("r9", 13)]), [("r3".into(), vec![3]), ("r9".into(), vec![14])]);
-    }
-
-    #[test]
-    fn a_flaky_plan_gets_more_tries() {
-        let needed = |failed, tries| (Evidence::needed(failed, tries).failures, Evidence::needed(failed, tries).passes);
-        assert_eq!([needed(1, 1), needed(10, 10), needed(5, 10), needed(1, 10)], [(1, 1), (2, 2), (2, 5), (2, 10)]);
     }
 }

@@ -1,33 +1,19 @@
 //! What a case of a scenario and a run of a command have in common: a folder, a journal and a verdict.
 
-mod pool;
-mod shard;
-
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
-pub use pool::in_parallel;
-pub use shard::Shard;
-
-use crate::control::signals::Signals;
+use super::Suite;
 use crate::report::journal::{self, Journal, Record, RuleResult, Verdict};
 use crate::report::{Cell, FAILURE, JOURNAL, Place, REPRO};
 use crate::rules::plan::Hit;
 
-/// Where a run's cells go.
-pub struct Site {
-    pub root: PathBuf,
-    /// Otherwise the folder goes when the run ends, and no message should lead there.
-    pub is_kept: bool,
-    pub signals: Signals,
-}
-
 /// What one cell works with.
 pub struct Bench<'a> {
-    pub site: &'a Site,
+    pub suite: &'a Suite,
     pub folder: PathBuf,
     pub journal: Arc<Journal>,
 }
@@ -79,7 +65,7 @@ impl Bench<'_> {
 
     /// Says where to find one of the cell's files.
     pub fn point_to(&self, file: &str) -> String {
-        match self.site.is_kept {
+        match self.suite.is_kept {
             true => format!("logs: {}", self.folder.join(file).display()),
             false => "logs: run again with --out DIR to keep them".into(),
         }
@@ -100,17 +86,17 @@ pub fn clear(folder: &Path) -> io::Result<()> {
     ours.map(|entry| entry.path()).try_for_each(fs::remove_file)
 }
 
-impl Site {
+impl Suite {
     /// What it returns is read back from the cell's folder, as any later report would be.
-    pub async fn run(&self, place: &Place, work: impl AsyncFnOnce(&Bench) -> Conclusion) -> Cell {
+    pub async fn run_cell(&self, place: &Place, work: impl AsyncFnOnce(&Bench) -> Conclusion) -> Cell {
         let folder = self.root.join(&place.folder);
-        match self.record(place, &folder, work).await {
+        match self.run_in_folder(place, &folder, work).await {
             Ok(()) => Cell::read(&self.root, place.clone()),
             Err(error) => Cell::unrun(place.clone(), format!("cannot write to {}: {error}", folder.display())),
         }
     }
 
-    async fn record(
+    async fn run_in_folder(
         &self,
         place: &Place,
         folder: &Path,
@@ -124,7 +110,7 @@ impl Site {
         journal.write(Record::Start { scenario, case });
         // On the heap, since a lab's future is large and cells can nest.
         let Conclusion { verdict, mut reason, rules, repro } =
-            Box::pin(work(&Bench { site: self, folder: folder.into(), journal: journal.clone() })).await;
+            Box::pin(work(&Bench { suite: self, folder: folder.into(), journal: journal.clone() })).await;
         // Also so that the verdict finds room behind a flood of calls.
         if let lost @ 1.. = journal.flush() {
             reason +=

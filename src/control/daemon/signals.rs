@@ -5,20 +5,20 @@ use std::io::IsTerminal;
 use rustix::process::Signal;
 use tokio::sync::broadcast::Receiver;
 
-use crate::cli::Stop;
+use crate::Error;
 use crate::control::signals::{Caught, Signals};
 use crate::proxy::Control;
 
-pub struct Orders {
+pub struct DaemonSignals {
     caught: Receiver<Caught>,
     /// A proxy goes with its terminal. A service is sent SIGHUP to make it reload, which it does anyway.
     ends_on_hangup: bool,
 }
 
-impl Orders {
-    pub fn catch() -> Result<Self, Stop> {
+impl DaemonSignals {
+    pub fn catch() -> Result<Self, Error> {
         let signals =
-            Signals::catch(&[Signal::INT, Signal::TERM, Signal::HUP, Signal::USR1]).map_err(Stop::could_not_run)?;
+            Signals::catch(&[Signal::INT, Signal::TERM, Signal::HUP, Signal::USR1]).map_err(Error::could_not_run)?;
         Ok(Self {
             caught: signals.relay(),
             ends_on_hangup: std::io::stderr().is_terminal() || std::io::stdin().is_terminal(),
@@ -35,5 +35,13 @@ impl Orders {
                 _ => {}
             }
         }
+    }
+}
+
+pub fn signal_name(signal: Signal) -> &'static str {
+    match signal {
+        Signal::INT => "SIGINT",
+        Signal::HUP => "SIGHUP",
+        _ => "SIGTERM",
     }
 }

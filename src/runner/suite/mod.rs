@@ -1,40 +1,46 @@
-//! What the commands that run cells share: where results go, who runs which, and the reports at the end.
+//! The cells of one invocation: where their results go, which shard runs which, and the reports at the end.
+
+mod cell;
+mod parallel;
+mod shard;
 
 use std::path::{Path, PathBuf};
 
+pub use cell::{Bench, Conclusion, Repro, clear};
 use parking_lot::Mutex;
 use rustix::process::Signal;
+pub use shard::Shard;
 
-use super::output::{indented, tell};
-use super::{Exit, Stop};
+use crate::Error;
 use crate::control::signals::Signals;
 use crate::lab::Scratch;
 use crate::report::journal::Verdict;
-use crate::report::terminal::rule_table;
 use crate::report::{self, Cell, Listed, Manifest, Place, REPRO};
-use crate::runner::cell::{self, Shard, Site};
 
-#[derive(clap::Args, Default)]
+/// Where results are kept.
+#[derive(Clone, Default)]
 pub struct Output {
-    /// Keep the journals, logs, reproducers and reports in this folder
-    #[arg(long, value_name = "DIR", help_heading = "Results")]
     pub out: Option<PathBuf>,
-    /// Also write the results as JUnit XML to this file
-    #[arg(long, value_name = "FILE", help_heading = "Results")]
     pub junit: Option<PathBuf>,
 }
 
-#[derive(clap::Args)]
-pub struct Split {
-    /// How many cases or cells run side by side
-    #[arg(long, short, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u16).range(1..=256))]
+/// How cells are spread over threads and machines.
+#[derive(Clone, Copy)]
+pub struct Parallelism {
     pub jobs: u16,
-    /// Run only share I of N, into DIR/shard-I-of-N. `kubefault report DIR` merges them
-    #[arg(long, value_name = "I/N")]
     pub shard: Option<Shard>,
 }
 
-impl Split {
+/// A suite that has come to its end.
+pub struct Finished {
+    pub cells: Vec<Cell>,
+    pub verdict: Verdict,
+    pub interruption: Option<Signal>,
+    /// The HTML report, if results are kept. The cells are worth showing even if this is an error.
+    pub report: Result<Option<PathBuf>, Error>,
+}
+
+impl Parallelism {
     /// The other shard that the cell with this index is left to.
     pub fn elsewhere(&self, index: usize) -> Option<String> {
         let own = self.shard.unwrap_or(Shard::WHOLE);
@@ -47,18 +53,19 @@ impl Output {
         Self { out: self.out.map(|out| shard.iter().fold(out, |out, shard| out.join(shard.folder()))), ..self }
     }
 
-    pub fn write(&self, cells: &[Cell]) -> Result<(), Stop> {
-        self.junit.iter().try_for_each(|junit| report::write_junit(junit, cells)).map_err(Stop::could_not_run)?;
-        self.out.iter().try_for_each(|out| report::write_all(out, cells)).map_err(Stop::could_not_run)
-    }
-
-    pub fn point_to_report(&self) {
-        self.out.iter().for_each(|out| tell(&format!("report: {}", out.join("report.html").display())));
+    /// Returns the path of the HTML report, if there is one.
+    pub fn write(&self, cells: &[Cell]) -> Result<Option<PathBuf>, Error> {
+        self.junit.iter().try_for_each(|junit| report::write_junit(junit, cells)).map_err(Error::could_not_run)?;
+        self.out.iter().try_for_each(|out| report::write_all(out, cells)).map_err(Error::could_not_run)?;
+        Ok(self.out.as_ref().map(|out| out.join("report.html")))
     }
 }
 
 pub struct Suite {
-    pub site: Site,
+    pub root: PathBuf,
+    /// Otherwise the folder goes when the run ends, and no message should lead there.
+    pub is_kept: bool,
+    pub signals: Signals,
     output: Output,
     /// This shard's, also those that have not run yet.
     cells: Mutex<Vec<Cell>>,
@@ -69,16 +76,16 @@ pub struct Suite {
 
 impl Suite {
     /// `inputs` are the files that the run was read from.
-    pub fn begin(output: Output, cells: Vec<Listed>, inputs: &[PathBuf], signals: &[Signal]) -> Result<Self, Stop> {
+    pub fn begin(output: Output, cells: Vec<Listed>, inputs: &[PathBuf], signals: &[Signal]) -> Result<Self, Error> {
         let scratch = output.out.is_none().then(|| Scratch::new(&std::env::temp_dir(), "kubefault-")).transpose();
         let scratch =
-            scratch.map_err(|error| Stop::could_not_run(format!("cannot make a temporary folder: {error}")))?;
+            scratch.map_err(|error| Error::could_not_run(format!("cannot make a temporary folder: {error}")))?;
         let root = output.out.clone().or(scratch.as_ref().map(|scratch| scratch.path().into())).unwrap_or_default();
         cells.iter().try_for_each(|each| protect(inputs, &root.join(&each.place.folder)))?;
-        let site =
-            Site { root, is_kept: scratch.is_none(), signals: Signals::catch(signals).map_err(Stop::could_not_run)? };
         let suite = Self {
-            site,
+            root,
+            is_kept: scratch.is_none(),
+            signals: Signals::catch(signals).map_err(Error::could_not_run)?,
             output,
             cells: Mutex::default(),
             manifest: Manifest::new(Vec::new()).into(),
@@ -88,12 +95,12 @@ impl Suite {
     }
 
     /// Writes every report now too, so that a bad path shows at once and an old one never stands for this run.
-    pub fn announce(&self, listed: Vec<Listed>) -> Result<(), Stop> {
+    pub fn announce(&self, listed: Vec<Listed>) -> Result<(), Error> {
         let own = listed.iter().filter(|each| each.elsewhere.is_none());
         let cells: Vec<Cell> = own.map(|each| Cell::unrun(each.place.clone(), "it was not run")).collect();
-        for folder in cells.iter().map(|cell| self.site.root.join(&cell.place.folder)) {
+        for folder in cells.iter().map(|cell| self.root.join(&cell.place.folder)) {
             cell::clear(&folder)
-                .map_err(|error| Stop::could_not_run(format!("cannot clear {}: {error}", folder.display())))?;
+                .map_err(|error| Error::could_not_run(format!("cannot clear {}: {error}", folder.display())))?;
         }
         *self.manifest.lock() = Manifest::new(Vec::new());
         self.expect(listed)?;
@@ -102,14 +109,14 @@ impl Suite {
         Ok(())
     }
 
-    fn expect(&self, listed: impl IntoIterator<Item = Listed>) -> Result<(), Stop> {
+    fn expect(&self, listed: impl IntoIterator<Item = Listed>) -> Result<(), Error> {
         let mut manifest = self.manifest.lock();
         manifest.cells.extend(listed);
-        manifest.write(&self.site.root).map_err(Stop::could_not_run)
+        manifest.write(&self.root).map_err(Error::could_not_run)
     }
 
     /// Takes in cells that have run without being announced.
-    pub fn add(&self, new: impl IntoIterator<Item = Cell>) -> Result<(), Stop> {
+    pub fn add(&self, new: impl IntoIterator<Item = Cell>) -> Result<(), Error> {
         let mut cells = self.cells.lock();
         let known = cells.len();
         cells.extend(new);
@@ -117,12 +124,12 @@ impl Suite {
             .junit
             .iter()
             .try_for_each(|junit| report::write_junit(junit, &cells))
-            .map_err(Stop::could_not_run)?;
+            .map_err(Error::could_not_run)?;
         self.expect(cells[known..].iter().map(|cell| Listed { place: cell.place.clone(), elsewhere: None }))
     }
 
-    pub fn in_parallel<T: Sync>(&self, items: &[T], jobs: u16, work: impl AsyncFn(&T) + Sync) -> Result<(), Stop> {
-        cell::in_parallel(items, jobs.into(), &self.site.signals, work).map_err(Stop::could_not_run)
+    pub fn in_parallel<T: Sync>(&self, items: &[T], jobs: u16, work: impl AsyncFn(&T) + Sync) -> Result<(), Error> {
+        parallel::in_parallel(items, jobs.into(), &self.signals, work).map_err(Error::could_not_run)
     }
 
     /// Returns how many are still to come. JUnit is kept up to date, for a CI system that ends the job without warning.
@@ -140,36 +147,18 @@ impl Suite {
     }
 
     /// Writes the reports.
-    pub fn finish(&self, verdict: Verdict) -> Result<Exit, Stop> {
-        self.output.write(&self.cells())?;
-        self.output.point_to_report();
-        Ok(self
-            .site
-            .signals
-            .interruption()
-            .filter(|_| verdict == Verdict::CouldNotRun)
-            .map_or(verdict.into(), Exit::Interrupted))
+    pub fn finish(&self, verdict: Verdict) -> Finished {
+        let cells = self.cells();
+        let interruption = self.signals.interruption().filter(|_| verdict == Verdict::CouldNotRun);
+        Finished { report: self.output.write(&cells), cells, verdict, interruption }
     }
 }
 
 /// A reproducer that is being run must not be replaced by its own run.
-pub fn protect(inputs: &[PathBuf], folder: &Path) -> Result<(), Stop> {
+pub fn protect(inputs: &[PathBuf], folder: &Path) -> Result<(), Error> {
     let Ok(repro) = folder.join(REPRO).canonicalize() else { return Ok(()) };
     match inputs.iter().find(|input| input.canonicalize().is_ok_and(|input| input == repro)) {
-        Some(input) => Err(Stop::bad_input(format!("this run would replace {}; give another --out", input.display()))),
+        Some(input) => Err(Error::bad_input(format!("this run would replace {}; give another --out", input.display()))),
         None => Ok(()),
     }
-}
-
-/// A cell's counters, why it did not pass, and how to run it again.
-pub fn account(cell: &Cell, command: Option<&str>) -> String {
-    let lead = if cell.verdict == Verdict::Passed { "  note: ".into() } else { format!("  {}: ", cell.verdict) };
-    let parts = [
-        (!cell.rules.is_empty()).then(|| indented("  ", &rule_table(&cell.rules))),
-        (!cell.reason.is_empty()).then(|| indented(&lead, &cell.explanation())),
-        // Whole, so that it can be pasted.
-        cell.rerun(command)
-            .map(|line| format!("  run it again: {}", line.replace(|c: char| c.is_control() && c != '\n', "?"))),
-    ];
-    parts.into_iter().flatten().collect::<Vec<_>>().join("\n")
 }

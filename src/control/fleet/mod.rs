@@ -1,24 +1,28 @@
 //! Several proxies, all asked at once, so that one which hangs delays no other.
 
+pub mod experiment;
+
 use bytes::Bytes;
 use futures_util::future::join_all;
 use http::{Method, StatusCode};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Format, tables};
-use crate::cli::output::{indented, say};
-use crate::cli::{Exit, Stop};
-use crate::control::remote::{Remote, RemoteError};
+use super::remote::{Remote, RemoteError};
+use crate::Error;
+use crate::report::terminal::indented;
 
 pub struct Fleet {
     pub remotes: Vec<Remote>,
-    pub format: Format,
 }
 
 /// Each proxy's address, and what it said.
 pub struct Answers(pub Vec<(String, Result<Value, RemoteError>)>);
 
-pub fn has_status(error: &RemoteError, wanted: &[StatusCode]) -> bool {
+pub fn items<'a>(value: &'a Value, key: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
+    value[key].as_array().into_iter().flatten()
+}
+
+fn has_status(error: &RemoteError, wanted: &[StatusCode]) -> bool {
     matches!(error, RemoteError::Refused { status, .. } if wanted.contains(status))
 }
 
@@ -39,27 +43,12 @@ impl Fleet {
     }
 
     /// Of one plan, or of all.
-    pub async fn show_status(&self, plan: Option<&str>) -> Answers {
+    pub async fn status(&self, plan: Option<&str>) -> Answers {
         let mut answers = self.ask(Method::GET, "/v1/status").await;
         for plans in answers.0.iter_mut().filter_map(|(_, answer)| answer.as_mut().ok()?["plans"].as_array_mut()) {
             plans.retain(|each| plan.is_none_or(|name| each["name"] == name));
         }
-        match self.format {
-            Format::Json => say(&answers.to_json()),
-            Format::Table => say(tables::status(&answers, plan.is_none()).trim_end()),
-        }
         answers
-    }
-
-    pub fn show_done(&self, answers: &Answers, done: &str) {
-        match self.format {
-            Format::Json => say(&answers.to_json()),
-            Format::Table => answers
-                .0
-                .iter()
-                .filter(|(_, answer)| answer.is_ok())
-                .for_each(|(address, _)| say(&format!("{address}: {done}"))),
-        }
     }
 }
 
@@ -81,25 +70,16 @@ impl Answers {
         self
     }
 
-    fn to_json(&self) -> String {
-        let entry = |(address, answer): &(String, Result<Value, RemoteError>)| match answer {
-            Ok(Value::Null) => json!({"address": address, "ok": true}),
-            Ok(status) => json!({"address": address, "ok": true, "status": status}),
-            Err(error) => json!({"address": address, "ok": false, "error": error.to_string()}),
-        };
-        format!("{:#}", json!({"proxies": self.0.iter().map(entry).collect::<Vec<_>>()}))
-    }
-
     /// `lead` goes before the proxies that failed.
-    pub fn conclude(&self, lead: &str) -> Result<Exit, Stop> {
+    pub fn require_all(&self, lead: &str) -> Result<(), Error> {
         let lines: Vec<_> =
             self.errors().map(|(address, error)| indented(&format!("  {address}: "), &error.to_string())).collect();
         if lines.is_empty() {
-            return Ok(Exit::Held);
+            return Ok(());
         }
         let is_bad_input =
             self.errors().any(|(_, error)| has_status(error, &[StatusCode::BAD_REQUEST, StatusCode::NOT_FOUND]));
         let message = format!("{lead} {} of {} proxies:\n{}", lines.len(), self.0.len(), lines.join("\n"));
-        Err(Stop(if is_bad_input { Exit::BadInput } else { Exit::CouldNotRun }, message))
+        Err(if is_bad_input { Error::BadInput(message) } else { Error::CouldNotRun(message) })
     }
 }

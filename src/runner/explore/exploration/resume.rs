@@ -2,18 +2,18 @@
 
 use std::collections::HashMap;
 
+use super::Event;
 use super::{EARLIER_FINDINGS, Exploration, FINDINGS};
-use crate::cli::Stop;
-use crate::cli::output::tell;
+use crate::Error;
 use crate::report;
 use crate::rules::plan::is_name;
 use crate::runner::explore::{EarlierFinding, History, Lessons, Trial};
 
 impl Exploration<'_> {
-    pub(super) fn load_history(&self, is_fresh: bool) -> Result<(), Stop> {
+    pub(super) fn load_history(&self, is_fresh: bool) -> Result<(), Error> {
         let workload = self.workload();
         let subject = format!("{} in {} / {}", workload.target.name, workload.scenario.name, workload.case.name);
-        let mut history = History::load(&self.suite.site.root);
+        let mut history = History::load(&self.suite.root);
         if is_fresh || history.subject != subject {
             history = History { subject, files: history.files, ..History::default() };
         }
@@ -43,7 +43,7 @@ impl Exploration<'_> {
         trials.retain(|(_, trial)| (self.only.is_empty() || self.only.contains(&trial.kind())) && self.owns(trial));
         trials.sort_by_key(|(name, _)| (!found.contains(name), tried.get(name).copied()));
         if trials.iter().any(|(name, _)| tried.contains_key(name)) {
-            tell("going on from earlier runs: first their findings, then what they did not reach; --fresh starts over");
+            (self.on_event)(Event::Resumed);
         }
         trials.into_iter().map(|(_, trial)| trial).collect()
     }
@@ -55,15 +55,15 @@ impl Exploration<'_> {
     }
 
     /// Writes the findings, and then the history that counts on them.
-    pub(super) fn save(&self, lessons: &Lessons) -> Result<(), Stop> {
+    pub(super) fn save(&self, lessons: &Lessons) -> Result<(), Error> {
         for finding in &self.progress().findings {
             let path = self.out.join(FINDINGS).join(finding.file_name(self.workload()));
-            report::write(&path, &finding.text(self.workload(), lessons.pace)).map_err(Stop::could_not_run)?;
+            report::write(&path, &finding.text(self.workload(), lessons.pace)).map_err(Error::could_not_run)?;
         }
         self.save_history()
     }
 
-    fn save_history(&self) -> Result<(), Stop> {
+    fn save_history(&self) -> Result<(), Error> {
         let mut progress = self.progress();
         let confirmed = progress.findings.iter().map(|finding| EarlierFinding::of(finding, self.workload()));
         let findings: Vec<EarlierFinding> = confirmed.chain(progress.unconfirmed.clone()).collect();
@@ -74,7 +74,7 @@ impl Exploration<'_> {
         }
         history.files = files;
         history.earlier_findings = findings;
-        history.save(&self.suite.site.root).map_err(|error| self.cannot_write(error))
+        history.save(&self.suite.root).map_err(|error| self.cannot_write(error))
     }
 
     /// It may be all that is left of a bug that has been fixed since. One that another shard has too stays.
@@ -86,7 +86,7 @@ impl Exploration<'_> {
             let folder = self.out.join(EARLIER_FINDINGS);
             std::fs::create_dir_all(&folder)?;
             std::fs::rename(file, folder.join(name))?;
-            tell(&format!("an earlier finding is now {}", folder.join(name).display()));
+            (self.on_event)(Event::FindingSetAside(&folder.join(name)));
         }
         Ok(())
     }

@@ -1,16 +1,16 @@
-//! What `kubefault proxy` says and does around its interception.
+//! What the daemon logs and does around its interception.
 
-use crate::cli::Stop;
-use crate::control::intercept::{self, InterceptError, Interception};
+use crate::Error;
+use crate::control::intercept::{self, Interception};
 use crate::control::setup::Setup;
 use crate::proxy::Proxy;
 use crate::report::journal::Journal;
 
 /// Steers new connections into the listeners, once those have proved that they can serve them.
-pub async fn start(setup: &Setup, proxy: &Proxy, admin: Option<&str>) -> Result<Vec<Interception>, Stop> {
+pub async fn start(setup: &Setup, proxy: &Proxy, admin: Option<&str>) -> Result<Vec<Interception>, Error> {
     let targets = setup.proxy.listeners.iter().flat_map(|listener| listener.targets().unwrap_or_default());
     if let Some(target) = targets.map(|target| target.to_string()).find(|target| Some(&**target) == admin) {
-        return Err(Stop::bad_input(format!("{target} is the control API, which must not be intercepted")));
+        return Err(Error::bad_input(format!("{target} is the control API, which must not be intercepted")));
     }
     proxy.self_test().await?;
     let all = Interception::start_all(&setup.proxy.listeners, proxy)?;
@@ -18,7 +18,7 @@ pub async fn start(setup: &Setup, proxy: &Proxy, admin: Option<&str>) -> Result<
     Ok(all)
 }
 
-pub fn handle_older_connections(all: &[Interception], reset: bool, journal: &Journal) -> Result<(), Stop> {
+pub fn handle_older_connections(all: &[Interception], reset: bool, journal: &Journal) -> Result<(), Error> {
     for interception in all {
         let target = interception.target();
         match interception.older_connections(reset) {
@@ -45,11 +45,5 @@ pub async fn until_outage(all: &[Interception], proxy: &Proxy) -> String {
 pub fn let_new_connections_pass(all: &[Interception], journal: &Journal) {
     for error in all.iter().filter_map(|interception| interception.let_new_connections_pass().err()) {
         journal.warn(&format!("new connections are refused until the proxy has ended: {error}"));
-    }
-}
-
-impl From<InterceptError> for Stop {
-    fn from(error: InterceptError) -> Self {
-        if matches!(error, InterceptError::Host { .. }) { Self::could_not_run(error) } else { Self::bad_input(error) }
     }
 }

@@ -2,24 +2,23 @@
 
 use parking_lot::Mutex;
 
+use super::Event;
 use super::Exploration;
-use crate::cli::Stop;
-use crate::cli::output::{begin_activity, tell};
-use crate::cli::suite::account;
+use crate::Error;
 use crate::report::journal::Verdict;
-use crate::runner::cell::{Bench, Conclusion};
 use crate::runner::explore::{CLEAN_RUNS, Lessons};
+use crate::runner::suite::{Bench, Conclusion};
 
 impl Exploration<'_> {
     /// `None` if they leave nothing to explore.
-    pub(super) fn learn(&self) -> Result<Option<Lessons>, Stop> {
+    pub(super) fn learn(&self) -> Result<Option<Lessons>, Error> {
         let learnt = Mutex::new(Ok(None));
         self.suite.in_parallel(&[()], 1, async |()| {
             let mut runs = Vec::new();
             let mut lessons = None;
             let mut cells = Vec::new();
             for place in (1..=CLEAN_RUNS).map(|number| self.clean_place(self.shard, number)) {
-                begin_activity(&format!("without faults, {}", place.name));
+                (self.on_event)(Event::CleanRunBegan(&place));
                 let work = async |bench: &Bench| {
                     let conclusion = self.explorer.observe(&mut runs, bench).await;
                     match (runs.len() == CLEAN_RUNS).then(|| self.explorer.learn(&runs)).transpose() {
@@ -28,17 +27,11 @@ impl Exploration<'_> {
                     }
                     conclusion
                 };
-                let cell = self.suite.site.run(&place, work).await;
-                tell(&format!(
-                    "{:<14} without faults, {} ({:.1}s)",
-                    cell.verdict,
-                    place.name,
-                    cell.duration.as_secs_f64()
-                ));
-                let trouble = (cell.verdict != Verdict::Passed).then(|| account(&cell, None));
+                let cell = self.suite.run_cell(&place, work).await;
+                (self.on_event)(Event::CleanRunEnded(&cell));
+                let has_passed = cell.verdict == Verdict::Passed;
                 cells.push(cell);
-                if let Some(trouble) = trouble {
-                    tell(&trouble);
+                if !has_passed {
                     break;
                 }
             }

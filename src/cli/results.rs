@@ -1,0 +1,71 @@
+//! The arguments and the output that all commands with cells share.
+
+use std::path::PathBuf;
+
+use super::Exit;
+use super::output::tell;
+use crate::Error;
+use crate::report::Cell;
+use crate::report::journal::Verdict;
+use crate::report::terminal::{indented, printable, rule_table};
+use crate::runner::suite::{Finished, Output, Parallelism, Shard};
+
+#[derive(clap::Args)]
+pub struct OutputArguments {
+    /// Keep the journals, logs, reproducers and reports in this folder
+    #[arg(long, value_name = "DIR", help_heading = "Results")]
+    pub out: Option<PathBuf>,
+    /// Also write the results as JUnit XML to this file
+    #[arg(long, value_name = "FILE", help_heading = "Results")]
+    pub junit: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct ParallelismArguments {
+    /// How many cases or cells run side by side
+    #[arg(long, short, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u16).range(1..=256))]
+    pub jobs: u16,
+    /// Run only share I of N, into DIR/shard-I-of-N. `kubefault report DIR` merges them
+    #[arg(long, value_name = "I/N")]
+    pub shard: Option<Shard>,
+}
+
+impl From<OutputArguments> for Output {
+    fn from(OutputArguments { out, junit }: OutputArguments) -> Self {
+        Self { out, junit }
+    }
+}
+
+impl From<ParallelismArguments> for Parallelism {
+    fn from(ParallelismArguments { jobs, shard }: ParallelismArguments) -> Self {
+        Self { jobs, shard }
+    }
+}
+
+pub fn point_to(report: Option<PathBuf>) {
+    report.inspect(|path| tell(&format!("report: {}", path.display())));
+}
+
+/// Names the report, and gives the exit code.
+pub fn conclude(finished: Finished) -> Result<Exit, Error> {
+    point_to(finished.report?);
+    Ok(finished.interruption.map_or(finished.verdict.into(), Exit::Interrupted))
+}
+
+/// A cell's counters, why it did not pass, and how to run it again.
+pub fn account(cell: &Cell, command: Option<&str>) -> String {
+    let lead = if cell.verdict == Verdict::Passed { "  note: ".into() } else { format!("  {}: ", cell.verdict) };
+    let parts = [
+        (!cell.rules.is_empty()).then(|| indented("  ", &rule_table(&cell.rules))),
+        (!cell.reason.is_empty()).then(|| indented(&lead, &cell.explanation())),
+        // Whole, so that it can be pasted.
+        cell.rerun(command)
+            .map(|line| format!("  run it again: {}", line.replace(|c: char| c.is_control() && c != '\n', "?"))),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join("\n")
+}
+
+/// A cell's verdict, name and duration.
+pub fn cell_line(cell: &Cell) -> String {
+    format!("{:<14} {} ({:.1}s)", cell.verdict, printable(&cell.place.name), cell.duration.as_secs_f64())
+}

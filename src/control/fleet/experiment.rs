@@ -1,0 +1,194 @@
+//! One plan on several proxies: it starts on all or on none, and can be kept alive.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::select_all;
+use http::{Method, StatusCode};
+use rustix::process::Signal;
+use tokio::time::Instant;
+
+use super::{Answers, Fleet, has_status, items};
+use crate::Error;
+use crate::control::remote::{Remote, RemoteError};
+use crate::control::signals::Signals;
+use crate::report::terminal::printable;
+use crate::rules::model::units::show_duration;
+
+/// Clocks start this far ahead, beside the time that the proxies take, so that a rollback can come first.
+const START_DELAY: Duration = Duration::from_millis(250);
+
+pub struct Experiment<'a> {
+    pub fleet: &'a Fleet,
+    pub name: String,
+    pub ttl: Option<Duration>,
+    /// Keeps it from renewing or lifting a plan that has replaced its own.
+    pub holder: u64,
+    pub on_event: &'a dyn Fn(Event),
+}
+
+pub enum Event<'a> {
+    /// Some proxy has not taken the plan.
+    Refused(&'a Answers),
+    /// The ttl is being renewed from now on.
+    Holding(Duration),
+    RenewalFailed {
+        address: &'a str,
+        error: &'a RemoteError,
+    },
+    /// The plan's state and counters.
+    Status(&'a Answers),
+}
+
+pub enum Outcome {
+    /// The plan is in force, or has been held to its end.
+    Done,
+    Interrupted(Signal),
+    /// Somebody else has lifted or replaced it.
+    EndedEarly(String),
+    /// These rules fired on no proxy.
+    NeverFired(Vec<String>),
+}
+
+impl Experiment<'_> {
+    /// With `holds`, it renews the ttl until an interruption, and then lifts the plan.
+    pub async fn run(&self, plan: Bytes, holds: bool) -> Result<Outcome, Error> {
+        // From here on, an interruption must not leave the plan on some proxies.
+        let signals = Signals::catch(&[Signal::INT, Signal::TERM, Signal::HUP]).map_err(Error::could_not_run)?;
+        self.start(plan).await?;
+        match (self.ttl.filter(|_| holds), signals.interruption()) {
+            (Some(ttl), _) => self.hold(ttl, &signals).await,
+            (None, Some(signal)) => self.end().await.map(|_| Outcome::Interrupted(signal)),
+            (None, None) => {
+                self.status().await.require_all("the plan is in force, but nothing more is known of")?;
+                Ok(Outcome::Done)
+            }
+        }
+    }
+
+    fn path(&self) -> String {
+        format!("/v1/plans/{}", self.name)
+    }
+
+    fn query(&self) -> String {
+        format!("holder={}&ttl={}", self.holder, self.ttl.map_or("none".into(), show_duration))
+    }
+
+    async fn status(&self) -> Answers {
+        let answers = self.fleet.status(Some(&self.name)).await;
+        (self.on_event)(Event::Status(&answers));
+        answers
+    }
+
+    async fn start(&self, plan: Bytes) -> Result<(), Error> {
+        let path = self.path();
+        let began = Instant::now();
+        let check = async |remote: &Remote| remote.ask(Method::POST, &format!("{path}/check"), plan.clone()).await;
+        self.require(&self.fleet.each(check).await, "nothing was applied, because of")?;
+        // Each is told how long to wait and not when, so their clocks need not agree.
+        let start = Instant::now() + START_DELAY + 2 * began.elapsed();
+        let put = async |remote: &Remote| {
+            let wait = show_duration(start.saturating_duration_since(Instant::now()));
+            remote.ask(Method::PUT, &format!("{path}?{}&startIn={wait}", self.query()), plan.clone()).await
+        };
+        let loaded = self.fleet.each(put).await;
+        if let Err(refusal) = self.require(&loaded, "the plan was rolled back, because of") {
+            let is_in_doubt = loaded.errors().any(|(_, error)| matches!(error, RemoteError::Unreachable(_)));
+            return Err(match self.lift().await {
+                Err(left) => refusal.with_line(left),
+                Ok(()) if is_in_doubt => {
+                    refusal.with_line("a request without an answer may still arrive; see `ctl status`")
+                }
+                Ok(()) => refusal,
+            });
+        }
+        tokio::time::sleep_until(start).await;
+        Ok(())
+    }
+
+    fn require(&self, answers: &Answers, lead: &str) -> Result<(), Error> {
+        answers.require_all(lead).inspect_err(|_| (self.on_event)(Event::Refused(answers)))
+    }
+
+    async fn lift(&self) -> Result<(), Error> {
+        let until = if self.ttl.is_some() { ", until its ttl is over," } else { "" };
+        let answers = self.fleet.ask(Method::DELETE, &format!("{}?holder={}", self.path(), self.holder)).await;
+        answers.forgiving_absence().require_all(&format!("the plan may be in force{until} on"))
+    }
+
+    /// Lifts it, and gives the last counters.
+    async fn end(&self) -> Result<Answers, Error> {
+        let lifted = self.lift().await;
+        let last = self.status().await;
+        lifted.map(|()| last)
+    }
+
+    async fn hold(&self, ttl: Duration, signals: &Signals) -> Result<Outcome, Error> {
+        (self.on_event)(Event::Holding(ttl));
+        let renewals = select_all(self.fleet.remotes.iter().map(|remote| Box::pin(self.keep_renewing(remote, ttl))));
+        let trouble = tokio::select! {
+            (trouble, ..) = renewals => Some(trouble),
+            _ = signals.interrupted() => None,
+        };
+        match (trouble, self.end().await) {
+            (None, last) => Ok(judge(&last?)),
+            (Some(Trouble::Ended(cause)), Ok(_)) => Ok(Outcome::EndedEarly(cause)),
+            (Some(Trouble::Lost(cause)), Ok(_)) => Err(Error::CouldNotRun(cause)),
+            (Some(Trouble::Ended(cause) | Trouble::Lost(cause)), Err(left)) => {
+                Err(Error::CouldNotRun(cause).with_line(left))
+            }
+        }
+    }
+
+    /// Until it cannot go on. Each proxy has its own pace, so that one which hangs lets no other's ttl run out.
+    async fn keep_renewing(&self, remote: &Remote, ttl: Duration) -> Trouble {
+        let path = format!("{}/renew?{}", self.path(), self.query());
+        let address = &remote.address;
+        let mut renewed = Instant::now();
+        let mut is_failing = false;
+        loop {
+            tokio::time::sleep((ttl / 4).min(Duration::from_secs(1))).await;
+            let asked = Instant::now();
+            let answer = remote.ask(Method::POST, &path, Bytes::new()).await;
+            match &answer {
+                Ok(_) => renewed = asked,
+                Err(error) if has_status(error, &[StatusCode::CONFLICT, StatusCode::NOT_FOUND]) => {
+                    return Trouble::Ended(printable(&format!("the experiment was ended by {address}: {error}")));
+                }
+                Err(error) if renewed.elapsed() >= ttl => {
+                    return Trouble::Lost(printable(&format!("the experiment has lost {address}: {error}")));
+                }
+                Err(error) if !is_failing => (self.on_event)(Event::RenewalFailed { address, error }),
+                Err(_) => {}
+            }
+            is_failing = answer.is_err();
+        }
+    }
+}
+
+/// Why the ttl cannot be renewed on one proxy.
+enum Trouble {
+    Ended(String),
+    Lost(String),
+}
+
+/// A rule need not fire on every proxy: clients may all have been on one.
+fn judge(last: &Answers) -> Outcome {
+    let plans: Vec<_> = last.values().flat_map(|status| items(status, "plans")).collect();
+    if plans.iter().any(|plan| plan["state"] != "deleted") {
+        return Outcome::EndedEarly("the experiment had been ended already".into());
+    }
+    let mut by_name = BTreeMap::<&str, Vec<_>>::new();
+    for rule in plans.iter().flat_map(|plan| items(plan, "rules")) {
+        by_name.entry(rule["name"].as_str().unwrap_or_default()).or_default().push(rule);
+    }
+    by_name.retain(|_, rules| {
+        rules.iter().any(|rule| rule["neverFired"] == true) && rules.iter().all(|rule| rule["fired"] == 0)
+    });
+    if by_name.is_empty() {
+        Outcome::Done
+    } else {
+        Outcome::NeverFired(by_name.into_keys().map(String::from).collect())
+    }
+}

@@ -1,0 +1,247 @@
+//! One invocation of `explore`: its clean runs, its trials within the budget, and what it leaves for the next.
+
+mod clean_runs;
+mod resume;
+mod summary;
+mod trials;
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Mutex, MutexGuard};
+pub use summary::{SavedFinding, Summary};
+
+use super::finding::Finding;
+use super::history::{EarlierFinding, History};
+use super::learn::Lessons;
+use super::trial::{Kind, Trial};
+use super::workload::Workload;
+use super::{Explorer, slug};
+use crate::Error;
+use crate::control::signals::INTERRUPTIONS;
+use crate::lab::binaries::Store;
+use crate::report::journal::Verdict;
+use crate::report::{self, Cell, Listed, Place};
+use crate::rules::files;
+use crate::rules::model::fingerprint;
+use crate::runner::scenario::{read_scenarios, select};
+use crate::runner::suite::{Conclusion, Finished, Output, Parallelism, Shard, Suite};
+
+const FINDINGS: &str = "findings";
+const EARLIER_FINDINGS: &str = "earlier-findings";
+const TRIALS: &str = "trials";
+/// Each is listed in the reports of all the others.
+const MOST_SHARDS: usize = 1000;
+
+pub struct Options {
+    pub scenario: PathBuf,
+    pub target: String,
+    pub case: Option<String>,
+    pub budget: Duration,
+    pub patience: Duration,
+    /// Empty for all.
+    pub only: Vec<Kind>,
+    /// It does not go on from earlier runs.
+    pub fresh: bool,
+    pub parallelism: Parallelism,
+    pub store: Arc<Store>,
+    pub output: Output,
+}
+
+pub enum Event<'a> {
+    /// The scenario has rules of its own.
+    RulesLeftOut,
+    CleanRunBegan(&'a Place),
+    CleanRunEnded(&'a Cell),
+    Learned {
+        lessons: &'a Lessons,
+        chosen_trials: usize,
+    },
+    Resumed,
+    FindingSetAside(&'a Path),
+    TrialBegan(&'a Place),
+    /// Its title. It is being run again.
+    Suspect(&'a str),
+    TrialEnded {
+        cell: &'a Cell,
+        needs_explaining: bool,
+        left: usize,
+    },
+    ShrinkingBegan(&'a str),
+    ShrinkingGoesOn(&'a str),
+    ShrinkingFailed(&'a str),
+    Ended(&'a Summary<'a>),
+}
+
+/// What this run has done so far.
+#[derive(Default)]
+struct Progress {
+    /// The names of the trials that are done.
+    done: HashSet<String>,
+    findings: Vec<Finding>,
+    /// The indexes of those that this run has failed to shrink.
+    unshrinkable: Vec<usize>,
+    /// Trials that looked wrong and are not reported, each with the reason.
+    doubts: Vec<(String, String)>,
+    /// The findings of earlier runs that this one has not tried again. Their files stay, and they count for nothing.
+    unconfirmed: Vec<EarlierFinding>,
+    history: History,
+}
+
+struct Exploration<'a> {
+    explorer: Explorer<'a>,
+    suite: Suite,
+    shard: Shard,
+    /// Shards share it, so that each finding is there once.
+    out: PathBuf,
+    /// Empty for all.
+    only: Vec<Kind>,
+    progress: Mutex<Progress>,
+    began: Instant,
+    budget: Duration,
+    on_event: &'a (dyn Fn(Event) + Sync),
+}
+
+pub fn explore(options: Options, on_event: &(dyn Fn(Event) + Sync)) -> Result<Finished, Error> {
+    let Options { scenario: path, target, case, budget, patience, only, fresh, parallelism, store, output } = options;
+    let scenarios = files::open(&path).and_then(|source| read_scenarios(&source, &path)).map_err(Error::bad_input)?;
+    let (scenario, case) = match select(&scenarios, case.as_slice())?[..] {
+        [only] => only,
+        ref several => {
+            let names: Vec<&str> = several.iter().map(|(_, case)| &*case.name).collect();
+            return Err(Error::bad_input(format!(
+                "one case is explored at a time; give --case one of: {}",
+                names.join(", ")
+            )));
+        }
+    };
+    let workload = Workload::new(scenario, case, &target).map_err(Error::bad_input)?;
+    workload.read(&workload.script(patience, patience, 2 * patience)).map_err(Error::bad_input)?;
+    if !case.plan.rules.is_empty() {
+        on_event(Event::RulesLeftOut);
+    }
+    if parallelism.shard.is_some_and(|shard| shard.all().nth(MOST_SHARDS).is_some()) {
+        return Err(Error::bad_input(format!("an exploration has at most {MOST_SHARDS} shards")));
+    }
+    let out = output.out.clone().unwrap_or_default();
+    let output = output.of_shard(parallelism.shard);
+    let replaced =
+        [out.join(FINDINGS), out.join(EARLIER_FINDINGS), output.out.clone().unwrap_or_default().join(TRIALS)];
+    let is_inside = |folder: &PathBuf| Some(path.canonicalize().ok()?.starts_with(folder.canonicalize().ok()?));
+    if replaced.iter().any(|folder| is_inside(folder) == Some(true)) {
+        return Err(Error::bad_input(format!("this run could replace {}; give another --out", path.display())));
+    }
+    let exploration = Exploration {
+        explorer: Explorer { workload, patience, store },
+        suite: Suite::begin(output, Vec::new(), &[], &INTERRUPTIONS)?,
+        shard: parallelism.shard.unwrap_or(Shard::WHOLE),
+        progress: Mutex::default(),
+        began: Instant::now(),
+        out,
+        only,
+        budget,
+        on_event,
+    };
+    exploration.announce_the_end()?;
+    exploration.load_history(fresh)?;
+    let Some(lessons) = exploration.learn()? else {
+        let last_clean_run = exploration.suite.cells().pop();
+        let verdict = last_clean_run.map_or(Verdict::CouldNotRun, |cell| cell.verdict.max(Verdict::Inconclusive));
+        exploration.mark_the_end(verdict, "there was nothing to explore")?;
+        return Ok(exploration.suite.finish(verdict));
+    };
+    let trials = exploration.choose_trials(&lessons);
+    on_event(Event::Learned { lessons: &lessons, chosen_trials: trials.len() });
+    loop {
+        exploration.try_all(&lessons, &trials, parallelism.jobs)?;
+        exploration.shrink_all(&lessons, parallelism.jobs)?;
+        // Shrinking may leave some of its time.
+        if exploration.is_interrupted() || !exploration.has_time_for_trials() || exploration.left(&trials).is_empty() {
+            break;
+        }
+    }
+    exploration.finish(&lessons, &trials)
+}
+
+impl Exploration<'_> {
+    fn workload(&self) -> &Workload<'_> {
+        &self.explorer.workload
+    }
+
+    fn progress(&self) -> MutexGuard<'_, Progress> {
+        self.progress.lock()
+    }
+
+    fn is_interrupted(&self) -> bool {
+        self.suite.signals.interruption().is_some()
+    }
+
+    fn place(&self, trial: &Trial) -> Place {
+        let column = trial.kind().to_string();
+        let row = trial.subject(self.workload());
+        let folder = Path::new(TRIALS).join(&column).join(slug(&row));
+        Place { suite: self.workload().scenario.name.clone(), name: format!("{column} {row}"), row, column, folder }
+    }
+
+    fn clean_place(&self, shard: Shard, number: usize) -> Place {
+        let name =
+            if shard == Shard::WHOLE { format!("run {number}") } else { format!("run {number} of shard {shard}") };
+        let suite = format!("{} without faults", self.workload().scenario.name);
+        let folder = Path::new("clean").join(number.to_string());
+        Place { suite, row: name.clone(), name, column: String::new(), folder }
+    }
+
+    /// By its name, and not by its place: each shard learns by itself, and may derive a trial more or less.
+    fn owns(&self, trial: &Trial) -> bool {
+        let [high, low, ..] = fingerprint([self.place(trial).name.as_bytes()]);
+        self.shard.owner_of(u16::from_be_bytes([high, low]).into()) == self.shard
+    }
+
+    /// Only a run that came to its end has this cell, so the reports of one that was cut off are not green.
+    fn last_place(&self, shard: Shard) -> Place {
+        let name = if shard == Shard::WHOLE { "the end".into() } else { format!("the end of shard {shard}") };
+        let suite = format!("{} in all", self.workload().scenario.name);
+        Place { suite, row: name.clone(), name, column: String::new(), folder: "end".into() }
+    }
+
+    fn announce_the_end(&self) -> Result<(), Error> {
+        let listed = |shard| Listed {
+            place: self.last_place(shard),
+            elsewhere: (shard != self.shard).then(|| shard.to_string()),
+        };
+        self.suite.announce(self.shard.all().map(listed).collect())
+    }
+
+    fn mark_the_end(&self, verdict: Verdict, remark: &str) -> Result<(), Error> {
+        self.suite.in_parallel(&[self.last_place(self.shard)], 1, async |place| {
+            let conclusion = Conclusion::new(verdict, remark.into(), Vec::new());
+            self.suite.record(&self.suite.run_cell(place, async |_| conclusion).await);
+        })
+    }
+
+    fn cannot_write(&self, error: std::io::Error) -> Error {
+        Error::could_not_run(format!("cannot write to {}: {error}", self.suite.root.display()))
+    }
+
+    fn finish(&self, lessons: &Lessons, trials: &[Trial]) -> Result<Finished, Error> {
+        self.save(lessons)?;
+        let summary = self.summary(lessons, trials);
+        (self.on_event)(Event::Ended(&summary));
+        let cells = &summary.cells;
+        let verdict = match report::worst(cells) {
+            _ if self.is_interrupted() => Verdict::CouldNotRun,
+            _ if !summary.findings.is_empty() => Verdict::Failed,
+            // Whether nothing fired at all shows only once the shards are merged.
+            Verdict::NotApplicable if self.shard == Shard::WHOLE => Verdict::Inconclusive,
+            _ if cells.is_empty() && self.shard == Shard::WHOLE => Verdict::Inconclusive,
+            worst => worst,
+        };
+        let files: String = summary.findings.iter().map(|found| format!("\n{}", found.file.display())).collect();
+        let remark = summary.in_short() + &files;
+        let is_idle = cells.is_empty() && verdict == Verdict::Passed;
+        self.mark_the_end(if is_idle { Verdict::NotApplicable } else { verdict }, &remark)?;
+        Ok(self.suite.finish(verdict))
+    }
+}
