@@ -3,6 +3,8 @@ kind: Scenario
 description: A Deployment and a StatefulSet roll out twice, and a Job runs to its end. The target is `kcm`.
 lab:
   kubernetes: 1.34.3
+  # With a newer etcd the controller-manager uses streaming lists, which are never stale.
+  etcd: [{version: 3.4.16}]
   pods: simulated
   controllerManagers: [{name: kcm}]
 steps:

@@ -143,10 +143,7 @@ impl ListenerConfig {
     pub(super) fn opens_loopback_to_all(&self) -> bool {
         // A connection to 0.0.0.0 goes to loopback too.
         let is_local = |address: SocketAddr| address.ip().is_loopback() || address.ip().is_unspecified();
-        let checks_callers =
-            self.client_ca().is_some() && (self.link.is_kubernetes_api() || self.upstream_tls.identity.is_some());
         self.listen_address().is_ok_and(|own| !own.ip().to_canonical().is_loopback())
-            && !checks_callers
             && self
                 .upstreams
                 .iter()

@@ -1,7 +1,8 @@
 //! Bounds the data that has reached the proxy and waits for its receiver, over all connections.
 //!
 //! A connection stops reading from a sender once it holds as much as is still free. So each one leaves room for the
-//! next, and a receiver that has stalled holds up only its own connection.
+//! next, and a receiver that has stalled holds up only its own connection. Very many can still pass the
+//! limit together. At twice the limit, no answer is read until those that have stalled are closed.
 
 use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};
@@ -46,6 +47,10 @@ impl Budget {
     pub fn new(max_held: Option<u64>) -> Arc<Self> {
         let limit = max_held.map_or(DEFAULT_LIMIT, |held| (held / 2).max(MIN_LIMIT)).try_into().unwrap_or(usize::MAX);
         Arc::new(Self { limit, total: AtomicUsize::new(0), holders: AtomicUsize::new(0) })
+    }
+
+    fn is_exhausted(&self) -> bool {
+        self.total() / 2 > self.limit
     }
 
     pub fn total(&self) -> usize {
@@ -120,6 +125,10 @@ impl Unread {
 
     fn has_room(&self, flow: Flow) -> bool {
         let held = self.bytes[flow as usize].get();
+        if self.budget.is_exhausted() {
+            // A client's window updates still have to get through, or it could not be seen to read.
+            return flow == Flow::Request && held == 0;
+        }
         held < ALLOWANCE || held < self.budget.limit.saturating_sub(self.budget.total())
     }
 
@@ -132,6 +141,7 @@ impl Unread {
         if !paused.iter().any(|reader| reader.will_wake(cx.waker())) {
             paused.push(cx.waker().clone());
         }
+        self.schedule_check();
         Poll::Pending
     }
 
@@ -153,7 +163,13 @@ impl Unread {
         if new < old && self.has_room(flow) {
             self.wake_readers();
         }
-        if is_holder && self.next_check.get().is_none() {
+        if is_holder {
+            self.schedule_check();
+        }
+    }
+
+    fn schedule_check(&self) {
+        if self.next_check.get().is_none() {
             self.next_check.set(Some(Instant::now() + CHECK_PERIOD));
             self.task.wake_by_ref();
         }
@@ -170,7 +186,7 @@ impl Unread {
             self.next_check.set((self.held() > 0).then(|| Instant::now() + CHECK_PERIOD));
             // Other connections may have made room.
             self.wake_readers();
-            if is_partitioned() {
+            if is_partitioned() && !self.budget.is_exhausted() {
                 self.progressed_at.set(Instant::now());
             } else if self.is_overdue() {
                 return Poll::Ready(format!(
@@ -188,7 +204,8 @@ impl Unread {
         let stalled_for = self.progressed_at.get().elapsed();
         let average = total / self.budget.holders.load(Ordering::Relaxed).max(1);
         let is_among_the_largest = total > self.budget.limit && self.held() >= average;
-        (is_among_the_largest && stalled_for > STALL_TIMEOUT)
+        let patience = if self.budget.is_exhausted() { CHECK_PERIOD } else { STALL_TIMEOUT };
+        (is_among_the_largest && stalled_for > patience)
             || (!self.has_room(Flow::Request) && stalled_for > UPLOAD_TIMEOUT)
     }
 }

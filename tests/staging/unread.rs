@@ -97,3 +97,14 @@ async fn past_the_limit_stalled_connections_are_closed_until_it_holds() {
     assert!(proxy.metric(r#"open_connections{listener="etcd-1"}"#) >= 5.0);
     write_and_watch(proxy.address, 1).await;
 }
+
+#[tokio::test]
+async fn memory_does_not_grow_with_the_number_of_stalled_connections() {
+    let etcd = Etcd::start(DEFAULT_ETCD, &[]);
+    let proxy = Proxy::in_front_of(&etcd.url, &["--max-held=32MiB"]);
+    let _clients = [(); 250].map(|()| stalled_client(proxy.address, 1, 1 << 16));
+    let before = proxy.process.peak_memory();
+    write_and_watch(proxy.address, 15).await;
+    let taken = proxy.process.peak_memory() - before;
+    assert!(taken < 128 * MIB, "{} MiB", taken / MIB);
+}

@@ -28,7 +28,7 @@ pub struct Arguments {
     /// Which of the scenario's cases, if it has several
     #[arg(long, value_name = "NAME")]
     case: Option<String>,
-    /// Start nothing new after this long. Earlier findings and one more trial are always tried, and a trial that is under way is finished
+    /// Start nothing new after this long. Earlier findings of the chosen kinds and one more trial are always tried, and a trial that is under way is finished
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = positive_duration)]
     budget: Duration,
     /// How long the target gets to catch up after a fault. Raise it for one that retries slowly

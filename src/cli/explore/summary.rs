@@ -27,6 +27,11 @@ pub fn of_lessons(lessons: &Lessons, wanted: usize) {
             indented("  ", &masked.join("\n"))
         ));
     }
+    if lessons.trials.iter().all(|trial| trial.kind() != Kind::Stale) {
+        tell(
+            "there are no `stale` trials: they need a target that keeps running, writes, and reads with resourceVersion=0, which streaming lists do not",
+        );
+    }
     let share = if wanted == lessons.trials.len() { String::new() } else { format!(", {wanted} of them for this run") };
     tell(&format!("{} derived{share}", counted(lessons.trials.len(), "trial")));
 }

@@ -41,7 +41,7 @@ pub struct Arguments {
     /// Permit faults that lie about stored data or leave lasting changes; `kubefault check` names them
     #[arg(long, help_heading = "Faults")]
     allow_destructive: bool,
-    /// What held calls and events may take in all. Data that clients have not read may take half as much again [default: 512MiB]
+    /// What held calls and events may take in all. Data that clients have not read has a limit of its own, half of this [default: 512MiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Faults")]
     max_held: Option<u64>,
 

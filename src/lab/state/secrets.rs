@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use prost::Message;
-use regex::Regex;
+use regex::{Captures, Regex};
 use serde_json::Value;
 
 use super::fields::{Line, constant, without_times_and_uids};
@@ -21,6 +21,8 @@ const PUBLIC_PATHS: [&str; 4] = ["type", "immutable", "metadata.finalizers", "me
 
 /// Long enough to be a hash, or text in base64.
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| constant("[A-Za-z0-9]{6,}"));
+/// Long enough to be a digest that a password could be tested against.
+static LONG_WORD: LazyLock<Regex> = LazyLock::new(|| constant("[A-Za-z0-9]{8,}"));
 /// A number below the range of a 32-bit hash, a quantity, an API version, or a word in camel case.
 static PLAIN_TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     constant("^([0-9]{1,7}([KMGTPE]i?|m)?|v[0-9](alpha|beta)[0-9]|[A-Z]*[a-z]*([A-Z][a-z]{2,})*[A-Z]*)$")
@@ -71,7 +73,17 @@ impl Secrets {
         let mut found: Vec<&String> =
             self.0.iter().filter(|secret| secret.len() >= MIN_SOUGHT_BYTES && text.contains(*secret)).collect();
         found.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        found.into_iter().fold(text.into(), |text: String, secret| text.replace(secret, WITHHELD))
+        let text = found.into_iter().fold(text.into(), |text: String, secret| text.replace(secret, WITHHELD));
+        self.replace_digests(&text, WITHHELD)
+    }
+
+    /// A digest cannot be told from another, so with any Secret in the lab, all go.
+    pub fn replace_digests(&self, text: &str, replacement: &str) -> String {
+        let replace = |found: &Captures| match &found[0] {
+            word if !self.0.is_empty() && !is_plain(word) => replacement.to_owned(),
+            word => word.to_owned(),
+        };
+        LONG_WORD.replace_all(text, replace).into()
     }
 }
 
@@ -143,6 +155,14 @@ mod tests {
             assert!(!may_quote("secrets", path, "a"), "{path}");
         }
         assert!(!may_quote("pods", LAST_APPLIED, "{}"));
+    }
+
+    #[test]
+    fn digests_go_from_output_and_names_if_there_is_a_secret() {
+        let text = "ReplicaSetController: checksum 9f86d081884c7d65 of cfg-6ea09c25a7";
+        assert_eq!(with_password().replace_digests(text, "*"), "ReplicaSetController: checksum * of cfg-*");
+        assert!(!with_password().redact(text).contains("9f86d081"));
+        assert_eq!(Secrets::default().redact(text), text);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! Whether a correct server could cause a fault, and whether the fault can do harm that outlasts it.
 
 use super::Rule;
-use super::fault::{REFUSED_WRITE, Violation};
+use super::fault::{Commit, REFUSED_WRITE, Violation};
 
 /// Who could cause what a rule does. The text is the guarantee that a correct server gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,9 +41,14 @@ impl Rule {
 
     /// The harm that can outlast the rule. Outside a lab, a rule that has one needs `--allow-destructive`.
     pub fn lasting_change(&self) -> Option<&'static str> {
-        self.fault.kind().lasting_change(self).or_else(|| {
-            matches!(self.cause(), Cause::FalseAnswer(_))
-                .then_some("an answer can be false about stored data, and what a client does on it is not undone")
-        })
+        if let Some(change) = self.fault.kind().lasting_change(self) {
+            return Some(change);
+        }
+        if matches!(self.cause(), Cause::FalseAnswer(_)) {
+            return Some("an answer can be false about stored data, and what a client does on it is not undone");
+        }
+        // On etcd the apiserver's writes compare a revision, so a late one fails.
+        let is_late = matches!(self.fault.commit(), Commit::After(_)) && self.matcher.link.is_kubernetes_api();
+        is_late.then_some("a late write acts on whatever object has its name by then")
     }
 }

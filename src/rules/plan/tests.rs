@@ -200,6 +200,8 @@ fn a_rule_must_fit_the_proxy_that_it_is_for() {
     assert!(problem("match: {link: etcd, listener: etcd-2}, fault: hang").contains("there is etcd-1"));
     assert!(problem("match: {link: etcd, client: a}, fault: hang").contains("no client CA"));
     assert_eq!(problem("match: {link: kube}, fault: hang, optional: true"), "");
+    let late_write = "match: {link: kube, verb: delete}, fault: {timeout: {commit: {after: 5s}}}";
+    assert!(problem(late_write).contains("whatever object has its name by then"));
     for lasting in ["{rewind: frozen}", "conflict", "{watch: {mode: drop, heal: none}}"] {
         let settings = format!("match: {{link: etcd}}, when: {{count: 1}}, fault: {lasting}");
         assert!(problem(&settings).contains("--allow-destructive"), "{lasting}");

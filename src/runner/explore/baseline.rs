@@ -112,7 +112,8 @@ fn listed<T: ToString>(items: impl Iterator<Item = T>) -> String {
 impl Baseline {
     /// The error has a line for each thing that no mask can make alike.
     pub fn learn(runs: &[Recording], masks: &Masks) -> Result<Self, Vec<String>> {
-        let naming = Naming::learn(&runs.iter().map(|run| &run.entries[..]).collect::<Vec<_>>());
+        let secrets = Secrets::union(runs.iter().map(|run| &run.secrets));
+        let naming = Naming::learn(&runs.iter().map(|run| &run.entries[..]).collect::<Vec<_>>(), secrets.clone());
         let ends: Vec<Families> = runs.iter().map(|run| families(&run.entries, &naming, masks)).collect();
         let mut unsteady = Vec::new();
         let mut varying = Vec::new();
@@ -135,7 +136,7 @@ impl Baseline {
         }
         Ok(Self {
             ends: runs.iter().map(|run| run.entries.clone()).collect(),
-            secrets: Secrets::union(runs.iter().map(|run| &run.secrets)),
+            secrets,
             replaced: runs.iter().flat_map(|run| replacements(run, &naming)).collect(),
             written: runs.iter().flat_map(|run| written_families(run, &naming)).collect(),
             exits: runs.iter().flat_map(|run| run.exits.clone()).collect(),

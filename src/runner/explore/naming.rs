@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::lab::state::{Entry, Id};
+use crate::lab::state::{Entry, Id, Secrets};
 use crate::rules::plan::Pattern;
 
 const SEPARATORS: [char; 7] = ['-', '.', '_', '/', ':', '[', ']'];
@@ -16,6 +16,8 @@ pub struct Naming {
     constant: BTreeSet<Id>,
     /// The longest first.
     pub patterns: Vec<Id>,
+    /// A name can hold the digest of one, as those from kustomize do, and a family's name is written in findings.
+    secrets: Secrets,
 }
 
 fn namespace_called(name: &str) -> Id {
@@ -23,8 +25,8 @@ fn namespace_called(name: &str) -> Id {
 }
 
 impl Naming {
-    pub fn learn(runs: &[&[Entry]]) -> Self {
-        let mut naming = Self::default();
+    pub fn learn(runs: &[&[Entry]], secrets: Secrets) -> Self {
+        let mut naming = Self { secrets, ..Self::default() };
         // Namespaces first, since the names of all else are compared within theirs.
         for of_namespaces in [true, false] {
             let mut collections: BTreeMap<Id, Vec<BTreeSet<String>>> = BTreeMap::new();
@@ -33,7 +35,7 @@ impl Naming {
                     let collection =
                         Id { namespace: naming.namespace(&entry.id), name: String::new(), ..entry.id.clone() };
                     let names = collections.entry(collection).or_insert_with(|| vec![BTreeSet::new(); runs.len()]);
-                    names[run].insert(entry.steady_name.clone());
+                    names[run].insert(naming.secrets.replace_digests(&entry.steady_name, "*"));
                 }
             }
             for (collection, names) in collections {
@@ -57,7 +59,7 @@ impl Naming {
     }
 
     pub fn family(&self, id: &Id) -> Id {
-        let id = Id { namespace: self.namespace(id), ..id.clone() };
+        let id = Id { namespace: self.namespace(id), name: self.secrets.replace_digests(&id.name, "*"), ..id.clone() };
         let fits = |pattern: &&Id| {
             (&pattern.group, &pattern.resource, &pattern.namespace) == (&id.group, &id.resource, &id.namespace)
                 && Pattern::new(&pattern.name).matches(&id.name)
