@@ -39,12 +39,7 @@ async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, RemoteE
 }
 
 async fn read_json(mut answer: Answer) -> Result<Value, RemoteError> {
-    let mut body = Vec::new();
-    while let Some(chunk) =
-        answer.chunk().await.map_err(RemoteError::Unreachable)?.filter(|_| body.len() < LARGEST_ANSWER)
-    {
-        body.extend(chunk);
-    }
+    let body = answer.read_to_end(LARGEST_ANSWER).await.map_err(RemoteError::Unreachable)?;
     let foreign =
         || RemoteError::Unreachable(format!("it answered {}, and is no kubefault control API", answer.status));
     match answer.status {
@@ -84,15 +79,12 @@ impl Remote {
     pub async fn follow(&self, faults_only: bool, mut visit: impl FnMut(&[u8]) -> bool) -> Result<(), RemoteError> {
         let path = format!("/v1/events?faultsOnly={faults_only}");
         let mut answer = within(self.timeout, self.open(Method::GET, &path, Bytes::new())).await?;
-        let mut unread = Vec::new();
-        while unread.len() < LONGEST_LINE {
-            let chunk = within(SILENCE_LIMIT, async { Ok(answer.chunk().await.ok().flatten()) }).await?;
-            unread.extend(chunk.ok_or_else(|| RemoteError::Unreachable("it closed the connection".into()))?);
-            let whole = memchr::memrchr(b'\n', &unread).map_or(0, |end| end + 1);
-            if !unread.drain(..whole).as_slice().split_inclusive(|byte| *byte == b'\n').all(&mut visit) {
+        loop {
+            let line = async { answer.read_line(LONGEST_LINE).await.map_err(RemoteError::Unreachable) };
+            let line = within(SILENCE_LIMIT, line).await?;
+            if !visit(&line.ok_or_else(|| RemoteError::Unreachable("it closed the connection".into()))?) {
                 return Ok(());
             }
         }
-        Err(RemoteError::Unreachable("it sends no journal records".into()))
     }
 }

@@ -5,6 +5,7 @@ use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 
 use tokio::task::JoinSet;
 
@@ -13,7 +14,7 @@ use super::door::Door;
 use super::environment::lab_kubeconfig;
 use super::jail::{self, Confines, Jail};
 use super::member::Member;
-use super::readiness::{Sign, prober};
+use super::readiness::ReadinessProbe;
 use super::releases::{Trait, traits};
 use super::shell::Shell;
 use super::streaming_lists::StreamingLists;
@@ -65,7 +66,7 @@ impl Assembler<'_> {
         fs::create_dir_all(&home)?;
         File::create(&log)?;
         let door = component.role.is_api_client().then(|| self.admit(component, &home)).transpose()?.flatten();
-        let (mut command, jail, signs) = match binary {
+        let (mut command, jail, probes) = match binary {
             Some(binary) => self.command(component, binary, &home, door)?,
             None if component.role == Role::Program => (self.program(component), None, Vec::new()),
             None => return Ok(None),
@@ -73,7 +74,7 @@ impl Assembler<'_> {
         command.args(&component.flags).envs(component.env.iter().cloned());
         let family = (component.role == Role::Program).then(Family::new).transpose()?;
         family.iter().for_each(|family| family.include(&mut command));
-        Ok(Some(Member::new(component.name.clone(), log, command, jail, signs, family)))
+        Ok(Some(Member::new(component.name.clone(), log, command, jail, probes, family)))
     }
 
     fn kubeconfig(&self, client: &Component) -> PathBuf {
@@ -211,25 +212,26 @@ impl Assembler<'_> {
                 _ => {}
             }
         }
-        Ok((command, jail, self.signs(component, paths)?))
+        Ok((command, jail, self.probes(component, paths)?))
     }
 
-    fn signs(&self, component: &Component, paths: Vec<String>) -> io::Result<Vec<Sign>> {
+    fn probes(&self, component: &Component, paths: Vec<String>) -> io::Result<Vec<ReadinessProbe>> {
         // A Node that is Ready may be so from before a restart, so its kubelet must also have posted its status.
         let own_calls = Match::of_client(&component.client_name(), (component.role == Role::Node).then_some("status"));
-        let has_called =
-            component.role.is_api_client().then(|| Sign::Calls(self.wiring.proxy.control().board.tally(own_calls)));
+        let has_called = component
+            .role
+            .is_api_client()
+            .then(|| ReadinessProbe::Calls(self.wiring.proxy.control().board.tally(own_calls)));
         let trust = if component.role == Role::Etcd { &self.wiring.etcd } else { &self.wiring.kubernetes };
         let first_apiserver = || self.spec.all(Role::Apiserver).next().map(|server| &server.name);
         let server = component.apiserver.as_ref().or_else(first_apiserver).filter(|_| component.role == Role::Node);
-        let agent = prober(trust.ca(), &trust.client)?;
-        let port = self.wiring.port(server.unwrap_or(&component.name));
-        let answers = paths.iter().map(|path| Sign::Answers(agent.clone(), format!("https://{port}{path}")));
+        let client = Arc::new(trust.http_client(self.wiring.port(server.unwrap_or(&component.name)))?);
+        let answers = paths.into_iter().map(|path| ReadinessProbe::HttpGet(client.clone(), path));
         Ok(has_called.into_iter().chain(answers).collect())
     }
 }
 
-type Launch = (Command, Option<(Jail, Door)>, Vec<Sign>);
+type Launch = (Command, Option<(Jail, Door)>, Vec<ReadinessProbe>);
 
 fn write_kubelet_config(node: &Component, traits: impl Iterator<Item = Trait>, home: &Path) -> io::Result<()> {
     let mut config = node.config.clone();

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::door::Door;
 use super::jail::Jail;
 use super::process::POLL_PERIOD;
-use super::readiness::Sign;
+use super::readiness::ReadinessProbe;
 use super::{Family, LabError, Process, log_tail, runtime};
 
 const PROBE_PAUSE: Duration = Duration::from_millis(100);
@@ -27,7 +27,7 @@ pub struct Member {
     pub log: PathBuf,
     command: RefCell<Command>,
     jail: Option<(Jail, Door)>,
-    signs: Vec<Sign>,
+    probes: Vec<ReadinessProbe>,
     life: RefCell<Option<Life>>,
     /// For a user's program, whose real work may be done in another process group, as under `timeout`.
     family: Option<Family>,
@@ -53,10 +53,10 @@ impl Member {
         log: PathBuf,
         command: Command,
         jail: Option<(Jail, Door)>,
-        signs: Vec<Sign>,
+        probes: Vec<ReadinessProbe>,
         family: Option<Family>,
     ) -> Self {
-        Self { name, log, command: command.into(), jail, signs, life: None.into(), family }
+        Self { name, log, command: command.into(), jail, probes, life: None.into(), family }
     }
 
     fn with_life<T>(&self, act: impl FnOnce(&mut Life) -> T) -> Option<T> {
@@ -76,7 +76,7 @@ impl Member {
         if self.life.take().is_some() {
             self.family.iter().for_each(|family| family.signal(Signal::KILL));
         }
-        self.signs.iter().for_each(Sign::reset);
+        self.probes.iter().for_each(ReadinessProbe::reset);
         let mut command = self.command.borrow_mut();
         let mut helpers = JoinSet::new();
         let spawned = File::options().append(true).open(&self.log).and_then(|log| match &self.jail {
@@ -96,9 +96,9 @@ impl Member {
     pub async fn wait_until_ready(&self, deadline: Instant) -> Result<(), LabError> {
         let mut missing = 0;
         let problem = loop {
-            let Some(sign) = self.signs.get(missing) else { return Ok(()) };
+            let Some(probe) = self.probes.get(missing) else { return Ok(()) };
             // Whoever stopped it may be about to start it again.
-            match (sign.look().await, self.death().filter(|death| !death.was_stopped)) {
+            match (probe.check().await, self.death().filter(|death| !death.was_stopped)) {
                 (_, Some(death)) => break format!("ended while starting ({})", death.status),
                 (Ok(()), None) => missing += 1,
                 (Err(why), None) if Instant::now() > deadline => break format!("was not ready in time ({why})"),

@@ -1,62 +1,55 @@
 //! Stands in for the scheduler and the kubelets: it reports that pods run, and runs nothing.
 
-use std::io::{BufRead, BufReader, Read};
 use std::net::Ipv4Addr;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use http::header::CONTENT_TYPE;
+use http::{Method, Request};
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use ureq::Agent;
+
+use crate::proxy::{Thread, WebClient};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
-const LARGEST_LIST: u64 = 256 << 20;
-const LARGEST_EVENT: u64 = 16 << 20;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+const LARGEST_LIST: usize = 256 << 20;
+const LARGEST_EVENT: usize = 16 << 20;
 
-/// Its thread ends with the apiserver's watch, once this is dropped.
-pub struct PodSimulator(Arc<AtomicBool>);
+/// It runs until it is dropped.
+pub struct PodSimulator {
+    _thread: Thread,
+}
 
 impl PodSimulator {
-    /// `servers` are the apiservers' own URLs.
-    pub fn start(agent: Agent, servers: Vec<String>) -> std::io::Result<Self> {
-        let is_over = Arc::new(AtomicBool::new(false));
-        let simulator = Self(is_over.clone());
-        std::thread::Builder::new().name("pods".into()).spawn(move || {
-            for server in servers.iter().cycle().take_while(|_| !is_over.load(Ordering::Relaxed)) {
+    /// With a client for each apiserver.
+    pub fn start(servers: Vec<WebClient>) -> std::io::Result<Self> {
+        let thread = Thread::spawn("pods", move || async move {
+            for server in servers.iter().cycle() {
                 // Whatever went wrong, a new list shows what is left to do.
-                follow(&agent, server).ok();
-                std::thread::sleep(RETRY_PAUSE);
+                follow(server).await.ok();
+                tokio::time::sleep(RETRY_PAUSE).await;
             }
         })?;
-        Ok(simulator)
+        Ok(Self { _thread: thread })
     }
 }
 
-impl Drop for PodSimulator {
-    fn drop(&mut self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
+async fn in_time<T>(request: impl Future<Output = Result<T, String>>) -> Result<T, String> {
+    tokio::time::timeout(REQUEST_TIMEOUT, request).await.map_err(|error| error.to_string())?
 }
 
-fn follow(agent: &Agent, server: &str) -> Result<(), ureq::Error> {
-    let list = agent
-        .get(format!("{server}/api/v1/pods"))
-        .call()?
-        .into_body()
-        .with_config()
-        .limit(LARGEST_LIST)
-        .read_to_vec()?;
+async fn follow(server: &WebClient) -> Result<(), String> {
+    let list = in_time(async { server.get("/api/v1/pods").await?.read_to_end(LARGEST_LIST).await }).await?;
     let list: Value = serde_json::from_slice(&list).unwrap_or_default();
-    list["items"].as_array().into_iter().flatten().try_for_each(|pod| advance(agent, server, pod))?;
-    let watch = format!("{server}/api/v1/pods?watch=1&resourceVersion={}", text(&list["metadata"]["resourceVersion"]));
-    let watch = agent.get(watch).config().timeout_global(None).build().call()?;
-    let mut events = BufReader::new(watch.into_body().into_reader());
-    let mut line = Vec::new();
-    while events.by_ref().take(LARGEST_EVENT).read_until(b'\n', &mut line)? > 0 {
-        let event: Value = serde_json::from_slice(&std::mem::take(&mut line)).unwrap_or_default();
+    for pod in list["items"].as_array().ok_or("the answer is no list")? {
+        advance(server, pod).await?;
+    }
+    let watch = format!("/api/v1/pods?watch=1&resourceVersion={}", text(&list["metadata"]["resourceVersion"]));
+    let mut events = in_time(server.get(&watch)).await?;
+    while let Some(line) = events.read_line(LARGEST_EVENT).await? {
+        let event: Value = serde_json::from_slice(&line).unwrap_or_default();
         if matches!(text(&event["type"]), "ADDED" | "MODIFIED") {
-            advance(agent, server, &event["object"])?;
+            advance(server, &event["object"]).await?;
         }
     }
     Ok(())
@@ -67,28 +60,31 @@ fn text(value: &Value) -> &str {
 }
 
 /// Takes the pod one step further. Each write names what it saw, so that a newer pod of that name is left alone.
-fn advance(agent: &Agent, server: &str, pod: &Value) -> Result<(), ureq::Error> {
+async fn advance(server: &WebClient, pod: &Value) -> Result<(), String> {
     let metadata = &pod["metadata"];
-    let url = format!("{server}/api/v1/namespaces/{}/pods/{}", text(&metadata["namespace"]), text(&metadata["name"]));
+    let path = format!("/api/v1/namespaces/{}/pods/{}", text(&metadata["namespace"]), text(&metadata["name"]));
     let is_gated = pod["spec"]["schedulingGates"].as_array().is_some_and(|gates| !gates.is_empty());
     let report = |has_ended| {
         let patch =
             json!({"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": status(pod, has_ended)});
-        agent.patch(format!("{url}/status")).content_type("application/merge-patch+json").send(patch.to_string())
+        (Method::PATCH, format!("{path}/status"), "application/merge-patch+json", patch)
     };
-    let sent = match (text(&pod["status"]["phase"]), metadata["deletionTimestamp"].is_string()) {
-        ("Pending", false) if !is_gated => report(false),
-        ("Running", is_leaving) if is_leaving || pod["spec"]["restartPolicy"] != "Always" => report(true),
-        (_, true) if metadata["deletionGracePeriodSeconds"] != 0 => {
-            let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}});
-            agent.delete(url).force_send_body().content_type("application/json").send(options.to_string())
-        }
-        _ => return Ok(()),
-    };
-    match sent {
-        // An event is on its way, or no write will ever do.
-        Ok(_) | Err(ureq::Error::StatusCode(400..429)) => Ok(()),
-        Err(error) => Err(error),
+    let (method, path, content_type, body) =
+        match (text(&pod["status"]["phase"]), metadata["deletionTimestamp"].is_string()) {
+            ("Pending", false) if !is_gated => report(false),
+            ("Running", is_leaving) if is_leaving || pod["spec"]["restartPolicy"] != "Always" => report(true),
+            (_, true) if metadata["deletionGracePeriodSeconds"] != 0 => {
+                let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}});
+                (Method::DELETE, path, "application/json", options)
+            }
+            _ => return Ok(()),
+        };
+    let request = Request::builder().method(method).uri(path).header(CONTENT_TYPE, content_type);
+    let request = request.body(body.to_string().into()).map_err(|error| error.to_string())?;
+    match in_time(server.send(request)).await?.status.as_u16() {
+        // After a refusal, an event is on its way, or no write will ever do.
+        ..429 => Ok(()),
+        status => Err(format!("it answered {status}")),
     }
 }
 

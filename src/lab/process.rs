@@ -3,16 +3,21 @@
 //! Each has a watchdog: a shell that reads from a pipe which only kubefault holds open. However kubefault
 //! ends, the pipe closes and the watchdog cleans up.
 
+use std::fmt;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
+use crate::rules::model::units::show_duration;
+
 pub const POLL_PERIOD: Duration = Duration::from_millis(10);
+/// What a shell answers for a command that it cannot find, or cannot run.
+pub const NOT_RUNNABLE: [i32; 2] = [126, 127];
 
 /// It leads a process group of its own, so that Ctrl-C at the terminal does not reach it.
 pub fn watchdog(cleanup: &str, argument: &Path) -> io::Result<Child> {
@@ -24,11 +29,53 @@ pub fn watchdog(cleanup: &str, argument: &Path) -> io::Result<Child> {
     command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn()
 }
 
+/// How a user's command has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Exited(i32),
+    Killed(i32),
+    TimedOut(Duration),
+    Interrupted,
+}
+
+impl From<ExitStatus> for Ending {
+    fn from(status: ExitStatus) -> Self {
+        status.code().map_or(Self::Killed(status.signal().unwrap_or(0)), Self::Exited)
+    }
+}
+
+impl Ending {
+    /// As a shell would report it.
+    pub fn exit_code(self) -> Option<i32> {
+        match self {
+            Self::Exited(code) => Some(code),
+            Self::Killed(signal) => Some(128 + signal),
+            Self::TimedOut(_) | Self::Interrupted => None,
+        }
+    }
+}
+
+/// Completes "the command ...".
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exited(code) if NOT_RUNNABLE.contains(code) => {
+                write!(f, "could not find or run a program (exit code {code})")
+            }
+            Self::Exited(code) => write!(f, "exited with code {code}"),
+            Self::Killed(signal) => write!(f, "was killed by signal {signal}"),
+            Self::TimedOut(limit) => write!(f, "did not end within {}", show_duration(*limit)),
+            Self::Interrupted => write!(f, "was interrupted"),
+        }
+    }
+}
+
 /// Dropping it kills the process and whatever that started in its group.
 pub struct Process {
     child: Child,
     watchdog: Child,
     has_own_group: bool,
+    started: Instant,
 }
 
 impl Process {
@@ -44,7 +91,7 @@ impl Process {
             command.process_group(watchdog.id() as i32);
         }
         match command.spawn() {
-            Ok(child) => Ok(Self { child, watchdog, has_own_group: !shares_our_group }),
+            Ok(child) => Ok(Self { child, watchdog, has_own_group: !shares_our_group, started: Instant::now() }),
             Err(error) => {
                 watchdog.wait()?;
                 Err(io::Error::new(error.kind(), format!("cannot run {}: {error}", command.get_program().display())))
@@ -75,11 +122,13 @@ impl Process {
         self.child.try_wait().ok().flatten()
     }
 
-    pub async fn exited(&mut self) -> ExitStatus {
+    /// The limit counts from its start. A process that passes it is left running.
+    pub async fn wait(&mut self, limit: Option<Duration>) -> Ending {
         loop {
-            match self.exit_status() {
-                Some(status) => return status,
-                None => tokio::time::sleep(POLL_PERIOD).await,
+            match (self.exit_status(), limit.filter(|limit| self.started.elapsed() >= *limit)) {
+                (Some(status), _) => return status.into(),
+                (None, Some(limit)) => return Ending::TimedOut(limit),
+                (None, None) => tokio::time::sleep(POLL_PERIOD).await,
             }
         }
     }

@@ -6,17 +6,23 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::Family;
 use super::binaries::{Binary, Program};
 use super::environment::{self, Variables};
+use super::{Family, NOT_RUNNABLE};
 use crate::rules::model::Word;
 
 /// Keeps kubectl's caches, and the user's own preferences, apart from each other.
 const KUBECTL_WRAPPER: &str =
     "#!/bin/sh\nKUBERC=off HOME=\"${0%/*}/../kubectl\" exec \"${0%/*}/../kubectl/kubectl\" \"$@\"\n";
 
-/// What a shell answers for a command that it cannot find, or cannot run.
-pub const NOT_RUNNABLE: [i32; 2] = [126, 127];
+/// What the shell calls itself, so that its complaints can be told from those that a command merely prints.
+const SHELL_NAME: &str = "kubefault-sh";
+
+/// In a pipeline, only the shell's complaint shows it.
+pub fn could_not_run(code: i32, output: &str) -> bool {
+    NOT_RUNNABLE.contains(&code)
+        || output.lines().any(|line| line.starts_with(SHELL_NAME) && line.ends_with("not found"))
+}
 
 pub struct Shell {
     pub folder: PathBuf,
@@ -52,7 +58,7 @@ impl Shell {
     /// `sh -c script`
     pub fn command(&self, script: &str, through_proxy: bool) -> Command {
         let mut command = Command::new("sh");
-        command.args(["-c", script]).current_dir(&self.folder);
+        command.args(["-c", script, SHELL_NAME]).current_dir(&self.folder);
         self.equip(&mut command);
         self.family.include(&mut command);
         command.envs(self.proxied.iter().filter(|_| through_proxy).cloned());

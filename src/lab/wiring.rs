@@ -16,13 +16,13 @@ use super::environment::lab_kubeconfig;
 use super::pki::{Authority, Keys};
 use super::pods::PodSimulator;
 use super::ports::Port;
-use super::readiness::prober;
 use super::shell::Shell;
 use super::{LabError, LabSpec, Role, client_config};
 use crate::proxy::{
     CertifiedKeyFiles, IdentityMode, ListenerConfig, Proxy, ProxyConfig, ServerTls, UpstreamConfig, UpstreamTls,
     authorities, certified_key, crypto_provider,
 };
+use crate::proxy::{Site, WebClient};
 use crate::report::journal::Journal;
 use crate::rules::model::Link;
 use crate::rules::plan::ListenerShape;
@@ -37,6 +37,14 @@ pub struct Trust {
 }
 
 impl Trust {
+    /// An administrator's, which bypasses the proxy.
+    pub fn http_client(&self, server: &Port) -> io::Result<WebClient> {
+        let endpoint = format!("https://{server}").parse().map_err(io::Error::other)?;
+        let tls =
+            UpstreamTls { ca: Some(self.ca().into()), identity: Some(self.client.clone()), ..UpstreamTls::default() };
+        WebClient::new(Site::Network(endpoint), &tls).map_err(io::Error::other)
+    }
+
     fn new(root: &Path, keys: &Keys, name: &str, client: &str, group: Option<&str>) -> Result<Self, LabError> {
         let authority = Authority::new(&root.join("pki"), name, keys)?;
         Ok(Self { server: authority.server()?, client: authority.client(client, group)?, authority })
@@ -131,8 +139,8 @@ impl Wiring {
     }
 
     pub fn simulate_pods(&self, spec: &LabSpec) -> io::Result<PodSimulator> {
-        let servers = spec.all(Role::Apiserver).map(|server| format!("https://{}", self.port(&server.name)));
-        PodSimulator::start(prober(self.kubernetes.ca(), &self.kubernetes.client)?, servers.collect())
+        let servers = spec.all(Role::Apiserver).map(|server| self.kubernetes.http_client(self.port(&server.name)));
+        PodSimulator::start(servers.collect::<io::Result<_>>()?)
     }
 
     /// Points the shell's `kubectl` and `etcdctl` at this lab.

@@ -65,14 +65,7 @@ async fn open_watch(listener: &Listener, endpoint: &Endpoint) -> Result<Answer, 
 }
 
 async fn read_events(mut answer: Answer, known: &watch::Sender<TrustedHeaders>) {
-    let mut unread = Vec::new();
-    while unread.len() < MAX_EVENT
-        && let Ok(Some(chunk)) = answer.chunk().await
-    {
-        unread.extend_from_slice(&chunk);
-        while let Some(end) = memchr::memchr(b'\n', &unread) {
-            let event = TrustedHeaders::from_event(unread.drain(..=end).as_slice());
-            known.send_replace(event.unwrap_or(TrustedHeaders::Unknown));
-        }
+    while let Ok(Some(line)) = answer.read_line(MAX_EVENT).await {
+        known.send_replace(TrustedHeaders::from_event(&line).unwrap_or(TrustedHeaders::Unknown));
     }
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use futures_util::FutureExt;
 use futures_util::future::{Fuse, LocalBoxFuture};
 use http::header::{HOST, USER_AGENT};
@@ -20,6 +20,7 @@ use super::endpoint::Endpoint;
 use super::tls::{Connector, TlsError, certified_key};
 use super::tls_config::UpstreamTls;
 use super::transport::{Alpn, Socket};
+use crate::rules::model::units::show_size;
 
 #[derive(Clone)]
 pub enum Site {
@@ -41,6 +42,8 @@ type Driver = Fuse<LocalBoxFuture<'static, ()>>;
 pub struct Answer {
     pub status: StatusCode,
     body: Incoming,
+    /// Read beyond the last line.
+    unread: BytesMut,
     driver: Driver,
 }
 
@@ -48,6 +51,10 @@ impl WebClient {
     pub fn new(site: Site, tls: &UpstreamTls) -> Result<Self, TlsError> {
         let certificate = tls.identity.as_ref().map(certified_key).transpose()?.map(Arc::new);
         Ok(Self { site, connector: Connector::new(tls, None)?, certificate })
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Answer, String> {
+        self.send(Request::get(path).body(Full::default()).map_err(|error| error.to_string())?).await
     }
 
     /// The error says why there is no answer.
@@ -84,7 +91,7 @@ pub(super) async fn exchange(
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(io)).await.map_err(explain)?;
     let mut driver = connection.map(drop).boxed_local().fuse();
     let (head, body) = driven(&mut driver, sender.send_request(request)).await.map_err(explain)?.into_parts();
-    Ok(Answer { status: head.status, body, driver })
+    Ok(Answer { status: head.status, body, unread: BytesMut::new(), driver })
 }
 
 async fn driven<T>(driver: &mut Driver, work: impl Future<Output = T>) -> T {
@@ -95,6 +102,32 @@ async fn driven<T>(driver: &mut Driver, work: impl Future<Output = T>) -> T {
 }
 
 impl Answer {
+    pub async fn read_to_end(&mut self, max_bytes: usize) -> Result<Bytes, String> {
+        while self.read_more(max_bytes).await? {}
+        Ok(self.unread.split().freeze())
+    }
+
+    /// With its newline. `None` at the end.
+    pub async fn read_line(&mut self, max_bytes: usize) -> Result<Option<Bytes>, String> {
+        let mut searched = 0;
+        loop {
+            if let Some(offset) = memchr::memchr(b'\n', &self.unread[searched..]) {
+                return Ok(Some(self.unread.split_to(searched + offset + 1).freeze()));
+            }
+            searched = self.unread.len();
+            if !self.read_more(max_bytes).await? {
+                return Ok(None);
+            }
+        }
+    }
+
+    async fn read_more(&mut self, max_bytes: usize) -> Result<bool, String> {
+        if self.unread.len() > max_bytes {
+            return Err(format!("its answer is past the limit of {}", show_size(max_bytes as u64)));
+        }
+        Ok(self.chunk().await?.map(|chunk| self.unread.extend_from_slice(&chunk)).is_some())
+    }
+
     /// `None` at the end.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, String> {
         let frame = driven(&mut self.driver, self.body.frame()).await.transpose().map_err(explain)?;

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::UTF_8;
 use regex::{Captures, Regex};
 
 use super::problem::{Invalid, Position, Problem, Problems};
@@ -75,12 +75,7 @@ pub fn documents_in(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
 }
 
 pub fn decode(bytes: &[u8]) -> Result<String, Problem> {
-    let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or(match bytes {
-        [0, 1..=127, ..] => (UTF_16BE, 0),
-        [1..=127, 0, ..] => (UTF_16LE, 0),
-        _ => (UTF_8, 0),
-    });
-    let (text, malformed) = encoding.decode_without_bom_handling(&bytes[mark..]);
+    let (text, encoding, malformed) = UTF_8.decode(bytes);
     // Joining files that each begin with a byte order mark leaves one at the start of a line.
     let text = text.replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n");
     // The parser would take a NUL for the end of the file, and silently lose the rest.

@@ -49,7 +49,7 @@ rules:
         ("byte order mark", format!("\u{feff}{CLEAN}").into()),
         ("CRLF", CLEAN.replace('\n', "\r\n").into()),
         ("PowerShell", utf16(&format!("\u{feff}{}", CLEAN.replace('\n', "\r\n")), u16::to_le_bytes)),
-        ("UTF-16 without a mark", utf16(CLEAN, u16::to_be_bytes)),
+        ("big-endian UTF-16", utf16(&format!("\u{feff}{CLEAN}"), u16::to_be_bytes)),
         ("markers and comments", format!("# why\n---\n{}...\n---\n", CLEAN.replace("1s}", "1s} # slow")).into()),
         ("no last newline", CLEAN.trim_end().into()),
         ("anchors and merge keys", with_anchors.into()),

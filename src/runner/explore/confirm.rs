@@ -4,12 +4,12 @@ use std::path::Path;
 
 use super::evidence::{Dismissal, Rerun, weigh};
 use super::judge::{Judge, Judgement, Outcome};
+use super::spec::Step;
 use super::symptom::Symptom;
 use super::workload::Script;
 use super::{EarlierFinding, Explorer, Finding, Lessons, Trial};
 use crate::report::journal::{RuleResult, Verdict};
 use crate::report::{Place, REPRO};
-use crate::rules::model::units::show_duration;
 use crate::runner::repeat::Repeats;
 use crate::runner::suite::{Bench, Conclusion, Repro, Suite};
 
@@ -147,8 +147,7 @@ impl Explorer<'_> {
         let mut script = finding.script(&self.workload, lessons.pace);
         if !has_faults && matches!(finding.symptom, Symptom::State { .. }) {
             // What a timer does while the fault lasts is not the fault's doing.
-            let length = show_duration(finding.trial.length(lessons.pace));
-            script.insert(workload.tasks.len(), &[format!("{{sleep: {length}}}")]);
+            script.insert(workload.tasks.len(), &[Step::sleep(finding.trial.length(lessons.pace))]);
         }
         let attempt = Attempt { trial: &finding.trial, script: &script, sought: Some(&finding.symptom), has_faults };
         let mut outcome = None;

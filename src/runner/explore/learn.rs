@@ -139,7 +139,7 @@ pub(super) fn lease_of(run: &Recording) -> Option<Duration> {
     let seconds = |line: &Line| match &*line.path {
         "spec.leaseDurationSeconds" => line.value.parse().ok(),
         LEADER_ANNOTATION => {
-            line.value.split_once(r#""leaseDurationSeconds":"#)?.1.split([',', '}']).next()?.parse().ok()
+            serde_json::from_str::<serde_json::Value>(&line.value).ok()?["leaseDurationSeconds"].as_u64()
         }
         _ => None,
     };

@@ -14,10 +14,12 @@ mod learn;
 mod naming;
 mod recording;
 mod shorten;
+mod spec;
 mod symptom;
 #[cfg(test)]
 mod tests;
 mod trial;
+mod trial_script;
 mod workload;
 
 use std::sync::Arc;

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::recording::RATE_SPAN;
-use super::workload::{Origin, Script, Workload, quoted, selector, yaml};
+use super::spec::{Check, Match, Pattern, Selector, Span, Step, to_yaml};
+use super::workload::{Origin, Script, Workload};
 use crate::lab::state::{Has, Id, Line};
 use crate::rules::model::units::show_duration;
 use crate::rules::model::words;
@@ -41,20 +42,21 @@ pub enum Proof {
 }
 
 impl Difference {
-    /// The keys of a check that fails for as long as it is there.
-    fn check(&self, patience: &str) -> String {
-        let objects = selector(&self.family);
+    /// It fails for as long as the difference is there.
+    fn check(&self, patience: Duration) -> Check {
+        let objects = Selector::of(&self.family);
         match &self.proof {
-            Proof::Creations { most } => format!("created: {{{objects}}}, atMost: {most}"),
-            Proof::Count { has, least, most } => {
-                let has = has.as_ref().map(|has| format!(", has: {}", quoted(has.as_str()))).unwrap_or_default();
-                let least = if *least == 0 { String::new() } else { format!(", atLeast: {least}") };
-                let most = if *most == u64::MAX { String::new() } else { format!(", atMost: {most}") };
-                format!("objects: {{{objects}{has}}}{least}{most}, within: {patience}")
-            }
-            Proof::SameWithoutFaults(_) => {
-                format!("sameWithoutFaults: {{{objects}, field: {}}}, within: {patience}", quoted(&self.path))
-            }
+            Proof::Creations { most } => Check { created: Some(objects), at_most: Some(*most), ..Check::default() },
+            Proof::Count { has, least, most } => Check {
+                objects: Some(Selector { has: has.as_ref().map(|has| Pattern::of(has.as_str())), ..objects }),
+                at_least: Some(*least).filter(|least| *least > 0),
+                at_most: Some(*most).filter(|most| *most < u64::MAX),
+                ..Check::within(patience)
+            },
+            Proof::SameWithoutFaults(_) => Check {
+                same_without_faults: Some(Selector { field: Some(Pattern::of(&self.path)), ..objects }),
+                ..Check::within(patience)
+            },
         }
     }
 }
@@ -151,9 +153,9 @@ impl Symptom {
 
     /// Has the script fail for as long as this symptom is there.
     pub fn expose(&self, script: &mut Script, workload: &Workload, patience: Duration) {
-        let target = quoted(&workload.target.name);
-        let patience = show_duration(patience);
-        let calls = format!("calls: {{link: kube, client: {}}}", quoted(&workload.target.client_name()));
+        let target = || Some(workload.target.name.clone());
+        let is_running = || Check { running: target(), ..Check::default() };
+        let calls = Some(Match::of_client(&workload.target.client_name()));
         let check = match self {
             Self::Step { task, .. } => {
                 let failing = script.steps.iter().position(|(origin, _)| *origin == Origin::Task(*task));
@@ -166,20 +168,20 @@ impl Symptom {
                     workload.is_up_after(*task) && workload.tasks[*task].cycle_of(&workload.target.name).is_some()
                 };
                 for task in (0..workload.tasks.len()).filter(ends_it) {
-                    script.insert_as(Origin::Verdict, task, &[format!("{{expect: {{running: {target}}}}}")]);
+                    script.insert_as(Origin::Verdict, task, &[Step::Expect { expect: is_running() }]);
                 }
                 if !workload.is_up_after(workload.tasks.len()) {
                     return;
                 }
-                format!("running: {target}, throughout: {patience}")
+                Check { throughout: Some(Span(patience)), ..is_running() }
             }
-            Self::Exit { clean: Some(code), .. } => format!("exited: {target}, exit: {code}, within: {patience}"),
-            Self::Storm { limit, goes_on: false, .. } => format!("{calls}, atMost: {limit}"),
+            Self::Exit { clean, .. } => Check { exited: target(), exit: *clean, ..Check::within(patience) },
+            Self::Storm { limit, goes_on: false, .. } => Check { calls, at_most: Some(*limit), ..Check::default() },
             Self::Storm { limit, .. } => {
-                format!("{calls}, over: {}, atMost: {limit}, within: {patience}", show_duration(RATE_SPAN))
+                Check { calls, over: Some(Span(RATE_SPAN)), at_most: Some(*limit), ..Check::within(patience) }
             }
-            Self::State { first, .. } => first.check(&patience),
+            Self::State { first, .. } => first.check(patience),
         };
-        script.steps.push((Origin::Verdict, yaml(&format!("{{expect: {{{check}}}}}"))));
+        script.steps.push((Origin::Verdict, to_yaml(&Step::Expect { expect: check })));
     }
 }

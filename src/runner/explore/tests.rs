@@ -8,9 +8,10 @@ use super::baseline::Baseline;
 use super::derive::derive;
 use super::learn::lease_of;
 use super::recording::{Made, Recording};
+use super::spec::{Selector, to_yaml};
 use super::symptom::{Proof, Symptom};
 use super::trial::Pace;
-use super::workload::{Script, selector};
+use super::workload::Script;
 use super::{Kind, Trial, Workload, slug};
 use crate::lab::state::{Change, Entry, Id, LEADER_ANNOTATION, Line, Masks};
 use crate::rules::document::Source;
@@ -197,7 +198,7 @@ fn a_lease_counts_in_either_form_if_the_target_writes_it() {
 fn resources_of_one_name_in_two_groups_are_told_apart() {
     let foreign = Id { group: "example.com".into(), ..pod("a") };
     assert_eq!([pod("a").to_string(), foreign.to_string()], ["pods default/a", "pods.example.com default/a"]);
-    assert!(selector(&pod("a")).starts_with(r#"group: "", "#));
+    assert_eq!(to_yaml(&Selector::of(&pod("a")))["group"], "");
 }
 
 const PACE: Pace = Pace { patience: Duration::from_secs(10), quiet: Duration::from_secs(2), takeover: Duration::ZERO };

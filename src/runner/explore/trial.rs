@@ -1,11 +1,11 @@
-//! One fault at one place in the workload: in words, and as rules and steps.
+//! One fault at one place in the workload: what it is, and how it is named.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::workload::{Script, Workload, quoted, selector, yaml};
+use super::workload::Workload;
 use crate::lab::state::Id;
 use crate::rules::model::units::show_duration;
 use crate::rules::model::{Call, EventType, Verb, words};
@@ -13,7 +13,7 @@ use crate::rules::plan::Objects;
 
 /// Longer than the 10 s that Kubernetes' leader election allows for a renewal.
 const HANG: Duration = Duration::from_secs(12);
-const STALL: Duration = Duration::from_secs(3);
+pub const STALL: Duration = Duration::from_secs(3);
 /// For a step that has to come before a held watch is expired. It may be waiting for the target itself.
 const LONGEST_BLINDNESS: Duration = Duration::from_secs(15);
 
@@ -91,20 +91,6 @@ impl Aim {
             place.strip_suffix('/').map_or(place.clone(), |namespace| format!("in {namespace}"))
         );
         if self.nth == 1 { words.trim_end().into() } else { format!("{} #{}", words.trim_end(), self.nth) }
-    }
-
-    fn rule(&self, name: &str, client: &str, rest: &str) -> String {
-        let Series { verb, family, subresource, path } = &self.series;
-        let subject = match path {
-            Some(path) => format!("path: {}", quoted(path)),
-            None => format!("{}, subresource: {}", selector(family), quoted(subresource)),
-        };
-        format!("{{name: {name}, match: {{{client}, verb: {verb}, {subject}}}, when: {{nth: {}}}, {rest}}}", self.nth)
-    }
-
-    /// A rule that changes nothing, for another to wait for.
-    fn marker(&self, client: &str) -> String {
-        self.rule("moment", client, "fault: {delay: 1ms}")
     }
 }
 
@@ -224,98 +210,4 @@ impl Trial {
             Self::Unseen { span, .. } => span.saturating_add(STALL).min(LONGEST_BLINDNESS),
         }
     }
-
-    pub fn script(&self, workload: &Workload, pace: Pace) -> Script {
-        let mut script = workload.script(self.length(pace) + pace.patience, pace.quiet, 3 * pace.patience);
-        let target = quoted(&workload.target.name);
-        let client = format!("link: kube, client: {}", quoted(&workload.target.client_name()));
-        let [length, patience, takeover] = [self.length(pace), pace.patience, pace.takeover].map(show_duration);
-        let name = self.kind().to_string();
-        let end = workload.tasks.len();
-        // A call that comes on a timer may be due only after the last step.
-        let until_fired = [format!("{{wait: {{fired: {name}, within: {}}}}}", show_duration(pace.quiet))];
-        let rules = match self {
-            Self::Call { kind: Kind::Conflict, aim } => {
-                script.insert(end, &until_fired);
-                // On etcd the race is real, so the target also gets the event of the write that won.
-                let verb = if aim.series.verb == Verb::Delete { Verb::Delete } else { Verb::Update };
-                let matcher = format!("link: etcd, verb: {verb}, {}", selector(&aim.series.family));
-                let when = "trigger: {rule: moment}, for: 1s, count: 1";
-                vec![
-                    aim.marker(&client),
-                    format!("{{name: {name}, match: {{{matcher}}}, when: {{{when}}}, fault: conflict}}"),
-                ]
-            }
-            Self::Call { kind, aim } => {
-                script.insert(end, &until_fired);
-                let rest = match kind {
-                    Kind::Crash => {
-                        let is_back = format!("{{wait: {{calls: {{{client}}}, over: 500ms, within: {patience}}}}}");
-                        let is_leader =
-                            if pace.takeover.is_zero() { String::new() } else { format!("{{sleep: {takeover}}}") };
-                        format!(
-                            "fault: {{hang: {{commit: true}}}}, then: [{{kill: {target}}}, {{start: {target}}}, {is_back}, {is_leader}]"
-                        )
-                    }
-                    Kind::Hang => format!("fault: hang, then: [{{sleep: {length}}}, {{disable: {name}}}]"),
-                    Kind::LostReply => "fault: {timeout: {after: 100ms, commit: true}}".into(),
-                    Kind::Timeout => "fault: {timeout: {after: 100ms}}".into(),
-                    Kind::Throttle => "fault: {error: too-many-requests}".into(),
-                    _ => "fault: {error: internal}".into(),
-                };
-                vec![aim.rule(&name, &client, &rest)]
-            }
-            Self::Stale { write, task } => {
-                let restart = [
-                    format!("{{settle: {}}}", show_duration(pace.quiet.min(STALL))),
-                    format!("{{kill: {target}}}"),
-                    enable("behind"),
-                    format!("{{start: {target}}}"),
-                    format!("{{wait: {{fired: {name}, within: {}}}}}", show_duration(pace.takeover + pace.patience)),
-                    format!("{{sleep: {}}}", show_duration(STALL)),
-                    format!("{{disable: [{name}, behind]}}"),
-                ];
-                script.insert(*task, &restart);
-                let reads = format!(r#"{client}, verb: read, query: {{resourceVersion: "0"}}"#);
-                vec![
-                    write.marker(&client),
-                    format!(
-                        "{{name: {name}, match: {{{reads}}}, when: {{trigger: {{rule: moment}}}}, fault: {{stale: frozen}}}}"
-                    ),
-                    format!(
-                        "{{name: behind, optional: true, match: {{{client}}}, when: {{manual: true}}, fault: {{watch: hold}}}}"
-                    ),
-                ]
-            }
-            Self::Stall { collection, task } => {
-                script.insert(*task, &[enable(&name)]);
-                let then = format!("then: [{{sleep: {length}}}, {{disable: {name}}}]");
-                vec![format!("{{name: {name}, match: {{{client}, {}}}, {MANUAL_HOLD}, {then}}}", selector(collection))]
-            }
-            Self::Unseen { family, event, task, events, .. } => {
-                script.insert(*task, &[enable(&name)]);
-                let collection = selector(&Id { namespace: String::new(), name: String::new(), ..family.clone() });
-                let of_family = format!("{client}, {}", selector(family));
-                let has_gone = format!(
-                    "calls: {{{of_family}, event: [ADDED, MODIFIED, DELETED]}}, atLeast: {events}, within: {length}"
-                );
-                // The expiry stays on, since what is compacted does not come back.
-                let then = format!("then: [{{wait: {{{has_gone}}}}}, {}, {{disable: {name}}}]", enable("expiry"));
-                vec![
-                    format!("{{name: {name}, match: {{{of_family}, event: {event}}}, {MANUAL_HOLD}, {then}}}"),
-                    format!(
-                        "{{name: expiry, match: {{{client}, {collection}}}, when: {{manual: true}}, fault: {{watch: expire}}}}"
-                    ),
-                ]
-            }
-        };
-        Script { rules: rules.iter().map(|rule| yaml(rule)).collect(), ..script }
-    }
-}
-
-const MANUAL_HOLD: &str = "when: {manual: true}, fault: {watch: hold}";
-
-/// The workload's own checks of logs and calls must not notice.
-fn enable(rule: &str) -> String {
-    format!("{{enable: {rule}, keepCounts: true}}")
 }

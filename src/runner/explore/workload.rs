@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde_yaml::{Mapping, Value};
 
+use super::spec::{self, Span, to_yaml};
 use crate::lab::{Component, Start};
 use crate::rules::document::{Source, suggest};
 use crate::rules::model::units::show_duration;
@@ -134,8 +135,7 @@ impl<'a> Workload<'a> {
     /// The workload, and then a wait for the cluster to come to rest.
     pub fn script(&self, slack: Duration, quiet: Duration, timeout: Duration) -> Script {
         let tasks = self.tasks.iter().enumerate().map(|(index, task)| (Origin::Task(index), task.relaxed(slack)));
-        let settle =
-            yaml(&format!("{{settle: {}, timeout: {}}}", show_duration(quiet), show_duration(timeout + slack)));
+        let settle = to_yaml(&spec::Step::Settle { settle: Span(quiet), timeout: Some(Span(timeout + slack)) });
         Script { rules: Vec::new(), steps: tasks.chain([(Origin::Settle, settle)]).collect() }
     }
 
@@ -179,39 +179,18 @@ pub struct Script {
 
 impl Script {
     /// Puts a fault's steps before this task, or after the last.
-    pub fn insert(&mut self, before: usize, steps: &[String]) {
+    pub fn insert(&mut self, before: usize, steps: &[spec::Step]) {
         self.insert_as(Origin::Fault, before, steps);
     }
 
-    pub fn insert_as(&mut self, origin: Origin, before: usize, steps: &[String]) {
+    pub fn insert_as(&mut self, origin: Origin, before: usize, steps: &[spec::Step]) {
         let is_place = |(origin, _): &(Origin, Value)| [Origin::Task(before), Origin::Settle].contains(origin);
         let place = self.steps.iter().position(is_place).unwrap_or(0);
-        self.steps.splice(place..place, steps.iter().map(|step| (origin, yaml(step))));
+        self.steps.splice(place..place, steps.iter().map(|step| (origin, to_yaml(step))));
     }
 
     /// `number` counts from 1. Those past the end are in a rule's `then`.
     pub fn origin_of(&self, number: usize) -> Origin {
         self.steps.get(number.wrapping_sub(1)).map_or(Origin::Fault, |(origin, _)| *origin)
     }
-}
-
-/// A mistake shows when the scenario is read.
-pub fn yaml(text: &str) -> Value {
-    serde_yaml::from_str(text).unwrap_or_default()
-}
-
-/// A pattern as a YAML value. What would be taken for a variable is matched by `*`.
-pub fn quoted(pattern: &str) -> String {
-    let unprintable = |c: char| {
-        (c.is_control() && !c.is_ascii_whitespace())
-            || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
-    };
-    serde_json::Value::from(pattern.replace("${{", "*").replace(unprintable, "*")).to_string()
-}
-
-/// The keys of a match or a check that pick these objects.
-pub fn selector(id: &crate::lab::state::Id) -> String {
-    let parts = [("group", &id.group), ("resource", &id.resource), ("namespace", &id.namespace), ("name", &id.name)];
-    let given = parts.iter().filter(|(key, value)| *key == "group" || !value.is_empty());
-    given.map(|(key, value)| format!("{key}: {}", quoted(value))).collect::<Vec<_>>().join(", ")
 }

@@ -1,29 +1,19 @@
 //! Runs the user's command to its end, within a limit, and leaves nothing of it behind.
 
 use std::fs::File;
-use std::future::pending;
 use std::io;
-use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 use std::time::Duration;
 
 use rustix::process::Signal;
 
 use crate::control::signals::{Caught, Signals};
-use crate::lab::{Family, Process};
+use crate::lab::{Ending, Family, Process};
 
 /// Between SIGTERM and SIGKILL.
 const GRACE_PERIOD: Duration = Duration::from_secs(5);
 /// A child that was just told to end is not yet left behind.
 const LAST_BREATH: Duration = Duration::from_millis(500);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    Exited(i32),
-    Killed(i32),
-    TimedOut,
-    Interrupted,
-}
 
 pub struct Ended {
     pub ending: Ending,
@@ -48,21 +38,12 @@ pub async fn run(
         Some(log) => Process::spawn(&mut command, log)?,
         None => Process::start(&mut command, shares_terminal)?,
     };
-    let mut overdue = std::pin::pin!(async {
-        match limit {
-            Some(limit) => tokio::time::sleep(limit).await,
-            None => pending().await,
-        }
-    });
     let ending = loop {
         tokio::select! {
-            status = process.exited() => break match (status.code(), status.signal()) {
-                (Some(0), _) => Ending::Exited(0),
-                _ if signals.has_settled_on_interruption().await => Ending::Interrupted,
-                (Some(code), _) => Ending::Exited(code),
-                (None, signal) => Ending::Killed(signal.unwrap_or(0)),
+            ending = process.wait(limit) => break match ending {
+                Ending::Exited(1..) | Ending::Killed(_) if signals.has_settled_on_interruption().await => Ending::Interrupted,
+                ending => ending,
             },
-            () = &mut overdue => break Ending::TimedOut,
             _ = signals.interrupted(), if !is_attached => break Ending::Interrupted,
             Some(Caught { signal, by_terminal }) = async { relayed.as_mut()?.recv().await.ok() } => {
                 if !(by_terminal && shares_terminal) {

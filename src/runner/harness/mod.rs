@@ -13,16 +13,15 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use cluster::Cluster;
-use command::{Ended, Ending};
+use command::Ended;
 pub use error::ClusterError;
 pub use stage::{Chosen, Stage, Target};
 
 use crate::Error;
 use crate::control::admin::{Admin, AdminConfig};
-use crate::lab::{NOT_RUNNABLE, log_tail};
+use crate::lab::{Ending, NOT_RUNNABLE, log_tail};
 use crate::report::journal::{Record, RuleResult, Verdict};
 use crate::rules::files;
-use crate::rules::model::units::show_duration;
 use crate::rules::plan::{Deployment, Draft, Match, Plan, name_after};
 use crate::runner::suite::{Bench, Conclusion, Repro};
 
@@ -173,19 +172,7 @@ impl TestRun<'_> {
         let log = File::create(&path).map_err(|error| format!("cannot write {RESET_LOG}: {error}"))?;
         match command::run(command, Some(log), self.test.limit, &bench.suite.signals).await.map_err(explain)?.ending {
             Ending::Exited(0) => Ok(()),
-            ending => Err(format!("the --reset command {}\n{}", self.in_words(ending), log_tail(&path, SHOWN_LINES))),
-        }
-    }
-
-    fn in_words(&self, ending: Ending) -> String {
-        match ending {
-            Ending::Exited(code) if NOT_RUNNABLE.contains(&code) => {
-                format!("could not find or run a program (exit code {code})")
-            }
-            Ending::Exited(code) => format!("exited with code {code}"),
-            Ending::Killed(signal) => format!("was killed by signal {signal}"),
-            Ending::TimedOut => format!("did not end within {}", show_duration(self.test.limit.unwrap_or_default())),
-            Ending::Interrupted => "was interrupted".into(),
+            ending => Err(format!("the --reset command {ending}\n{}", log_tail(&path, SHOWN_LINES))),
         }
     }
 
@@ -214,7 +201,7 @@ impl TestRun<'_> {
         let has_log = has_failed && !self.test.is_attached;
         let lines = [
             (verdict == Verdict::NotApplicable).then(|| "the command gave no rule a chance to fire".into()),
-            has_failed.then(|| format!("the command {}", self.in_words(ended.ending))),
+            has_failed.then(|| format!("the command {}", ended.ending)),
             has_log.then(|| log_tail(&bench.folder.join(COMMAND_LOG), SHOWN_LINES)),
             has_log.then(|| bench.point_to(COMMAND_LOG)),
             (!made_calls).then(|| self.advice_on_no_calls().into()),

@@ -4,7 +4,6 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
-use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -16,11 +15,10 @@ use tokio::sync::{Mutex, MutexGuard};
 use super::text::last_lines;
 use super::{Action, Case, Check, Cycle, Probe, Scenario, Shell, Step};
 use crate::lab::state::{Line, Mirror, StateError};
-use crate::lab::{Death, Lab, LabError, NOT_RUNNABLE, Process, Role};
+use crate::lab::{Death, Ending, Lab, LabError, NOT_RUNNABLE, Process, Role, could_not_run};
 use crate::report;
 use crate::report::journal::Verdict;
 use crate::rules::engine::{EngineError, RuleStatus};
-use crate::rules::model::units::show_duration;
 
 /// Of a command's output, a check can search this much. The log has all of it.
 const MAX_OUTPUT: u64 = 16 << 20;
@@ -108,13 +106,8 @@ pub struct Session<'a> {
     pub(super) has_reacted: Vec<Cell<bool>>,
 }
 
-/// In a pipeline, only the shell's complaint shows it.
-fn could_not_run(code: i32, output: &str) -> bool {
-    NOT_RUNNABLE.contains(&code) || output.lines().any(|line| line.starts_with("sh: ") && line.ends_with("not found"))
-}
-
 fn code_of(status: ExitStatus) -> i32 {
-    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(-1)
+    Ending::from(status).exit_code().unwrap_or(-1)
 }
 
 impl<'a> Session<'a> {
@@ -262,7 +255,7 @@ impl<'a> Session<'a> {
         let log = File::options().create(true).append(true).open(&path)?;
         let start = log.metadata()?.len();
         let mut process = Process::spawn(&mut self.lab.shell.command(&shell.script, shell.proxy), log)?;
-        let status = tokio::time::timeout(shell.timeout, process.exited()).await;
+        let ending = process.wait(Some(shell.timeout)).await;
         let mut file = File::open(path)?;
         let mut output = Vec::new();
         // Of more than that, the end is what explains a failure.
@@ -270,21 +263,17 @@ impl<'a> Session<'a> {
         file.seek(SeekFrom::Start(first))?;
         file.take(MAX_OUTPUT).read_to_end(&mut output)?;
         let output = String::from_utf8_lossy(&output).into_owned();
-        match status.map(code_of) {
-            Err(_) => Err(Halt::failed(format!(
-                "the command did not end within {}\n{}",
-                show_duration(shell.timeout),
-                last_lines(&output)
-            ))),
-            Ok(code)
+        match ending.exit_code() {
+            None => Err(Halt::failed(format!("the command {ending}\n{}", last_lines(&output)))),
+            Some(code)
                 if could_not_run(code, &output) && !expected_code.is_some_and(|code| NOT_RUNNABLE.contains(&code)) =>
             {
                 Err(Halt::could_not_run(format!("the command could not be run\n{}", last_lines(&output))))
             }
-            Ok(_) if first > start && check.is_some_and(Check::looks_for_text) => {
+            Some(_) if first > start && check.is_some_and(Check::looks_for_text) => {
                 Err(Halt::could_not_run("the command printed more than the 16 MiB that a check can search"))
             }
-            Ok(code) => {
+            Some(code) => {
                 let is_run_step =
                     self.case.all_steps().any(|it| it.number == step && matches!(it.action, Action::Run(_)));
                 self.commands.borrow_mut().extend(is_run_step.then_some(process));
