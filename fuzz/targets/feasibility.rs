@@ -104,7 +104,7 @@ fn altered_by(link: Link, fault: &str, subjects: &[Subject]) -> Selection {
         let mut choices = offers.flat_map(|offer| engine.decide(offer, subject, None, Duration::ZERO));
         choices.any(|choice| {
             let rule = &choice.rule.rule;
-            rule.obstacle(call).is_none() && (call.nature.writes || rule.fault.commit() == Commit::No)
+            rule.obstacle(call).is_none() && (call.effects.writes || rule.fault.commit() == Commit::No)
         })
     };
     subjects.iter().map(is_altered).collect()

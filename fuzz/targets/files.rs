@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::control::setup::Setup;
+use crate::control::config::DaemonConfig;
 use crate::lab::LabSpec;
 use crate::report;
 use crate::rules::document::Source;
@@ -12,7 +12,7 @@ use crate::runner::scenario::read_scenarios;
 /// Plans, scenarios and Proxy files. A plan that is written out again must mean the same.
 pub fn documents(input: &[u8]) {
     let (Ok(source), path) = (Source::from_bytes("fuzz", input), Path::new("fuzz.yaml")) else { return };
-    drop((read_scenarios(&source, path), Setup::from_source(&source, path)));
+    drop((read_scenarios(&source, path), DaemonConfig::from_source(&source, path)));
     for rule in Plan::from_source(&source, None).iter().flat_map(|plan| &plan.rules) {
         drop((rule.selection_in_words(), rule.when.to_string(), rule.effect_in_words(), rule.remarks()));
     }

@@ -15,7 +15,7 @@ use http::{Request, Response};
 use tokio::time::Instant;
 
 use crate::inject::exchange::{Abort, Body, Frame, Reply, Scope, Source, Upstream};
-use crate::inject::switchboard::{Holdings, Switchboard};
+use crate::inject::injector::{Injector, MemoryBudget};
 use crate::inject::{etcd, kube};
 use crate::report::journal::Journal;
 use crate::rules::engine::LoadOptions;
@@ -122,13 +122,13 @@ fn call(
         .body(Body::streaming(Chunks(body.clone(), chunk)))
         .ok()?;
 
-    let board = Switchboard::new(Arc::new(Journal::new("fuzz")), false, Holdings::new(None));
+    let injector = Injector::new(Arc::new(Journal::new("fuzz")), false, MemoryBudget::new(None));
     let history = Arc::<crate::inject::exchange::History>::default();
     history.observe(5, Instant::now());
-    board.with_engine(|engine, now| engine.load("plan", plans[fault].clone(), LoadOptions::default(), now)).unwrap();
+    injector.with_engine(|engine, now| engine.load("plan", plans[fault].clone(), LoadOptions::default(), now)).unwrap();
     let peer = Peer::listener(link, "fuzz".into());
     let local = [127, 0, 0, 1].into();
-    let scope = Rc::new(Scope { board, watches: Arc::default(), history, peer, local, certificate: [0; 32] });
+    let scope = Rc::new(Scope { injector, watches: Arc::default(), history, peer, local, certificate: [0; 32] });
     let server = Server { link, chunk, answers: Rc::new(parts.into()), last: Rc::default() };
     let delivered = read(serve(&scope, &server, request).now_or_never()?.ok()?.into_body());
     let (sent, answer) = server.last.take();
@@ -143,7 +143,7 @@ fn call(
 
 pub fn etcd(input: &[u8]) {
     static PLANS: LazyLock<Vec<Plan>> = LazyLock::new(|| plans(Link::Etcd, &FAULTS));
-    let own = etcd::Entrance { secure: false, address: ([0, 0, 0, 0], 1).into() };
+    let own = etcd::ProxyAddress { secure: false, address: ([0, 0, 0, 0], 1).into() };
     let service =
         etcd::Service::new("/registry", Some(etcd::MemberUrls { given: Vec::new(), fronted: Vec::new(), own }));
     call(Link::Etcd, &PLANS, input, async |scope, server, request| service.serve(scope, server, request).await);

@@ -13,15 +13,15 @@ use host::Host;
 use tokio::sync::oneshot;
 
 use crate::Error;
+use crate::control::config::DaemonConfig;
 use crate::control::daemon::Daemon;
-use crate::control::setup::Setup;
 use crate::lab::LabSpec;
 use crate::lab::binaries::{Program, Store};
 use crate::lab::kubeconfig;
 use crate::proxy::{self, ListenerConfig, ProxyConfig};
 use crate::rules::document::Source;
 use crate::rules::model::Link;
-use crate::runner::harness::{Cluster, Target};
+use crate::runner::command::{Cluster, Target};
 
 /// A real etcd and kube-apiserver, with the proxy in both links. Dropping it ends them.
 pub struct Lab {
@@ -44,9 +44,9 @@ impl Lab {
     fn of(spec: LabSpec) -> Result<Self, Error> {
         let target = Target::Lab(spec, Arc::new(Store::new(Vec::new(), Box::new(|_| {}))));
         let (host, (kubeconfigs, kubectl)) = Host::start(async move |journal| {
-            let stage = target.start(journal, None).await.map_err(Error::could_not_run)?;
-            let paths = ([stage.kubeconfig.clone(), stage.direct_kubeconfig.clone()], stage.kubectl());
-            Ok((stage.proxy().control().clone(), paths, stage))
+            let running = target.start(journal, None).await.map_err(Error::could_not_run)?;
+            let paths = ([running.kubeconfig.clone(), running.direct_kubeconfig.clone()], running.kubectl());
+            Ok((running.proxy().control().clone(), paths, running))
         })?;
         Ok(Self { host, kubeconfigs, kubectl })
     }
@@ -56,7 +56,7 @@ impl Lab {
         &self.kubeconfigs[0]
     }
 
-    /// One that goes around the kube link's faults, for a test's own assertions.
+    /// One that bypasses the kube link's faults, for a test's own assertions.
     pub fn direct_kubeconfig(&self) -> &Path {
         &self.kubeconfigs[1]
     }
@@ -87,8 +87,8 @@ impl Proxy {
         let cluster = Cluster::new(kubeconfig::load(Some(path.as_ref()), None).map_err(Error::bad_input)?)?;
         let (host, kubeconfig) = Host::start(async move |journal| {
             let target = Target::Cluster(Arc::new(cluster));
-            let stage = target.start(journal, None).await.map_err(Error::could_not_run)?;
-            Ok((stage.proxy().control().clone(), stage.kubeconfig.clone(), (stage, target)))
+            let running = target.start(journal, None).await.map_err(Error::could_not_run)?;
+            Ok((running.proxy().control().clone(), running.kubeconfig.clone(), (running, target)))
         })?;
         Ok(Self { host, admin_address: None, kubeconfig: Some(kubeconfig) })
     }
@@ -114,10 +114,10 @@ impl Proxy {
     /// control API, and reloads its files when they change. Its log goes to stderr.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
-        let setup =
-            Source::read(path).and_then(|source| Setup::from_source(&source, path)).map_err(Error::bad_input)?;
+        let config =
+            Source::read(path).and_then(|source| DaemonConfig::from_source(&source, path)).map_err(Error::bad_input)?;
         let (host, admin_address) = Host::start(async move |_| {
-            let daemon = Daemon::start(setup, false).await?;
+            let daemon = Daemon::start(config, false).await?;
             let control = daemon.control().clone();
             let admin_address = daemon.admin_address().map(String::from);
             let (tell_ready, is_ready) = oneshot::channel();

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use super::Exit;
-use super::output::say;
+use super::output::print_result;
 use crate::Error;
-use crate::control::setup::Setup;
+use crate::control::config::DaemonConfig;
 use crate::lab::{Component, Pods, Start};
 use crate::report::terminal::indented;
 use crate::report::terminal::printable;
@@ -22,7 +22,9 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<Exit, Error> {
-    files::read_all(&arguments.files, |path, source| explain(path, source).map(|lines| say(&lines.join("\n"))))?;
+    files::read_all(&arguments.files, |path, source| {
+        explain(path, source).map(|lines| print_result(&lines.join("\n")))
+    })?;
     Ok(Exit::Held)
 }
 
@@ -32,7 +34,7 @@ fn explain(path: &Path, source: &Source) -> Result<Vec<String>, Invalid> {
     let body = match kind {
         Kind::Plan => plan_lines(&Plan::from_source(source, None)?),
         Kind::Scenario => read_scenarios(source, path)?.iter().flat_map(scenario_lines).collect(),
-        Kind::Proxy => super::proxy::describe(&Setup::from_source(source, path)?),
+        Kind::Proxy => super::proxy::describe(&DaemonConfig::from_source(source, path)?),
     };
     Ok([heading].into_iter().chain(body).collect())
 }

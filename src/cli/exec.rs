@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::output::tell;
+use super::output::print_message;
 use super::results::{OutputArguments, conclude};
 use super::{Exit, target};
 use crate::Error;
@@ -28,10 +28,10 @@ pub fn run(Arguments { plan, seed, output, target }: Arguments) -> Result<Exit, 
     let is_kept = output.out.is_some();
     let (finished, seed) = exec(&target.test(true), &target.one_target()?, &plan, seed, output.into())?;
     for cell in &finished.cells {
-        tell(&format!("kubefault: {} {}\n{}", cell.place.name, cell.verdict, target.account(cell)));
+        print_message(&format!("kubefault: {} {}\n{}", cell.place.name, cell.verdict, target.account(cell)));
     }
     if finished.verdict == Verdict::Failed && !is_kept {
-        tell(&format!("  for a reproducer and a timeline, run it with --seed {seed} --out DIR"));
+        print_message(&format!("  for a reproducer and a timeline, run it with --seed {seed} --out DIR"));
     }
     conclude(finished)
 }

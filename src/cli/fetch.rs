@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::Exit;
-use super::output::{fetch_reporter, say};
+use super::output::{fetch_reporter, print_result};
 use crate::Error;
 use crate::lab::Version;
 use crate::lab::binaries::{Program, Store};
@@ -51,7 +51,7 @@ fn wanted(text: &str) -> Result<(Program, Option<Version>), String> {
 pub fn run(arguments: Arguments) -> Result<Exit, Error> {
     let store = arguments.binaries.store()?;
     for (program, version) in arguments.programs {
-        say(&store.obtain(program, version).map_err(Error::could_not_run)?.path.display().to_string());
+        print_result(&store.obtain(program, version).map_err(Error::could_not_run)?.path.display().to_string());
     }
     Ok(Exit::Held)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Exit;
 use super::fetch::Binaries;
-use super::output::{begin_activity, say, tell};
+use super::output::{begin_activity, print_message, print_result};
 use super::proxy::{ready_line, summarize};
 use crate::Error;
 use crate::control::admin::AdminConfig;
@@ -105,7 +105,7 @@ fn show(event: Event) {
         Event::Starting(names) => begin_activity(&format!("starting {}", names.join(", "))),
         Event::Ready { lab, admin_url } => introduce(lab, admin_url),
         Event::ComponentExited { name, status, log } => {
-            tell(&format!("{name} has ended ({status}). Its log ends:\n{}", indented("  ", &log_tail(log, 5))))
+            print_message(&format!("{name} has ended ({status}). Its log ends:\n{}", indented("  ", &log_tail(log, 5))))
         }
         Event::Stopped(control) => summarize(control),
     }
@@ -121,12 +121,14 @@ fn introduce(lab: &Lab, admin: &str) {
     let variables = variables.chain(&without_proxy).map(|(name, value)| (*name, quoted(&value.to_string_lossy())));
     let own =
         [("KUBEFAULT_ADMIN", quoted(admin)), ("PATH", format!("{}:\"$PATH\"", quoted(&shell.bin.to_string_lossy())))];
-    tell(&format!(
+    print_message(&format!(
         "{}; logs are in {}\nPaste this into another shell. Ctrl-C ends the lab.\n",
         lab.summary,
         lab.logs.display()
     ));
-    environment::foreign_variables().for_each(|name| say(&format!("unset {}", quoted(&name))));
-    say(&variables.chain(own).map(|(name, value)| format!("export {name}={value}")).collect::<Vec<_>>().join("\n"));
-    tell(&format!("\n{}", ready_line(lab.proxy().control(), Some(admin))));
+    environment::foreign_variables().for_each(|name| print_result(&format!("unset {}", quoted(&name))));
+    print_result(
+        &variables.chain(own).map(|(name, value)| format!("export {name}={value}")).collect::<Vec<_>>().join("\n"),
+    );
+    print_message(&format!("\n{}", ready_line(lab.proxy().control(), Some(admin))));
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::output::{begin_activity, say, tell};
+use super::output::{begin_activity, print_message, print_result};
 use super::results::{OutputArguments, ParallelismArguments, cell_line, conclude};
 use super::{Exit, target};
 use crate::Error;
@@ -42,7 +42,7 @@ pub fn run(Arguments { plan, seeds, seed, parallelism, output, target }: Argumen
         parallelism: parallelism.into(),
     };
     let finished = matrix.run(output.into(), &|event| show(event, &target))?;
-    say(&format!("\n{}{}", grid(&finished.cells), tally(&finished.cells)));
+    print_result(&format!("\n{}{}", grid(&finished.cells), tally(&finished.cells)));
     conclude(finished)
 }
 
@@ -50,9 +50,9 @@ fn show(event: Event, target: &target::Arguments) {
     match event {
         Event::CellBegan(place) => begin_activity(&place.name),
         Event::CellEnded { cell, left } => {
-            tell(&format!("{}; {left} to go", cell_line(cell)));
+            print_message(&format!("{}; {left} to go", cell_line(cell)));
             if cell.verdict > Verdict::Passed || (cell.verdict == Verdict::Passed && !cell.reason.is_empty()) {
-                tell(&format!("{}\n", target.account(cell)));
+                print_message(&format!("{}\n", target.account(cell)));
             }
         }
     }

@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
-use output::say;
+use output::print_result;
 use rustix::process::Signal;
 
 use crate::Error;
@@ -136,7 +136,7 @@ pub fn main() -> ExitCode {
         ended
     });
     let exit = ended.unwrap_or_else(|error| {
-        output::complain(&error.to_string());
+        output::print_error(&error.to_string());
         match error {
             Error::BadInput(_) => Exit::BadInput,
             Error::CouldNotRun(_) => Exit::CouldNotRun,
@@ -163,16 +163,16 @@ async fn dispatch(command: Command) -> Result<Exit, Error> {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "kubefault", &mut script);
-            say(String::from_utf8_lossy(&script).trim_end());
+            print_result(String::from_utf8_lossy(&script).trim_end());
             Ok(Exit::Held)
         }
         Command::Schema { kind } => {
             let schema = match kind {
                 SchemaKind::Plan => crate::rules::plan::schema::plan(),
                 SchemaKind::Scenario => crate::runner::scenario::schema(),
-                SchemaKind::Proxy => crate::control::setup::schema(),
+                SchemaKind::Proxy => crate::control::config::schema(),
             };
-            say(&format!("{schema:#}"));
+            print_result(&format!("{schema:#}"));
             Ok(Exit::Held)
         }
     }

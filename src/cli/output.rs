@@ -13,7 +13,7 @@ use crate::report::terminal::printable;
 static ACTIVITY: Mutex<Option<ProgressBar>> = Mutex::new(None);
 static LOGS_JSON: AtomicBool = AtomicBool::new(false);
 
-pub fn say(text: &str) {
+pub fn print_result(text: &str) {
     end_activity();
     writeln!(std::io::stdout(), "{text}").ok();
 }
@@ -36,7 +36,7 @@ fn log(level: Option<&str>, text: &str) {
     std::io::stderr().write_all(format!("{line}\n").as_bytes()).ok();
 }
 
-pub fn tell(text: &str) {
+pub fn print_message(text: &str) {
     log(None, text);
 }
 
@@ -44,7 +44,7 @@ pub fn warn(text: &str) {
     log(Some("warning"), text);
 }
 
-pub fn complain(text: &str) {
+pub fn print_error(text: &str) {
     log(Some("error"), text);
 }
 
@@ -77,7 +77,7 @@ fn end_activity() {
 pub fn fetch_reporter() -> Reporter {
     Box::new(|progress| match progress {
         Progress::Started(what) => {
-            tell(&format!("  {what}"));
+            print_message(&format!("  {what}"));
             begin_activity("this is needed only once");
         }
         Progress::Downloaded { bytes, total } => {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::Exit;
-use super::output::{say, tell};
+use super::output::{print_message, print_result};
 use super::results::{OutputArguments, account, point_to};
 use crate::Error;
 use crate::report::journal::Verdict;
@@ -24,9 +24,14 @@ pub struct Arguments {
 pub fn run(Arguments { paths, output }: Arguments) -> Result<Exit, Error> {
     let cells = collect(&paths).map_err(Error::bad_input)?;
     for cell in cells.iter().filter(|cell| cell.verdict > Verdict::Passed) {
-        tell(&format!("{} / {}\n{}\n", printable(&cell.place.suite), printable(&cell.place.name), account(cell, None)));
+        print_message(&format!(
+            "{} / {}\n{}\n",
+            printable(&cell.place.suite),
+            printable(&cell.place.name),
+            account(cell, None)
+        ));
     }
-    say(&format!("{}{}", grid(&cells), tally(&cells)));
+    print_result(&format!("{}{}", grid(&cells), tally(&cells)));
     point_to(Output::from(output).write(&cells)?);
     Ok(overall(&cells).into())
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::Exit;
-use super::output::tell;
+use super::output::print_message;
 use crate::Error;
 use crate::report::Cell;
 use crate::report::journal::Verdict;
@@ -43,7 +43,7 @@ impl From<ParallelismArguments> for Parallelism {
 }
 
 pub fn point_to(report: Option<PathBuf>) {
-    report.inspect(|path| tell(&format!("report: {}", path.display())));
+    report.inspect(|path| print_message(&format!("report: {}", path.display())));
 }
 
 /// Names the report, and gives the exit code.

@@ -8,10 +8,10 @@ use parking_lot::Mutex;
 
 use super::Exit;
 use super::fetch::Binaries;
-use super::output::{begin_activity, say, tell};
+use super::output::{begin_activity, print_message, print_result};
 use super::results::{OutputArguments, ParallelismArguments, account, conclude};
 use crate::Error;
-use crate::report::Place;
+use crate::report::CellId;
 use crate::report::journal::Verdict;
 use crate::report::terminal::{grid, indented, printable};
 use crate::runner::scenario::{Event, Options, run_cases};
@@ -45,13 +45,13 @@ pub fn run(
     let is_alone = parallelism.jobs == 1;
     // Cases that run side by side each tell their story in one piece, at their end.
     let stories = Mutex::new(HashMap::<PathBuf, Vec<String>>::new());
-    let on_event = |place: &Place, event: Event| {
+    let on_event = |place: &CellId, event: Event| {
         let is_due = is_alone || matches!(event, Event::CaseEnded(_));
         let mut stories = stories.lock();
         let story = stories.entry(place.folder.clone()).or_default();
         story.extend(show(place, event));
         if is_due && !story.is_empty() {
-            tell(&std::mem::take(story).join("\n"));
+            print_message(&std::mem::take(story).join("\n"));
         }
     };
     let finished = run_cases(&scenarios, &case, &options, parallelism.into(), output.into(), &on_event)?;
@@ -59,12 +59,12 @@ pub fn run(
     for cell in cells {
         let name = printable(&cell.place.name);
         let seconds = cell.duration.as_secs_f64();
-        say(&format!("{:<13} {} / {name} ({seconds:.1}s)", cell.verdict, cell.place.suite));
+        print_result(&format!("{:<13} {} / {name} ({seconds:.1}s)", cell.verdict, cell.place.suite));
     }
     if cells.iter().any(|cell| !cell.place.column.is_empty()) {
-        say(&format!("\n{}", grid(cells).trim_end()));
+        print_result(&format!("\n{}", grid(cells).trim_end()));
     }
-    say(&format!(
+    print_result(&format!(
         "{} of {} cases passed",
         cells.iter().filter(|cell| cell.verdict == Verdict::Passed).count(),
         cells.len()
@@ -73,7 +73,7 @@ pub fn run(
 }
 
 /// Updates the spinner, or returns the lines to print.
-fn show(place: &Place, event: Event) -> Vec<String> {
+fn show(place: &CellId, event: Event) -> Vec<String> {
     let mut lines = Vec::new();
     match event {
         Event::CaseBegan => lines.push(format!("{} / {}", place.suite, printable(&place.name))),

@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use super::output::{begin_activity, say, tell};
+use super::output::{begin_activity, print_message, print_result};
 use super::results::{OutputArguments, conclude};
 use super::{Exit, target};
 use crate::Error;
 use crate::report::rerun_line;
-use crate::runner::harness::Chosen;
+use crate::runner::command::SelectedTarget;
 use crate::runner::repeat::Repeats;
 use crate::runner::shrink::{Event, Shrink, ShrinkError, size};
 
@@ -50,29 +50,31 @@ pub fn run(Arguments { plan, tries, seed, jobs, output, target }: Arguments) -> 
     }
 }
 
-fn show(event: Event, target: &target::Arguments, chosen: &Chosen, tries: u16) {
+fn show(event: Event, target: &target::Arguments, chosen: &SelectedTarget, tries: u16) {
     let count = |Repeats { failed, runs }| format!("failed {failed} of {runs}");
     match event {
         Event::RunBegan(place) => begin_activity(&format!("{}: {}", place.name, place.suite)),
-        Event::PassedWithoutFaults { runs: 1 } => tell("without faults: passed"),
-        Event::PassedWithoutFaults { runs } => tell(&format!("without faults: passed {runs} of {runs}")),
+        Event::PassedWithoutFaults { runs: 1 } => print_message("without faults: passed"),
+        Event::PassedWithoutFaults { runs } => print_message(&format!("without faults: passed {runs} of {runs}")),
         Event::NoFailure { cell, has_failed_once } => {
-            tell(&target.account(cell));
-            say(&match has_failed_once {
+            print_message(&target.account(cell));
+            print_result(&match has_failed_once {
                 true => format!("failed once, and then 0 of {tries} with that seed; raise --tries"),
                 false => format!("failed 0 of {tries}, so there is nothing to shrink"),
             });
         }
         Event::Reproduced { plan, repeats } => {
-            tell(&format!("{}, seed {}: {}", size(plan), plan.seed.unwrap_or_default(), count(repeats)))
+            print_message(&format!("{}, seed {}: {}", size(plan), plan.seed.unwrap_or_default(), count(repeats)))
         }
-        Event::CandidateTried { plan, repeats } => tell(&format!("  {}: {}", size(plan), count(repeats))),
-        Event::CandidateDropped { plan, runs } => tell(&format!("{}: failed 0 of {runs} after all", size(plan))),
+        Event::CandidateTried { plan, repeats } => print_message(&format!("  {}: {}", size(plan), count(repeats))),
+        Event::CandidateDropped { plan, runs } => {
+            print_message(&format!("{}: failed 0 of {runs} after all", size(plan)))
+        }
         Event::Shrunk { plan, repeats, file, total_runs } => {
             let rerun = rerun_line(&chosen.rerun, file, Some(&target.command_line()));
-            say(&format!("{}# {}: {}", plan.text(), size(plan), count(repeats)));
-            tell(&target.with_reset(format!("{total_runs} runs in all\nrun it again: {rerun}")));
+            print_result(&format!("{}# {}: {}", plan.text(), size(plan), count(repeats)));
+            print_message(&target.with_reset(format!("{total_runs} runs in all\nrun it again: {rerun}")));
         }
-        Event::Abandoned { file } => tell(&format!("the smallest plan so far is in {}", file.display())),
+        Event::Abandoned { file } => print_message(&format!("the smallest plan so far is in {}", file.display())),
     }
 }

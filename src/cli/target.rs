@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::fetch::Binaries;
-use super::output::tell;
+use super::output::print_message;
 use super::positive_duration;
 use crate::Error;
 use crate::lab::binaries::Program;
@@ -15,10 +15,10 @@ use crate::lab::{LabSpec, Version};
 use crate::report::terminal::printable;
 use crate::report::{Cell, REPRO, shell_words};
 use crate::rules::model::units::show_duration;
-use crate::runner::harness::{Chosen, Cluster, Target, Test};
+use crate::runner::command::{Cluster, SelectedTarget, Target, UserCommand};
 
 /// For a cell that nobody is watching.
-const CELL_LIMIT: Duration = Duration::from_secs(600);
+const CELL_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Target")]
@@ -44,7 +44,7 @@ pub struct Arguments {
     /// Permit faults that lie about stored data or leave lasting changes, on a cluster that is no lab
     #[arg(long)]
     allow_destructive: bool,
-    /// A shell command to run before each run of the command, around the proxy
+    /// A shell command to run before each run of the command, bypassing the proxy
     #[arg(long, value_name = "CMD")]
     reset: Option<String>,
     /// End the command after this long [default: none for exec, or else 10m]
@@ -56,9 +56,9 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub fn test(&self, is_attached: bool) -> Test {
-        let limit = self.timeout.or((!is_attached).then_some(CELL_LIMIT));
-        Test { command: self.command.clone(), limit, reset: self.reset.clone(), is_attached }
+    pub fn test(&self, is_attached: bool) -> UserCommand {
+        let limit = self.timeout.or((!is_attached).then_some(CELL_TIMEOUT));
+        UserCommand { command: self.command.clone(), limit, reset: self.reset.clone(), is_attached }
     }
 
     /// What follows the `--` of a line that runs a reproducer.
@@ -78,7 +78,7 @@ impl Arguments {
         text.replacen(START, &format!("{START} --reset {}", shell_words([&**script])), 1)
     }
 
-    pub fn one_target(&self) -> Result<Chosen, Error> {
+    pub fn one_target(&self) -> Result<SelectedTarget, Error> {
         match self.kubernetes.len() {
             0 | 1 => Ok(self.targets()?.remove(0)),
             _ => Err(Error::bad_input("only `matrix` takes several versions for --kubernetes")),
@@ -114,13 +114,13 @@ impl Arguments {
     }
 
     /// One for each version. There is at least one.
-    pub fn targets(&self) -> Result<Vec<Chosen>, Error> {
+    pub fn targets(&self) -> Result<Vec<SelectedTarget>, Error> {
         self.refuse_idle_flags()?;
         if !self.lab {
             let mut cluster = Cluster::new(
                 kubeconfig::load(self.kubeconfig.as_deref(), self.context.as_deref()).map_err(Error::bad_input)?,
             )?;
-            tell(&printable(&format!("kubefault: using {}", cluster.summary())));
+            print_message(&printable(&format!("kubefault: using {}", cluster.summary())));
             cluster.proxy.allow_destructive = self.allow_destructive;
             return Ok(vec![self.choose(Target::Cluster(Arc::new(cluster)), None)]);
         }
@@ -135,7 +135,7 @@ impl Arguments {
             .collect())
     }
 
-    fn choose(&self, target: Target, kubernetes: Option<Version>) -> Chosen {
+    fn choose(&self, target: Target, kubernetes: Option<Version>) -> SelectedTarget {
         let shown = |path: &PathBuf| path.to_string_lossy().into_owned();
         // By name, since the current context may be another cluster's by the time that the line is run.
         let context = if let Target::Cluster(cluster) = &target { Some(cluster.context().to_owned()) } else { None };
@@ -151,6 +151,6 @@ impl Arguments {
             settings.into_iter().chain(folders).filter_map(|(flag, value)| Some(format!("{flag}={}", value?)));
         let switches = [self.lab.then_some("--lab"), self.allow_destructive.then_some("--allow-destructive")];
         let start = ["exec", "--plan", REPRO].into_iter().chain(switches.into_iter().flatten()).map(String::from);
-        Chosen { target, kubernetes, rerun: start.chain(settings).chain(["--".into()]).collect() }
+        SelectedTarget { target, kubernetes, rerun: start.chain(settings).chain(["--".into()]).collect() }
     }
 }

@@ -1,10 +1,13 @@
 //! The life of a long-running proxy: its settings, control API, guards, reloading and interception.
 
 pub mod admin;
+pub mod admin_client;
+pub mod config;
 pub mod daemon;
 pub mod fleet;
+pub mod guard;
+mod health;
 pub mod intercept;
-pub mod remote;
-pub mod setup;
+mod plan_files;
+mod reload;
 pub mod signals;
-pub mod upkeep;

@@ -2,6 +2,6 @@
 
 pub mod etcd;
 pub mod exchange;
+pub mod injector;
 pub mod kube;
 pub mod protobuf;
-pub mod switchboard;

@@ -4,12 +4,12 @@ use std::fmt::Display;
 use std::io;
 use std::path::Path;
 
-use crate::lab::kubeconfig::{Context, Entry};
+use crate::lab::kubeconfig::{Context, NamedSection};
 use crate::proxy::CertifiedKeyFiles;
 
 pub fn write(path: &Path, server: impl Display, ca: &Path, client: &CertifiedKeyFiles) -> io::Result<()> {
-    let mut cluster = Entry::named("lab");
-    let mut user = Entry::named("lab");
+    let mut cluster = NamedSection::named("lab");
+    let mut user = NamedSection::named("lab");
     cluster.set("server", format!("https://{server}"));
     cluster.embed("certificate-authority", ca)?;
     user.embed("client-certificate", &client.cert)?;

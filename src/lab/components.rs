@@ -10,16 +10,16 @@ use std::sync::Arc;
 use tokio::task::JoinSet;
 
 use super::binaries::{Binary, ETCD_ARCH_VARIABLE, go_arch};
-use super::door::Door;
 use super::environment::lab_kubeconfig;
-use super::jail::{self, Confines, Jail};
+use super::jail::{self, Jail, JailConfig};
 use super::member::Member;
+use super::port_forward::PortForward;
 use super::readiness::ReadinessProbe;
-use super::releases::{Trait, traits};
+use super::releases::{ReleaseFact, facts};
 use super::shell::Shell;
 use super::streaming_lists::StreamingLists;
-use super::wiring::{ADMINISTRATORS, Wiring};
-use super::{Component, Family, LabError, LabSpec, Role, client_config, log_path};
+use super::topology::{ADMINISTRATORS, Topology};
+use super::{Component, LabError, LabSpec, ProcessTree, Role, client_config, log_path};
 use crate::rules::plan::Match;
 
 /// What fills the `{name}` places of the table.
@@ -49,7 +49,7 @@ impl Values {
 
 pub struct Assembler<'a> {
     pub spec: &'a LabSpec,
-    pub wiring: &'a Wiring,
+    pub topology: &'a Topology,
     pub shell: &'a Shell,
     pub root: &'a Path,
     pub logs: &'a Path,
@@ -65,16 +65,16 @@ impl Assembler<'_> {
         let log = log_path(self.logs, &component.name);
         fs::create_dir_all(&home)?;
         File::create(&log)?;
-        let door = component.role.is_api_client().then(|| self.admit(component, &home)).transpose()?.flatten();
+        let port_forward = component.role.is_api_client().then(|| self.admit(component, &home)).transpose()?.flatten();
         let (mut command, jail, probes) = match binary {
-            Some(binary) => self.command(component, binary, &home, door)?,
+            Some(binary) => self.command(component, binary, &home, port_forward)?,
             None if component.role == Role::Program => (self.program(component), None, Vec::new()),
             None => return Ok(None),
         };
         command.args(&component.flags).envs(component.env.iter().cloned());
-        let family = (component.role == Role::Program).then(Family::new).transpose()?;
-        family.iter().for_each(|family| family.include(&mut command));
-        Ok(Some(Member::new(component.name.clone(), log, command, jail, probes, family)))
+        let process_tree = (component.role == Role::Program).then(ProcessTree::new).transpose()?;
+        process_tree.iter().for_each(|process_tree| process_tree.include(&mut command));
+        Ok(Some(Member::new(component.name.clone(), log, command, jail, probes, process_tree)))
     }
 
     fn kubeconfig(&self, client: &Component) -> PathBuf {
@@ -82,14 +82,14 @@ impl Assembler<'_> {
     }
 
     /// Gives a client its certificate, its address and its kubeconfigs.
-    fn admit(&mut self, client: &Component, home: &Path) -> Result<Option<Door>, LabError> {
-        let Some(target) = self.wiring.entrance(self.spec, client.apiserver.as_deref()) else {
-            self.wiring.write_dead_end(&self.kubeconfig(client))?;
+    fn admit(&mut self, client: &Component, home: &Path) -> Result<Option<PortForward>, LabError> {
+        let Some(target) = self.topology.entrance(self.spec, client.apiserver.as_deref()) else {
+            self.topology.write_unusable_kubeconfig(&self.kubeconfig(client))?;
             return Ok(None);
         };
         let source = client.address.unwrap_or(Ipv4Addr::new(127, 0, 1, self.spec.client_number(client)));
-        let door = Door { source, target };
-        let trust = &self.wiring.kubernetes;
+        let port_forward = PortForward { source, target };
+        let trust = &self.topology.kubernetes;
         let is_node = client.role == Role::Node;
         let files = trust
             .authority
@@ -100,7 +100,7 @@ impl Assembler<'_> {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
             listener.set_nonblocking(true)?;
             server = listener.local_addr()?;
-            self.doors.spawn(door.serve(listener));
+            self.doors.spawn(port_forward.serve(listener));
         }
         client_config::write(&self.kubeconfig(client), server, trust.ca(), &files)?;
         if is_node {
@@ -111,24 +111,24 @@ impl Assembler<'_> {
                 &files,
             )?;
         }
-        Ok(Some(door))
+        Ok(Some(port_forward))
     }
 
     fn program(&self, program: &Component) -> Command {
         let arguments = if program.flags.is_empty() { "" } else { r#" "$@""# };
         let mut command = self.shell.command(&format!("{}{arguments}", program.command.trim_end()), true);
-        command.arg("sh").envs(lab_kubeconfig(&self.kubeconfig(program)));
+        command.envs(lab_kubeconfig(&self.kubeconfig(program)));
         command
     }
 
     fn values(&self, component: &Component, home: &Path) -> Result<Values, LabError> {
-        let Wiring { etcd, kubernetes, token_key, .. } = self.wiring;
+        let Topology { etcd, kubernetes, token_key, .. } = self.topology;
         let name = &*component.name;
         let mut values = Values::default();
         let server = if component.role == Role::Etcd { &etcd.server } else { &kubernetes.server };
         values
             .set("name", name)
-            .set("port", self.wiring.port(name).number)
+            .set("port", self.topology.port(name).number)
             .set("example-address", self.example_address(component));
         values
             .path("home", home)
@@ -142,13 +142,13 @@ impl Assembler<'_> {
                 let peers = self
                     .spec
                     .all(Role::Etcd)
-                    .map(|member| format!("{}={}", member.name, self.wiring.peer_url(&member.name)));
-                values.set("peers", peers.collect::<Vec<_>>().join(",")).set("peer", self.wiring.peer_url(name))
+                    .map(|member| format!("{}={}", member.name, self.topology.peer_url(&member.name)));
+                values.set("peers", peers.collect::<Vec<_>>().join(",")).set("peer", self.topology.peer_url(name))
             }
             Role::Apiserver => {
                 let client = etcd.authority.client(name, None)?;
                 values
-                    .set("etcd", self.wiring.proxied_etcd_urls(self.spec))
+                    .set("etcd", self.topology.proxied_etcd_urls(self.spec))
                     .path("etcd-cert", &client.cert)
                     .path("etcd-key", &client.key)
             }
@@ -172,21 +172,21 @@ impl Assembler<'_> {
         component: &Component,
         binary: &Binary,
         home: &Path,
-        door: Option<Door>,
+        port_forward: Option<PortForward>,
     ) -> Result<Launch, LabError> {
         let values = self.values(component, home)?;
-        let traits = traits(component.role, binary.version);
-        let (mut command, jail) = match door.filter(|_| component.role == Role::Node) {
-            Some(door) => {
-                write_kubelet_config(component, traits.clone(), home)?;
-                let has_own_cgroups = traits.clone().any(|each| each == Trait::GetsOwnCgroups);
-                let confines = Confines {
+        let facts = facts(component.role, binary.version);
+        let (mut command, jail) = match port_forward.filter(|_| component.role == Role::Node) {
+            Some(port_forward) => {
+                write_kubelet_config(component, facts.clone(), home)?;
+                let has_own_cgroups = facts.clone().any(|each| each == ReleaseFact::GetsOwnCgroups);
+                let confines = JailConfig {
                     home,
                     hostname: &component.name,
                     address: self.example_address(component),
                     has_own_cgroups,
                 };
-                Jail::around(&binary.path, &confines).map(|(jail, command)| (command, Some((jail, door))))?
+                Jail::around(&binary.path, &confines).map(|(jail, command)| (command, Some((jail, port_forward))))?
             }
             None if component.role == Role::Node => return Err(io::Error::other("a node needs an apiserver").into()),
             None => {
@@ -203,12 +203,12 @@ impl Assembler<'_> {
             name_of(ours).is_some() && component.flags.iter().any(|theirs| name_of(theirs) == name_of(ours))
         };
         let mut paths = Vec::new();
-        for each in traits {
+        for each in facts {
             match each {
-                Trait::Flag(flag) if !is_replaced(flag) => drop(command.arg(values.fill(flag))),
-                Trait::Variable(name, value) => drop(command.env(name, value)),
-                Trait::HasStreamingListGate => drop(command.args(self.streaming_lists.flag_for(component))),
-                Trait::ReadyAt(path) => paths.push(values.fill(path)),
+                ReleaseFact::Flag(flag) if !is_replaced(flag) => drop(command.arg(values.fill(flag))),
+                ReleaseFact::Variable(name, value) => drop(command.env(name, value)),
+                ReleaseFact::HasStreamingListGate => drop(command.args(self.streaming_lists.flag_for(component))),
+                ReleaseFact::ReadyAt(path) => paths.push(values.fill(path)),
                 _ => {}
             }
         }
@@ -221,22 +221,22 @@ impl Assembler<'_> {
         let has_called = component
             .role
             .is_api_client()
-            .then(|| ReadinessProbe::Calls(self.wiring.proxy.control().board.tally(own_calls)));
-        let trust = if component.role == Role::Etcd { &self.wiring.etcd } else { &self.wiring.kubernetes };
+            .then(|| ReadinessProbe::Calls(self.topology.proxy.control().injector.tally(own_calls)));
+        let trust = if component.role == Role::Etcd { &self.topology.etcd } else { &self.topology.kubernetes };
         let first_apiserver = || self.spec.all(Role::Apiserver).next().map(|server| &server.name);
         let server = component.apiserver.as_ref().or_else(first_apiserver).filter(|_| component.role == Role::Node);
-        let client = Arc::new(trust.http_client(self.wiring.port(server.unwrap_or(&component.name)))?);
+        let client = Arc::new(trust.http_client(self.topology.port(server.unwrap_or(&component.name)))?);
         let answers = paths.into_iter().map(|path| ReadinessProbe::HttpGet(client.clone(), path));
         Ok(has_called.into_iter().chain(answers).collect())
     }
 }
 
-type Launch = (Command, Option<(Jail, Door)>, Vec<ReadinessProbe>);
+type Launch = (Command, Option<(Jail, PortForward)>, Vec<ReadinessProbe>);
 
-fn write_kubelet_config(node: &Component, traits: impl Iterator<Item = Trait>, home: &Path) -> io::Result<()> {
+fn write_kubelet_config(node: &Component, facts: impl Iterator<Item = ReleaseFact>, home: &Path) -> io::Result<()> {
     let mut config = node.config.clone();
-    for each in traits {
-        if let Trait::Setting(key, value) = each {
+    for each in facts {
+        if let ReleaseFact::Setting(key, value) = each {
             config.entry(key).or_insert(serde_json::from_str(value)?);
         }
     }

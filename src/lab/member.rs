@@ -11,11 +11,11 @@ use rustix::process::Signal;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::door::Door;
 use super::jail::Jail;
+use super::port_forward::PortForward;
 use super::process::POLL_PERIOD;
 use super::readiness::ReadinessProbe;
-use super::{Family, LabError, Process, log_tail, runtime};
+use super::{LabError, Process, ProcessTree, log_tail, runtime};
 
 const PROBE_PAUSE: Duration = Duration::from_millis(100);
 /// For a process to vanish after SIGKILL.
@@ -26,14 +26,14 @@ pub struct Member {
     pub name: String,
     pub log: PathBuf,
     command: RefCell<Command>,
-    jail: Option<(Jail, Door)>,
+    jail: Option<(Jail, PortForward)>,
     probes: Vec<ReadinessProbe>,
-    life: RefCell<Option<Life>>,
+    running: RefCell<Option<Running>>,
     /// For a user's program, whose real work may be done in another process group, as under `timeout`.
-    family: Option<Family>,
+    process_tree: Option<ProcessTree>,
 }
 
-struct Life {
+struct Running {
     process: Process,
     /// They serve the sockets in its jail.
     _helpers: JoinSet<()>,
@@ -41,7 +41,7 @@ struct Life {
 }
 
 #[derive(Clone, Copy)]
-pub struct Death {
+pub struct Termination {
     pub status: ExitStatus,
     /// Otherwise it ended by itself.
     pub was_stopped: bool,
@@ -52,44 +52,46 @@ impl Member {
         name: String,
         log: PathBuf,
         command: Command,
-        jail: Option<(Jail, Door)>,
+        jail: Option<(Jail, PortForward)>,
         probes: Vec<ReadinessProbe>,
-        family: Option<Family>,
+        process_tree: Option<ProcessTree>,
     ) -> Self {
-        Self { name, log, command: command.into(), jail, probes, life: None.into(), family }
+        Self { name, log, command: command.into(), jail, probes, running: None.into(), process_tree }
     }
 
-    fn with_life<T>(&self, act: impl FnOnce(&mut Life) -> T) -> Option<T> {
-        self.life.borrow_mut().as_mut().map(act)
+    fn with_running<T>(&self, act: impl FnOnce(&mut Running) -> T) -> Option<T> {
+        self.running.borrow_mut().as_mut().map(act)
     }
 
     /// `None` while it runs, and before it has.
-    pub fn death(&self) -> Option<Death> {
-        self.with_life(|life| Some(Death { status: life.process.exit_status()?, was_stopped: life.was_stopped }))?
+    pub fn termination(&self) -> Option<Termination> {
+        self.with_running(|running| {
+            Some(Termination { status: running.process.exit_status()?, was_stopped: running.was_stopped })
+        })?
     }
 
     pub fn is_running(&self) -> bool {
-        self.with_life(|life| life.process.exit_status().is_none()).unwrap_or(false)
+        self.with_running(|running| running.process.exit_status().is_none()).unwrap_or(false)
     }
 
     pub fn spawn(&self) -> Result<(), LabError> {
-        if self.life.take().is_some() {
-            self.family.iter().for_each(|family| family.signal(Signal::KILL));
+        if self.running.take().is_some() {
+            self.process_tree.iter().for_each(|process_tree| process_tree.signal(Signal::KILL));
         }
         self.probes.iter().for_each(ReadinessProbe::reset);
         let mut command = self.command.borrow_mut();
         let mut helpers = JoinSet::new();
         let spawned = File::options().append(true).open(&self.log).and_then(|log| match &self.jail {
             None => Process::spawn(&mut command, log),
-            Some((jail, door)) => {
+            Some((jail, port_forward)) => {
                 let (process, sockets) = jail.spawn(&mut command, log)?;
-                helpers.spawn(door.serve(sockets.api));
+                helpers.spawn(port_forward.serve(sockets.api));
                 helpers.spawn(runtime::serve(sockets.runtime));
                 Ok(process)
             }
         });
         let process = spawned.map_err(|source: io::Error| LabError::CannotStart { name: self.name.clone(), source })?;
-        self.life.replace(Some(Life { process, _helpers: helpers, was_stopped: false }));
+        self.running.replace(Some(Running { process, _helpers: helpers, was_stopped: false }));
         Ok(())
     }
 
@@ -98,8 +100,8 @@ impl Member {
         let problem = loop {
             let Some(probe) = self.probes.get(missing) else { return Ok(()) };
             // Whoever stopped it may be about to start it again.
-            match (probe.check().await, self.death().filter(|death| !death.was_stopped)) {
-                (_, Some(death)) => break format!("ended while starting ({})", death.status),
+            match (probe.check().await, self.termination().filter(|termination| !termination.was_stopped)) {
+                (_, Some(termination)) => break format!("ended while starting ({})", termination.status),
                 (Ok(()), None) => missing += 1,
                 (Err(why), None) if Instant::now() > deadline => break format!("was not ready in time ({why})"),
                 (Err(_), None) => tokio::time::sleep(PROBE_PAUSE).await,
@@ -110,18 +112,20 @@ impl Member {
 
     /// Sends SIGTERM, and SIGKILL once `patience` has run out.
     pub async fn stop(&self, patience: Duration) {
-        self.with_life(|life| life.was_stopped |= life.process.exit_status().is_none());
+        self.with_running(|running| running.was_stopped |= running.process.exit_status().is_none());
         if !patience.is_zero() {
-            self.with_life(|life| {
-                life.process.signal(Signal::TERM);
-                self.family.iter().for_each(|family| family.signal_outside(life.process.group(), Signal::TERM));
+            self.with_running(|running| {
+                running.process.signal(Signal::TERM);
+                self.process_tree
+                    .iter()
+                    .for_each(|process_tree| process_tree.signal_outside(running.process.group(), Signal::TERM));
             });
             tokio::time::timeout(patience, self.has_ended()).await.ok();
         }
-        self.with_life(|life| life.process.kill());
-        if let Some(family) = &self.family {
-            family.signal(Signal::KILL);
-            family.survivors_after(KILL_TIMEOUT).await;
+        self.with_running(|running| running.process.kill());
+        if let Some(process_tree) = &self.process_tree {
+            process_tree.signal(Signal::KILL);
+            process_tree.survivors_after(KILL_TIMEOUT).await;
         }
         self.has_ended().await;
     }

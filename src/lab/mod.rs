@@ -3,16 +3,17 @@
 pub mod binaries;
 mod client_config;
 mod components;
-mod door;
 pub mod environment;
-mod family;
+mod installation;
 mod jail;
 pub mod kubeconfig;
 mod member;
 mod pki;
 mod pods;
+mod port_forward;
 mod ports;
 mod process;
+mod process_tree;
 mod readiness;
 mod releases;
 mod role;
@@ -20,10 +21,9 @@ mod runtime;
 mod shell;
 mod spec;
 pub mod state;
-mod stock;
 mod streaming_lists;
+mod topology;
 mod version;
-mod wiring;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -34,28 +34,28 @@ use std::time::Duration;
 use binaries::{BinaryError, Store};
 use components::Assembler;
 pub use environment::Variables;
-pub use family::Family;
 use futures_util::future::{join_all, try_join_all};
-pub use member::Death;
+use installation::Installation;
 use member::Member;
+pub use member::Termination;
 pub use pki::{Authority, Keys};
 use pods::PodSimulator;
-pub use process::{Ending, NOT_RUNNABLE, Process, Scratch, log_tail, on_path};
+pub use process::{Ending, NOT_RUNNABLE, Process, TempFolder, log_tail, on_path};
+pub use process_tree::ProcessTree;
 pub use role::Role;
 pub use shell::{Shell, could_not_run};
 pub use spec::{Component, LabSpec, Pods, Start};
-use stock::Stock;
 use streaming_lists::{CLIENT_VARIABLE, StreamingLists};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
+use topology::Topology;
 pub use version::Version;
-use wiring::Wiring;
 
 use crate::proxy::{Proxy, StartError};
 use crate::report::journal::Journal;
 
-const START_LIMIT: Duration = Duration::from_secs(120);
+const START_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Debug, thiserror::Error)]
 pub enum LabError {
@@ -95,49 +95,58 @@ pub struct Lab {
     members: Vec<Member>,
     etcd_members: Vec<String>,
     _doors: JoinSet<()>,
-    wiring: Wiring,
+    topology: Topology,
     pub shell: Shell,
     /// What runs, such as "etcd 3.5.16, kube-apiserver 1.34.3".
     pub summary: String,
     pub logs: PathBuf,
     /// Its etcd is too old for them.
     pub lacks_streaming_lists: bool,
-    _scratch: Scratch,
+    _scratch: TempFolder,
 }
 
 impl Lab {
     pub async fn start(spec: &LabSpec, options: Options<'_>) -> Result<Self, LabError> {
         let wanted = spec.clone();
         let store = options.store.clone();
-        let stock =
-            tokio::task::spawn_blocking(move || Stock::obtain(&wanted, &store)).await.map_err(io::Error::other)??;
-        let scratch = Scratch::new(&std::env::temp_dir(), "kubefault-")?;
+        let installation = tokio::task::spawn_blocking(move || Installation::obtain(&wanted, &store))
+            .await
+            .map_err(io::Error::other)??;
+        let scratch = TempFolder::new(&std::env::temp_dir(), "kubefault-")?;
         let root = scratch.path();
         let logs = options.logs.map_or_else(|| root.join("logs"), Path::to_owned);
         std::fs::create_dir_all(&logs)?;
-        let wiring = Wiring::new(spec, root, options.journal, options.seed)?;
+        let topology = Topology::new(spec, root, options.journal, options.seed)?;
         let mut doors = JoinSet::new();
-        let mut shell = Shell::new(root, &stock.tools, options.variables)?;
-        wiring.equip(spec, &mut shell)?;
-        let streaming_lists = stock.streaming_lists;
+        let mut shell = Shell::new(root, &installation.tools, options.variables)?;
+        topology.apply_environment(spec, &mut shell)?;
+        let streaming_lists = installation.streaming_lists;
         if streaming_lists != StreamingLists::Served && std::env::var_os(CLIENT_VARIABLE).is_none() {
             shell.variables.push((CLIENT_VARIABLE, "false".into()));
         }
-        wiring.proxy.control().open().await;
-        let mut assembler =
-            Assembler { spec, wiring: &wiring, shell: &shell, root, logs: &logs, streaming_lists, doors: &mut doors };
+        topology.proxy.control().open().await;
+        let mut assembler = Assembler {
+            spec,
+            topology: &topology,
+            shell: &shell,
+            root,
+            logs: &logs,
+            streaming_lists,
+            doors: &mut doors,
+        };
         // Clients come first, so that they end first.
-        let members = spec.components.iter().rev().map(|each| assembler.assemble(each, stock.binaries.get(&each.name)));
+        let members =
+            spec.components.iter().rev().map(|each| assembler.assemble(each, installation.binaries.get(&each.name)));
         let members = members.filter_map(Result::transpose).collect::<Result<_, _>>()?;
         let etcd_members = spec.all(Role::Etcd).map(|member| member.name.clone()).collect();
-        let pods = (spec.pods == Pods::Simulated).then(|| wiring.simulate_pods(spec)).transpose()?;
-        let summary = stock.summary(spec);
+        let pods = (spec.pods == Pods::Simulated).then(|| topology.simulate_pods(spec)).transpose()?;
+        let summary = installation.summary(spec);
         let lab = Self {
             _pods: pods,
             members,
             etcd_members,
             _doors: doors,
-            wiring,
+            topology,
             shell,
             summary,
             logs,
@@ -146,26 +155,26 @@ impl Lab {
         };
         for wave in waves(spec).iter().filter(|wave| !wave.is_empty()) {
             (options.on_starting)(wave);
-            lab.start_members(wave, START_LIMIT).await?;
+            lab.start_members(wave, START_TIMEOUT).await?;
         }
         Ok(lab)
     }
 
     pub fn proxy(&self) -> &Proxy {
-        &self.wiring.proxy
+        &self.topology.proxy
     }
 
     pub fn log(&self, name: &str) -> PathBuf {
         log_path(&self.logs, name)
     }
 
-    /// Goes around the proxy. Each number is a member's, in turn.
+    /// Bypasses the proxy. Each number is a member's, in turn.
     pub async fn connect_to_etcd(
         &self,
         number: usize,
     ) -> io::Result<impl AsyncRead + AsyncWrite + Send + Unpin + use<>> {
         let member = self.etcd_members.iter().cycle().nth(number % self.etcd_members.len().max(1));
-        self.wiring.connect_to_etcd(member.ok_or(io::ErrorKind::NotFound)?).await
+        self.topology.connect_to_etcd(member.ok_or(io::ErrorKind::NotFound)?).await
     }
 
     fn named(&self, names: &[String]) -> impl Iterator<Item = &Member> {
@@ -191,11 +200,11 @@ impl Lab {
 
     /// The components that have ended.
     pub fn ended(&self) -> impl Iterator<Item = (&str, ExitStatus)> {
-        self.members.iter().filter_map(|member| Some((&*member.name, member.death()?.status)))
+        self.members.iter().filter_map(|member| Some((&*member.name, member.termination()?.status)))
     }
 
-    pub fn death_of(&self, name: &str) -> Option<Death> {
-        self.members.iter().find(|member| member.name == name)?.death()
+    pub fn termination_of(&self, name: &str) -> Option<Termination> {
+        self.members.iter().find(|member| member.name == name)?.termination()
     }
 
     pub fn is_running(&self, name: &str) -> bool {

@@ -8,12 +8,12 @@ use http::{Method, Request};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::proxy::{Thread, WebClient};
+use crate::proxy::{HttpClient, Thread};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
-const LARGEST_LIST: usize = 256 << 20;
-const LARGEST_EVENT: usize = 16 << 20;
+const MAX_LIST_BYTES: usize = 256 << 20;
+const MAX_EVENT_BYTES: usize = 16 << 20;
 
 /// It runs until it is dropped.
 pub struct PodSimulator {
@@ -22,7 +22,7 @@ pub struct PodSimulator {
 
 impl PodSimulator {
     /// With a client for each apiserver.
-    pub fn start(servers: Vec<WebClient>) -> std::io::Result<Self> {
+    pub fn start(servers: Vec<HttpClient>) -> std::io::Result<Self> {
         let thread = Thread::spawn("pods", move || async move {
             for server in servers.iter().cycle() {
                 // Whatever went wrong, a new list shows what is left to do.
@@ -38,15 +38,15 @@ async fn in_time<T>(request: impl Future<Output = Result<T, String>>) -> Result<
     tokio::time::timeout(REQUEST_TIMEOUT, request).await.map_err(|error| error.to_string())?
 }
 
-async fn follow(server: &WebClient) -> Result<(), String> {
-    let list = in_time(async { server.get("/api/v1/pods").await?.read_to_end(LARGEST_LIST).await }).await?;
+async fn follow(server: &HttpClient) -> Result<(), String> {
+    let list = in_time(async { server.get("/api/v1/pods").await?.read_to_end(MAX_LIST_BYTES).await }).await?;
     let list: Value = serde_json::from_slice(&list).unwrap_or_default();
     for pod in list["items"].as_array().ok_or("the answer is no list")? {
         advance(server, pod).await?;
     }
     let watch = format!("/api/v1/pods?watch=1&resourceVersion={}", text(&list["metadata"]["resourceVersion"]));
     let mut events = in_time(server.get(&watch)).await?;
-    while let Some(line) = events.read_line(LARGEST_EVENT).await? {
+    while let Some(line) = events.read_line(MAX_EVENT_BYTES).await? {
         let event: Value = serde_json::from_slice(&line).unwrap_or_default();
         if matches!(text(&event["type"]), "ADDED" | "MODIFIED") {
             advance(server, &event["object"]).await?;
@@ -60,7 +60,7 @@ fn text(value: &Value) -> &str {
 }
 
 /// Takes the pod one step further. Each write names what it saw, so that a newer pod of that name is left alone.
-async fn advance(server: &WebClient, pod: &Value) -> Result<(), String> {
+async fn advance(server: &HttpClient, pod: &Value) -> Result<(), String> {
     let metadata = &pod["metadata"];
     let path = format!("/api/v1/namespaces/{}/pods/{}", text(&metadata["namespace"]), text(&metadata["name"]));
     let is_gated = pod["spec"]["schedulingGates"].as_array().is_some_and(|gates| !gates.is_empty());

@@ -152,12 +152,12 @@ impl Drop for Process {
 }
 
 /// A folder that only its owner can read.
-pub struct Scratch {
+pub struct TempFolder {
     folder: Option<tempfile::TempDir>,
     watchdog: Child,
 }
 
-impl Scratch {
+impl TempFolder {
     pub fn new(parent: &Path, prefix: &str) -> io::Result<Self> {
         let permissions = std::os::unix::fs::PermissionsExt::from_mode(0o700);
         let folder = tempfile::Builder::new().prefix(prefix).permissions(permissions).tempdir_in(parent)?;
@@ -171,7 +171,7 @@ impl Scratch {
     }
 }
 
-impl Drop for Scratch {
+impl Drop for TempFolder {
     fn drop(&mut self) {
         drop(self.folder.take());
         self.watchdog.wait().ok();
@@ -180,11 +180,11 @@ impl Drop for Scratch {
 
 /// The last lines of a log.
 pub fn log_tail(log: &Path, lines: usize) -> String {
-    const MOST_BYTES: u64 = 64 << 10;
+    const MAX_BYTES: u64 = 64 << 10;
     let mut bytes = Vec::new();
     let read = File::open(log).and_then(|mut file| {
-        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(MOST_BYTES)))?;
-        file.take(MOST_BYTES).read_to_end(&mut bytes)
+        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(MAX_BYTES)))?;
+        file.take(MAX_BYTES).read_to_end(&mut bytes)
     });
     if let Err(error) = read {
         return format!("(cannot read {}: {error})", log.display());

@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::proxy::WebClient;
+use crate::proxy::HttpClient;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_ANSWER_BYTES: usize = 4 << 20;
 
 pub enum ReadinessProbe {
     /// The path answers 200. If that is a Node, it says that it is Ready.
-    HttpGet(Arc<WebClient>, String),
+    HttpGet(Arc<HttpClient>, String),
     /// The proxy has seen a call from it.
     Calls(Arc<AtomicU64>),
 }
@@ -38,7 +38,7 @@ impl ReadinessProbe {
     }
 }
 
-async fn check_path(client: &WebClient, path: &str) -> Result<(), String> {
+async fn check_path(client: &HttpClient, path: &str) -> Result<(), String> {
     let mut answer = client.get(path).await?;
     if !answer.status.is_success() {
         return Err(format!("it answered {}", answer.status));

@@ -21,7 +21,7 @@ pub const ETCD_OF_EACH_SERIES: [Version; 7] = [
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Trait {
+pub enum ReleaseFact {
     /// `{name}` is filled in by the lab.
     Flag(&'static str),
     /// A key of the KubeletConfiguration, with its value in JSON.
@@ -36,7 +36,7 @@ pub enum Trait {
     /// Streaming lists have a feature gate that some release turns on.
     HasStreamingListGate,
 }
-use Trait::{
+use ReleaseFact::{
     Flag, GetsOwnCgroups, HasStreamingListGate, NeedsCgroupsV1, ReadyAt, ServesStreamingLists, Setting, Variable,
 };
 
@@ -45,7 +45,7 @@ const LAST: u32 = u32::MAX;
 
 /// Each row holds from one minor version to another, both included.
 #[rustfmt::skip]
-const TABLE: &[(Role, u32, u32, &[Trait])] = &[
+const TABLE: &[(Role, u32, u32, &[ReleaseFact])] = &[
     (Etcd, FIRST, LAST, &[
         Flag("--name={name}"), Flag("--data-dir={home}/data"), Flag("--initial-cluster={peers}"),
         Flag("--listen-client-urls=https://127.0.0.1:{port}"), Flag("--advertise-client-urls=https://127.0.0.1:{port}"),
@@ -120,10 +120,10 @@ const TABLE: &[(Role, u32, u32, &[Trait])] = &[
     (Node, 34, LAST, &[HasStreamingListGate]),
 ];
 
-pub fn traits(role: Role, version: Version) -> impl Iterator<Item = Trait> + Clone {
+pub fn facts(role: Role, version: Version) -> impl Iterator<Item = ReleaseFact> + Clone {
     let rows =
         TABLE.iter().filter(move |(of, first, last, _)| *of == role && (*first..=*last).contains(&version.series().1));
-    rows.flat_map(|(.., traits)| traits.iter().copied())
+    rows.flat_map(|(.., facts)| facts.iter().copied())
 }
 
 /// Whether this apiserver serves consistent reads from its cache, for which it asks etcd how far a watch has come.

@@ -13,14 +13,14 @@ use tonic::Status;
 use tonic::body::Body;
 use tonic_prost::ProstCodec;
 
-use super::door::until_it_works;
+use super::port_forward::accept_with_retry;
 use crate::proxy::with_any_authority;
 
 pub async fn serve(listener: UnixListener) {
     let Ok(listener) = tokio::net::UnixListener::from_std(listener) else { return };
     let mut connections = JoinSet::new();
     loop {
-        let (stream, _) = until_it_works(|| listener.accept()).await;
+        let (stream, _) = accept_with_retry(|| listener.accept()).await;
         while connections.try_join_next().is_some() {}
         // Older kubelets send the socket's path as the authority.
         let stream = TokioIo::new(with_any_authority(stream));

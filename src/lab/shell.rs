@@ -8,7 +8,7 @@ use std::process::Command;
 
 use super::binaries::{Binary, Program};
 use super::environment::{self, Variables};
-use super::{Family, NOT_RUNNABLE};
+use super::{NOT_RUNNABLE, ProcessTree};
 use crate::rules::model::Word;
 
 /// Keeps kubectl's caches, and the user's own preferences, apart from each other.
@@ -32,7 +32,7 @@ pub struct Shell {
     /// What takes their place for a command that goes through the proxy.
     pub proxied: Variables,
     /// All that its commands have started.
-    family: Family,
+    process_tree: ProcessTree,
 }
 
 impl Shell {
@@ -52,21 +52,21 @@ impl Shell {
         let inherited = std::env::var_os("PATH").unwrap_or_default();
         let path = std::env::join_paths([bin.clone()].into_iter().chain(std::env::split_paths(&inherited)));
         variables.push(("PATH", path.map_err(io::Error::other)?));
-        Ok(Self { folder, bin, variables, proxied: Vec::new(), family: Family::new()? })
+        Ok(Self { folder, bin, variables, proxied: Vec::new(), process_tree: ProcessTree::new()? })
     }
 
     /// `sh -c script`
     pub fn command(&self, script: &str, through_proxy: bool) -> Command {
         let mut command = Command::new("sh");
         command.args(["-c", script, SHELL_NAME]).current_dir(&self.folder);
-        self.equip(&mut command);
-        self.family.include(&mut command);
+        self.apply_environment(&mut command);
+        self.process_tree.include(&mut command);
         command.envs(self.proxied.iter().filter(|_| through_proxy).cloned());
         command
     }
 
-    /// Gives a command the tools, and the variables that lead around the proxy.
-    pub fn equip(&self, command: &mut Command) {
+    /// Gives a command the tools, and the variables that bypass the proxy.
+    pub fn apply_environment(&self, command: &mut Command) {
         environment::isolate(command);
         for name in environment::foreign_variables() {
             command.env_remove(name);

@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 use super::binaries::Binary;
-use super::releases::{self, Trait};
+use super::releases::{self, ReleaseFact};
 use super::{Component, LabSpec, Role};
 
 /// Read by client-go from 1.30 on.
@@ -31,7 +31,7 @@ impl StreamingLists {
         let mut outcome = Self::Served;
         for (server, version) in running(Role::Apiserver) {
             let is_on_by_default =
-                releases::traits(Role::Apiserver, version).any(|each| each == Trait::ServesStreamingLists);
+                releases::facts(Role::Apiserver, version).any(|each| each == ReleaseFact::ServesStreamingLists);
             match gate_in(&server.flags, SERVER_GATE) {
                 None if is_on_by_default && has_old_etcd => return Self::TurnedOff,
                 chosen if !chosen.unwrap_or(is_on_by_default) => outcome = Self::NotServed,

@@ -11,12 +11,12 @@ use socket2::{Domain, SockRef, Socket, Type};
 use tokio::net::TcpListener;
 
 use super::config::ListenerConfig;
-use super::gate::Position;
+use super::gate::GateState;
 use super::listener::Listener;
-use super::spare::Spare;
+use super::spare_fds::SpareFds;
 use super::workers::Workers;
 use super::{StartError, connection};
-use crate::inject::switchboard::Signal;
+use crate::inject::injector::Signal;
 use crate::rules::model::Peer;
 
 const BACKLOG: i32 = 4096;
@@ -87,12 +87,12 @@ impl Listener {
         let bind_again = || Bound::new(address, !self.targets.is_empty());
         let mut listening = bound.listen().ok();
         let mut reserved = None;
-        let mut signal = Signal::new(&self.board);
+        let mut signal = Signal::new(&self.injector);
         let mut failing = false;
-        let mut spare = Spare::new(1);
-        while !self.board.is_draining() {
-            let generation = self.board.generation();
-            let Position { is_closed, resets } = self.gate.position();
+        let mut spare = SpareFds::new(1);
+        while !self.injector.is_draining() {
+            let generation = self.injector.generation();
+            let GateState { is_closed, resets } = self.gate.position();
             let mut outcome = Ok(());
             if is_closed && listening.take().is_some() {
                 reserved = bind_again().ok();
@@ -110,7 +110,7 @@ impl Listener {
             }
             if let Err(error) = &outcome {
                 if !failing {
-                    self.board.note(&self.gate.peer, None, &format!("cannot accept connections for now: {error}"));
+                    self.injector.note(&self.gate.peer, None, &format!("cannot accept connections for now: {error}"));
                 }
                 if error.kind() != io::ErrorKind::QuotaExceeded {
                     tokio::time::sleep(RETRY_PAUSE).await;
@@ -126,7 +126,7 @@ impl Listener {
         self: &Arc<Self>,
         socket: Option<&TcpListener>,
         workers: &Workers,
-        spare: &mut Spare,
+        spare: &mut SpareFds,
         resets: u64,
     ) -> io::Result<()> {
         static CONNECTIONS: AtomicU64 = AtomicU64::new(1);
@@ -135,16 +135,16 @@ impl Listener {
         let Some(permit) = workers.room.clone().try_acquire_owned().ok().filter(|_| !took_spare) else {
             // A reset, so that the client can turn to another server at once.
             SockRef::from(&stream).set_linger(Some(Duration::ZERO)).ok();
-            self.board.metrics.count_refusal(&self.name);
+            self.injector.metrics.count_refusal(&self.name);
             let cause = "the limit on connections or file descriptors is reached";
             self.health.note_turned_away(cause);
             return Err(io::Error::new(io::ErrorKind::QuotaExceeded, cause));
         };
         let connection = CONNECTIONS.fetch_add(1, Ordering::Relaxed);
         let peer = Peer { connection, source: Some(source), ..self.gate.peer.clone() };
-        let accepted = connection::Accepted { stream: stream.into_std()?, peer, at: self.board.now(), resets };
+        let accepted = connection::Accepted { stream: stream.into_std()?, peer, at: self.injector.now(), resets };
         let listener = self.clone();
-        let counted = self.board.metrics.open_connection(&self.name);
+        let counted = self.injector.metrics.open_connection(&self.name);
         workers.run(Box::new(move || {
             connection::serve(listener, accepted).map(|()| drop((permit, counted))).boxed_local()
         }));

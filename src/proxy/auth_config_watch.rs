@@ -10,11 +10,11 @@ use tokio::sync::watch;
 
 use super::dial;
 use super::endpoint::Endpoint;
+use super::http_client::{self, Answer};
 use super::identity::front_proxy;
 use super::identity::trusted_headers::TrustedHeaders;
 use super::listener::Listener;
 use super::transport::Alpn;
-use super::web::{self, Answer};
 
 const WATCH: &str = "/api/v1/namespaces/kube-system/configmaps?watch=1&resourceVersion=0&timeoutSeconds=31536000\
     &fieldSelector=metadata.name%3Dextension-apiserver-authentication";
@@ -42,7 +42,7 @@ pub async fn follow(listener: Arc<Listener>, endpoint: Endpoint, known: watch::S
             }
             Err(cause) => {
                 if !std::mem::replace(&mut has_warned, true) {
-                    listener.board.journal.warn(&format!(
+                    listener.injector.journal.warn(&format!(
                         "cannot learn which headers {endpoint} trusts ({cause}); until then, callers with a \
                          certificate can send only the usual headers of Kubernetes clients"
                     ));
@@ -60,7 +60,7 @@ async fn open_watch(listener: &Listener, endpoint: &Endpoint) -> Result<Answer, 
     let socket = dial::connect(endpoint, None).await.map_err(|error| error.to_string())?;
     let certificate = credentials.identity.own_certificate();
     let transport = credentials.connector.secure(socket, endpoint, Alpn::Http1, certificate).await?;
-    let answer = web::exchange(transport, endpoint.authority.as_str(), watch_request()).await?;
+    let answer = http_client::exchange(transport, endpoint.authority.as_str(), watch_request()).await?;
     if answer.status == StatusCode::OK { Ok(answer) } else { Err(format!("it answered {}", answer.status)) }
 }
 

@@ -22,7 +22,7 @@ pub struct ProxyConfig {
     /// Faults are counted and journaled, and not carried out.
     pub dry_run: bool,
     /// What faults may hold in all, in bytes.
-    pub most_held: Option<u64>,
+    pub max_held: Option<u64>,
 }
 
 #[derive(Clone, Debug)]

@@ -6,17 +6,17 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use ::bytes::Bytes;
+use bytes::Bytes;
 
-use super::conditions::Conditions;
+use super::connection_faults::ConnectionFaults;
 use super::flow::Flow;
 use super::listener::{Listener, Upstream};
 use super::route::{Route, connect_upstream};
 use super::tls::Caller;
 use super::transport::{Alpn, Buffered, Socket, Transport};
-use super::{bytes, http1, http2, loopback_client};
-use crate::inject::exchange::watch::Alarm;
-use crate::inject::switchboard::Signal;
+use super::{http1, http2, loopback_client, tcp_relay};
+use crate::inject::exchange::watch::Deadline;
+use crate::inject::injector::Signal;
 use crate::report::journal::Record;
 use crate::rules::model::{Peer, Stage, fingerprint};
 
@@ -30,64 +30,64 @@ pub struct Accepted {
 
 pub async fn serve(listener: Arc<Listener>, accepted: Accepted) {
     let Accepted { stream, peer, at, resets } = accepted;
-    let board = listener.board.clone();
+    let injector = listener.injector.clone();
     let task = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-    let conditions = Rc::new(Conditions::new(listener.gate.clone(), listener.unread.clone(), resets, peer, at, task));
-    let mut signal = Signal::new(&board);
-    board.journal.write(Record::Connection { peer: &conditions.peer(), open: true });
+    let faults = Rc::new(ConnectionFaults::new(listener.gate.clone(), listener.unread.clone(), resets, peer, at, task));
+    let mut signal = Signal::new(&injector);
+    injector.journal.write(Record::Connection { peer: &faults.peer(), open: true });
     let mut relay = Box::pin(async {
-        if let Err(problem) = open_and_relay(listener.clone(), conditions.clone(), stream).await {
+        if let Err(problem) = open_and_relay(listener.clone(), faults.clone(), stream).await {
             listener.health.note_failure();
-            conditions.note(&problem);
+            faults.note(&problem);
         }
     });
-    let mut alarm = Alarm::default();
+    let mut alarm = Deadline::default();
     poll_fn(|cx| {
-        if let Poll::Ready(reason) = conditions.unread.poll_overdue(&mut alarm, || conditions.is_partitioned(), cx) {
-            conditions.note(&reason);
-            conditions.sever();
+        if let Poll::Ready(reason) = faults.unread.poll_overdue(&mut alarm, || faults.is_partitioned(), cx) {
+            faults.note(&reason);
+            faults.sever();
         }
         if signal.poll_changed(cx) {
-            conditions.refresh();
+            faults.refresh();
         }
-        let is_over = conditions.is_severed() || relay.as_mut().poll(cx).is_ready() || conditions.is_severed();
+        let is_over = faults.is_severed() || relay.as_mut().poll(cx).is_ready() || faults.is_severed();
         if is_over { Poll::Ready(()) } else { Poll::Pending }
     })
     .await;
-    board.journal.write(Record::Connection { peer: &conditions.peer(), open: false });
+    injector.journal.write(Record::Connection { peer: &faults.peer(), open: false });
 }
 
 /// The error is worth a note in the journal. A client that merely leaves is none.
 async fn open_and_relay(
     listener: Arc<Listener>,
-    conditions: Rc<Conditions>,
+    faults: Rc<ConnectionFaults>,
     stream: std::net::TcpStream,
 ) -> Result<(), String> {
     let credentials = listener.credentials.get();
     let local = stream.local_addr().unwrap_or(listener.address);
-    let source = conditions.peer().source;
+    let source = faults.peer().source;
     source.map_or(Ok(()), |source| listener.admission.check(source, local))?;
     let local = local.ip();
     let stream = tokio::net::TcpStream::from_std(stream).map_err(|error| error.to_string())?;
     if !listener.targets.is_empty()
         && listener.link.is_kubernetes_api()
-        && conditions.wait_for_client(loopback_client::is_on(&stream)).await?
+        && faults.wait_for_client(loopback_client::is_on(&stream)).await?
     {
         return loopback_client::pass_by(stream, &listener.upstreams()[0].endpoint).await;
     }
-    let socket = Socket::accepted(stream, Some(conditions.clone()));
+    let socket = Socket::accepted(stream, Some(faults.clone()));
     // The upstream comes first, so that a client never gets further with the proxy than it would with a dead server.
-    let (upstream, server) = dial(&listener, &conditions).await.inspect_err(|_| conditions.sever())?;
+    let (upstream, server) = dial(&listener, &faults).await.inspect_err(|_| faults.sever())?;
     let Some(service) = listener.service.clone() else {
-        conditions.reach(Stage::Handshaken, |_| {});
+        faults.reach(Stage::Handshaken, |_| {});
         let [client, upstream] = [(socket, Flow::Response), (upstream, Flow::Request)].map(|(socket, written)| {
-            (Buffered::new(Transport::Plain(socket), conditions.unread.charge(written)), Bytes::new())
+            (Buffered::new(Transport::Plain(socket), faults.unread.charge(written)), Bytes::new())
         });
-        bytes::relay(&conditions, client, upstream).await;
+        tcp_relay::relay(&faults, client, upstream).await;
         return Ok(());
     };
     let (client, caller) = match &credentials.acceptor {
-        Some(acceptor) => match conditions.wait_for_client(acceptor.accept(socket)).await?? {
+        Some(acceptor) => match faults.wait_for_client(acceptor.accept(socket)).await?? {
             Some(accepted) => accepted,
             None => return Ok(()),
         },
@@ -98,27 +98,36 @@ async fn open_and_relay(
         Caller::Anonymous => None,
         Caller::Untrusted(cause) => {
             listener.health.note_failure();
-            conditions.note(&format!("the client is not taken for whom its certificate names: {cause}"));
+            faults.note(&format!("the client is not taken for whom its certificate names: {cause}"));
             None
         }
     };
     credentials.identity.admit(&caller).inspect_err(|cause| listener.health.note_turned_away(cause))?;
-    conditions.reach(Stage::Handshaken, |peer| peer.client = shown.and_then(|shown| shown.name.clone()));
-    let passport = credentials.identity.passport(&caller, &server.trusted_headers);
+    faults.reach(Stage::Handshaken, |peer| peer.client = shown.and_then(|shown| shown.name.clone()));
+    let upstream_identity = credentials.identity.upstream_identity(&caller, &server.trusted_headers);
     let certificate = fingerprint(shown.map(|shown| &shown.leaf[..]));
     let endpoint = server.endpoint.clone();
     let client_is_secure = client.is_secure();
-    let route =
-        Route { listener, service, credentials, conditions, endpoint, passport, client_is_secure, certificate, local };
+    let route = Route {
+        listener,
+        service,
+        credentials,
+        faults,
+        endpoint,
+        upstream_identity,
+        client_is_secure,
+        certificate,
+        local,
+    };
     relay_http(Rc::new(route), client, upstream).await
 }
 
 async fn relay_http(route: Rc<Route>, client: Transport, upstream: Socket) -> Result<(), String> {
     let negotiated = client.alpn();
-    let mut client = Buffered::new(client, route.conditions.unread.charge(Flow::Response));
+    let mut client = Buffered::new(client, route.faults.unread.charge(Flow::Response));
     let alpn = match negotiated {
         Some(alpn) => alpn,
-        None => match route.conditions.wait_for_client(http2::sniff(&mut client)).await? {
+        None => match route.faults.wait_for_client(http2::sniff(&mut client)).await? {
             Some(alpn) => alpn,
             None => return Ok(()),
         },
@@ -141,12 +150,12 @@ async fn relay_http(route: Rc<Route>, client: Transport, upstream: Socket) -> Re
     }
 }
 
-async fn dial<'a>(listener: &'a Listener, conditions: &Rc<Conditions>) -> Result<(Socket, &'a Upstream), String> {
+async fn dial<'a>(listener: &'a Listener, faults: &Rc<ConnectionFaults>) -> Result<(Socket, &'a Upstream), String> {
     let mut failures = Vec::new();
-    let source = conditions.peer().source;
+    let source = faults.peer().source;
     for upstream in listener.upstreams_for(source) {
-        conditions.reach(Stage::Accepted, |peer| peer.upstream = Some(upstream.name.clone()));
-        match connect_upstream(&upstream.endpoint, conditions).await {
+        faults.reach(Stage::Accepted, |peer| peer.upstream = Some(upstream.name.clone()));
+        match connect_upstream(&upstream.endpoint, faults).await {
             Ok(socket) => return Ok((socket, upstream)),
             Err(failure) => failures.push(failure),
         }

@@ -10,9 +10,9 @@ use futures_util::future::join_all;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::config::ProxyConfig;
-use super::historian;
 use super::listener::Listener;
-use crate::inject::switchboard::Switchboard;
+use super::revision_poller;
+use crate::inject::injector::Injector;
 use crate::rules::engine::{EngineError, LoadOptions, PlanState, PlanStatus};
 use crate::rules::plan::{Deployment, Plan};
 
@@ -23,7 +23,7 @@ const DRAIN_CHECK: Duration = Duration::from_millis(10);
 
 #[derive(Clone)]
 pub struct Control {
-    pub board: Arc<Switchboard>,
+    pub injector: Arc<Injector>,
     pub deployment: Arc<Deployment>,
     /// Each listener's name and address, in the order of the config.
     pub addresses: Arc<[(Arc<str>, SocketAddr)]>,
@@ -34,11 +34,11 @@ pub struct Control {
 }
 
 impl Control {
-    pub(super) fn new(board: Arc<Switchboard>, config: &ProxyConfig, listeners: Vec<Arc<Listener>>) -> Self {
+    pub(super) fn new(injector: Arc<Injector>, config: &ProxyConfig, listeners: Vec<Arc<Listener>>) -> Self {
         let deployment = Arc::new(config.deployment());
         let addresses = listeners.iter().map(|listener| (listener.name.clone(), listener.address)).collect();
         Self {
-            board,
+            injector,
             deployment,
             addresses,
             listeners: listeners.into(),
@@ -62,7 +62,7 @@ impl Control {
 
     /// Whether [`Self::load`] would take this plan now.
     pub fn check_load(&self, name: &str, plan: &Plan) -> Result<(), EngineError> {
-        self.board.with_engine(|engine, _| engine.check_room_for(name))?;
+        self.injector.with_engine(|engine, _| engine.check_room_for(name))?;
         let is_renewal = |status: PlanStatus| {
             status.state == PlanState::Active && status.rules.iter().map(|rule| &rule.loaded.rule).eq(&plan.rules)
         };
@@ -83,27 +83,27 @@ impl Control {
     }
 
     pub async fn load_with(&self, name: &str, plan: Plan, options: LoadOptions) -> Result<PlanStatus, EngineError> {
-        let asked_at = options.asked_at.or(Some(self.board.now()));
-        if plan.rules.iter().any(historian::is_needed_for) {
+        let asked_at = options.asked_at.or(Some(self.injector.now()));
+        if plan.rules.iter().any(revision_poller::is_needed_for) {
             self.learn_revisions().await;
         }
         self.check_load(name, &plan)?;
         // Small enough for any JSON reader to keep exact.
         let options = LoadOptions { seed: self.seed, fallback_seed: rand::random::<u32>().into(), asked_at, ..options };
-        self.board.with_engine(|engine, now| engine.load(name, plan, options, now))?;
+        self.injector.with_engine(|engine, now| engine.load(name, plan, options, now))?;
         self.settle().await;
         self.status(name)
     }
 
     pub async fn switch(&self, plan: &str, rule: &str, on: bool) -> Result<(), EngineError> {
         let is_about_history = |engine: &crate::rules::engine::Engine| {
-            engine.active_rules().any(|it| it.name == rule && historian::is_needed_for(it))
+            engine.active_rules().any(|it| it.name == rule && revision_poller::is_needed_for(it))
         };
-        let asked_at = self.board.now();
-        if on && self.board.with_engine(|engine, _| is_about_history(engine)) {
+        let asked_at = self.injector.now();
+        if on && self.injector.with_engine(|engine, _| is_about_history(engine)) {
             self.learn_revisions().await;
         }
-        self.board.with_engine(|engine, now| {
+        self.injector.with_engine(|engine, now| {
             if on {
                 engine.check_not_disabled_since(plan, rule, asked_at)?;
             }
@@ -118,24 +118,24 @@ impl Control {
     }
 
     pub async fn delete_held(&self, plan: &str, holder: Option<u64>) -> Result<(), EngineError> {
-        self.board.with_engine(|engine, now| engine.delete(plan, holder, now))?;
+        self.injector.with_engine(|engine, now| engine.delete(plan, holder, now))?;
         self.settle().await;
         Ok(())
     }
 
     pub async fn delete_all(&self) {
-        self.board.with_engine(|engine, now| engine.delete_all(now));
+        self.injector.with_engine(|engine, now| engine.delete_all(now));
         self.settle().await;
     }
 
     pub async fn abort(&self, reason: &str) {
-        self.board.with_engine(|engine, now| engine.abort(reason, now));
+        self.injector.with_engine(|engine, now| engine.abort(reason, now));
         self.settle().await;
     }
 
     /// Lifts every fault, stops listening, asks clients to leave, and returns once all have.
     pub async fn drain(&self, reason: &str) {
-        self.board.drain(reason);
+        self.injector.drain(reason);
         self.settle().await;
         while self.open_connections() > 0 {
             tokio::time::sleep(DRAIN_CHECK).await;
@@ -155,18 +155,18 @@ impl Control {
     }
 
     pub fn open_connections(&self) -> i64 {
-        self.addresses.iter().map(|(name, _)| self.board.metrics.open_on(name)[0]).sum()
+        self.addresses.iter().map(|(name, _)| self.injector.metrics.open_on(name)[0]).sum()
     }
 
     pub fn status(&self, plan: &str) -> Result<PlanStatus, EngineError> {
-        self.board.with_engine(|engine, now| engine.status(plan, now))
+        self.injector.with_engine(|engine, now| engine.status(plan, now))
     }
 
     pub fn statuses(&self) -> Vec<PlanStatus> {
-        self.board.with_engine(|engine, now| engine.statuses(now))
+        self.injector.with_engine(|engine, now| engine.statuses(now))
     }
 
-    /// So that `frozen` is exact, even for writes that went around the proxy.
+    /// So that `frozen` is exact, even for writes that bypassed the proxy.
     async fn learn_revisions(&self) {
         let samples = self.listeners.iter().map(|listener| listener.samples.take_one());
         tokio::time::timeout(PATIENCE, join_all(samples)).await.ok();
@@ -174,7 +174,7 @@ impl Control {
 
     /// Connections and watches look at the rules before each step, but a listening socket has to be closed.
     async fn settle(&self) {
-        let generation = self.board.generation();
+        let generation = self.injector.generation();
         let opened = self.listeners.iter().filter(|listener| listener.opened.is_cancelled());
         tokio::time::timeout(PATIENCE, join_all(opened.map(|listener| listener.has_caught_up(generation)))).await.ok();
     }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::StartError;
 use super::config::{IdentityMode, ListenerConfig};
 use super::identity::Identity;
-use super::tls::{Acceptor, Connector, Demand};
-use crate::proxy::renewable::Renewable;
+use super::tls::{Acceptor, ClientAuth, Connector};
+use crate::proxy::reloadable::Reloadable;
 use crate::rules::model::Link;
 
 pub struct Credentials {
@@ -15,19 +15,19 @@ pub struct Credentials {
     pub connector: Connector,
 }
 
-pub fn load(config: &ListenerConfig) -> Result<Arc<Renewable<Credentials>>, StartError> {
+pub fn load(config: &ListenerConfig) -> Result<Arc<Reloadable<Credentials>>, StartError> {
     config.check().map_err(|problem| StartError::Config { name: config.name.clone(), problem: problem.into() })?;
     let subject = format!("the certificates of listener {}", config.name);
     let own = config.clone();
-    Renewable::new(subject, config.tls_files(), move || read(&own))
+    Reloadable::new(subject, config.tls_files(), move || read(&own))
 }
 
 fn read(config: &ListenerConfig) -> Result<Credentials, StartError> {
     let demand = match config.link {
-        Link::Kube if !matches!(config.identity, Some(IdentityMode::Lend)) => Demand::Nothing,
+        Link::Kube if !matches!(config.identity, Some(IdentityMode::Lend)) => ClientAuth::Nothing,
         // Whoever gets through acts with the proxy's certificate, so then each caller must have one of its own.
-        _ if config.upstream_tls.identity.is_some() => Demand::GoodCertificate,
-        Link::Etcd | Link::Kube | Link::Tcp => Demand::GoodCertificateOrNone,
+        _ if config.upstream_tls.identity.is_some() => ClientAuth::GoodCertificate,
+        Link::Etcd | Link::Kube | Link::Tcp => ClientAuth::GoodCertificateOrNone,
     };
     let acceptor = config.tls.as_ref().map(|tls| Acceptor::new(tls, demand)).transpose()?;
     Ok(Credentials {

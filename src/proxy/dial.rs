@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_socks::tcp::Socks5Stream;
 
-use super::conditions::Conditions;
+use super::connection_faults::ConnectionFaults;
 use super::endpoint::{Endpoint, Tunnel};
 use super::tls::{Connector, certified_key};
 use super::transport::{Alpn, Socket, Transport};
@@ -15,11 +15,11 @@ use super::transport::{Alpn, Socket, Transport};
 const MAX_ANSWER_BYTES: usize = 16 << 10;
 
 /// The proxy's own connections have no `conditions`, and so meet no fault.
-pub async fn connect(endpoint: &Endpoint, conditions: Option<Rc<Conditions>>) -> io::Result<Socket> {
-    let Some(tunnel) = &endpoint.tunnel else { return Socket::connect_directly(endpoint, conditions).await };
+pub async fn connect(endpoint: &Endpoint, faults: Option<Rc<ConnectionFaults>>) -> io::Result<Socket> {
+    let Some(tunnel) = &endpoint.tunnel else { return Socket::connect_directly(endpoint, faults).await };
     // On the heap, so that a connection without a tunnel does not carry its state.
     let opened = Box::pin(async {
-        let socket = Socket::connect_directly(&tunnel.proxy, conditions).await.map_err(|error| error.to_string())?;
+        let socket = Socket::connect_directly(&tunnel.proxy, faults).await.map_err(|error| error.to_string())?;
         tunnel.open(socket, endpoint).await
     });
     match opened.await.map_err(|cause| io::Error::other(format!("the proxy at {}: {cause}", tunnel.proxy)))? {

@@ -5,14 +5,14 @@ use std::sync::atomic::AtomicU64;
 
 use parking_lot::Mutex;
 
-use crate::inject::switchboard::{Switchboard, Window};
+use crate::inject::injector::{Injector, Window};
 use crate::rules::engine::{Offer, Seen};
 use crate::rules::model::{Peer, Subject};
 use crate::rules::plan::{Connections, Fault};
 
 /// Connections ask it too, so that the call which triggers the fault is already inside it.
 pub struct Gate {
-    pub board: Arc<Switchboard>,
+    pub injector: Arc<Injector>,
     pub peer: Peer,
     /// Grows each time that the listener's open connections are to take no new call.
     pub retirements: AtomicU64,
@@ -28,22 +28,23 @@ struct State {
 }
 
 #[derive(Clone, Copy)]
-pub struct Position {
+pub struct GateState {
     pub is_closed: bool,
     /// A connection that was accepted at a lower count has to go.
     pub resets: u64,
 }
 
 impl Gate {
-    pub fn new(board: Arc<Switchboard>, peer: Peer) -> Self {
-        Self { board, peer, retirements: AtomicU64::new(0), state: Mutex::default() }
+    pub fn new(injector: Arc<Injector>, peer: Peer) -> Self {
+        Self { injector, peer, retirements: AtomicU64::new(0), state: Mutex::default() }
     }
 
-    pub fn position(&self) -> Position {
+    pub fn position(&self) -> GateState {
         let state = &mut *self.state.lock();
-        let generation = self.board.generation();
+        let generation = self.injector.generation();
         if std::mem::replace(&mut state.generation, generation) != generation {
-            for firing in self.board.decide(Offer::Listener, &Subject::connection(&self.peer), Some(&mut state.seen)) {
+            for firing in self.injector.decide(Offer::Listener, &Subject::connection(&self.peer), Some(&mut state.seen))
+            {
                 firing.fired();
                 state.refusals.push(firing.window.clone());
                 let takes_all = matches!(firing.fault(), Fault::Partition(it) if it.connections == Connections::All);
@@ -51,6 +52,6 @@ impl Gate {
             }
             state.refusals.retain(|window| window.is_open());
         }
-        Position { is_closed: !state.refusals.is_empty(), resets: state.resets }
+        GateState { is_closed: !state.refusals.is_empty(), resets: state.resets }
     }
 }

@@ -20,21 +20,21 @@ use super::service::Service;
 use super::unread::Budget;
 use crate::inject::exchange::History;
 use crate::inject::exchange::watch::WatchMemory;
-use crate::inject::switchboard::Switchboard;
-use crate::proxy::renewable::Renewable;
+use crate::inject::injector::Injector;
+use crate::proxy::reloadable::Reloadable;
 use crate::rules::model::{Link, Peer};
 
 pub struct Listener {
     pub name: Arc<str>,
     pub link: Link,
-    pub board: Arc<Switchboard>,
+    pub injector: Arc<Injector>,
     pub watches: Arc<WatchMemory>,
     pub unread: Arc<Budget>,
     pub history: Arc<History>,
     pub gate: Arc<Gate>,
     pub samples: Samples,
     pub service: Option<Service>,
-    pub credentials: Arc<Renewable<Credentials>>,
+    pub credentials: Arc<Reloadable<Credentials>>,
     pub address: SocketAddr,
     /// The addresses that it intercepts.
     pub targets: Vec<SocketAddr>,
@@ -62,8 +62,8 @@ impl Listener {
         config: &ListenerConfig,
         address: SocketAddr,
         service: Option<Service>,
-        credentials: Arc<Renewable<Credentials>>,
-        board: Arc<Switchboard>,
+        credentials: Arc<Reloadable<Credentials>>,
+        injector: Arc<Injector>,
         watches: Arc<WatchMemory>,
         unread: Arc<Budget>,
     ) -> Result<Self, StartError> {
@@ -73,12 +73,12 @@ impl Listener {
             endpoint: endpoint.clone(),
             trusted_headers: watch::Sender::default(),
         };
-        board.metrics.add_listener(&config.name.as_str().into());
+        injector.metrics.add_listener(&config.name.as_str().into());
         Ok(Self {
             name: config.name.as_str().into(),
             link: config.link,
-            gate: Arc::new(Gate::new(board.clone(), Peer::listener(config.link, config.name.as_str().into()))),
-            board,
+            gate: Arc::new(Gate::new(injector.clone(), Peer::listener(config.link, config.name.as_str().into()))),
+            injector,
             watches,
             unread,
             history: Arc::default(),

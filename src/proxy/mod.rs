@@ -6,10 +6,9 @@
 mod accept;
 mod admission;
 mod auth_config_watch;
-mod bytes;
-mod conditions;
 mod config;
 mod connection;
+mod connection_faults;
 mod control;
 mod credentials;
 mod dial;
@@ -17,25 +16,26 @@ mod endpoint;
 mod flow;
 mod gate;
 mod health;
-mod historian;
 mod http1;
 mod http2;
+mod http_client;
 mod identity;
 mod listener;
 mod loopback_client;
 pub mod netlink;
 mod probe;
-pub mod renewable;
+pub mod reloadable;
+mod revision_poller;
 mod revision_samples;
 mod route;
 mod self_test;
 mod service;
-mod spare;
+mod spare_fds;
+mod tcp_relay;
 mod tls;
 mod tls_config;
 mod transport;
 mod unread;
-mod web;
 mod workers;
 
 use std::io;
@@ -48,6 +48,7 @@ pub use control::Control;
 pub use endpoint::{Endpoint, host_and_port};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+pub use http_client::{Answer, Destination, HttpClient};
 #[cfg(any(test, fuzzing))]
 pub use http2::fuzz::fuzz_frames;
 pub use http2::with_any_authority;
@@ -55,18 +56,17 @@ use listener::Listener;
 pub use probe::probe;
 use self_test::SelfTestError;
 use service::Service;
-pub use spare::Spare;
+pub use spare_fds::SpareFds;
 pub use tls::{TlsError, authorities, certified_key, common_name, plain_acceptor, provider as crypto_provider};
 pub use tls_config::{CertifiedKeyFiles, ServerTls, UpstreamTls, WithoutCa};
 pub use transport::{OWN_MARK, mark_own_connections};
-pub use web::{Answer, Site, WebClient};
 pub use workers::Thread;
 use workers::Workers;
 
 use crate::Error;
 use crate::inject::exchange::watch::WatchMemory;
-use crate::inject::switchboard::{Holdings, Switchboard};
-use crate::proxy::renewable::Renew;
+use crate::inject::injector::{Injector, MemoryBudget};
+use crate::proxy::reloadable::Reload;
 use crate::report::journal::Journal;
 
 const SWEEP_PERIOD: Duration = Duration::from_secs(1);
@@ -111,25 +111,25 @@ pub struct Proxy {
 impl Proxy {
     /// Clients can connect once this returns, and are served after [`Control::open`].
     pub fn start(config: &ProxyConfig, journal: Arc<Journal>) -> Result<Self, StartError> {
-        let board = Switchboard::new(journal, config.dry_run, Holdings::new(config.most_held));
+        let injector = Injector::new(journal, config.dry_run, MemoryBudget::new(config.max_held));
         let watches = Arc::new(WatchMemory::default());
-        let unread = unread::Budget::new(config.most_held);
+        let unread = unread::Budget::new(config.max_held);
         let credentials = config.listeners.iter().map(credentials::load).collect::<Result<Vec<_>, _>>()?;
         let sockets = config.listeners.iter().map(accept::bind).collect::<Result<Vec<_>, _>>()?;
         let placed: Vec<_> = config.listeners.iter().zip(sockets.iter().map(|socket| socket.address)).collect();
         let prepare = |(&(config, address), credentials)| {
             let service = Service::new(config, &placed);
-            Listener::new(config, address, service, credentials, board.clone(), watches.clone(), unread.clone())
+            Listener::new(config, address, service, credentials, injector.clone(), watches.clone(), unread.clone())
                 .map(Arc::new)
         };
         let listeners: Vec<_> = placed.iter().zip(credentials).map(prepare).collect::<Result<_, _>>()?;
         let workers = Arc::new(Workers::start()?);
-        let control = Control::new(board.clone(), config, listeners.clone());
+        let control = Control::new(injector.clone(), config, listeners.clone());
         let pool = workers.clone();
         let thread = Thread::spawn("listeners", move || async move {
             for (listener, socket) in listeners.into_iter().zip(sockets) {
                 if listener.link.has_keys() {
-                    tokio::task::spawn_local(historian::follow(listener.clone()));
+                    tokio::task::spawn_local(revision_poller::follow(listener.clone()));
                 }
                 for upstream in listener.upstreams().iter().filter(|_| listener.is_front_proxy()) {
                     let known = upstream.trusted_headers.clone();
@@ -141,7 +141,7 @@ impl Proxy {
                 }
                 tokio::task::spawn_local(listener.accept(socket, pool.clone()));
             }
-            tokio::task::spawn_local(board.keep_time());
+            tokio::task::spawn_local(injector.keep_time());
             loop {
                 tokio::time::sleep(SWEEP_PERIOD).await;
                 watches.sweep();
@@ -189,7 +189,7 @@ impl Proxy {
         self.control.listeners.iter().filter(|listener| !listener.targets.is_empty())
     }
 
-    pub fn certificates(&self) -> impl Iterator<Item = Arc<dyn Renew>> {
-        self.control.listeners.iter().map(|listener| listener.credentials.clone() as Arc<dyn Renew>)
+    pub fn certificates(&self) -> impl Iterator<Item = Arc<dyn Reload>> {
+        self.control.listeners.iter().map(|listener| listener.credentials.clone() as Arc<dyn Reload>)
     }
 }

@@ -9,18 +9,18 @@ use http::Uri;
 use http::header::HOST;
 use http::request::Parts;
 
-use super::conditions::Conditions;
+use super::connection_faults::ConnectionFaults;
 use super::credentials::Credentials;
 use super::dial;
 use super::endpoint::Endpoint;
 use super::flow::Flow;
-use super::identity::Passport;
+use super::identity::UpstreamIdentity;
 use super::listener::Listener;
 use super::service::Service;
 use super::transport::{Alpn, Buffered, Socket};
 use crate::inject::exchange::Scope;
 
-const DIAL_LIMIT: Duration = Duration::from_secs(30);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What a relay knows of its connection.
 pub struct Route {
@@ -28,9 +28,9 @@ pub struct Route {
     pub service: Service,
     /// As they were when the connection began.
     pub credentials: Arc<Credentials>,
-    pub conditions: Rc<Conditions>,
+    pub faults: Rc<ConnectionFaults>,
     pub endpoint: Endpoint,
-    pub passport: Passport,
+    pub upstream_identity: UpstreamIdentity,
     pub client_is_secure: bool,
     pub certificate: [u8; 32],
     pub local: IpAddr,
@@ -38,12 +38,12 @@ pub struct Route {
 
 impl Route {
     pub fn scope(&self) -> Rc<Scope> {
-        let Listener { board, watches, history, .. } = &*self.listener;
+        let Listener { injector, watches, history, .. } = &*self.listener;
         Rc::new(Scope {
-            board: board.clone(),
+            injector: injector.clone(),
             watches: watches.clone(),
             history: history.clone(),
-            peer: self.conditions.peer().clone(),
+            peer: self.faults.peer().clone(),
             local: self.local,
             certificate: self.certificate,
         })
@@ -51,7 +51,7 @@ impl Route {
 
     /// The last thing that is done to each request.
     pub fn address(&self, request: &mut Parts) {
-        self.passport.stamp(&mut request.headers);
+        self.upstream_identity.stamp(&mut request.headers);
         let Some(base_path) = &self.listener.base_path else { return };
         let mut uri = std::mem::take(&mut request.uri).into_parts();
         uri.path_and_query = uri.path_and_query.map(|path| format!("{base_path}{path}").parse().unwrap_or(path));
@@ -63,20 +63,20 @@ impl Route {
     }
 
     pub async fn secure(&self, socket: Socket, alpn: Alpn) -> Result<Buffered, String> {
-        let certificate = self.passport.certificate.clone();
+        let certificate = self.upstream_identity.certificate.clone();
         let transport = self.credentials.connector.secure(socket, &self.endpoint, alpn, certificate).await?;
-        Ok(Buffered::new(transport, self.conditions.unread.charge(Flow::Request)))
+        Ok(Buffered::new(transport, self.faults.unread.charge(Flow::Request)))
     }
 
     /// One more HTTP/1.1 connection to the same upstream, as the same caller.
     pub async fn dial_again(&self) -> Result<Buffered, String> {
-        let socket = connect_upstream(&self.endpoint, &self.conditions).await;
+        let socket = connect_upstream(&self.endpoint, &self.faults).await;
         self.secure(socket.map_err(|failure| format!("cannot reach the upstream ({failure})"))?, Alpn::Http1).await
     }
 }
 
-pub async fn connect_upstream(endpoint: &Endpoint, conditions: &Rc<Conditions>) -> Result<Socket, String> {
-    conditions.passable(Flow::Request).await;
-    let connected = tokio::time::timeout(DIAL_LIMIT, dial::connect(endpoint, Some(conditions.clone()))).await;
+pub async fn connect_upstream(endpoint: &Endpoint, faults: &Rc<ConnectionFaults>) -> Result<Socket, String> {
+    faults.passable(Flow::Request).await;
+    let connected = tokio::time::timeout(DIAL_TIMEOUT, dial::connect(endpoint, Some(faults.clone()))).await;
     connected.map_err(|_| format!("{endpoint}: no answer"))?.map_err(|error| format!("{endpoint}: {error}"))
 }

@@ -21,7 +21,7 @@ use super::listener::Listener;
 use super::tls::{self, Caller, ClientCertificate, Connector};
 use super::tls_config::{UpstreamTls, WithoutCa};
 use super::transport::{Alpn, Transport};
-use super::{http2, web};
+use super::{http_client, http2};
 use crate::proxy::netlink::sockets::canonical;
 use crate::rules::model::Link;
 
@@ -42,7 +42,7 @@ use SelfTestError::{Misconfigured, NoAnswer};
 
 type Tested<T = ()> = Result<T, SelfTestError>;
 
-/// Goes around the listener, and so meets no fault.
+/// Bypasses the listener, and so meets no fault.
 pub async fn test_upstreams(listener: &Listener) -> Tested {
     let credentials = listener.credentials.get();
     for upstream in listener.upstreams() {
@@ -153,7 +153,7 @@ async fn call(
 ) -> Tested<Option<StatusCode>> {
     match link {
         Link::Kube => {
-            let answer = web::exchange(transport, endpoint.authority.as_str(), request).await;
+            let answer = http_client::exchange(transport, endpoint.authority.as_str(), request).await;
             Ok(Some(answer.map_err(|cause| NoAnswer(format!("{endpoint}: {cause}")))?.status))
         }
         Link::Etcd => {

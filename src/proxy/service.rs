@@ -47,7 +47,7 @@ fn member_urls(config: &ListenerConfig, all: &[(&ListenerConfig, SocketAddr)]) -
         // A listener that intercepts is reached at its target, and does not admit everybody at its own address.
         let target =
             listener.targets().ok().filter(|_| !listener.exposes_upstream).and_then(|all| all.first().copied());
-        (listener, etcd::Entrance { secure: listener.tls.is_some(), address: target.unwrap_or(address) })
+        (listener, etcd::ProxyAddress { secure: listener.tls.is_some(), address: target.unwrap_or(address) })
     });
     let (_, own) = entrances.clone().find(|(listener, _)| listener.name == config.name)?;
     let fronted = entrances.flat_map(|(listener, entrance)| {

@@ -14,7 +14,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::flow::Flow;
-use crate::inject::exchange::watch::Alarm;
+use crate::inject::exchange::watch::Deadline;
 use crate::rules::model::units::show_size;
 
 const DEFAULT_LIMIT: u64 = 256 << 20;
@@ -178,11 +178,11 @@ impl Unread {
     /// Ready, with the reason, when the connection has to be closed. A partition is no fault of its receiver's.
     pub fn poll_overdue(
         &self,
-        alarm: &mut Alarm,
+        alarm: &mut Deadline,
         is_partitioned: impl Fn() -> bool,
         cx: &mut Context<'_>,
     ) -> Poll<String> {
-        while alarm.has_rung(self.next_check.get(), cx) {
+        while alarm.has_passed(self.next_check.get(), cx) {
             self.next_check.set((self.held() > 0).then(|| Instant::now() + CHECK_PERIOD));
             // Other connections may have made room.
             self.wake_readers();

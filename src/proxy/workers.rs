@@ -9,13 +9,13 @@ use futures_util::future::{LocalBoxFuture, join_all};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
-use crate::inject::switchboard::keep_exact_time;
+use crate::inject::injector::keep_exact_time;
 
-const MOST_WORKERS: usize = 8;
+const MAX_WORKERS: usize = 8;
 /// Connections go to the workers in blocks: one thread serves a few of them with fewer wake-ups than several would.
 const BLOCK: usize = 16;
 /// Further clients are refused.
-const MOST_CONNECTIONS: usize = 30_000;
+const MAX_CONNECTIONS: usize = 30_000;
 
 /// Dropping it ends the thread, with all its tasks.
 pub struct Thread {
@@ -74,7 +74,7 @@ pub struct Workers {
 impl Workers {
     pub fn start() -> io::Result<Self> {
         let worker = |_| {
-            let (queue, mut jobs) = mpsc::channel::<(Job, Arc<()>)>(MOST_CONNECTIONS);
+            let (queue, mut jobs) = mpsc::channel::<(Job, Arc<()>)>(MAX_CONNECTIONS);
             let thread = Thread::spawn("worker", || async move {
                 tokio::task::spawn_local(keep_exact_time());
                 while let Some((job, load)) = jobs.recv().await {
@@ -83,7 +83,7 @@ impl Workers {
             })?;
             Ok(Worker { queue, load: Arc::default(), thread })
         };
-        let count = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_WORKERS);
+        let count = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS);
         let workers = (0..count).map(worker).collect::<io::Result<_>>()?;
         Ok(Self { workers, room: Arc::new(Semaphore::new(connections_that_fit())) })
     }
@@ -110,5 +110,5 @@ fn connections_that_fit() -> usize {
         setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit }).ok();
     }
     let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(WANTED).min(WANTED) as usize;
-    ((descriptors - (descriptors / 3).min(512)) / 2).min(MOST_CONNECTIONS)
+    ((descriptors - (descriptors / 3).min(512)) / 2).min(MAX_CONNECTIONS)
 }

@@ -13,12 +13,12 @@ pub const JOURNAL: &str = "journal.jsonl";
 /// The whole reason. It quotes commands and their output, which the journal must not hold.
 pub const FAILURE: &str = "failure.txt";
 pub const REPRO: &str = "repro.yaml";
-const LONGEST_QUOTE: u64 = 64 << 10;
+const MAX_QUOTE_LENGTH: u64 = 64 << 10;
 
 /// Where a cell stands in the grid, and on disk.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Place {
+pub struct CellId {
     pub suite: String,
     /// Unique in its suite.
     pub name: String,
@@ -32,7 +32,7 @@ pub struct Place {
 /// One run of a command, or one case of a scenario.
 #[derive(Clone, Debug)]
 pub struct Cell {
-    pub place: Place,
+    pub place: CellId,
     pub journal: Option<PathBuf>,
     pub verdict: Verdict,
     /// The first line can stand alone.
@@ -65,12 +65,12 @@ fn quote(path: &Path) -> Option<String> {
     let mut bytes = Vec::new();
     // A link in a downloaded folder must not pull another file into the report.
     path.symlink_metadata().ok().filter(std::fs::Metadata::is_file)?;
-    File::open(path).ok()?.take(LONGEST_QUOTE).read_to_end(&mut bytes).ok()?;
+    File::open(path).ok()?.take(MAX_QUOTE_LENGTH).read_to_end(&mut bytes).ok()?;
     Some(String::from_utf8_lossy(&bytes).into())
 }
 
 impl Cell {
-    pub fn unrun(place: Place, reason: impl Into<String>) -> Self {
+    pub fn unrun(place: CellId, reason: impl Into<String>) -> Self {
         Self {
             place,
             journal: Default::default(),
@@ -82,20 +82,20 @@ impl Cell {
         }
     }
 
-    pub fn read(root: &Path, place: Place) -> Self {
+    pub fn read(root: &Path, place: CellId) -> Self {
         let path = root.join(&place.folder).join(JOURNAL);
         if path.exists() { Self::of_journal(&path, Some(place)) } else { Self::unrun(place, "it was not run") }
     }
 
     /// Without a place it is named as the journal says. One that never was a case's is just a recording.
-    pub(super) fn of_journal(path: &Path, place: Option<Place>) -> Self {
+    pub(super) fn of_journal(path: &Path, place: Option<CellId>) -> Self {
         let mut last: Option<Line> = None;
         let read = journal::read(path, &["start", "verdict"], |line| last = Some(line));
         let is_recording = place.is_none() && last.is_none();
         let (suite, name) = last
             .as_ref()
             .map_or(("journals".into(), path.display().to_string()), |line| (line.scenario.clone(), line.case.clone()));
-        let place = place.unwrap_or(Place { suite, row: name.clone(), name, ..Place::default() });
+        let place = place.unwrap_or(CellId { suite, row: name.clone(), name, ..CellId::default() });
         let unfinished =
             Self { journal: Some(path.into()), ..Self::unrun(place, "its journal ends before its verdict") };
         match (read, last) {

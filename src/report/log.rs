@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::terminal::printable;
-use crate::report::journal::{Entry, Record, Render};
+use crate::report::journal::{Envelope, Record, Render};
 use crate::rules::engine::PlanState;
 use crate::rules::model::{Call, Peer, words};
 
@@ -25,7 +25,7 @@ struct JsonLine<'a> {
     level: &'static str,
     msg: &'a str,
     #[serde(flatten)]
-    entry: &'a Entry<'a>,
+    entry: &'a Envelope<'a>,
 }
 
 fn traffic_in_words(peer: &Peer, call: Option<&Call>) -> String {
@@ -40,7 +40,7 @@ fn traffic_in_words(peer: &Peer, call: Option<&Call>) -> String {
 /// Shows plans and notes, and with `faults` one line for each fault.
 pub fn live_log(faults: bool, format: LogFormat) -> Render {
     let recent = Mutex::new(VecDeque::<(String, Timestamp)>::new());
-    Box::new(move |entry: &Entry, out: &mut Vec<u8>| {
+    Box::new(move |entry: &Envelope, out: &mut Vec<u8>| {
         let (kind, text) = match entry.record {
             Record::Plan { plan, state: PlanState::Active, seed, .. } => {
                 ("plan", format!("{plan} is active, with seed {seed}"))

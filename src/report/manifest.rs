@@ -7,30 +7,30 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cell, JOURNAL, Place, WriteError};
+use super::{Cell, CellId, JOURNAL, WriteError};
 use crate::report::journal;
 
 const FILE: &str = "cells.json";
-const LARGEST_FILE: u64 = 64 << 20;
+const MAX_FILE_BYTES: u64 = 64 << 20;
 const DEEPEST: usize = 6;
 
 #[derive(Serialize, Deserialize)]
 pub struct Manifest {
     v: u32,
-    pub cells: Vec<Listed>,
+    pub cells: Vec<ManifestEntry>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Listed {
+pub struct ManifestEntry {
     #[serde(flatten)]
-    pub place: Place,
+    pub place: CellId,
     /// The shard that it is left to, such as "2/4".
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub elsewhere: Option<String>,
 }
 
 impl Manifest {
-    pub fn new(cells: Vec<Listed>) -> Self {
+    pub fn new(cells: Vec<ManifestEntry>) -> Self {
         Self { v: 1, cells }
     }
 
@@ -41,9 +41,9 @@ impl Manifest {
     fn read(path: &Path) -> Result<Self, String> {
         let file = File::open(path).map_err(|error| error.to_string())?;
         let manifest: Self =
-            serde_json::from_reader(BufReader::new(file.take(LARGEST_FILE))).map_err(|error| error.to_string())?;
+            serde_json::from_reader(BufReader::new(file.take(MAX_FILE_BYTES))).map_err(|error| error.to_string())?;
         let stays_inside =
-            |each: &Listed| each.place.folder.components().all(|part| matches!(part, Component::Normal(_)));
+            |each: &ManifestEntry| each.place.folder.components().all(|part| matches!(part, Component::Normal(_)));
         match manifest.v {
             1 if manifest.cells.iter().all(stays_inside) => Ok(manifest),
             1 => Err("a cell's folder lies outside of it".into()),
@@ -109,7 +109,7 @@ fn cells_of(file: &Path) -> Result<Vec<(bool, Cell)>, String> {
             Err("holds no journal record".into())
         };
     }
-    let cell = |Listed { place, elsewhere }| match elsewhere {
+    let cell = |ManifestEntry { place, elsewhere }| match elsewhere {
         Some(shard) => (false, Cell::unrun(place, format!("shard {shard} is missing"))),
         None => (true, Cell::read(file.parent().unwrap_or(file), place)),
     };

@@ -15,8 +15,8 @@ pub mod terminal;
 use std::io;
 use std::path::Path;
 
-pub use cell::{Cell, FAILURE, JOURNAL, Place, REPRO, rerun_line, shell_words};
-pub use manifest::{Listed, Manifest, collect};
+pub use cell::{Cell, CellId, FAILURE, JOURNAL, REPRO, rerun_line, shell_words};
+pub use manifest::{Manifest, ManifestEntry, collect};
 
 use crate::report::journal::Verdict;
 use crate::rules::model::Word;

@@ -4,13 +4,13 @@ use super::Cell;
 use super::grid::{Grid, grids, label};
 use crate::report::journal::{RuleResult, Verdict};
 
-const LONGEST_LINE: usize = 400;
-const WIDEST_GRID: usize = 100;
+const MAX_LINE_LENGTH: usize = 400;
+const MAX_GRID_WIDTH: usize = 100;
 
 /// Names and keys come from clients, and must not reach the terminal as commands.
 pub fn printable(text: &str) -> String {
     let mut shown = String::new();
-    for c in text.chars().take(LONGEST_LINE) {
+    for c in text.chars().take(MAX_LINE_LENGTH) {
         match c {
             '\t' => shown.push(' '),
             '\u{fffe}' | '\u{ffff}' => shown.extend(c.escape_default()),
@@ -18,7 +18,7 @@ pub fn printable(text: &str) -> String {
             _ => shown.push(c),
         }
     }
-    shown.extend(text.chars().nth(LONGEST_LINE).map(|_| '…'));
+    shown.extend(text.chars().nth(MAX_LINE_LENGTH).map(|_| '…'));
     shown
 }
 
@@ -53,7 +53,7 @@ pub fn grid(cells: &[Cell]) -> String {
         let mut lines = names.clone();
         for (index, name) in columns.iter().enumerate() {
             let column = padded([printable(name)].into_iter().chain(rows.iter().map(|(_, row)| entry(row[index]))));
-            if lines != names && lines[0].len() + column[0].len() > WIDEST_GRID {
+            if lines != names && lines[0].len() + column[0].len() > MAX_GRID_WIDTH {
                 text += &paragraph(&std::mem::replace(&mut lines, names.clone()));
             }
             lines.iter_mut().zip(column).for_each(|(line, entry)| *line += &entry);

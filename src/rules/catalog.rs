@@ -2,12 +2,12 @@
 
 use crate::rules::document::{Invalid, Source};
 
-pub struct Entry {
+pub struct BuiltIn {
     pub name: &'static str,
     pub text: &'static str,
 }
 
-impl Entry {
+impl BuiltIn {
     pub fn source(&self) -> Result<Source, Invalid> {
         Source::from_bytes(self.name, self.text.as_bytes())
     }
@@ -15,33 +15,33 @@ impl Entry {
 
 macro_rules! entries {
     ($folder:literal: $($name:literal)*) => {
-        &[$(Entry { name: $name, text: include_str!(concat!("../../", $folder, $name, ".yaml")) }),*]
+        &[$(BuiltIn { name: $name, text: include_str!(concat!("../../", $folder, $name, ".yaml")) }),*]
     };
 }
 
-pub const PLANS: &[Entry] = entries!("faults/":
+pub const PLANS: &[BuiltIn] = entries!("faults/":
     "ambiguous-writes" "compaction-storm" "conflict-storm" "forgetful-balancer" "full-database" "lagging-member"
     "lagging-watch" "leader-election" "lost-quorum" "overloaded-apiserver" "partitioned-node"
     "rolling-apiserver-restart" "slow-disk"
 );
 
 /// What `matrix` runs when it is given no plan.
-pub const MATRIX: &[Entry] = entries!("faults/matrix/":
+pub const MATRIX: &[BuiltIn] = entries!("faults/matrix/":
     "slow-calls" "throttled-calls" "failed-reads" "failed-writes" "lost-replies" "write-conflicts" "stale-reads"
     "brief-outage" "closed-watches" "expired-watches" "late-events"
 );
 
-pub const INCIDENTS: &[Entry] = entries!("faults/incidents/":
+pub const INCIDENTS: &[BuiltIn] = entries!("faults/incidents/":
     "already-exists-after-timeout" "compaction-fails-when-full" "continue-token-expires" "deleted-pod-stays-cached"
     "healthz-fails-on-slow-etcd" "kubeadm-gives-up-on-configmap" "kubectl-watch-exits" "kubelet-stops-posting-status"
     "leader-changed-reaches-client" "leader-election-lost" "mark-master-timeout" "node-update-conflict"
     "resource-version-regressed" "stale-cache-after-etcd-restart" "stalled-lease-watch"
 );
 
-pub fn all() -> impl Iterator<Item = &'static Entry> {
+pub fn all() -> impl Iterator<Item = &'static BuiltIn> {
     PLANS.iter().chain(MATRIX).chain(INCIDENTS)
 }
 
-pub fn find(name: &str) -> Option<&'static Entry> {
+pub fn find(name: &str) -> Option<&'static BuiltIn> {
     all().find(|entry| entry.name == name)
 }

@@ -9,8 +9,8 @@ use rustix::process::Signal;
 
 use crate::Error;
 use crate::control::admin::{Admin, AdminConfig};
+use crate::control::config::DaemonConfig;
 use crate::control::daemon::{DaemonSignals, open_journal};
-use crate::control::setup::Setup;
 use crate::lab::binaries::Store;
 use crate::lab::{Lab, LabSpec, Options};
 use crate::proxy::Control;
@@ -57,7 +57,10 @@ impl InteractiveLab {
         let journal = self.out.as_ref().map(|out| out.join(JOURNAL));
         let options = Options {
             store: &self.store,
-            journal: Arc::new(open_journal(&Setup { name: Some("lab".into()), journal, ..Setup::default() }, true)?),
+            journal: Arc::new(open_journal(
+                &DaemonConfig { name: Some("lab".into()), journal, ..DaemonConfig::default() },
+                true,
+            )?),
             logs: self.out.as_deref(),
             seed: self.seed,
             variables: Vec::new(),

@@ -2,23 +2,23 @@
 
 use std::path::{Path, PathBuf};
 
-use super::harness::{Chosen, Faults, Test, TestRun};
-use super::suite::{Conclusion, Finished, Output, Parallelism, Shard, Suite};
+use super::command::{CommandRun, NamedPlan, SelectedTarget, UserCommand};
+use super::suite::{CellResult, Finished, Output, Parallelism, Shard, Suite};
 use crate::Error;
 use crate::control::signals::INTERRUPTIONS;
 use crate::report::journal::Verdict;
-use crate::report::{self, Cell, Listed, Place};
+use crate::report::{self, Cell, CellId, ManifestEntry};
 use crate::rules::catalog;
 use crate::rules::plan::Draft;
 
 const BASELINE: &str = "baseline";
 const NO_BASELINE: &str = "it was not run, since the baseline did not pass";
-const MOST_CELLS: usize = 10_000;
+const MAX_CELLS: usize = 10_000;
 
 pub struct Matrix {
-    pub test: Test,
+    pub test: UserCommand,
     /// There is at least one.
-    pub targets: Vec<Chosen>,
+    pub targets: Vec<SelectedTarget>,
     /// With none, the built-in ones are run.
     pub plans: Vec<PathBuf>,
     pub seeds: Option<u16>,
@@ -27,15 +27,15 @@ pub struct Matrix {
 }
 
 pub enum Event<'a> {
-    CellBegan(&'a Place),
+    CellBegan(&'a CellId),
     CellEnded { cell: &'a Cell, left: usize },
 }
 
 struct Job<'a> {
-    place: Place,
-    chosen: &'a Chosen,
+    place: CellId,
+    chosen: &'a SelectedTarget,
     /// With the seed. A baseline has none.
-    faults: Option<(&'a Faults, u64)>,
+    faults: Option<(&'a NamedPlan, u64)>,
     elsewhere: Option<String>,
 }
 
@@ -43,11 +43,11 @@ impl Matrix {
     pub fn run(&self, output: Output, on_event: &(dyn Fn(Event) + Sync)) -> Result<Finished, Error> {
         let Parallelism { jobs: width, shard } = self.parallelism;
         let plans = self.plans(&self.targets[0])?;
-        if self.targets.len() * plans.len() * usize::from(self.seeds.unwrap_or(1)) > MOST_CELLS {
-            return Err(Error::bad_input(format!("plans × seeds × versions is past the limit of {MOST_CELLS} cells")));
+        if self.targets.len() * plans.len() * usize::from(self.seeds.unwrap_or(1)) > MAX_CELLS {
+            return Err(Error::bad_input(format!("plans × seeds × versions is past the limit of {MAX_CELLS} cells")));
         }
         let all = self.jobs(&self.targets, &plans);
-        let listed = all.iter().map(|job| Listed { place: job.place.clone(), elsewhere: job.elsewhere.clone() });
+        let listed = all.iter().map(|job| ManifestEntry { place: job.place.clone(), elsewhere: job.elsewhere.clone() });
         let suite = Suite::begin(output.of_shard(shard), listed.collect(), &self.plans, &INTERRUPTIONS)?;
         let own = all.iter().filter(|job| job.elsewhere.is_none());
         let (baselines, cells): (Vec<&Job>, Vec<&Job>) = own.partition(|job| job.faults.is_none());
@@ -58,7 +58,7 @@ impl Matrix {
             // Each suite starts with its baseline.
             let baseline = earlier.iter().find(|cell| cell.place.suite == job.place.suite);
             if baseline.is_some_and(|baseline| baseline.verdict != Verdict::Passed) {
-                suite.record(&suite.run_cell(&job.place, async |_| Conclusion::could_not_run(NO_BASELINE)).await);
+                suite.record(&suite.run_cell(&job.place, async |_| CellResult::could_not_run(NO_BASELINE)).await);
             } else {
                 self.run_job(job, &suite, on_event).await;
             }
@@ -71,35 +71,35 @@ impl Matrix {
 
     async fn run_job(&self, job: &Job<'_>, suite: &Suite, on_event: &dyn Fn(Event)) {
         let faults = job.faults.map(|(faults, seed)| faults.with_seed(seed));
-        let Chosen { target, rerun, .. } = job.chosen;
-        let test_run = TestRun { test: &self.test, target, faults: faults.as_ref(), name: &job.place.name, rerun };
+        let SelectedTarget { target, rerun, .. } = job.chosen;
+        let test_run = CommandRun { test: &self.test, target, faults: faults.as_ref(), name: &job.place.name, rerun };
         on_event(Event::CellBegan(&job.place));
-        let cell = suite.run_cell(&job.place, async |bench| test_run.run(bench).await).await;
+        let cell = suite.run_cell(&job.place, async |context| test_run.run(context).await).await;
         on_event(Event::CellEnded { left: suite.record(&cell), cell: &cell });
     }
 
     /// They never come by chance, so that every shard has the same cells.
-    fn seeds_of(&self, faults: &Faults) -> impl Iterator<Item = u64> + use<> {
+    fn seeds_of(&self, faults: &NamedPlan) -> impl Iterator<Item = u64> + use<> {
         let first = self.first_seed.or(faults.plan.seed.filter(|_| self.seeds.is_none())).unwrap_or(1);
         (0..self.seeds.unwrap_or(1)).map(move |offset| first.wrapping_add(offset.into()))
     }
 
-    fn plans(&self, chosen: &Chosen) -> Result<Vec<Faults>, Error> {
+    fn plans(&self, chosen: &SelectedTarget) -> Result<Vec<NamedPlan>, Error> {
         let deployment = chosen.target.deployment();
-        let built_in = |entry: &catalog::Entry| {
+        let built_in = |entry: &catalog::BuiltIn| {
             let (plan, draft) =
                 entry.source().and_then(|source| Draft::read(&source, &deployment)).map_err(Error::bad_input)?;
-            Ok(Faults { name: entry.name.into(), plan, draft, is_offered: true })
+            Ok(NamedPlan { name: entry.name.into(), plan, draft, is_offered: true })
         };
         if self.plans.is_empty() {
             catalog::MATRIX.iter().map(built_in).collect()
         } else {
-            Faults::read_all(&self.plans, &deployment)
+            NamedPlan::read_all(&self.plans, &deployment)
         }
     }
 
     /// Every shard that has a cell of some version also runs that version's baseline.
-    fn jobs<'a>(&self, targets: &'a [Chosen], plans: &'a [Faults]) -> Vec<Job<'a>> {
+    fn jobs<'a>(&self, targets: &'a [SelectedTarget], plans: &'a [NamedPlan]) -> Vec<Job<'a>> {
         let mut jobs = Vec::new();
         let mut dealt = 0..;
         for chosen in targets {
@@ -115,12 +115,12 @@ impl Matrix {
     }
 }
 
-fn place(faults: Option<(&Faults, u64)>, chosen: &Chosen, names_version: bool) -> Place {
+fn place(faults: Option<(&NamedPlan, u64)>, chosen: &SelectedTarget, names_version: bool) -> CellId {
     let (row, column) = faults.map_or((BASELINE, None), |(faults, seed)| (&*faults.name, Some(format!("seed={seed}"))));
     let version = chosen.kubernetes.filter(|_| names_version);
     let settings: Vec<String> =
         column.clone().into_iter().chain(version.map(|version| format!("kubernetes={version}"))).collect();
-    Place {
+    CellId {
         suite: version.map_or("matrix".into(), |version| format!("kubernetes {version}")),
         name: if settings.is_empty() { row.into() } else { format!("{row}[{}]", settings.join(",")) },
         row: row.into(),

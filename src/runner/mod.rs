@@ -1,8 +1,8 @@
 //! Runs something under faults, and judges it.
 
+pub mod command;
 pub mod exec;
 pub mod explore;
-pub mod harness;
 pub mod interactive;
 pub mod matrix;
 pub mod repeat;

@@ -31,10 +31,10 @@ async fn a_stale_read_shows_as_a_step_back_and_a_name_stays_text() {
     rig.proxy.record(json!({"type": "call", "faults": [{"plan": "test", "rule": "it", "fault": "stale"}]})).await;
 
     let page = report_of(&folder, rig.proxy.journal().into_iter());
-    page.shows(".count", "5 of 5 calls in view, 1 with a step back");
+    page.shows(".count", "5 of 5 calls in view, 1 with an older resourceVersion");
     page.click("[name=back]");
     page.shows(".count", "1 of 5 calls");
-    page.shows(".calls td", "2, a step back from 3");
+    page.shows(".calls td", "2, older than 3");
     page.shows(".calls td", "<img src=x onerror=alert(1)>");
     assert_eq!((page.evaluate("document.images.length"), page.errors()), (json!(0), vec![]));
 }

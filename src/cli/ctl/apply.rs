@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::format::Format;
 use super::name;
 use crate::Error;
-use crate::cli::output::{complain, tell, warn};
+use crate::cli::output::{print_error, print_message, warn};
 use crate::cli::{Exit, positive_duration};
 use crate::control::fleet::Fleet;
 use crate::control::fleet::experiment::{Event, Experiment, Outcome};
@@ -52,11 +52,11 @@ pub async fn run(fleet: &Fleet, format: Format, arguments: &Arguments) -> Result
         Outcome::Done => Exit::Held,
         Outcome::Interrupted(signal) => Exit::Interrupted(signal),
         Outcome::EndedEarly(cause) => {
-            complain(&cause);
+            print_error(&cause);
             Exit::Failed
         }
         Outcome::NeverFired(rules) => {
-            complain(&printable(&format!("never fired on any proxy: {}", rules.join(", "))));
+            print_error(&printable(&format!("never fired on any proxy: {}", rules.join(", "))));
             Exit::Inconclusive
         }
     })
@@ -66,7 +66,7 @@ fn show(event: Event, plan: &str, format: Format) {
     match event {
         Event::Refused(answers) if format == Format::Json => format.show_done(answers, ""),
         Event::Refused(_) => {}
-        Event::Holding(ttl) => tell(&format!(
+        Event::Holding(ttl) => print_message(&format!(
             "{plan} is in force. Ctrl-C lifts it, and so does {} without word from this command.",
             show_duration(ttl)
         )),

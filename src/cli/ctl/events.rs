@@ -17,12 +17,12 @@ use crate::report::terminal::printable;
 pub async fn run(fleet: &Fleet, format: Format, faults_only: bool) -> Result<Exit, Error> {
     let signals = Signals::catch(&INTERRUPTIONS).map_err(Error::could_not_run)?;
     let reader_left = tokio::sync::Notify::new();
-    let following = fleet.each(async |remote| {
+    let following = fleet.each(async |proxy| {
         let show = |record: &[u8]| {
             let Some(line) = serde_json::from_slice::<Line>(record).ok().filter(|line| line.kind != "heartbeat") else {
                 return true;
             };
-            let name = if line.proxy == "kubefault" { &remote.address } else { &line.proxy };
+            let name = if line.proxy == "kubefault" { &proxy.address } else { &line.proxy };
             let shown = match format {
                 Format::Json => Some(String::from_utf8_lossy(record).trim_end().into()),
                 Format::Table => line.time.zip(in_words(&line)).map(|(time, (kind, text))| {
@@ -31,10 +31,10 @@ pub async fn run(fleet: &Fleet, format: Format, faults_only: bool) -> Result<Exi
             };
             shown.is_none_or(|shown| writeln!(std::io::stdout(), "{shown}").is_ok())
         };
-        let ended = remote.follow(faults_only, show).await;
+        let ended = proxy.follow(faults_only, show).await;
         match &ended {
             Ok(()) => reader_left.notify_one(),
-            Err(error) if fleet.remotes.len() > 1 => warn(&printable(&format!("{}: {error}", remote.address))),
+            Err(error) if fleet.proxies.len() > 1 => warn(&printable(&format!("{}: {error}", proxy.address))),
             Err(_) => {}
         }
         ended.map(|()| Value::Null)

@@ -15,9 +15,9 @@ use super::output::warn;
 use super::{Exit, positive_duration};
 use crate::Error;
 use crate::control::admin::read_token;
+use crate::control::admin_client::AdminClient;
 use crate::control::fleet::Fleet;
-use crate::control::remote::Remote;
-use crate::proxy::{Endpoint, Site, UpstreamTls, WebClient, WithoutCa, host_and_port};
+use crate::proxy::{Destination, Endpoint, HttpClient, UpstreamTls, WithoutCa, host_and_port};
 use crate::rules::plan::{NAME_FORM, is_name};
 
 #[derive(clap::Args)]
@@ -91,15 +91,15 @@ fn rule_path(text: &str) -> Result<String, String> {
 }
 
 impl Arguments {
-    fn client(&self, address: &str) -> Result<WebClient, String> {
+    fn client(&self, address: &str) -> Result<HttpClient, String> {
         let scheme = if self.admin_ca.is_some() { "https" } else { "http" };
-        let site = match address.strip_prefix("unix:") {
-            Some(path) => Site::Unix(path.into()),
-            None if address.contains("://") => Site::Network(address.parse()?),
-            None => Site::Network(format!("{scheme}://{}", host_and_port(address)?).parse::<Endpoint>()?),
+        let destination = match address.strip_prefix("unix:") {
+            Some(path) => Destination::Unix(path.into()),
+            None if address.contains("://") => Destination::Network(address.parse()?),
+            None => Destination::Network(format!("{scheme}://{}", host_and_port(address)?).parse::<Endpoint>()?),
         };
-        let is_secure = matches!(&site, Site::Network(endpoint) if endpoint.is_secure());
-        if let Site::Network(endpoint) = &site
+        let is_secure = matches!(&destination, Destination::Network(endpoint) if endpoint.is_secure());
+        if let Destination::Network(endpoint) = &destination
             && self.admin_token_file.is_some()
             && !is_secure
             && endpoint.resolve().is_ok_and(|all| all.iter().any(|it| !it.ip().to_canonical().is_loopback()))
@@ -108,17 +108,17 @@ impl Arguments {
         }
         let without_ca = if is_secure { WithoutCa::TrustSystem } else { WithoutCa::Refuse };
         let tls = UpstreamTls { ca: self.admin_ca.clone(), without_ca, ..UpstreamTls::default() };
-        WebClient::new(site, &tls).map_err(|error| error.to_string())
+        HttpClient::new(destination, &tls).map_err(|error| error.to_string())
     }
 
     fn fleet(&self) -> Result<Fleet, Error> {
         let token = self.admin_token_file.as_deref().map(read_token).transpose()?;
-        let mut remotes: Vec<Remote> = Vec::new();
+        let mut proxies: Vec<AdminClient> = Vec::new();
         for address in self.admin.iter().map(|address| address.trim()).filter(|address| !address.is_empty()) {
-            if remotes.iter().any(|earlier| earlier.address == address) {
+            if proxies.iter().any(|earlier| earlier.address == address) {
                 warn(&format!("{address} is named twice"));
             } else {
-                remotes.push(Remote {
+                proxies.push(AdminClient {
                     address: address.into(),
                     client: self.client(address),
                     token: token.clone(),
@@ -126,9 +126,9 @@ impl Arguments {
                 });
             }
         }
-        match remotes.is_empty() {
+        match proxies.is_empty() {
             true => Err(Error::bad_input("name the proxies with --admin, or in KUBEFAULT_ADMIN")),
-            false => Ok(Fleet { remotes }),
+            false => Ok(Fleet { proxies }),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::fetch::Binaries;
-use super::output::{begin_activity, tell};
+use super::output::{begin_activity, print_message};
 use super::results::{OutputArguments, ParallelismArguments, account, cell_line, conclude};
 use super::{Exit, one_of, positive_duration};
 use crate::Error;
@@ -67,32 +67,32 @@ pub fn run(arguments: Arguments) -> Result<Exit, Error> {
 fn show(event: Event) {
     match event {
         Event::RulesLeftOut => {
-            tell("the scenario's rules are left out, and so are the steps about them and its symptoms")
+            print_message("the scenario's rules are left out, and so are the steps about them and its symptoms")
         }
         Event::CleanRunBegan(place) => begin_activity(&format!("without faults, {}", place.name)),
         Event::CleanRunEnded(cell) => {
             let seconds = cell.duration.as_secs_f64();
-            tell(&format!("{:<14} without faults, {} ({seconds:.1}s)", cell.verdict, cell.place.name));
+            print_message(&format!("{:<14} without faults, {} ({seconds:.1}s)", cell.verdict, cell.place.name));
             if cell.verdict != Verdict::Passed {
-                tell(&account(cell, None));
+                print_message(&account(cell, None));
             }
         }
-        Event::Learned { lessons, chosen_trials } => summary::of_lessons(lessons, chosen_trials),
-        Event::Resumed => {
-            tell("going on from earlier runs: first their findings, then what they did not reach; --fresh starts over")
-        }
-        Event::FindingSetAside(file) => tell(&format!("an earlier finding is now {}", file.display())),
+        Event::Learned { preparation, chosen_trials } => summary::of_lessons(preparation, chosen_trials),
+        Event::Resumed => print_message(
+            "going on from earlier runs: first their findings, then what they did not reach; --fresh starts over",
+        ),
+        Event::FindingSetAside(file) => print_message(&format!("an earlier finding is now {}", file.display())),
         Event::TrialBegan(place) => begin_activity(&place.name),
-        Event::Suspect(title) => tell(&format!("{:<14} {}; running it again", "suspect", printable(title))),
+        Event::Suspect(title) => print_message(&format!("{:<14} {}; running it again", "suspect", printable(title))),
         Event::TrialEnded { cell, needs_explaining, left } => {
-            tell(&format!("{}; {left} to go", cell_line(cell)));
+            print_message(&format!("{}; {left} to go", cell_line(cell)));
             if needs_explaining {
-                tell(&indented("  ", &cell.reason));
+                print_message(&indented("  ", &cell.reason));
             }
         }
-        Event::ShrinkingBegan(title) => tell(&format!("{:<14} {}", "shrinking", printable(title))),
+        Event::ShrinkingBegan(title) => print_message(&format!("{:<14} {}", "shrinking", printable(title))),
         Event::ShrinkingGoesOn(title) => begin_activity(&format!("shrinking: {title}")),
-        Event::ShrinkingFailed(reason) => tell(&format!(
+        Event::ShrinkingFailed(reason) => print_message(&format!(
             "a shorter scenario could not run, so the finding may have steps to spare\n{}",
             indented("  ", reason)
         )),

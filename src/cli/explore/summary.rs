@@ -1,39 +1,41 @@
 //! What an exploration tells the terminal, once it has learnt and at its end.
 
-use crate::cli::output::{say, tell};
+use crate::cli::output::{print_message, print_result};
 use crate::report::journal::Verdict;
 use crate::report::shell_words;
 use crate::report::terminal::{counted, indented, printable, table};
 use crate::rules::model::Word;
-use crate::runner::explore::{Kind, Lessons, SavedFinding, Summary, Workload};
+use crate::runner::explore::{Kind, Preparation, SavedFinding, Summary, Workload};
 
-const MOST_LISTED: usize = 12;
+const MAX_LISTED: usize = 12;
 
 fn some_of(mut items: Vec<String>, most: usize) -> Vec<String> {
     let rest = items.split_off(items.len().min(most)).len();
     items.into_iter().chain((rest > 0).then(|| format!("and {rest} more"))).collect()
 }
 
-pub fn of_lessons(lessons: &Lessons, wanted: usize) {
-    let names = lessons.baseline.naming.patterns.iter().filter(|id| id.resource != "events" && id.resource != "leases");
-    let fields = lessons
+pub fn of_lessons(preparation: &Preparation, wanted: usize) {
+    let names =
+        preparation.baseline.naming.patterns.iter().filter(|id| id.resource != "events" && id.resource != "leases");
+    let fields = preparation
         .baseline
         .masked_paths()
         .map(|(id, paths)| format!("{id}: {}", some_of(paths.iter().cloned().collect(), 4).join(", ")));
-    let masked = some_of(names.map(|id| format!("{id}: the name")).chain(fields).collect(), MOST_LISTED);
+    let masked = some_of(names.map(|id| format!("{id}: the name")).chain(fields).collect(), MAX_LISTED);
     if !masked.is_empty() {
-        tell(&format!(
+        print_message(&format!(
             "these differ without faults too, and are not compared:\n{}",
             indented("  ", &masked.join("\n"))
         ));
     }
-    if lessons.trials.iter().all(|trial| trial.kind() != Kind::Stale) {
-        tell(
+    if preparation.trials.iter().all(|trial| trial.kind() != Kind::Stale) {
+        print_message(
             "there are no `stale` trials: they need a target that keeps running, writes, and reads with resourceVersion=0, which streaming lists do not",
         );
     }
-    let share = if wanted == lessons.trials.len() { String::new() } else { format!(", {wanted} of them for this run") };
-    tell(&format!("{} derived{share}", counted(lessons.trials.len(), "trial")));
+    let share =
+        if wanted == preparation.trials.len() { String::new() } else { format!(", {wanted} of them for this run") };
+    print_message(&format!("{} derived{share}", counted(preparation.trials.len(), "trial")));
 }
 
 fn of_finding(SavedFinding { finding, logs, file }: &SavedFinding, workload: &Workload) -> String {
@@ -68,19 +70,25 @@ pub fn at_the_end(summary: &Summary) {
     let heading = ["KIND", "PASSED", "FAILED", "INCONCLUSIVE", "NOT APPLICABLE", "COULD NOT RUN", "NOT REACHED"]
         .map(String::from);
     let rows = Kind::ALL.iter().map(row).filter(|row| row[1..].iter().any(|count| count != "0"));
-    say(&format!("\n{}", table(&[heading].into_iter().chain(rows).collect::<Vec<_>>()).trim_end()));
+    print_result(&format!("\n{}", table(&[heading].into_iter().chain(rows).collect::<Vec<_>>()).trim_end()));
     if !doubts.is_empty() {
         let doubts =
             doubts.iter().map(|(trial, reason)| format!("{trial}: {}", reason.lines().next().unwrap_or_default()));
-        say(&format!("\nnot reported:\n{}", indented("  ", &some_of(doubts.collect(), MOST_LISTED).join("\n"))));
+        print_result(&format!(
+            "\nnot reported:\n{}",
+            indented("  ", &some_of(doubts.collect(), MAX_LISTED).join("\n"))
+        ));
     }
     if !unreached.findings.is_empty() {
         let files: Vec<String> = unreached.findings.iter().map(|file| file.display().to_string()).collect();
-        say(&format!("\nfound by an earlier run, and not tried again:\n{}", indented("  ", &files.join("\n"))));
+        print_result(&format!(
+            "\nfound by an earlier run, and not tried again:\n{}",
+            indented("  ", &files.join("\n"))
+        ));
     }
-    say("");
-    findings.iter().for_each(|finding| say(&of_finding(finding, workload)));
+    print_result("");
+    findings.iter().for_each(|finding| print_result(&of_finding(finding, workload)));
     let has_more = unreached.kinds.len() > unreached.tried_earlier;
     let advice = if has_more { "; run the same command again to go on" } else { "" };
-    say(&format!("{}{advice}", summary.in_short()));
+    print_result(&format!("{}{advice}", summary.in_short()));
 }

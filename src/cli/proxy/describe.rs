@@ -1,19 +1,19 @@
 //! A Proxy file in words, for `kubefault check`.
 
-use crate::control::setup::Setup;
-use crate::control::upkeep::GuardConfig;
+use crate::control::config::DaemonConfig;
+use crate::control::guard::GuardConfig;
 use crate::proxy::{IdentityMode, ListenerConfig};
 use crate::report::terminal::indented;
 use crate::rules::model::units::show_duration;
 
-pub fn describe(setup: &Setup) -> Vec<String> {
-    let plans = setup.plans.iter().map(|path| format!("plans from {}", path.display()));
-    let admin = setup.admin.iter().map(|address| format!("control API on {address}"));
-    let journal = setup.journal.iter().map(|path| format!("journal to {}", path.display()));
-    let guards = setup.guards.iter().map(guard_line);
-    let dry_run = setup.proxy.dry_run.then(|| "a dry run: no fault is carried out".into());
+pub fn describe(config: &DaemonConfig) -> Vec<String> {
+    let plans = config.plans.iter().map(|path| format!("plans from {}", path.display()));
+    let admin = config.admin.iter().map(|address| format!("control API on {address}"));
+    let journal = config.journal.iter().map(|path| format!("journal to {}", path.display()));
+    let guards = config.guards.iter().map(guard_line);
+    let dry_run = config.proxy.dry_run.then(|| "a dry run: no fault is carried out".into());
     let others = plans.chain(admin).chain(journal).chain(guards).chain(dry_run).map(|line| indented("  ", &line));
-    setup.proxy.listeners.iter().flat_map(listener_lines).chain(others).collect()
+    config.proxy.listeners.iter().flat_map(listener_lines).chain(others).collect()
 }
 
 fn guard_line(guard: &GuardConfig) -> String {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::listeners::Listeners;
 use crate::Error;
 use crate::cli::one_of;
-use crate::control::setup::Setup;
+use crate::control::config::DaemonConfig;
 use crate::proxy::{CertifiedKeyFiles, ProxyConfig};
 use crate::report::log::LogFormat;
 use crate::rules::document::Source;
@@ -80,36 +80,36 @@ pub struct Arguments {
 
 impl Arguments {
     /// A flag beats the file, and `--plan` adds to it.
-    pub fn setup(self) -> Result<Setup, Error> {
-        let mut setup = match &self.config {
-            Some(path) => {
-                Source::read(path).and_then(|source| Setup::from_source(&source, path)).map_err(Error::bad_input)?
-            }
-            None => Setup {
+    pub fn config(self) -> Result<DaemonConfig, Error> {
+        let mut config = match &self.config {
+            Some(path) => Source::read(path)
+                .and_then(|source| DaemonConfig::from_source(&source, path))
+                .map_err(Error::bad_input)?,
+            None => DaemonConfig {
                 proxy: ProxyConfig { listeners: self.listeners.configs()?, ..ProxyConfig::default() },
-                ..Setup::default()
+                ..DaemonConfig::default()
             },
         };
-        setup.plans.extend(self.plan);
-        setup.proxy.seed = self.seed.or(setup.proxy.seed);
-        setup.proxy.allow_destructive |= self.allow_destructive;
-        setup.proxy.dry_run |= self.dry_run;
-        setup.proxy.most_held = self.max_held.or(setup.proxy.most_held);
-        setup.intercept_existing |= self.intercept_existing;
-        setup.drain_timeout = self.drain_timeout.or(setup.drain_timeout);
-        setup.admin = self.admin.or(setup.admin);
-        setup.admin_token_file = self.admin_token_file.or(setup.admin_token_file);
-        setup.admin_tls = self
+        config.plans.extend(self.plan);
+        config.proxy.seed = self.seed.or(config.proxy.seed);
+        config.proxy.allow_destructive |= self.allow_destructive;
+        config.proxy.dry_run |= self.dry_run;
+        config.proxy.max_held = self.max_held.or(config.proxy.max_held);
+        config.intercept_existing |= self.intercept_existing;
+        config.drain_timeout = self.drain_timeout.or(config.drain_timeout);
+        config.admin = self.admin.or(config.admin);
+        config.admin_token_file = self.admin_token_file.or(config.admin_token_file);
+        config.admin_tls = self
             .admin_tls_cert
             .zip(self.admin_tls_key)
             .map(|(cert, key)| CertifiedKeyFiles { cert, key })
-            .or(setup.admin_tls);
-        setup.journal = self.journal.or(setup.journal);
-        setup.journal_faults_only |= self.journal_faults_only;
-        setup.rotation.size = self.journal_max_size.or(setup.rotation.size);
-        setup.rotation.keep = self.journal_keep.or(setup.rotation.keep);
-        setup.log_format = self.log_format.unwrap_or(setup.log_format);
-        let can_get_plans = !setup.plans.is_empty() || setup.admin.is_some();
+            .or(config.admin_tls);
+        config.journal = self.journal.or(config.journal);
+        config.journal_faults_only |= self.journal_faults_only;
+        config.rotation.size = self.journal_max_size.or(config.rotation.size);
+        config.rotation.keep = self.journal_keep.or(config.rotation.keep);
+        config.log_format = self.log_format.unwrap_or(config.log_format);
+        let can_get_plans = !config.plans.is_empty() || config.admin.is_some();
         let about_faults = [
             ("--seed", self.seed.is_some()),
             ("--dry-run", self.dry_run),
@@ -119,6 +119,6 @@ impl Arguments {
         if let Some((flag, _)) = about_faults.iter().find(|(_, is_given)| *is_given && !can_get_plans) {
             return Err(Error::bad_input(format!("{flag} has no effect without --plan or --admin")));
         }
-        Ok(setup)
+        Ok(config)
     }
 }

@@ -10,7 +10,7 @@ pub use describe::describe;
 pub use flags::Arguments;
 
 use super::Exit;
-use super::output::{log_json, tell};
+use super::output::{log_json, print_message};
 use crate::Error;
 use crate::control::daemon::{Daemon, DaemonSignals, signal_name};
 use crate::proxy::Control;
@@ -23,13 +23,14 @@ pub async fn run(arguments: Arguments) -> Result<Exit, Error> {
     arguments.log_format.and_then(adopt);
     let logs_faults = arguments.verbose || std::io::stderr().is_terminal();
     let mut signals = DaemonSignals::catch()?;
-    let setup = arguments.setup()?;
-    adopt(setup.log_format);
+    let config = arguments.config()?;
+    adopt(config.log_format);
 
-    let daemon = Daemon::start(setup, logs_faults).await?;
+    let daemon = Daemon::start(config, logs_faults).await?;
     let control = daemon.control().clone();
     let ready = ready_line(&control, daemon.admin_address());
-    let ended = daemon.run(|| tell(&ready), async || signal_name(signals.until_stop(Some(&control)).await)).await;
+    let ended =
+        daemon.run(|| print_message(&ready), async || signal_name(signals.until_stop(Some(&control)).await)).await;
     summarize(&control);
     ended.map(|()| Exit::Held)
 }
@@ -40,15 +41,15 @@ pub fn ready_line(control: &Control, admin: Option<&str>) -> String {
 }
 
 pub fn summarize(control: &Control) {
-    let lost_records = control.board.journal.flush();
+    let lost_records = control.injector.journal.flush();
     let plans = control.statuses();
     if !plans.is_empty() {
-        tell(rule_table(&plans.iter().flat_map(RuleResult::of_status).collect::<Vec<_>>()).trim_end());
+        print_message(rule_table(&plans.iter().flat_map(RuleResult::of_status).collect::<Vec<_>>()).trim_end());
     }
     if plans.iter().any(|plan| plan.dry_run) {
-        tell("this was a dry run: FIRED is what would have fired");
+        print_message("this was a dry run: FIRED is what would have fired");
     }
     if lost_records > 0 {
-        tell(&format!("{lost_records} journal records were lost, since an output was too slow or full"));
+        print_message(&format!("{lost_records} journal records were lost, since an output was too slow or full"));
     }
 }

@@ -16,9 +16,9 @@ use super::AdminError;
 use super::answer::Refusal;
 use super::socket::Stream;
 use crate::proxy::netlink::sockets::Sockets;
-use crate::proxy::renewable::Renewable;
+use crate::proxy::reloadable::Reloadable;
 
-const LONGEST_TOKEN: u64 = 4096;
+const MAX_TOKEN_LENGTH: u64 = 4096;
 
 pub enum Reach {
     /// A unix socket, which no browser can be sent to.
@@ -30,7 +30,7 @@ pub enum Reach {
 }
 
 pub struct Access {
-    pub token: Option<Arc<Renewable<String>>>,
+    pub token: Option<Arc<Reloadable<String>>>,
     pub is_secure: bool,
     pub reach: Reach,
     /// Tells a client's user, where nothing else guards the port. It is kept open, for a time when descriptors run out.
@@ -40,15 +40,15 @@ pub struct Access {
 pub fn read_token(file: &Path) -> Result<String, AdminError> {
     let refused = |cause: String| AdminError::Token { file: file.into(), cause };
     let mut text = String::new();
-    let read = std::fs::File::open(file).and_then(|file| file.take(LONGEST_TOKEN + 1).read_to_string(&mut text));
+    let read = std::fs::File::open(file).and_then(|file| file.take(MAX_TOKEN_LENGTH + 1).read_to_string(&mut text));
     let length = read.map_err(|error| refused(format!("cannot be read: {error}")))?;
     let token = text.trim_start_matches('\u{feff}').trim();
     let is_one_word =
-        !token.is_empty() && length as u64 <= LONGEST_TOKEN && token.bytes().all(|byte| byte.is_ascii_graphic());
+        !token.is_empty() && length as u64 <= MAX_TOKEN_LENGTH && token.bytes().all(|byte| byte.is_ascii_graphic());
     if is_one_word {
         Ok(token.into())
     } else {
-        Err(refused(format!("must hold one token of up to {LONGEST_TOKEN} visible ASCII characters")))
+        Err(refused(format!("must hold one token of up to {MAX_TOKEN_LENGTH} visible ASCII characters")))
     }
 }
 

@@ -28,17 +28,17 @@ use tokio_util::either::Either;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::Error;
-use crate::control::upkeep::Upkeep;
+use crate::control::health::ProxyHealth;
 use crate::proxy::netlink::sockets::Sockets;
-use crate::proxy::renewable::{Renew, Renewable};
-use crate::proxy::{CertifiedKeyFiles, Control, Spare, TlsError, plain_acceptor};
+use crate::proxy::reloadable::{Reload, Reloadable};
+use crate::proxy::{CertifiedKeyFiles, Control, SpareFds, TlsError, plain_acceptor};
 
 /// Past it the oldest is closed, so that idle or stalled clients cannot keep out the request that lifts a fault.
-const MOST_CONNECTIONS: usize = 256;
+const MAX_CONNECTIONS: usize = 256;
 const SPARE_DESCRIPTORS: usize = 4;
 /// For the TLS handshake, for a request's headers, and again for its body.
-const READ_LIMIT: Duration = Duration::from_secs(10);
-const LARGEST_HEAD: usize = 32 << 10;
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_HEAD_BYTES: usize = 32 << 10;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Debug, thiserror::Error)]
@@ -82,7 +82,7 @@ impl AdminConfig {
 pub struct Admin {
     listener: Listener,
     access: Arc<Access>,
-    tls: Option<Arc<Renewable<TlsAcceptor>>>,
+    tls: Option<Arc<Reloadable<TlsAcceptor>>>,
     /// As `--admin` takes it, with the port that was really bound.
     pub address: String,
 }
@@ -92,16 +92,16 @@ pub struct Admin {
 struct Service {
     access: Arc<Access>,
     control: Control,
-    upkeep: Arc<Upkeep>,
+    health: Arc<ProxyHealth>,
 }
 
 impl Admin {
     pub async fn bind(AdminConfig { address, token_file, tls }: &AdminConfig) -> Result<Self, AdminError> {
         let token = token_file.clone().map(|file| {
-            Renewable::new("the control API's token".into(), vec![file.clone()], move || read_token(&file))
+            Reloadable::new("the control API's token".into(), vec![file.clone()], move || read_token(&file))
         });
         let tls = tls.clone().map(|files| {
-            Renewable::new("the control API's certificate".into(), files.both().into(), move || plain_acceptor(&files))
+            Reloadable::new("the control API's certificate".into(), files.both().into(), move || plain_acceptor(&files))
         });
         let token = token.transpose()?;
         let tls = tls.transpose()?;
@@ -129,27 +129,27 @@ impl Admin {
         Ok(Self { listener, access: Arc::new(access), tls, address })
     }
 
-    pub fn secrets(&self) -> impl Iterator<Item = Arc<dyn Renew>> {
-        let token = self.access.token.clone().map(|token| token as Arc<dyn Renew>);
-        token.into_iter().chain(self.tls.clone().map(|tls| tls as Arc<dyn Renew>))
+    pub fn secrets(&self) -> impl Iterator<Item = Arc<dyn Reload>> {
+        let token = self.access.token.clone().map(|token| token as Arc<dyn Reload>);
+        token.into_iter().chain(self.tls.clone().map(|tls| tls as Arc<dyn Reload>))
     }
 
     /// Calls are measured from now on, and not only from its first poll.
-    pub fn serve(self, control: Control, upkeep: Arc<Upkeep>) -> impl Future<Output = Infallible> {
-        control.board.metrics.begin_measuring_calls();
-        let service = Service { access: self.access.clone(), control, upkeep };
+    pub fn serve(self, control: Control, health: Arc<ProxyHealth>) -> impl Future<Output = Infallible> {
+        control.injector.metrics.begin_measuring_calls();
+        let service = Service { access: self.access.clone(), control, health };
         let mut connections = VecDeque::<AbortOnDropHandle<_>>::new();
-        let mut spare = Spare::new(SPARE_DESCRIPTORS);
+        let mut spare = SpareFds::new(SPARE_DESCRIPTORS);
         async move {
             loop {
                 let accepted = spare.accept(|cx| self.listener.poll_accept(cx)).await;
                 connections.retain(|connection| !connection.is_finished());
-                if accepted.is_err() || connections.len() >= MOST_CONNECTIONS {
+                if accepted.is_err() || connections.len() >= MAX_CONNECTIONS {
                     connections.pop_front();
                 }
                 match accepted {
                     Ok((stream, _)) => {
-                        let talk = converse(stream, self.tls.as_ref().map(|tls| tls.get()), service.clone());
+                        let talk = serve_connection(stream, self.tls.as_ref().map(|tls| tls.get()), service.clone());
                         connections.push_back(AbortOnDropHandle::new(tokio::spawn(talk)));
                         tokio::task::yield_now().await;
                     }
@@ -160,15 +160,15 @@ impl Admin {
     }
 }
 
-async fn converse(stream: Stream, tls: Option<Arc<TlsAcceptor>>, service: Service) -> Option<()> {
+async fn serve_connection(stream: Stream, tls: Option<Arc<TlsAcceptor>>, service: Service) -> Option<()> {
     let user = service.access.check_user(&stream);
     let stream = match tls {
-        Some(tls) => Either::Left(tokio::time::timeout(READ_LIMIT, tls.accept(stream)).await.ok()?.ok()?),
+        Some(tls) => Either::Left(tokio::time::timeout(READ_TIMEOUT, tls.accept(stream)).await.ok()?.ok()?),
         None => Either::Right(stream),
     };
     let answer = service_fn(|request| async { Ok::<_, Infallible>(routes::answer(&service, &user, request).await) });
     let mut server = hyper::server::conn::http1::Builder::new();
     // With `half_close`, a lift is carried out even if its sender does not wait for the answer.
-    server.timer(TokioTimer::new()).header_read_timeout(READ_LIMIT).max_buf_size(LARGEST_HEAD).half_close(true);
+    server.timer(TokioTimer::new()).header_read_timeout(READ_TIMEOUT).max_buf_size(MAX_HEAD_BYTES).half_close(true);
     server.serve_connection(TokioIo::new(stream), answer).await.ok()
 }

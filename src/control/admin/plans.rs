@@ -7,7 +7,7 @@ use http::StatusCode;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
 
-use super::READ_LIMIT;
+use super::READ_TIMEOUT;
 use super::answer::Refusal;
 use super::query::Query;
 use crate::proxy::Control;
@@ -20,7 +20,7 @@ const DEFAULT_TTL: Duration = Duration::from_secs(15 * 60);
 const LATEST_START: Duration = Duration::from_secs(3600);
 
 pub async fn put(control: &Control, name: &str, query: &Query, body: Incoming) -> Result<PlanStatus, Refusal> {
-    let arrived = control.board.now();
+    let arrived = control.injector.now();
     let plan = read(control, name, body).await?;
     let wait = query
         .get("startIn")
@@ -48,7 +48,7 @@ pub async fn check(control: &Control, name: &str, body: Incoming) -> Result<(), 
 pub fn renew(control: &Control, name: &str, query: &Query) -> Result<PlanStatus, Refusal> {
     let ttl = ttl(query)?;
     let holder = holder(query)?;
-    control.board.with_engine(|engine, now| engine.renew(name, ttl, holder, now))?;
+    control.injector.with_engine(|engine, now| engine.renew(name, ttl, holder, now))?;
     Ok(control.status(name)?)
 }
 
@@ -80,9 +80,9 @@ async fn read_body(body: Incoming) -> Result<Bytes, Refusal> {
         }
     };
     let late = || {
-        Refusal::new(StatusCode::REQUEST_TIMEOUT, format!("the plan did not arrive within {}s", READ_LIMIT.as_secs()))
+        Refusal::new(StatusCode::REQUEST_TIMEOUT, format!("the plan did not arrive within {}s", READ_TIMEOUT.as_secs()))
     };
-    tokio::time::timeout(READ_LIMIT, read).await.map_err(|_| late())?
+    tokio::time::timeout(READ_TIMEOUT, read).await.map_err(|_| late())?
 }
 
 pub fn holder(query: &Query) -> Result<Option<u64>, Refusal> {

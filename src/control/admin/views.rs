@@ -14,21 +14,21 @@ use serde_json::{Value, json};
 
 use super::Service;
 use super::answer::{Answer, Refusal, typed};
-use crate::control::upkeep::Guard;
-use crate::report::journal::{Feed, MOST_FEEDS};
+use crate::control::guard::Guard;
+use crate::report::journal::{Feed, MAX_FEEDS};
 use crate::rules::engine::{PlanState, PlanStatus};
 
 /// Those of active plans come first.
-const MOST_RULES_IN_METRICS: usize = 2000;
+const MAX_RULES_IN_METRICS: usize = 2000;
 
 type Labelled<M> = Family<Vec<(&'static str, String)>, M>;
 
 /// They end when the token changes, since whoever had the old one could else read on for good.
 pub fn events(Service { control, access, .. }: &Service, faults_only: bool) -> Result<Answer, Refusal> {
     let full = || {
-        Refusal::new(StatusCode::TOO_MANY_REQUESTS, format!("the events have {MOST_FEEDS} readers, which is the limit"))
+        Refusal::new(StatusCode::TOO_MANY_REQUESTS, format!("the events have {MAX_FEEDS} readers, which is the limit"))
     };
-    let feed = Feed::open(&control.board.journal, !faults_only).ok_or_else(full)?;
+    let feed = Feed::open(&control.injector.journal, !faults_only).ok_or_else(full)?;
     let batches =
         futures_util::stream::unfold(feed, |feed| async { Some((Ok(Frame::data(feed.next().await.into())), feed)) });
     let (token, first) = (access.token.clone(), access.token.as_ref().map(|token| token.get()));
@@ -36,20 +36,20 @@ pub fn events(Service { control, access, .. }: &Service, faults_only: bool) -> R
     Ok(typed("application/x-ndjson", StreamBody::new(batches)))
 }
 
-pub fn status(Service { control, upkeep, .. }: &Service) -> Value {
+pub fn status(Service { control, health, .. }: &Service) -> Value {
     let listener = |((name, address), shape): (&(Arc<str>, _), &crate::rules::plan::ListenerShape)| {
-        let [connections, watches] = control.board.metrics.open_on(name);
+        let [connections, watches] = control.injector.metrics.open_on(name);
         json!({"name": name, "link": shape.link, "address": address, "connections": connections, "watches": watches})
     };
     json!({
-        "name": control.board.journal.proxy,
+        "name": control.injector.journal.proxy,
         "version": env!("CARGO_PKG_VERSION"),
         "time": jiff::Timestamp::now(),
-        "dryRun": control.board.with_engine(|engine, _| engine.is_dry_run()),
-        "draining": control.board.is_draining(),
+        "dryRun": control.injector.with_engine(|engine, _| engine.is_dry_run()),
+        "draining": control.injector.is_draining(),
         "listeners": control.addresses.iter().zip(&control.deployment.listeners).map(listener).collect::<Vec<_>>(),
-        "guards": upkeep.guards.iter().map(Guard::status).collect::<Vec<_>>(),
-        "problems": upkeep.reloads().problems.values().cloned().chain(control.board.journal.problems()).collect::<Vec<_>>(),
+        "guards": health.guards.iter().map(Guard::status).collect::<Vec<_>>(),
+        "problems": health.reloads().problems.values().cloned().chain(control.injector.journal.problems()).collect::<Vec<_>>(),
         "plans": control.statuses().iter().map(in_detail).collect::<Vec<_>>(),
     })
 }
@@ -72,15 +72,15 @@ fn counters(label: &'static str, values: [(&str, u64); 2]) -> Labelled<Counter> 
     family
 }
 
-pub fn metrics(Service { control, upkeep, .. }: &Service) -> Answer {
+pub fn metrics(Service { control, health, .. }: &Service) -> Answer {
     let mut registry = Registry::with_prefix("kubefault");
-    let board = &control.board;
-    let reloads = upkeep.reloads().clone();
-    board.metrics.register(&mut registry);
+    let injector = &control.injector;
+    let reloads = health.reloads().clone();
+    injector.metrics.register(&mut registry);
     register_plans(&mut registry, control.statuses());
-    registry.register("held_bytes", "What faults hold in memory", ConstGauge::new(board.holdings.bytes() as i64));
+    registry.register("held_bytes", "What faults hold in memory", ConstGauge::new(injector.held_memory.bytes() as i64));
     registry.register("unread_bytes", "What waits for its receiver", ConstGauge::new(control.unread_bytes() as i64));
-    let (by_files, by_readers) = board.journal.losses();
+    let (by_files, by_readers) = injector.journal.losses();
     let dropped = counters("output", [("journal", by_files), ("events", by_readers)]);
     registry.register("journal_dropped_records", "Records that an output was too slow or too full for", dropped);
     registry.register(
@@ -95,7 +95,7 @@ pub fn metrics(Service { control, upkeep, .. }: &Service) -> Answer {
         ConstGauge::new(reloads.problems.len() as i64),
     );
     let tripped = Labelled::<Gauge>::default();
-    for guard in upkeep.guards.iter().map(Guard::status) {
+    for guard in health.guards.iter().map(Guard::status) {
         tripped.get_or_create(&vec![("guard", guard.name)]).set(guard.tripped.into());
     }
     registry.register("guard_tripped", "1 while a guard keeps every fault lifted", tripped);
@@ -109,7 +109,7 @@ fn register_plans(registry: &mut Registry, mut plans: Vec<PlanStatus>) {
     let faults = Labelled::<Counter>::default();
     let open = Labelled::<Gauge>::default();
     for (plan, rule) in
-        plans.iter().flat_map(|plan| plan.rules.iter().map(move |rule| (plan, rule))).take(MOST_RULES_IN_METRICS)
+        plans.iter().flat_map(|plan| plan.rules.iter().map(move |rule| (plan, rule))).take(MAX_RULES_IN_METRICS)
     {
         let labels = vec![
             ("plan", plan.name.clone()),

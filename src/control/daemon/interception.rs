@@ -1,20 +1,20 @@
 //! What the daemon logs and does around its interception.
 
 use crate::Error;
+use crate::control::config::DaemonConfig;
 use crate::control::intercept::{self, Interception};
-use crate::control::setup::Setup;
 use crate::proxy::Proxy;
 use crate::report::journal::Journal;
 
 /// Steers new connections into the listeners, once those have proved that they can serve them.
-pub async fn start(setup: &Setup, proxy: &Proxy, admin: Option<&str>) -> Result<Vec<Interception>, Error> {
-    let targets = setup.proxy.listeners.iter().flat_map(|listener| listener.targets().unwrap_or_default());
+pub async fn start(config: &DaemonConfig, proxy: &Proxy, admin: Option<&str>) -> Result<Vec<Interception>, Error> {
+    let targets = config.proxy.listeners.iter().flat_map(|listener| listener.targets().unwrap_or_default());
     if let Some(target) = targets.map(|target| target.to_string()).find(|target| Some(&**target) == admin) {
         return Err(Error::bad_input(format!("{target} is the control API, which must not be intercepted")));
     }
     proxy.self_test().await?;
-    let all = Interception::start_all(&setup.proxy.listeners, proxy)?;
-    all.iter().for_each(|interception| proxy.control().board.journal.notice(&interception.in_words()));
+    let all = Interception::start_all(&config.proxy.listeners, proxy)?;
+    all.iter().for_each(|interception| proxy.control().injector.journal.notice(&interception.in_words()));
     Ok(all)
 }
 

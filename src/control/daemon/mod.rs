@@ -12,11 +12,14 @@ use futures_util::future::{OptionFuture, join, join_all};
 pub use signals::{DaemonSignals, signal_name};
 
 use super::admin::{Admin, AdminConfig};
+use super::config::DaemonConfig;
+use super::guard::Guard;
+use super::health::ProxyHealth;
 use super::intercept::{self, Interception};
-use super::setup::Setup;
-use super::upkeep::{Guard, PlanFiles, Upkeep, keep_reloading};
+use super::plan_files::PlanFiles;
+use super::reload::keep_reloading;
 use crate::Error;
-use crate::proxy::renewable::Renew;
+use crate::proxy::reloadable::Reload;
 use crate::proxy::{Control, Proxy};
 use crate::report::journal::{self, Journal};
 use crate::report::log::live_log;
@@ -32,38 +35,46 @@ pub struct Daemon {
     // The proxy is dropped first, so that NAT still translates the ends of its connections.
     proxy: Proxy,
     interceptions: Vec<Interception>,
-    setup: Setup,
+    config: DaemonConfig,
     admin: Option<Admin>,
-    upkeep: Arc<Upkeep>,
+    health: Arc<ProxyHealth>,
     plan_files: PlanFiles,
     first_plans: Vec<(String, Plan)>,
 }
 
 impl Daemon {
     /// Checks all of its input, takes its ports, and begins to intercept. It logs to stderr.
-    pub async fn start(setup: Setup, logs_faults: bool) -> Result<Self, Error> {
-        setup.check().map_err(Error::bad_input)?;
-        let plan_files = PlanFiles::new(&setup.plans, setup.admin.is_some());
+    pub async fn start(config: DaemonConfig, logs_faults: bool) -> Result<Self, Error> {
+        config.check().map_err(Error::bad_input)?;
+        let plan_files = PlanFiles::new(&config.plans, config.admin.is_some());
         // A folder may be empty for now, as a ConfigMap's volume can be.
         let (empty_folders, paths): (Vec<_>, Vec<_>) =
-            setup.plans.iter().cloned().partition(|path| documents_in(path).is_ok_and(|files| files.is_empty()));
-        let first_plans = read_plans(&paths, &setup.proxy.deployment())?;
+            config.plans.iter().cloned().partition(|path| documents_in(path).is_ok_and(|files| files.is_empty()));
+        let first_plans = read_plans(&paths, &config.proxy.deployment())?;
         first_plans.iter().try_for_each(|(_, plan)| plan_files.check(plan)).map_err(Error::bad_input)?;
-        let guards = setup.guards.iter().map(Guard::new).collect::<Result<_, _>>().map_err(Error::bad_input)?;
-        let admin = bind_admin(&setup).await?;
-        setup.proxy.listeners.iter().try_for_each(intercept::prepare)?;
+        let guards = config.guards.iter().map(Guard::new).collect::<Result<_, _>>().map_err(Error::bad_input)?;
+        let admin = bind_admin(&config).await?;
+        config.proxy.listeners.iter().try_for_each(intercept::prepare)?;
 
-        let journal = Arc::new(open_journal(&setup, logs_faults)?);
-        let proxy = Proxy::start(&setup.proxy, journal.clone())?;
+        let journal = Arc::new(open_journal(&config, logs_faults)?);
+        let proxy = Proxy::start(&config.proxy, journal.clone())?;
         journal.notice("the proxy has started");
         for folder in empty_folders {
             journal.warn(&format!("{} holds no .yaml, .yml or .json file yet", folder.display()));
         }
-        if setup.proxy.dry_run {
+        if config.proxy.dry_run {
             journal.warn("this is a dry run: faults are counted, and not carried out");
         }
-        let interceptions = interception::start(&setup, &proxy, admin.as_ref().map(|admin| &*admin.address)).await?;
-        Ok(Self { proxy, interceptions, setup, admin, upkeep: Arc::new(Upkeep::new(guards)), plan_files, first_plans })
+        let interceptions = interception::start(&config, &proxy, admin.as_ref().map(|admin| &*admin.address)).await?;
+        Ok(Self {
+            proxy,
+            interceptions,
+            config,
+            admin,
+            health: Arc::new(ProxyHealth::new(guards)),
+            plan_files,
+            first_plans,
+        })
     }
 
     pub fn control(&self) -> &Control {
@@ -85,20 +96,20 @@ impl Daemon {
         let admin = self.admin.take();
         let mut plan_files = std::mem::take(&mut self.plan_files);
         let plans = std::mem::take(&mut self.first_plans);
-        let Self { proxy, interceptions, setup, upkeep, .. } = &self;
+        let Self { proxy, interceptions, config, health, .. } = &self;
         let control = proxy.control().clone();
-        let journal = control.board.journal.clone();
+        let journal = control.injector.journal.clone();
         // It stays until the drain is over, so that the control API answers during that too.
         let mut serving = pin!(async {
-            start_plans(&control, upkeep, &mut plan_files, plans).await?;
-            interception::handle_older_connections(interceptions, setup.intercept_existing, &journal)?;
-            let of_guards = upkeep.guards.iter().map(|guard| guard.client.clone() as Arc<dyn Renew>);
+            start_plans(&control, health, &mut plan_files, plans).await?;
+            interception::handle_older_connections(interceptions, config.intercept_existing, &journal)?;
+            let of_guards = health.guards.iter().map(|guard| guard.client.clone() as Arc<dyn Reload>);
             let secrets = proxy.certificates().chain(admin.iter().flat_map(Admin::secrets)).chain(of_guards).collect();
             let _reloading =
-                keep_reloading(upkeep.clone(), control.clone(), plan_files, secrets).map_err(Error::could_not_run)?;
-            let control_api = OptionFuture::from(admin.map(|admin| admin.serve(control.clone(), upkeep.clone())));
+                keep_reloading(health.clone(), control.clone(), plan_files, secrets).map_err(Error::could_not_run)?;
+            let control_api = OptionFuture::from(admin.map(|admin| admin.serve(control.clone(), health.clone())));
             on_ready();
-            join(control_api, join_all(upkeep.guards.iter().map(|guard| guard.keep_watch(&control)))).await;
+            join(control_api, join_all(health.guards.iter().map(|guard| guard.keep_watch(&control)))).await;
             std::future::pending::<Result<Infallible, Error>>().await
         });
         let (cause, result) = tokio::select! {
@@ -115,7 +126,7 @@ impl Daemon {
             biased;
             // Without a lease its clients have been reset, and nothing is left to drain.
             _ = intercept::keep_leases(interceptions, proxy) => {}
-            () = drain(&control, cause, setup.drain_timeout.unwrap_or(DRAIN_TIMEOUT)) => {}
+            () = drain(&control, cause, config.drain_timeout.unwrap_or(DRAIN_TIMEOUT)) => {}
             _ = until_stop() => {}
             _ = &mut serving => {}
         }
@@ -126,37 +137,37 @@ impl Daemon {
     }
 }
 
-pub fn open_journal(setup: &Setup, shows_faults: bool) -> Result<Journal, Error> {
-    let journal = Journal::new(setup.name.as_deref().unwrap_or("kubefault"));
-    let journal = journal.with_sink(std::io::stderr(), live_log(shows_faults, setup.log_format), false);
-    let traffic = !setup.journal_faults_only;
-    Ok(match &setup.journal {
+pub fn open_journal(config: &DaemonConfig, shows_faults: bool) -> Result<Journal, Error> {
+    let journal = Journal::new(config.name.as_deref().unwrap_or("kubefault"));
+    let journal = journal.with_sink(std::io::stderr(), live_log(shows_faults, config.log_format), false);
+    let traffic = !config.journal_faults_only;
+    Ok(match &config.journal {
         None => journal,
         Some(path) if path.as_os_str() == "-" => journal.with_json(std::io::stdout(), traffic),
         Some(path) => {
             let unwritable =
                 |error| Error::could_not_run(format!("cannot write the journal {}: {error}", path.display()));
-            journal.with_json(journal::open(path, setup.rotation).map_err(unwritable)?, traffic)
+            journal.with_json(journal::open(path, config.rotation).map_err(unwritable)?, traffic)
         }
     })
 }
 
-async fn bind_admin(setup: &Setup) -> Result<Option<Admin>, Error> {
-    let Some(address) = setup.admin.clone() else { return Ok(None) };
-    let config = AdminConfig { address, token_file: setup.admin_token_file.clone(), tls: setup.admin_tls.clone() };
+async fn bind_admin(config: &DaemonConfig) -> Result<Option<Admin>, Error> {
+    let Some(address) = config.admin.clone() else { return Ok(None) };
+    let config = AdminConfig { address, token_file: config.admin_token_file.clone(), tls: config.admin_tls.clone() };
     Ok(Some(Admin::bind(&config).await?))
 }
 
 /// Without guards, the plans are in force for the first call. A guard has to see the proxy serve before any is.
 async fn start_plans(
     control: &Control,
-    upkeep: &Upkeep,
+    health: &ProxyHealth,
     files: &mut PlanFiles,
     plans: Vec<(String, Plan)>,
 ) -> Result<(), Error> {
-    if !upkeep.guards.is_empty() {
+    if !health.guards.is_empty() {
         control.open().await;
-        join_all(upkeep.guards.iter().map(|guard| guard.check(control))).await;
+        join_all(health.guards.iter().map(|guard| guard.check(control))).await;
     }
     for (name, plan) in plans {
         files.start(&name, plan, control).await.map_err(Error::bad_input)?;
@@ -166,7 +177,7 @@ async fn start_plans(
 }
 
 async fn drain(control: &Control, cause: &str, limit: Duration) {
-    let journal = &control.board.journal;
+    let journal = &control.injector.journal;
     journal.notice(&format!("{cause}: lifting every fault, and draining for up to {}", show_duration(limit)));
     tokio::time::timeout(limit, control.drain(&format!("the proxy is stopping, after {cause}"))).await.ok();
 }

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::{Answers, Fleet, has_status, items};
 use crate::Error;
-use crate::control::remote::{Remote, RemoteError};
+use crate::control::admin_client::{AdminClient, AdminClientError};
 use crate::control::signals::Signals;
 use crate::report::terminal::printable;
 use crate::rules::model::units::show_duration;
@@ -35,7 +35,7 @@ pub enum Event<'a> {
     Holding(Duration),
     RenewalFailed {
         address: &'a str,
-        error: &'a RemoteError,
+        error: &'a AdminClientError,
     },
     /// The plan's state and counters.
     Status(&'a Answers),
@@ -84,17 +84,17 @@ impl Experiment<'_> {
     async fn start(&self, plan: Bytes) -> Result<(), Error> {
         let path = self.path();
         let began = Instant::now();
-        let check = async |remote: &Remote| remote.ask(Method::POST, &format!("{path}/check"), plan.clone()).await;
+        let check = async |proxy: &AdminClient| proxy.ask(Method::POST, &format!("{path}/check"), plan.clone()).await;
         self.require(&self.fleet.each(check).await, "nothing was applied, because of")?;
         // Each is told how long to wait and not when, so their clocks need not agree.
         let start = Instant::now() + START_DELAY + 2 * began.elapsed();
-        let put = async |remote: &Remote| {
+        let put = async |proxy: &AdminClient| {
             let wait = show_duration(start.saturating_duration_since(Instant::now()));
-            remote.ask(Method::PUT, &format!("{path}?{}&startIn={wait}", self.query()), plan.clone()).await
+            proxy.ask(Method::PUT, &format!("{path}?{}&startIn={wait}", self.query()), plan.clone()).await
         };
         let loaded = self.fleet.each(put).await;
         if let Err(refusal) = self.require(&loaded, "the plan was rolled back, because of") {
-            let is_in_doubt = loaded.errors().any(|(_, error)| matches!(error, RemoteError::Unreachable(_)));
+            let is_in_doubt = loaded.errors().any(|(_, error)| matches!(error, AdminClientError::Unreachable(_)));
             return Err(match self.lift().await {
                 Err(left) => refusal.with_line(left),
                 Ok(()) if is_in_doubt => {
@@ -126,7 +126,7 @@ impl Experiment<'_> {
 
     async fn hold(&self, ttl: Duration, signals: &Signals) -> Result<Outcome, Error> {
         (self.on_event)(Event::Holding(ttl));
-        let renewals = select_all(self.fleet.remotes.iter().map(|remote| Box::pin(self.keep_renewing(remote, ttl))));
+        let renewals = select_all(self.fleet.proxies.iter().map(|proxy| Box::pin(self.keep_renewing(proxy, ttl))));
         let trouble = tokio::select! {
             (trouble, ..) = renewals => Some(trouble),
             _ = signals.interrupted() => None,
@@ -142,15 +142,15 @@ impl Experiment<'_> {
     }
 
     /// Until it cannot go on. Each proxy has its own pace, so that one which hangs lets no other's ttl run out.
-    async fn keep_renewing(&self, remote: &Remote, ttl: Duration) -> Trouble {
+    async fn keep_renewing(&self, proxy: &AdminClient, ttl: Duration) -> Trouble {
         let path = format!("{}/renew?{}", self.path(), self.query());
-        let address = &remote.address;
+        let address = &proxy.address;
         let mut renewed = Instant::now();
         let mut is_failing = false;
         loop {
             tokio::time::sleep((ttl / 4).min(Duration::from_secs(1))).await;
             let asked = Instant::now();
-            let answer = remote.ask(Method::POST, &path, Bytes::new()).await;
+            let answer = proxy.ask(Method::POST, &path, Bytes::new()).await;
             match &answer {
                 Ok(_) => renewed = asked,
                 Err(error) if has_status(error, &[StatusCode::CONFLICT, StatusCode::NOT_FOUND]) => {

@@ -7,32 +7,32 @@ use futures_util::future::join_all;
 use http::{Method, StatusCode};
 use serde_json::Value;
 
-use super::remote::{Remote, RemoteError};
+use super::admin_client::{AdminClient, AdminClientError};
 use crate::Error;
 use crate::report::terminal::indented;
 
 pub struct Fleet {
-    pub remotes: Vec<Remote>,
+    pub proxies: Vec<AdminClient>,
 }
 
 /// Each proxy's address, and what it said.
-pub struct Answers(pub Vec<(String, Result<Value, RemoteError>)>);
+pub struct Answers(pub Vec<(String, Result<Value, AdminClientError>)>);
 
 pub fn items<'a>(value: &'a Value, key: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
     value[key].as_array().into_iter().flatten()
 }
 
-fn has_status(error: &RemoteError, wanted: &[StatusCode]) -> bool {
-    matches!(error, RemoteError::Refused { status, .. } if wanted.contains(status))
+fn has_status(error: &AdminClientError, wanted: &[StatusCode]) -> bool {
+    matches!(error, AdminClientError::Refused { status, .. } if wanted.contains(status))
 }
 
 impl Fleet {
-    pub async fn each(&self, ask: impl AsyncFn(&Remote) -> Result<Value, RemoteError>) -> Answers {
-        Answers(join_all(self.remotes.iter().map(async |remote| (remote.address.clone(), ask(remote).await))).await)
+    pub async fn each(&self, ask: impl AsyncFn(&AdminClient) -> Result<Value, AdminClientError>) -> Answers {
+        Answers(join_all(self.proxies.iter().map(async |proxy| (proxy.address.clone(), ask(proxy).await))).await)
     }
 
     pub async fn ask(&self, method: Method, path: &str) -> Answers {
-        self.each(async |remote| remote.ask(method.clone(), path, Bytes::new()).await).await
+        self.each(async |proxy| proxy.ask(method.clone(), path, Bytes::new()).await).await
     }
 
     /// A proxy that never had the plan is clear of it, unless no proxy had it: then its name is likely wrong.
@@ -57,7 +57,7 @@ impl Answers {
         self.0.iter().filter_map(|(_, answer)| answer.as_ref().ok())
     }
 
-    pub fn errors(&self) -> impl Iterator<Item = (&str, &RemoteError)> {
+    pub fn errors(&self) -> impl Iterator<Item = (&str, &AdminClientError)> {
         self.0.iter().filter_map(|(address, answer)| Some((&**address, answer.as_ref().err()?)))
     }
 

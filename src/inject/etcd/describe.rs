@@ -9,10 +9,10 @@ use super::keys::{Layout, prefix_of};
 use super::messages::{self, DeleteRange, Op, Put, Range, Txn, WatchCreate, WatchRequest};
 use crate::inject::exchange::{Body, Scope};
 use crate::inject::protobuf;
-use crate::rules::model::{Access, Call, ETCD_METHODS, Nature, Object, Verb};
+use crate::rules::model::{Access, Call, ETCD_METHODS, Effects, Object, Verb};
 
 /// etcd allows 128 operations unless told otherwise. Decoded, an empty one is a hundred times its size.
-const MOST_OPERATIONS: usize = 16_384;
+const MAX_OPERATIONS: usize = 16_384;
 
 #[derive(Default)]
 pub enum Operation {
@@ -36,7 +36,7 @@ pub async fn request(layout: &Layout, scope: &Scope, request: &mut Request<Body>
     let path = uri.path();
     let has_key = match path {
         // A watch stream's first message is waited for only if a rule could want it.
-        messages::WATCH => scope.board.is_armed(),
+        messages::WATCH => scope.injector.is_armed(),
         _ => [messages::RANGE, messages::RANGE_STREAM, messages::PUT, messages::DELETE_RANGE, messages::TXN]
             .contains(&path),
     };
@@ -53,9 +53,9 @@ pub async fn request(layout: &Layout, scope: &Scope, request: &mut Request<Body>
 
 /// Adds what the request's path and headers say to what its message did, if that was read.
 pub(super) fn complete(decoded: Option<Described>, method: &str, has_deadline: bool) -> Described {
-    let nature = Nature { writes: ETCD_METHODS.contains(&(method, Access::Write)), ..Nature::default() };
+    let effects = Effects { writes: ETCD_METHODS.contains(&(method, Access::Write)), ..Effects::default() };
     let mut described =
-        decoded.unwrap_or(Described { call: Call { nature, ..Call::default() }, ..Described::default() });
+        decoded.unwrap_or(Described { call: Call { effects, ..Call::default() }, ..Described::default() });
     described.call.method = Some(method.into());
     if !has_deadline && is_count_of_resource(&described) {
         described.call.verb = None;
@@ -74,7 +74,7 @@ fn is_count_of_resource(Described { call, operation, .. }: &Described) -> bool {
 }
 
 pub(super) fn decode(layout: &Layout, path: &str, message: Bytes) -> Result<Described, &'static str> {
-    if path == messages::TXN && !is_modest(&message, &mut MOST_OPERATIONS.clone(), 0) {
+    if path == messages::TXN && !is_modest(&message, &mut MAX_OPERATIONS.clone(), 0) {
         return Err("has too many operations");
     }
     let (call, operation) = decode_by_method(layout, path, message.clone()).map_err(|_| "is not valid protobuf")?;
@@ -95,7 +95,7 @@ fn is_modest(txn: &[u8], budget: &mut usize, depth: usize) -> bool {
 
 fn decode_by_method(layout: &Layout, path: &str, message: Bytes) -> Result<(Call, Operation), DecodeError> {
     let writing =
-        |call: Call| (Call { nature: Nature { writes: true, ..Nature::default() }, ..call }, Operation::Other);
+        |call: Call| (Call { effects: Effects { writes: true, ..Effects::default() }, ..call }, Operation::Other);
     Ok(match path {
         messages::RANGE => Range::decode(message).map(|range| (read(layout, &range), Operation::Range(range)))?,
         messages::RANGE_STREAM => {
@@ -121,7 +121,7 @@ fn read(layout: &Layout, range: &Range) -> Call {
     Call {
         serializable: Some(range.serializable),
         from_snapshot: range.revision > 0,
-        nature: Nature { reads_latest: range.revision <= 0, ..Nature::default() },
+        effects: Effects { reads_latest: range.revision <= 0, ..Effects::default() },
         ..layout.describe(verb, &range.key, &range.range_end)
     }
 }
@@ -142,7 +142,7 @@ fn transaction(layout: &Layout, txn: &Txn) -> Call {
     };
     let writes = messages::writes(&txn.success) || messages::writes(&txn.failure);
     let looks = !txn.compare.is_empty() || ranges().any(|range| range.revision <= 0);
-    call.nature = Nature { writes, reads_latest: looks && !writes, conditional: looks && writes };
+    call.effects = Effects { writes, reads_latest: looks && !writes, conditional: looks && writes };
     call.from_snapshot &= !looks;
     let compared = txn.compare.iter().map(|compare| prefix_of(&compare.key, &compare.range_end));
     let mut others: Vec<&[u8]> = compared.chain(ops.iter().filter_map(|op| key_of(op))).collect();

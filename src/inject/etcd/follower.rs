@@ -1,4 +1,4 @@
-//! Follows every write to an etcd, over a connection that goes around the proxy.
+//! Follows every write to an etcd, over a connection that bypasses the proxy.
 
 use std::io;
 

@@ -10,7 +10,7 @@ use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode, utf8_percent_encode};
 
 use super::messages::{HEADER, HEADER_REVISION};
-use crate::inject::exchange::{Body, Reading};
+use crate::inject::exchange::{Body, OutcomeReader};
 use crate::inject::protobuf;
 use crate::report::metrics::Operation;
 use crate::rules::model::{ETCD_METHODS, GrpcCode, Word};
@@ -18,7 +18,7 @@ use crate::rules::model::{ETCD_METHODS, GrpcCode, Word};
 /// A flag that says whether the message is compressed, then its length.
 pub const PREFIX: usize = 5;
 /// The largest message that is read whole. etcd advises against requests above 10 MiB.
-pub const LARGEST_MESSAGE: usize = 16 << 20;
+pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
 /// Enough of a response for its header and the field after it.
 const START: usize = 256;
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
@@ -60,7 +60,7 @@ pub fn unframe(framed: &Bytes) -> Option<Bytes> {
 pub async fn peek_message(body: &mut Body) -> Result<Bytes, &'static str> {
     let start = body.peek(PREFIX).await;
     let length = plain_length(start).ok_or(if start.len() < PREFIX { "is missing" } else { "is compressed" })?;
-    if length > LARGEST_MESSAGE {
+    if length > MAX_MESSAGE_BYTES {
         return Err("is larger than 16 MiB");
     }
     unframe(body.peek(PREFIX + length).await).ok_or("is cut short")
@@ -173,7 +173,7 @@ impl Outcome {
     }
 }
 
-impl Reading for Outcome {
+impl OutcomeReader for Outcome {
     fn operation(&self) -> Option<Operation> {
         self.operation
     }

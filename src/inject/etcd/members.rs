@@ -13,7 +13,7 @@ const CLIENT_URLS: u64 = 4;
 
 /// One of the proxy's listeners.
 #[derive(Clone, Copy)]
-pub struct Entrance {
+pub struct ProxyAddress {
     pub secure: bool,
     pub address: SocketAddr,
 }
@@ -22,8 +22,8 @@ pub struct Entrance {
 pub struct MemberUrls {
     pub given: Vec<(String, String)>,
     /// The listener in front of that URL.
-    pub fronted: Vec<(String, Entrance)>,
-    pub own: Entrance,
+    pub fronted: Vec<(String, ProxyAddress)>,
+    pub own: ProxyAddress,
 }
 
 impl MemberUrls {
@@ -56,7 +56,7 @@ impl MemberUrls {
         if let Some((_, given)) = self.given.iter().find(|(real, _)| real == url) {
             return given.clone();
         }
-        let Entrance { secure, mut address } =
+        let ProxyAddress { secure, mut address } =
             self.fronted.iter().find(|(real, _)| real == url).map_or(self.own, |it| it.1);
         if address.ip().is_unspecified() {
             address.set_ip(scope.local.to_canonical());

@@ -30,13 +30,13 @@ pub use grpc::is_grpc;
 pub use grpc_client::GrpcClient;
 use http::{Request, Response};
 use keys::Layout;
-pub use members::{Entrance, MemberUrls};
+pub use members::{MemberUrls, ProxyAddress};
 
 use crate::inject::exchange::faults::{self, Attempt, Protocol};
 use crate::inject::exchange::watch::{Target, WatchId};
 use crate::inject::exchange::{Body, Observed, Reply, Scope, Upstream};
+use crate::inject::injector::Firing;
 use crate::inject::protobuf;
-use crate::inject::switchboard::Firing;
 use crate::rules::engine::Offer;
 use crate::rules::model::{Call, GrpcCode, Preset, Subject};
 use crate::rules::plan::{Failure, Past};
@@ -65,7 +65,7 @@ impl Service {
         let path = request.uri().path();
         let is_grpc = is_grpc(request.headers());
         let observed = Observed::new(scope.clone(), grpc::Outcome::new(if is_grpc { path } else { "" }));
-        if is_grpc && (path == messages::WATCH || path == messages::MEMBER_LIST || scope.is_curious()) {
+        if is_grpc && (path == messages::WATCH || path == messages::MEMBER_LIST || scope.needs_description()) {
             // Boxed, so that the calls which need none of this keep a small future.
             Either::Left(Box::pin(self.serve_with_rules(scope, upstream, request, observed)))
         } else {
@@ -90,13 +90,13 @@ impl Service {
             }
             _ => None,
         };
-        let firings = scope.board.decide(Offer::Call, &Subject::call(&scope.peer, &call, request.headers()), None);
+        let firings = scope.injector.decide(Offer::Call, &Subject::call(&scope.peer, &call, request.headers()), None);
         let watches =
             (request.uri().path() == messages::WATCH).then(|| watch::follow(&self.layout, &scope, &mut request));
         let members = self.members.as_ref().filter(|_| request.uri().path() == messages::MEMBER_LIST);
         let mut reply = if firings.is_empty() {
             drop((operation, message));
-            if let Some(call) = Some(call).filter(|_| watches.is_some() || scope.board.journal.wants_traffic()) {
+            if let Some(call) = Some(call).filter(|_| watches.is_some() || scope.injector.journal.wants_traffic()) {
                 observed.describe(Rc::new(call), Rc::default());
             }
             upstream.send(request).await
@@ -107,7 +107,7 @@ impl Service {
             // Boxed, so that a call which meets no fault does not carry room for all of them.
             Box::pin(async {
                 let client = Client::in_place_of(upstream, &request);
-                faults::carry_out(
+                faults::inject_faults(
                     &Exchange { scope: &scope, client, call: &call, operation, message },
                     &firings,
                     request,

@@ -10,7 +10,7 @@ use super::grpc::Status;
 use super::messages::{self, Op, Range, RangeResponse, Txn, TxnResponse};
 use crate::inject::exchange::Upstream;
 use crate::inject::exchange::past::{self, Timeline, first_where};
-use crate::inject::switchboard::Firing;
+use crate::inject::injector::Firing;
 use crate::rules::model::fingerprint;
 use crate::rules::plan::Past;
 
@@ -50,7 +50,7 @@ struct Search<'a, U> {
 }
 
 impl<U: Upstream> Timeline for Search<'_, U> {
-    const LONGEST_GAP: Duration = Duration::from_secs(1);
+    const MAX_GAP: Duration = Duration::from_secs(1);
 
     /// By cluster, so that all its members tell the same story.
     fn store(&self) -> [u8; 32] {

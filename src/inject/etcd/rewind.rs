@@ -11,8 +11,8 @@ use super::stale::{NOT_EDITABLE, with_header_revision};
 use super::{Exchange, grpc, past};
 use crate::inject::exchange::faults::Attempt;
 use crate::inject::exchange::{Body, Upstream};
+use crate::inject::injector::Firing;
 use crate::inject::protobuf::{self, Malformed};
-use crate::inject::switchboard::Firing;
 use crate::rules::plan::Past;
 
 pub async fn serve<U: Upstream>(exchange: &Exchange<'_, U>, firing: &Firing, past: Past, txn: &Txn) -> Attempt {

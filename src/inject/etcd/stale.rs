@@ -6,8 +6,8 @@ use super::messages::{self, HEADER, HEADER_REVISION, RANGE_REVISION, Range};
 use super::{Exchange, grpc, past};
 use crate::inject::exchange::faults::Attempt;
 use crate::inject::exchange::{Body, Upstream};
+use crate::inject::injector::Firing;
 use crate::inject::protobuf::{self, Malformed};
-use crate::inject::switchboard::Firing;
 use crate::rules::plan::Past;
 
 pub const NOT_EDITABLE: &str = "the message could not be edited";

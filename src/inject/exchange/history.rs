@@ -12,38 +12,38 @@ use crate::rules::plan::Past;
 const EXACT: usize = 4096;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Sighting {
+pub struct RevisionSample {
     pub revision: i64,
     first: Instant,
     pub last: Instant,
 }
 
 #[derive(Default)]
-pub struct History(Mutex<VecDeque<Sighting>>);
+pub struct History(Mutex<VecDeque<RevisionSample>>);
 
 impl History {
     pub const GRAIN: Duration = Duration::from_millis(100);
 
-    fn lock(&self) -> MutexGuard<'_, VecDeque<Sighting>> {
+    fn lock(&self) -> MutexGuard<'_, VecDeque<RevisionSample>> {
         self.0.lock()
     }
 
     /// Notes a revision from an answer. An older one says nothing, since answers overtake each other.
     pub fn observe(&self, revision: i64, now: Instant) {
-        let mut sightings = self.lock();
-        match sightings.back_mut() {
+        let mut samples = self.lock();
+        match samples.back_mut() {
             Some(newest) if newest.revision > revision => return,
             Some(newest) if newest.revision == revision => return newest.last = newest.last.max(now),
             _ if revision <= 0 => return,
-            _ => sightings.push_back(Sighting { revision, first: now, last: now }),
+            _ => samples.push_back(RevisionSample { revision, first: now, last: now }),
         }
-        if let Some(edge) = sightings.len().checked_sub(EXACT + 1).filter(|edge| *edge > 0)
-            && sightings[edge].last < sightings[edge - 1].last + Self::GRAIN
+        if let Some(edge) = samples.len().checked_sub(EXACT + 1).filter(|edge| *edge > 0)
+            && samples[edge].last < samples[edge - 1].last + Self::GRAIN
         {
-            sightings.remove(edge);
+            samples.remove(edge);
         }
-        while sightings.get(1).is_some_and(|second| now.duration_since(second.first) > Past::OLDEST) {
-            sightings.pop_front();
+        while samples.get(1).is_some_and(|second| now.duration_since(second.first) > Past::OLDEST) {
+            samples.pop_front();
         }
     }
 
@@ -61,9 +61,9 @@ impl History {
     }
 
     /// The newest revision that had been seen by then.
-    pub fn at(&self, moment: Instant) -> Option<Sighting> {
-        let sightings = self.lock();
-        sightings.get(sightings.partition_point(|sighting| sighting.first <= moment).checked_sub(1)?).copied()
+    pub fn at(&self, moment: Instant) -> Option<RevisionSample> {
+        let samples = self.lock();
+        samples.get(samples.partition_point(|sighting| sighting.first <= moment).checked_sub(1)?).copied()
     }
 }
 

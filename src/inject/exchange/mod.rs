@@ -17,11 +17,11 @@ use std::sync::Arc;
 pub use body::{Body, Frame, Source};
 pub use history::History;
 use http::{HeaderMap, Request, Response};
-pub use observed::{Observed, Reading};
+pub use observed::{Observed, OutcomeReader};
 pub use pace::Pace;
 use watch::WatchMemory;
 
-use crate::inject::switchboard::Switchboard;
+use crate::inject::injector::Injector;
 use crate::rules::model::{Call, Peer};
 
 /// How a call ends without a complete answer.
@@ -47,7 +47,7 @@ pub trait Upstream: Clone + 'static {
 /// The surroundings of a connection's calls.
 #[derive(Clone)]
 pub struct Scope {
-    pub board: Arc<Switchboard>,
+    pub injector: Arc<Injector>,
     pub watches: Arc<WatchMemory>,
     /// Of the listener's cluster.
     pub history: Arc<History>,
@@ -60,8 +60,8 @@ pub struct Scope {
 
 impl Scope {
     /// Whether anything would look at a description of a call.
-    pub fn is_curious(&self) -> bool {
-        self.board.is_armed() || self.board.journal.wants_traffic() || self.watches.awaits_lists()
+    pub fn needs_description(&self) -> bool {
+        self.injector.is_armed() || self.injector.journal.wants_traffic() || self.watches.awaits_lists()
     }
 
     /// Clients in one process can share a connection and still differ in their user agent.
@@ -74,7 +74,7 @@ impl Scope {
     }
 
     pub fn note(&self, call: Option<&Call>, message: &str) {
-        self.board.note(&self.peer, call, message);
+        self.injector.note(&self.peer, call, message);
     }
 }
 

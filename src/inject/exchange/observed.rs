@@ -9,13 +9,13 @@ use http::{HeaderMap, Response};
 use tokio::time::Instant;
 
 use super::{Abort, Body, Frame, Reply, Scope, Source};
-use crate::inject::switchboard::Firing;
+use crate::inject::injector::Firing;
 use crate::report::journal::Record;
 use crate::report::metrics::Operation;
 use crate::rules::model::{Call, Http2Code, Word};
 
 /// How a protocol reads the result of a call from its answer.
-pub trait Reading: 'static {
+pub trait OutcomeReader: 'static {
     /// `None` for what is no call of this protocol.
     fn operation(&self) -> Option<Operation>;
     fn headers(&mut self, response: &Response<Body>);
@@ -26,7 +26,7 @@ pub trait Reading: 'static {
 }
 
 /// The record is written on drop, so that a cancelled call gets one too.
-pub struct Observed<R: Reading> {
+pub struct Observed<R: OutcomeReader> {
     scope: Rc<Scope>,
     /// `None` for a call that nothing was curious about.
     described: Option<(Rc<Call>, Rc<[Firing]>)>,
@@ -38,9 +38,9 @@ pub struct Observed<R: Reading> {
     ending: Option<Result<(), Abort>>,
 }
 
-impl<R: Reading> Observed<R> {
+impl<R: OutcomeReader> Observed<R> {
     pub fn new(scope: Rc<Scope>, reading: R) -> Self {
-        let started = scope.board.metrics.measures_calls().then(Instant::now);
+        let started = scope.injector.metrics.measures_calls().then(Instant::now);
         Self { scope, described: None, started, reading, body: Body::default(), revision: None, ending: None }
     }
 
@@ -62,7 +62,7 @@ impl<R: Reading> Observed<R> {
     }
 }
 
-impl<R: Reading> Source for Observed<R> {
+impl<R: OutcomeReader> Source for Observed<R> {
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Frame> {
         let frame = ready!(self.body.poll_frame(cx));
         match &frame {
@@ -86,10 +86,10 @@ impl<R: Reading> Source for Observed<R> {
     }
 }
 
-impl<R: Reading> Drop for Observed<R> {
+impl<R: OutcomeReader> Drop for Observed<R> {
     fn drop(&mut self) {
         let Some(started) = self.started else { return };
-        let Scope { board, peer, .. } = &*self.scope;
+        let Scope { injector, peer, .. } = &*self.scope;
         let firings = self.described.as_ref().map_or(&[][..], |(_, firings)| firings);
         let injected_ms = firings.iter().map(Firing::injected_time).sum::<Duration>();
         let duration_ms = started.elapsed();
@@ -100,11 +100,12 @@ impl<R: Reading> Drop for Observed<R> {
             None if !delivered_whole => "cancelled".into(),
             _ => self.reading.outcome(),
         };
-        if let Some(operation) = self.reading.operation().filter(|_| board.metrics.measures_calls()) {
-            board.metrics.count_call(&peer.listener, operation, Cow::clone(&outcome), duration_ms, injected_ms);
+        if let Some(operation) = self.reading.operation().filter(|_| injector.metrics.measures_calls()) {
+            injector.metrics.count_call(&peer.listener, operation, Cow::clone(&outcome), duration_ms, injected_ms);
         }
         let faults: Vec<_> = firings.iter().filter(|firing| firing.has_fired()).map(Firing::rule).collect();
-        if let Some((call, _)) = self.described.as_ref().filter(|_| !faults.is_empty() || board.journal.wants_traffic())
+        if let Some((call, _)) =
+            self.described.as_ref().filter(|_| !faults.is_empty() || injector.journal.wants_traffic())
         {
             let outcome = match self.ending {
                 Some(Err(Abort::Reset(code))) => &match Http2Code::ALL.get(code as usize) {
@@ -114,7 +115,7 @@ impl<R: Reading> Drop for Observed<R> {
                 _ => &*outcome,
             };
             let revision = self.revision.flatten();
-            board.journal.write(Record::Call { peer, call, duration_ms, injected_ms, outcome, revision, faults });
+            injector.journal.write(Record::Call { peer, call, duration_ms, injected_ms, outcome, revision, faults });
         }
     }
 }

@@ -5,14 +5,14 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::History;
-use crate::inject::switchboard::Window;
+use crate::inject::injector::Window;
 use crate::rules::model::fingerprint;
 use crate::rules::plan::Past;
 
 /// What one call reads, over time.
 pub trait Timeline {
     /// A revision seen longer than this before a moment says too little about that moment.
-    const LONGEST_GAP: Duration;
+    const MAX_GAP: Duration;
 
     /// Stands for the sequence of revisions.
     fn store(&self) -> [u8; 32];
@@ -35,7 +35,7 @@ pub async fn resolve<T: Timeline>(
 ) -> Result<i64, String> {
     let revision_at = |moment: Option<Instant>| {
         let known =
-            moment.and_then(|moment| history.at(moment).filter(|sighting| sighting.last + T::LONGEST_GAP >= moment));
+            moment.and_then(|moment| history.at(moment).filter(|sighting| sighting.last + T::MAX_GAP >= moment));
         known.map(|sighting| sighting.revision).ok_or("the revision of that moment is not known")
     };
     let pin = match past {

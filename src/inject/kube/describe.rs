@@ -4,11 +4,10 @@ use http::{Method, Uri};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::selector;
-use crate::rules::model::{Call, Nature, Object, Verb};
+use crate::rules::model::{Call, Effects, Object, Verb};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 const HEALTH_PATHS: [&str; 4] = ["healthz", "livez", "readyz", "health"];
-const LONG_RUNNING: [&str; 5] = ["attach", "exec", "proxy", "log", "portforward"];
 
 /// A create's name is in its body, and so is missing here.
 pub fn request(method: &Method, uri: &Uri) -> Call {
@@ -30,8 +29,8 @@ pub fn request(method: &Method, uri: &Uri) -> Call {
         other => call.health_probe = other.first().is_some_and(|first| HEALTH_PATHS.contains(first)),
     }
     call.from_snapshot = call.verb == Some(Verb::List) && names_snapshot(&call);
-    call.nature = Nature::on_kube(&call);
-    call.nature.reads_latest &= method == Method::GET;
+    call.effects = Effects::on_kube(&call);
+    call.effects.reads_latest &= method == Method::GET;
     call.path = Some(path.into_owned());
     call
 }
@@ -85,12 +84,6 @@ pub fn is_set(call: &Call, name: &str) -> bool {
 /// `0` asks for none in particular.
 pub fn asked_revision(call: &Call) -> Option<i64> {
     parameter(call, "resourceVersion")?.parse().ok().filter(|revision| *revision > 0)
-}
-
-/// It has no deadline, and its bodies may never end.
-pub fn is_long_running(call: &Call) -> bool {
-    call.verb == Some(Verb::Watch)
-        || call.object.subresource.as_deref().is_some_and(|name| LONG_RUNNING.contains(&name))
 }
 
 /// The path that lists what a call on a resource is about.
@@ -160,7 +153,7 @@ mod tests {
             ("?watch=1", false),
             ("/n/proxy", false),
         ] {
-            assert_eq!(described(&format!("GET /api/v1/nodes{rest}")).nature.reads_latest, expected, "{rest}");
+            assert_eq!(described(&format!("GET /api/v1/nodes{rest}")).effects.reads_latest, expected, "{rest}");
         }
     }
 }

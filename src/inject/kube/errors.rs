@@ -10,8 +10,8 @@ use http::header::{
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, Version};
 use parking_lot::Mutex;
 
-use super::Asked;
-use super::describe::{is_long_running, is_set, parameter};
+use super::RequestHead;
+use super::describe::{is_set, parameter};
 use super::encoding::{Encoding, JSON, header};
 use super::status::{Details, Status};
 use crate::inject::exchange::Body;
@@ -24,7 +24,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(34);
 const AUDIT_ID: HeaderName = HeaderName::from_static("audit-id");
 const FLOW_HEADERS: [&str; 2] = ["x-kubernetes-pf-flowschema-uid", "x-kubernetes-pf-prioritylevel-uid"];
-const MOST_CALLERS: usize = 16_384;
+const MAX_CALLERS: usize = 16_384;
 
 fn random_uid() -> String {
     uuid::Builder::from_random_bytes(rand::random()).into_uuid().to_string()
@@ -32,15 +32,15 @@ fn random_uid() -> String {
 
 /// The flow-control headers that each caller last got, which a real error would have too.
 #[derive(Default)]
-pub struct Flows(Mutex<HashMap<[u8; 32], Option<[String; 2]>>>);
+pub struct FlowSchemas(Mutex<HashMap<[u8; 32], Option<[String; 2]>>>);
 
-impl Flows {
+impl FlowSchemas {
     pub fn learn(&self, caller: [u8; 32], answer: &HeaderMap) {
         let given = FLOW_HEADERS.map(|name| answer.get(name).and_then(|value| value.to_str().ok()));
         let given =
             given[0].zip(given[1]).map(|(schema, level)| [schema, level].map(|uid| uid.chars().take(36).collect()));
         let mut known = self.0.lock();
-        if known.len() >= MOST_CALLERS {
+        if known.len() >= MAX_CALLERS {
             known.clear();
         }
         known.insert(caller, given);
@@ -57,7 +57,7 @@ fn set(response: &mut Response<Body>, name: HeaderName, value: &str) {
     response.headers_mut().extend(HeaderValue::try_from(value).map(|value| (name, value)));
 }
 
-impl Asked {
+impl RequestHead {
     pub(super) fn error(&self, failure: &Failure) -> Response<Body> {
         let status = self.status(failure);
         let mut retry_after = status.details.as_ref().and_then(|details| details.retry_after_seconds);
@@ -90,16 +90,16 @@ impl Asked {
 
     /// A write's handler gives up first. Otherwise a filter does, which knows no encodings.
     pub(super) fn timeout(&self) -> (Duration, Response<Body>) {
-        let asked = parameter(&self.call, "timeout").and_then(|text| parse_duration(text).ok());
-        let deadline = asked
-            .filter(|asked| !asked.is_zero() && !is_long_running(&self.call))
+        let head = parameter(&self.call, "timeout").and_then(|text| parse_duration(text).ok());
+        let deadline = head
+            .filter(|head| !head.is_zero() && !self.call.is_long_running())
             .unwrap_or(REQUEST_TIMEOUT)
             .min(REQUEST_TIMEOUT);
         let status = |within: &str| {
             Status::new(504, "Timeout", format!("Timeout: request did not complete within {within}"))
                 .with(Details::default())
         };
-        if self.call.nature.writes && self.call.verb != Some(Verb::DeleteCollection) && deadline > WRITE_TIMEOUT {
+        if self.call.effects.writes && self.call.verb != Some(Verb::DeleteCollection) && deadline > WRITE_TIMEOUT {
             return (WRITE_TIMEOUT, self.negotiated(&status("requested timeout - context deadline exceeded")));
         }
         let mut response = self.response(504, TEXT, status("the allotted timeout").encode_untyped());

@@ -9,15 +9,15 @@ use http::header::CONTENT_ENCODING;
 use http::{Response, StatusCode};
 use tokio::time::Instant;
 
-use super::Asked;
-use super::describe::{is_long_running, parameter};
+use super::RequestHead;
+use super::describe::parameter;
 use super::encoding::{Document, Encoding};
-use crate::inject::exchange::{Body, Frame, Reading, Source};
+use crate::inject::exchange::{Body, Frame, OutcomeReader, Source};
 use crate::report::metrics::Operation;
 use crate::rules::model::{Call, Verb, Word};
 
 /// Past this the apiserver compresses, and no copy is kept.
-pub const LARGEST_COPY: usize = 128 << 10;
+pub const MAX_COPY_BYTES: usize = 128 << 10;
 /// Enough of a built-in list for its revision.
 const LIST_START: usize = 1 << 10;
 
@@ -27,28 +27,29 @@ pub fn revision_of(call: &Call, start: &[u8]) -> Option<i64> {
     if start.starts_with(&[0x1f, 0x8b]) {
         let mut inflated = Vec::new();
         // It is cut short, so an error is the usual end.
-        flate2::read::GzDecoder::new(start).take(LARGEST_COPY as u64).read_to_end(&mut inflated).ok();
+        flate2::read::GzDecoder::new(start).take(MAX_COPY_BYTES as u64).read_to_end(&mut inflated).ok();
         plain = inflated.into();
     }
     let document = Document::of(&plain);
     if call.verb == Some(Verb::List) { document.list_revision() } else { document.revision() }
 }
 
-pub fn from(asked: &Rc<Asked>, response: Response<Body>) -> Response<Body> {
-    let is_stored = asked.call.is_about_whole_objects() && parameter(&asked.call, "dryRun").is_none();
+pub fn from(head: &Rc<RequestHead>, response: Response<Body>) -> Response<Body> {
+    let is_stored = head.call.is_about_whole_objects() && parameter(&head.call, "dryRun").is_none();
     if !is_stored || !response.status().is_success() || response.body().is_over() {
         return response;
     }
-    let is_list = asked.call.verb == Some(Verb::List);
+    let is_list = head.call.verb == Some(Verb::List);
     let is_plain = !response.headers().contains_key(CONTENT_ENCODING);
     let encoding = Encoding::of_body(response.headers()).filter(|_| is_plain && !is_list);
-    let wanted = if is_list && is_plain && asked.is_built_in() { LIST_START } else { LARGEST_COPY };
-    response
-        .map(|body| Body::streaming(Learner { asked: asked.clone(), body, encoding, wanted, start: Some(Vec::new()) }))
+    let wanted = if is_list && is_plain && head.is_built_in() { LIST_START } else { MAX_COPY_BYTES };
+    response.map(|body| {
+        Body::streaming(ResponseObserver { head: head.clone(), body, encoding, wanted, start: Some(Vec::new()) })
+    })
 }
 
-struct Learner {
-    asked: Rc<Asked>,
+struct ResponseObserver {
+    head: Rc<RequestHead>,
     body: Body,
     /// If a copy is to be kept.
     encoding: Option<Encoding>,
@@ -57,7 +58,7 @@ struct Learner {
     start: Option<Vec<u8>>,
 }
 
-impl Source for Learner {
+impl Source for ResponseObserver {
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Frame> {
         let frame = ready!(self.body.poll_frame(cx));
         if let (Some(start), Frame::Data(data)) = (&mut self.start, &frame) {
@@ -65,11 +66,11 @@ impl Source for Learner {
         }
         let has_ended = !matches!(frame, Frame::Abort(_)) && self.body.is_over();
         if let Some(start) = self.start.take_if(|start| has_ended || start.len() == self.wanted)
-            && let Some(revision) = revision_of(&self.asked.call, &start)
+            && let Some(revision) = revision_of(&self.head.call, &start)
         {
-            self.asked.scope.history.observe(revision, Instant::now());
+            self.head.scope.history.observe(revision, Instant::now());
             if let Some(encoding) = self.encoding.filter(|_| start.len() < self.wanted) {
-                self.asked.remember(encoding, revision, &start);
+                self.head.remember(encoding, revision, &start);
             }
         }
         Poll::Ready(frame)
@@ -94,11 +95,11 @@ impl Outcome {
     }
 }
 
-impl Reading for Outcome {
+impl OutcomeReader for Outcome {
     fn operation(&self) -> Option<Operation> {
         Some(match self.call.verb {
             Some(Verb::Watch) => Operation { name: "watch", is_stream: true },
-            _ if is_long_running(&self.call) => Operation { name: "connect", is_stream: true },
+            _ if self.call.is_long_running() => Operation { name: "connect", is_stream: true },
             verb => Operation { name: verb.map_or("other", Verb::as_str), is_stream: false },
         })
     }

@@ -8,28 +8,28 @@ use serde_json::value::RawValue;
 
 use super::describe::{collection_path, parameter};
 use super::encoding::{Document, header};
-use super::{Asked, selector};
+use super::{RequestHead, selector};
 use crate::inject::exchange::{Body, Reply, Upstream};
 use crate::rules::model::Verb;
 
 /// How much of a list is read to check or search it.
-const LARGEST_LIST: usize = 16 << 20;
+const MAX_LIST_BYTES: usize = 16 << 20;
 /// Servers before 1.19 take a revision as exact only together with a limit.
 const NO_REAL_LIMIT: &str = "1000000000";
 const ONLY_METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
 #[derive(Debug)]
-pub enum Miss {
+pub enum ListError {
     Compacted,
     /// This caller cannot get such a list from this server.
     Closed(String),
 }
 
-impl From<Miss> for String {
-    fn from(miss: Miss) -> Self {
+impl From<ListError> for String {
+    fn from(miss: ListError) -> Self {
         match miss {
-            Miss::Compacted => "that history is compacted".into(),
-            Miss::Closed(why) => format!("the history could not be read: {why}"),
+            ListError::Compacted => "that history is compacted".into(),
+            ListError::Closed(why) => format!("the history could not be read: {why}"),
         }
     }
 }
@@ -50,28 +50,28 @@ pub struct Summary {
 }
 
 pub struct Lists<'a, U> {
-    pub asked: &'a Asked,
+    pub head: &'a RequestHead,
     pub upstream: &'a U,
 }
 
 impl<U: Upstream> Lists<'_, U> {
     /// The caller's read once more.
     pub async fn repeat(&self) -> Reply {
-        self.upstream.send(self.request(self.asked.uri.clone())).await
+        self.upstream.send(self.request(self.head.uri.clone())).await
     }
 
     fn request(&self, uri: Uri) -> Request<Body> {
         let mut request = Request::new(Body::default());
-        (*request.uri_mut(), *request.version_mut()) = (uri, self.asked.version);
-        *request.headers_mut() = (*self.asked.headers).clone();
+        (*request.uri_mut(), *request.version_mut()) = (uri, self.head.version);
+        *request.headers_mut() = (*self.head.headers).clone();
         request.headers_mut().remove(CONTENT_LENGTH);
         request
     }
 
     /// Lists what the call is about. Gives the response, and as much of its body as was read.
-    async fn list(&self, accept: &str, settings: &[(&str, &str)]) -> Result<(Response<Body>, Bytes), Miss> {
-        let closed = |why: &str| Miss::Closed(why.into());
-        let call = &self.asked.call;
+    async fn list(&self, accept: &str, settings: &[(&str, &str)]) -> Result<(Response<Body>, Bytes), ListError> {
+        let closed = |why: &str| ListError::Closed(why.into());
+        let call = &self.head.call;
         let mut query = form_urlencoded::Serializer::new(String::new());
         for name in ["labelSelector", "shardSelector", "includeObject"] {
             query.extend_pairs(parameter(call, name).map(|value| (name, value)));
@@ -80,7 +80,7 @@ impl<U: Upstream> Lists<'_, U> {
         let by_fields = parameter(call, "fieldSelector").filter(|_| call.verb != Some(Verb::Get));
         query.extend_pairs(by_fields.or(by_name.as_deref()).map(|selector| ("fieldSelector", selector)));
         let path = format!("{}?{}", collection_path(call), query.extend_pairs(settings).finish());
-        let mut uri = self.asked.uri.clone().into_parts();
+        let mut uri = self.head.uri.clone().into_parts();
         uri.path_and_query = path.parse().ok();
         let mut request = self.request(Uri::from_parts(uri).map_err(|_| closed("its URL is too long"))?);
         request.headers_mut().remove(ACCEPT_ENCODING);
@@ -88,10 +88,10 @@ impl<U: Upstream> Lists<'_, U> {
             request.headers_mut().insert(ACCEPT, accept);
         }
         let mut response = self.upstream.send(request).await.map_err(|_| closed("the server gave no answer"))?;
-        let start = response.body_mut().peek(LARGEST_LIST).await.clone();
+        let start = response.body_mut().peek(MAX_LIST_BYTES).await.clone();
         match response.status() {
             StatusCode::OK => Ok((response, start)),
-            StatusCode::GONE => Err(Miss::Compacted),
+            StatusCode::GONE => Err(ListError::Compacted),
             other => Err(closed(&format!("this caller's list got {other}"))),
         }
     }
@@ -101,44 +101,44 @@ impl<U: Upstream> Lists<'_, U> {
         revision: i64,
         accept: &str,
         settings: &[(&str, &str)],
-    ) -> Result<(Response<Body>, Bytes), Miss> {
+    ) -> Result<(Response<Body>, Bytes), ListError> {
         let snapshot = [("resourceVersion", &*revision.to_string()), ("resourceVersionMatch", "Exact")];
         let (response, start) = self.list(accept, &[&snapshot, settings].concat()).await?;
         match Document::of(&start).list_revision() {
             Some(found) if found == revision => Ok((response, start)),
             // A list of custom resources has its revision at the end.
-            None if start.len() >= LARGEST_LIST => Ok((response, start)),
-            _ => Err(Miss::Closed("the server gave no snapshot in JSON or protobuf".into())),
+            None if start.len() >= MAX_LIST_BYTES => Ok((response, start)),
+            _ => Err(ListError::Closed("the server gave no snapshot in JSON or protobuf".into())),
         }
     }
 
-    pub async fn current_revision(&self) -> Result<i64, Miss> {
+    pub async fn current_revision(&self) -> Result<i64, ListError> {
         let (_, body) = self.list(ONLY_METADATA, &[("limit", "1")]).await?;
-        Document::of(&body).list_revision().ok_or(Miss::Closed("its lists have no numeric revision".into()))
+        Document::of(&body).list_revision().ok_or(ListError::Closed("its lists have no numeric revision".into()))
     }
 
     /// The caller's list, as it would have been answered then.
-    pub async fn page_at(&self, revision: i64) -> Result<Response<Body>, Miss> {
+    pub async fn page_at(&self, revision: i64) -> Result<Response<Body>, ListError> {
         // The watch cache, which answers for revision 0, knows no pages.
-        let is_cached = parameter(&self.asked.call, "resourceVersion") == Some("0");
+        let is_cached = parameter(&self.head.call, "resourceVersion") == Some("0");
         let limit =
-            parameter(&self.asked.call, "limit").filter(|limit| *limit != "0" && !is_cached).unwrap_or(NO_REAL_LIMIT);
-        let pretty = parameter(&self.asked.call, "pretty").map(|pretty| ("pretty", pretty));
+            parameter(&self.head.call, "limit").filter(|limit| *limit != "0" && !is_cached).unwrap_or(NO_REAL_LIMIT);
+        let pretty = parameter(&self.head.call, "pretty").map(|pretty| ("pretty", pretty));
         let settings: Vec<_> = [("limit", limit)].into_iter().chain(pretty).collect();
-        Ok(self.exact(revision, header(&self.asked.headers, ACCEPT), &settings).await?.0)
+        Ok(self.exact(revision, header(&self.head.headers, ACCEPT), &settings).await?.0)
     }
 
     /// A list of the one object that the caller asks for, in the form that it asks for.
-    pub async fn around_object_at(&self, revision: i64) -> Result<Bytes, Miss> {
+    pub async fn around_object_at(&self, revision: i64) -> Result<Bytes, ListError> {
         let accept =
-            header(&self.asked.headers, ACCEPT).replace("as=PartialObjectMetadata", "as=PartialObjectMetadataList");
+            header(&self.head.headers, ACCEPT).replace("as=PartialObjectMetadata", "as=PartialObjectMetadataList");
         Ok(self.exact(revision, &accept, &[("limit", NO_REAL_LIMIT), ("pretty", "false")]).await?.1)
     }
 
-    pub async fn summary_at(&self, revision: i64) -> Result<Summary, Miss> {
+    pub async fn summary_at(&self, revision: i64) -> Result<Summary, ListError> {
         let (_, body) = self.exact(revision, ONLY_METADATA, &[("limit", NO_REAL_LIMIT), ("pretty", "false")]).await?;
         let list: JsonList =
-            serde_json::from_slice(&body).map_err(|_| Miss::Closed("the list is too large to search".into()))?;
+            serde_json::from_slice(&body).map_err(|_| ListError::Closed("the list is too large to search".into()))?;
         let items = list.items.unwrap_or_default();
         let newest = items.iter().filter_map(|item| Document::Json(item.get().as_bytes()).revision()).max();
         Ok(Summary { count: items.len(), newest })

@@ -20,9 +20,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use describe::{is_long_running, parameter};
+use describe::parameter;
 use encoding::{Document, Encoding};
-use errors::Flows;
+use errors::FlowSchemas;
 use http::header::{ACCEPT_ENCODING, UPGRADE};
 use http::{HeaderMap, Method, Request, Response, Uri, Version};
 use lists::Lists;
@@ -33,13 +33,13 @@ use watch::Initial;
 use crate::inject::exchange::faults::{self, Attempt, Protocol};
 use crate::inject::exchange::watch::{Target, WatchId};
 use crate::inject::exchange::{Body, History, Observed, Reply, Scope, Upstream};
-use crate::inject::switchboard::Firing;
+use crate::inject::injector::Firing;
 use crate::rules::engine::Offer;
 use crate::rules::model::{Call, Preset, Subject, Verb, fingerprint, resources};
 use crate::rules::plan::{Failure, Past};
 
 /// The apiserver refuses more than 3 MiB.
-const LARGEST_BODY: usize = 4 << 20;
+const MAX_BODY_BYTES: usize = 4 << 20;
 /// The starts of headers that say nothing about a caller. Any other may: a token can even come as a WebSocket protocol.
 const NO_CREDENTIALS: [&str; 9] = [
     "accept",
@@ -52,14 +52,14 @@ const NO_CREDENTIALS: [&str; 9] = [
     "kubectl-",
     "traceparent",
 ];
-const MOST_STORES: usize = 1024;
+const MAX_STORES: usize = 1024;
 
 /// What a listener has learnt about its cluster.
 #[derive(Default)]
 struct Cluster {
     copies: Copies,
-    flows: Flows,
-    /// See [`Asked::store`].
+    flows: FlowSchemas,
+    /// See [`RequestHead::store`].
     other_stores: Mutex<HashMap<String, Arc<History>>>,
 }
 
@@ -67,7 +67,7 @@ struct Cluster {
 pub struct Service(Arc<Cluster>);
 
 /// A request without its body.
-struct Asked {
+struct RequestHead {
     cluster: Arc<Cluster>,
     /// Its history is that of the call's own store.
     scope: Rc<Scope>,
@@ -83,48 +83,48 @@ struct Asked {
 impl Service {
     pub async fn serve<U: Upstream>(&self, scope: &Rc<Scope>, upstream: &U, mut request: Request<Body>) -> Reply {
         let scope = scope.for_request(request.headers());
-        let is_curious = scope.is_curious();
+        let needs_description = scope.needs_description();
         let mut call = describe::request(request.method(), request.uri());
-        call.nature.writes &= !request.headers().contains_key(UPGRADE);
+        call.effects.writes &= !request.headers().contains_key(UPGRADE);
         if call.streaming_list {
             // From 1.37 on it would be compressed for all its life, and no later fault could act on it.
             request.headers_mut().remove(ACCEPT_ENCODING);
         }
         let mut body = Bytes::new();
-        if is_curious && call.nature.writes && !is_long_running(&call) {
+        if needs_description && call.effects.writes && !call.is_long_running() {
             // Read whole: over HTTP/1.1, a caller that leaves is noticed only after its body.
-            body = request.body_mut().peek(LARGEST_BODY).await.clone();
+            body = request.body_mut().peek(MAX_BODY_BYTES).await.clone();
             call.object.name = call.object.name.or_else(|| name_in(request.headers(), &body));
         }
-        let asked = Rc::new(self.ask(scope, call, &request));
-        let Asked { scope, call, .. } = &*asked;
-        let firings: Rc<[Firing]> = scope.board.decide(Offer::Call, &asked.subject_of_rules(), None).into();
-        let mut observed = (is_curious || scope.board.metrics.measures_calls())
-            .then(|| Observed::new(scope.clone(), learn::Outcome::new(call.clone(), is_curious)));
+        let head = Rc::new(self.ask(scope, call, &request));
+        let RequestHead { scope, call, .. } = &*head;
+        let firings: Rc<[Firing]> = scope.injector.decide(Offer::Call, &head.subject_of_rules(), None).into();
+        let mut observed = (needs_description || scope.injector.metrics.measures_calls())
+            .then(|| Observed::new(scope.clone(), learn::Outcome::new(call.clone(), needs_description)));
         observed
             .iter_mut()
-            .filter(|_| is_curious)
+            .filter(|_| needs_description)
             .for_each(|observed| observed.describe(call.clone(), firings.clone()));
-        let lists = Lists { asked: &asked, upstream };
+        let lists = Lists { head: &head, upstream };
         let initial = if call.verb == Some(Verb::Watch) { Some(Box::pin(Initial::of(&lists)).await) } else { None };
         let reply = if firings.is_empty() {
             drop(body);
             let reply = upstream.send(request).await;
             let answered = reply.as_ref().ok().filter(|response| response.status().is_success());
-            answered.inspect(|response| self.0.flows.learn(asked.caller, response.headers()));
+            answered.inspect(|response| self.0.flows.learn(head.caller, response.headers()));
             reply
         } else {
-            Box::pin(faults::carry_out(&Exchange { lists, body }, &firings, request)).await
+            Box::pin(faults::inject_faults(&Exchange { lists, body }, &firings, request)).await
         };
         if scope.watches.awaits_lists()
             && gives_current_state(call)
             && reply.as_ref().is_ok_and(|response| response.status().is_success())
         {
-            scope.watches.listed(&asked.watch_id());
+            scope.watches.listed(&head.watch_id());
         }
         let reply = reply.map(|response| match initial {
-            Some(initial) => watch::follow(&asked, initial, response),
-            None => learn::from(&asked, response),
+            Some(initial) => watch::follow(&head, initial, response),
+            None => learn::from(&head, response),
         });
         match observed {
             Some(observed) => observed.follow(reply),
@@ -132,13 +132,13 @@ impl Service {
         }
     }
 
-    fn ask(&self, scope: Rc<Scope>, call: Call, request: &Request<Body>) -> Asked {
+    fn ask(&self, scope: Rc<Scope>, call: Call, request: &Request<Body>) -> RequestHead {
         let is_credential = |name: &str| !NO_CREDENTIALS.iter().any(|start| name.starts_with(start));
         let credentials = request.headers().iter().filter(|(name, _)| is_credential(name.as_str()));
         let mut credentials: Vec<_> = credentials.map(|(name, value)| [name.as_ref(), value.as_bytes()]).collect();
         // Go sends headers in a new order each time.
         credentials.sort_by_key(|[name, _]| *name);
-        let mut asked = Asked {
+        let mut head = RequestHead {
             cluster: self.0.clone(),
             caller: fingerprint([&scope.certificate[..]].into_iter().chain(credentials.into_iter().flatten())),
             scope,
@@ -148,10 +148,10 @@ impl Service {
             version: request.version(),
             method: request.method().clone(),
         };
-        if !asked.store().is_empty() {
-            asked.scope = Rc::new(Scope { history: self.0.history_of(asked.store()), ..Scope::clone(&asked.scope) });
+        if !head.store().is_empty() {
+            head.scope = Rc::new(Scope { history: self.0.history_of(head.store()), ..Scope::clone(&head.scope) });
         }
-        asked
+        head
     }
 }
 
@@ -179,15 +179,15 @@ impl Cluster {
         if let Some(history) = stores.get(store) {
             return history.clone();
         }
-        if stores.len() >= MOST_STORES {
+        if stores.len() >= MAX_STORES {
             stores.retain(|_, history| history.latest().is_some());
         }
-        let has_room = stores.len() < MOST_STORES && store.len() <= 253;
+        let has_room = stores.len() < MAX_STORES && store.len() <= 253;
         if has_room { stores.entry(store.into()).or_default().clone() } else { Arc::default() }
     }
 }
 
-impl Asked {
+impl RequestHead {
     fn is_built_in(&self) -> bool {
         let group = self.call.object.group.as_deref();
         let plural = self.call.object.resource.as_deref();
@@ -222,7 +222,11 @@ impl Asked {
 
     /// Lets the rules that would have acted say why they did not.
     fn skip(&self, offer: Offer, reason: &str) {
-        self.scope.board.decide(offer, &self.subject_of_rules(), None).iter().for_each(|firing| firing.skipped(reason));
+        self.scope
+            .injector
+            .decide(offer, &self.subject_of_rules(), None)
+            .iter()
+            .for_each(|firing| firing.skipped(reason));
     }
 }
 
@@ -240,15 +244,15 @@ impl<U: Upstream> Protocol for Exchange<'_, U> {
     }
 
     fn call(&self) -> &Call {
-        &self.lists.asked.call
+        &self.lists.head.call
     }
 
     fn error(&self, failure: &Failure) -> Response<Body> {
-        self.lists.asked.error(failure)
+        self.lists.head.error(failure)
     }
 
     fn timeout(&self, after: Option<Duration>) -> (Duration, Response<Body>) {
-        let (deadline, answer) = self.lists.asked.timeout();
+        let (deadline, answer) = self.lists.head.timeout();
         (after.map_or(deadline, |after| after.min(deadline)), answer)
     }
 
@@ -261,7 +265,7 @@ impl<U: Upstream> Protocol for Exchange<'_, U> {
     }
 
     async fn lose_race(&self) -> Result<Option<Response<Body>>, String> {
-        match conflict::names_version(self.call().verb, Encoding::of_body(&self.lists.asked.headers), &self.body) {
+        match conflict::names_version(self.call().verb, Encoding::of_body(&self.lists.head.headers), &self.body) {
             true => Ok(Some(self.error(&Failure::of(Preset::Conflict, 409)))),
             false => Err("the write names no resourceVersion".into()),
         }

@@ -5,7 +5,7 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use http::header::AUTHORIZATION;
 use http::{HeaderName, StatusCode};
 
-use super::Asked;
+use super::RequestHead;
 use super::describe::{asked_revision, parameter};
 use super::encoding::{header, json_at};
 use super::status::{Cause, Details, ListMeta, Status};
@@ -44,7 +44,7 @@ fn usual_reason(code: u16) -> &'static str {
     }
 }
 
-impl Asked {
+impl RequestHead {
     /// The preset's Status, with the rule's own settings on top.
     pub(super) fn status(&self, failure: &Failure) -> Status {
         let mut status = match failure.preset {
@@ -86,9 +86,9 @@ impl Asked {
             Preset::StorageInitializing => status("storage is (re)initializing").with(retry_in_a_second()),
             Preset::TooLargeResourceVersion => {
                 let latest = self.scope.history.latest().unwrap_or(1);
-                let asked = asked_revision(&self.call).unwrap_or(latest);
+                let head = asked_revision(&self.call).unwrap_or(latest);
                 let cause = Cause { reason: "ResourceVersionTooLarge", message: "Too large resource version".into() };
-                status(&format!("Timeout: {}: {asked}, current: {}", cause.message, latest.min(asked - 1)))
+                status(&format!("Timeout: {}: {head}, current: {}", cause.message, latest.min(head - 1)))
                     .with(Details { causes: vec![cause], ..retry_in_a_second() })
             }
             Preset::Unavailable => status("apiserver is shutting down"),

@@ -10,20 +10,20 @@ use http::Response;
 use http::header::CONTENT_ENCODING;
 use tokio::time::Instant;
 
-use super::Asked;
+use super::RequestHead;
 use super::describe::{asked_revision, is_set};
 use super::encoding::{Document, Encoding, json_at};
 use super::lists::Lists;
-use crate::inject::exchange::watch::{Alarm, Ending, Framing, Piece, Splitter, Watcher};
+use crate::inject::exchange::watch::{Deadline, Ending, Framing, Piece, Splitter, Watcher};
 use crate::inject::exchange::{Body, Frame, Source, Upstream};
+use crate::inject::injector::Signal;
 use crate::inject::protobuf;
-use crate::inject::switchboard::Signal;
 use crate::rules::engine::Offer;
 use crate::rules::model::{Call, EventType, Object, Preset, Word};
 use crate::rules::plan::{EventEdit, Rule, Unit};
 
 /// client-go refuses a larger one.
-const LARGEST_EVENT: usize = 16 << 20;
+const MAX_EVENT_BYTES: usize = 16 << 20;
 const LENGTH_PREFIX: usize = 4;
 /// Initial events come in one burst. Where no bookmark marks their end, a fault waits for this much silence.
 const INITIAL_EVENTS_GAP: Duration = Duration::from_millis(250);
@@ -47,14 +47,14 @@ pub fn begins_with_state(watch: &Call) -> bool {
 impl Initial {
     /// Called before the watch is sent on.
     pub async fn of<U: Upstream>(lists: &Lists<'_, U>) -> Self {
-        let Asked { call, scope, .. } = lists.asked;
+        let RequestHead { call, scope, .. } = lists.head;
         let is_about_watches =
             |rule: &Rule| rule.matcher.link == scope.peer.link && matches!(rule.unit(), Unit::Watch | Unit::Event);
         if call.streaming_list && is_set(call, "allowWatchBookmarks") {
             Self::UntilBookmark
         } else if !begins_with_state(call) {
             Self::Over
-        } else if scope.board.with_engine(|engine, _| engine.active_rules().any(is_about_watches))
+        } else if scope.injector.with_engine(|engine, _| engine.active_rules().any(is_about_watches))
             && let Ok(revision) = lists.current_revision().await
         {
             Self::UpTo(revision)
@@ -65,7 +65,7 @@ impl Initial {
 }
 
 /// Every watch is followed from its start, since a window may open on it at any time.
-pub fn follow(asked: &Rc<Asked>, initial: Initial, response: Response<Body>) -> Response<Body> {
+pub fn follow(head: &Rc<RequestHead>, initial: Initial, response: Response<Body>) -> Response<Body> {
     if response.status().as_u16() > 200 {
         return response;
     }
@@ -75,17 +75,16 @@ pub fn follow(asked: &Rc<Asked>, initial: Initial, response: Response<Body>) -> 
         Some(Encoding::Protobuf) => (Encoding::Protobuf, Framing::Prefixed(LENGTH_PREFIX)),
         _ => {
             let reason = "only watches in JSON or protobuf over plain HTTP can be followed";
-            [Offer::Watch, Offer::Event].into_iter().for_each(|offer| asked.skip(offer, reason));
+            [Offer::Watch, Offer::Event].into_iter().for_each(|offer| head.skip(offer, reason));
             return response;
         }
     };
     let from =
-        asked_revision(&asked.call).filter(|_| !asked.call.streaming_list).map(|revision| revision.saturating_add(1));
-    let scope = asked.scope.clone();
-    let headers = asked.headers.clone();
-    let signal = Signal::new(&scope.board);
-    let mut watcher =
-        Watcher::start(scope, Call::clone(&asked.call), headers, asked.watch_id(), from, from.unwrap_or(1));
+        asked_revision(&head.call).filter(|_| !head.call.streaming_list).map(|revision| revision.saturating_add(1));
+    let scope = head.scope.clone();
+    let headers = head.headers.clone();
+    let signal = Signal::new(&scope.injector);
+    let mut watcher = Watcher::start(scope, Call::clone(&head.call), headers, head.watch_id(), from, from.unwrap_or(1));
     let faults_begin = match initial {
         Initial::Over => {
             watcher.refresh();
@@ -96,13 +95,13 @@ pub fn follow(asked: &Rc<Asked>, initial: Initial, response: Response<Body>) -> 
     };
     response.map(|body| {
         Body::streaming(Stream {
-            asked: asked.clone(),
+            head: head.clone(),
             body,
             encoding,
-            splitter: Splitter::new(framing, LARGEST_EVENT).counted_in(&asked.scope.board.holdings),
+            splitter: Splitter::new(framing, MAX_EVENT_BYTES).counted_in(&head.scope.injector.held_memory),
             watcher,
             signal,
-            alarm: Alarm::default(),
+            alarm: Deadline::default(),
             initial,
             faults_begin,
             ready: VecDeque::new(),
@@ -123,13 +122,13 @@ enum FaultsBegin {
 }
 
 struct Stream {
-    asked: Rc<Asked>,
+    head: Rc<RequestHead>,
     body: Body,
     encoding: Encoding,
     splitter: Splitter,
     watcher: Watcher,
     signal: Signal,
-    alarm: Alarm,
+    alarm: Deadline,
     initial: Initial,
     faults_begin: FaultsBegin,
     ready: VecDeque<Frame>,
@@ -163,7 +162,7 @@ impl Stream {
                 self.splitter.abandon();
             }
             Piece::Start(bytes) => {
-                if self.asked.scope.board.is_armed() {
+                if self.head.scope.injector.is_armed() {
                     self.pass_undecoded("an event is too large to be looked into");
                 }
                 self.ready.push_back(Frame::Data(bytes));
@@ -173,8 +172,8 @@ impl Stream {
     }
 
     fn pass_undecoded(&self, reason: &str) {
-        self.asked.scope.note(Some(&self.asked.call), &format!("{reason}; it is forwarded untouched"));
-        self.asked.skip(Offer::Event, reason);
+        self.head.scope.note(Some(&self.head.call), &format!("{reason}; it is forwarded untouched"));
+        self.head.skip(Offer::Event, reason);
     }
 
     fn receive_event(&mut self, framed: Bytes) {
@@ -182,7 +181,7 @@ impl Stream {
         let (kind, object) = decode(self.encoding, &framed).unwrap_or(("", Document::Json(&[])));
         let change = EventType::parse(kind);
         let revision = object.revision();
-        revision.inspect(|revision| self.asked.scope.history.observe(*revision, now));
+        revision.inspect(|revision| self.head.scope.history.observe(*revision, now));
         let next_revision = revision.map(|revision| revision.saturating_add(1));
         let is_initial = self.is_initial(kind, revision);
         if is_initial && let Some(revision) = next_revision {
@@ -198,8 +197,8 @@ impl Stream {
         }
         self.holds_error = kind == "ERROR";
         let copies = match change.zip(revision) {
-            Some((change, revision)) if self.asked.scope.board.is_armed() => self.judge(change, object, revision),
-            None if !matches!(kind, "BOOKMARK" | "ERROR") && self.asked.scope.board.is_armed() => {
+            Some((change, revision)) if self.head.scope.injector.is_armed() => self.judge(change, object, revision),
+            None if !matches!(kind, "BOOKMARK" | "ERROR") && self.head.scope.injector.is_armed() => {
                 self.pass_undecoded("an event could not be decoded");
                 1
             }
@@ -217,7 +216,7 @@ impl Stream {
     /// Whether the initial events have now been silent for long enough.
     fn poll_initial_events_over(&mut self, cx: &mut Context<'_>) -> bool {
         let FaultsBegin::At(deadline) = self.faults_begin else { return false };
-        self.alarm.has_rung(Some(deadline), cx)
+        self.alarm.has_passed(Some(deadline), cx)
     }
 
     fn is_initial(&mut self, kind: &str, revision: Option<i64>) -> bool {
@@ -235,7 +234,7 @@ impl Stream {
 
     /// How many times the event is to be delivered.
     fn judge(&mut self, change: EventType, object: Document, revision: i64) -> usize {
-        let call = &*self.asked.call;
+        let call = &*self.head.call;
         let object = object.without_table();
         let namespace = object.namespace().or_else(|| call.object.namespace.clone());
         let object = Object { name: object.name(), namespace, ..call.object.clone() };
@@ -252,8 +251,8 @@ impl Stream {
     fn end(&mut self, ending: Ending) {
         let status = match ending {
             Ending::Close => None,
-            Ending::Error(failure) if failure.preset != Some(Preset::Expired) => Some(self.asked.status(&failure)),
-            Ending::Expire | Ending::Error(_) => Some(self.asked.expired(self.watcher.position() - 1)),
+            Ending::Error(failure) if failure.preset != Some(Preset::Expired) => Some(self.head.status(&failure)),
+            Ending::Expire | Ending::Error(_) => Some(self.head.expired(self.watcher.position() - 1)),
         };
         self.ready.extend(status.map(|status| Frame::Data(status.encode_event(self.encoding).into())));
         self.ready.push_back(Frame::End(None));
@@ -273,7 +272,7 @@ impl Source for Stream {
                 return Poll::Ready(frame);
             }
             // Asked first, so that the faults' end has been seen by the time that the watch ends.
-            let is_draining = self.asked.scope.board.is_draining();
+            let is_draining = self.head.scope.injector.is_draining();
             if self.signal.poll_changed(cx) && self.faults_begin == FaultsBegin::Begun {
                 self.watcher.refresh();
             }
@@ -299,7 +298,7 @@ impl Source for Stream {
                     Poll::Ready(Frame::End(_)) => self.has_ended = true,
                     Poll::Ready(abort) => return Poll::Ready(abort),
                     Poll::Pending if self.poll_initial_events_over(cx) => self.begin_faults(),
-                    Poll::Pending if can_insert && self.alarm.has_rung(self.watcher.next_due(), cx) => {}
+                    Poll::Pending if can_insert && self.alarm.has_passed(self.watcher.next_due(), cx) => {}
                     Poll::Pending => return Poll::Pending,
                 }
             }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::{Binary, Program, Project, Wanted};
-use crate::lab::Scratch;
+use crate::lab::TempFolder;
 use crate::rules::model::Word;
 
 const RETRY_PERIOD: Duration = Duration::from_secs(24 * 60 * 60);
@@ -90,8 +90,8 @@ fn staging_prefix(project: Project) -> String {
 }
 
 impl Lock<'_> {
-    pub fn staging(&self) -> Result<Scratch, String> {
-        Scratch::new(&self.cache.root, &staging_prefix(self.project)).map_err(|error| self.cache.unusable(error))
+    pub fn staging(&self) -> Result<TempFolder, String> {
+        TempFolder::new(&self.cache.root, &staging_prefix(self.project)).map_err(|error| self.cache.unusable(error))
     }
 
     /// Moves `program` into the cache, with the others of its project that came along.

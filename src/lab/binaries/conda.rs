@@ -10,7 +10,7 @@ use crate::lab::releases::FIRST_SUPPORTED_ETCD;
 use crate::lab::{Process, Version, log_tail, on_path};
 
 const CLIENTS: [&str; 3] = ["micromamba", "mamba", "conda"];
-const INSTALL_LIMIT: Duration = Duration::from_secs(30 * 60);
+const INSTALL_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 fn package(program: Program, version: Version) -> &'static str {
     match program {
@@ -46,7 +46,7 @@ pub fn fetch(program: Program, wanted: Wanted, staging: &Path, report: &Reporter
     command.envs([("CONDA_REGISTER_ENVS", "false"), ("MAMBA_REGISTER_ENVS", "false")]);
     let mut process =
         File::create(&log).and_then(|log| Process::spawn(&mut command, log)).map_err(|error| error.to_string())?;
-    match process.wait_up_to(INSTALL_LIMIT) {
+    match process.wait_up_to(INSTALL_TIMEOUT) {
         Some(status) if status.success() => Ok(environment.join("bin")),
         Some(_) => Err(format!(
             "{} failed: {}",

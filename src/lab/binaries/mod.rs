@@ -20,7 +20,7 @@ use super::releases::{self, DEFAULT_KUBERNETES};
 use super::{Process, Version, jail};
 use crate::rules::model::{Word, words};
 
-const PROBE_LIMIT: Duration = Duration::from_secs(30);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 /// On arm64, etcd before 3.5 exits at once unless this names the architecture, even if it is asked only for its version.
 pub const ETCD_ARCH_VARIABLE: &str = "ETCD_UNSUPPORTED_ARCH";
 
@@ -74,7 +74,7 @@ impl Program {
             Self::Kubelet => jail::spawn_bare(path, arguments, log),
             _ => Process::spawn(Command::new(path).env_clear().envs(settings).args(arguments), log),
         };
-        process.ok()?.wait_up_to(PROBE_LIMIT).filter(|status| status.success())?;
+        process.ok()?.wait_up_to(PROBE_TIMEOUT).filter(|status| status.success())?;
         let mut text = String::new();
         output.rewind().and_then(|()| output.take(4096).read_to_string(&mut text)).ok()?;
         Version::find_in(&text)

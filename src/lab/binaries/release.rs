@@ -21,13 +21,13 @@ const FIRST_ETCD_WITH_CHECKSUMS: Version = Version::new(3, 4, 1);
 static KUBERNETES_CHECKSUMS: [(&str, &digest::Algorithm, u32); 3] =
     [("sha256", &digest::SHA256, 16), ("sha512", &digest::SHA512, 12), ("sha1", &digest::SHA1_FOR_LEGACY_USE_ONLY, 0)];
 
-fn site(variable: &str, official: &str) -> String {
+fn destination(variable: &str, official: &str) -> String {
     let mirror = std::env::var(variable).ok().filter(|url| !url.is_empty());
     mirror.as_deref().unwrap_or(official).trim_end_matches('/').to_owned()
 }
 
 pub fn etcd_releases() -> String {
-    site("KUBEFAULT_ETCD_RELEASES", ETCD_RELEASES)
+    destination("KUBEFAULT_ETCD_RELEASES", ETCD_RELEASES)
 }
 
 pub fn fetch(program: Program, wanted: Wanted, staging: &Path, report: &Reporter) -> Result<PathBuf, String> {
@@ -41,7 +41,7 @@ pub fn fetch(program: Program, wanted: Wanted, staging: &Path, report: &Reporter
     match program.project() {
         Project::Etcd => etcd(&Downloader::new(etcd_releases(), report), version, staging)?,
         Project::Kubernetes => {
-            let downloader = Downloader::new(site("KUBEFAULT_KUBERNETES_RELEASES", KUBERNETES_RELEASES), report);
+            let downloader = Downloader::new(destination("KUBEFAULT_KUBERNETES_RELEASES", KUBERNETES_RELEASES), report);
             kubernetes(&downloader, program, version, staging)?;
         }
     }

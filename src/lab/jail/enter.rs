@@ -13,7 +13,7 @@ use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg}
 use rustix::process::{DumpableBehavior, Gid, Uid, chdir, getegid, geteuid, set_dumpable_behavior};
 use rustix::thread::{UnshareFlags, set_thread_groups, set_thread_res_gid, set_thread_res_uid, unshare_unsafe};
 
-use super::Confines;
+use super::JailConfig;
 use super::network::Network;
 use crate::rules::model::words;
 
@@ -39,7 +39,7 @@ words! {
     }
 }
 
-pub struct Entry {
+pub struct JailSetup {
     drops_root: bool,
     uid_map: String,
     gid_map: String,
@@ -49,8 +49,8 @@ pub struct Entry {
     channel: UnixDatagram,
 }
 
-impl Entry {
-    pub fn prepare(confines: &Confines, channel: UnixDatagram) -> io::Result<Self> {
+impl JailSetup {
+    pub fn prepare(confines: &JailConfig, channel: UnixDatagram) -> io::Result<Self> {
         let drops_root = geteuid().is_root();
         let [uid_map, gid_map] =
             [geteuid().as_raw(), getegid().as_raw()].map(|id| format!("0 {} 1", if drops_root { NOBODY } else { id }));

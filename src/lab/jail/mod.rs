@@ -17,7 +17,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use enter::{Entry, SYSCTLS, Step};
+use enter::{JailSetup, SYSCTLS, Step};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 
 use super::Process;
@@ -28,7 +28,7 @@ pub const HOME: &str = "/run/node";
 pub const RUNTIME_SOCKET: &str = "/run/runtime.sock";
 pub const API_PORT: u16 = 6443;
 
-pub struct Confines<'a> {
+pub struct JailConfig<'a> {
     /// Its files are seen below [`HOME`].
     pub home: &'a Path,
     pub hostname: &'a str,
@@ -52,7 +52,7 @@ pub struct Sockets {
 
 impl Jail {
     /// The command enters a new jail each time that it is spawned.
-    pub fn around(binary: &Path, confines: &Confines) -> io::Result<(Self, Command)> {
+    pub fn around(binary: &Path, confines: &JailConfig) -> io::Result<(Self, Command)> {
         for (_, file, value) in SYSCTLS {
             fs::write(confines.home.join(file.to_string_lossy().rsplit('/').next().unwrap_or_default()), value)?;
         }
@@ -66,7 +66,7 @@ impl Jail {
         channel.set_nonblocking(true)?;
         let mut command = Command::new(format!("/proc/self/fd/{}", file.as_raw_fd()));
         command.arg0(binary.file_name().unwrap_or_default()).current_dir(confines.home).env_clear().env("HOME", HOME);
-        let entry = Entry::prepare(confines, inner_end)?;
+        let entry = JailSetup::prepare(confines, inner_end)?;
         #[allow(unsafe_code, reason = "namespaces can be entered only between fork and exec")]
         // SAFETY: `enter` makes only system calls, on data that was prepared before the fork.
         unsafe {
@@ -100,7 +100,7 @@ impl Jail {
 /// Runs a program once, in a jail with nothing in it.
 pub fn spawn_bare(binary: &Path, arguments: &[&str], log: File) -> io::Result<Process> {
     let home = tempfile::tempdir()?;
-    let confines = Confines {
+    let confines = JailConfig {
         home: home.path(),
         hostname: "probe",
         address: Ipv4Addr::new(192, 0, 2, 254),

@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Context, Entry, KubeconfigError};
+use super::{Context, KubeconfigError, NamedSection};
 use crate::rules::document::{decode, suggest};
 
-const LARGEST_FILE: usize = 16 << 20;
+const MAX_FILE_BYTES: usize = 16 << 20;
 const PATH_KEYS: [&str; 4] = ["certificate-authority", "client-certificate", "client-key", "tokenFile"];
 const BOOLEAN_KEYS: [&str; 2] = ["insecure-skip-tls-verify", "disable-compression"];
 
@@ -19,7 +19,7 @@ const BOOLEAN_KEYS: [&str; 2] = ["insecure-skip-tls-verify", "disable-compressio
 struct Merged {
     current: Option<String>,
     /// By kind and name.
-    entries: BTreeMap<(&'static str, String), Entry>,
+    entries: BTreeMap<(&'static str, String), NamedSection>,
 }
 
 /// Without a file of its own, it reads those in `KUBECONFIG`, or else `~/.kube/config`.
@@ -33,7 +33,7 @@ pub fn load(file: Option<&Path>, context: Option<&str>) -> Result<Context, Kubec
 }
 
 /// As the file has it now.
-pub(super) fn user_in(file: &Path, name: &str) -> Result<Entry, String> {
+pub(super) fn user_in(file: &Path, name: &str) -> Result<NamedSection, String> {
     let mut merged = Merged::default();
     merged.add(file)?;
     merged.find("user", name)
@@ -58,8 +58,8 @@ fn usual_files() -> Result<Vec<PathBuf>, KubeconfigError> {
 
 pub(super) fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes)?;
-    if bytes.len() > LARGEST_FILE { Err(io::Error::other("it is past the limit of 16 MiB")) } else { Ok(bytes) }
+    File::open(path)?.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > MAX_FILE_BYTES { Err(io::Error::other("it is past the limit of 16 MiB")) } else { Ok(bytes) }
 }
 
 fn parse(path: &Path) -> Result<Value, String> {
@@ -98,7 +98,7 @@ fn make_boolean(value: Option<&mut Value>) {
     }
 }
 
-fn refuse_file_beside_data(entry: Entry) -> Result<Entry, String> {
+fn refuse_file_beside_data(entry: NamedSection) -> Result<NamedSection, String> {
     let has = |key: &str| entry.settings.contains_key(key);
     match PATH_KEYS.into_iter().find(|key| has(key) && has(&format!("{key}-data"))) {
         Some(key) => Err(format!("`{}` has both `{key}` and `{key}-data`", entry.name)),
@@ -132,7 +132,7 @@ impl Merged {
                 let plugin = settings.get_mut("exec").and_then(|exec| exec.get_mut("command"));
                 make_absolute(plugin.filter(|name| name.as_str().is_some_and(|name| name.contains('/'))), folder);
                 let origin = format!("{}: {kind} `{name}`", file.display());
-                self.entries.entry((kind, name.clone())).or_insert(Entry {
+                self.entries.entry((kind, name.clone())).or_insert(NamedSection {
                     name,
                     settings,
                     origin,
@@ -147,7 +147,7 @@ impl Merged {
         self.entries.keys().filter(|(its_kind, _)| *its_kind == kind).map(|(_, name)| &**name).collect()
     }
 
-    fn find(&self, kind: &'static str, name: &str) -> Result<Entry, String> {
+    fn find(&self, kind: &'static str, name: &str) -> Result<NamedSection, String> {
         let found = self.entries.get(&(kind, name.into())).cloned();
         found.ok_or_else(|| format!("no {kind} called `{name}`; {}", suggest(name, &self.names(kind))))
     }
@@ -162,7 +162,7 @@ impl Merged {
         let user = reference("user").and_then(|name| self.find("user", &name).ok());
         Ok(Context {
             cluster: refuse_file_beside_data(self.find("cluster", &cluster)?)?,
-            user: refuse_file_beside_data(user.unwrap_or_else(|| Entry::named("anonymous")))?,
+            user: refuse_file_beside_data(user.unwrap_or_else(|| NamedSection::named("anonymous")))?,
             namespace: reference("namespace"),
             name: context.name,
         })

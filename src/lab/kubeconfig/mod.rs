@@ -20,7 +20,7 @@ pub struct KubeconfigError(String);
 
 /// A cluster or a user, with all its paths made absolute.
 #[derive(Clone, Default)]
-pub struct Entry {
+pub struct NamedSection {
     pub name: String,
     pub settings: Map<String, Value>,
     /// Such as "/home/me/.kube/config: cluster `kind`".
@@ -33,11 +33,11 @@ pub struct Entry {
 pub struct Context {
     pub name: String,
     pub namespace: Option<String>,
-    pub cluster: Entry,
-    pub user: Entry,
+    pub cluster: NamedSection,
+    pub user: NamedSection,
 }
 
-impl Entry {
+impl NamedSection {
     pub fn named(name: &str) -> Self {
         Self { name: name.into(), ..Self::default() }
     }

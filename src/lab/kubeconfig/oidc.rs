@@ -14,7 +14,7 @@ use serde_json::Value;
 use ureq::Agent;
 use ureq::tls::{PemItem, RootCerts, TlsConfig};
 
-use super::{Entry, KubeconfigError, merge};
+use super::{KubeconfigError, NamedSection, merge};
 
 const ID_TOKEN: &str = "id-token";
 const REFRESH_TOKEN: &str = "refresh-token";
@@ -38,16 +38,16 @@ impl IdToken {
 }
 
 pub struct Provider {
-    user: Entry,
+    user: NamedSection,
     /// The user's `config`, as it last was in the file.
-    config: Entry,
+    config: NamedSection,
     /// It stands in for the file's, if that had no ID token to replace.
     newest: Option<String>,
 }
 
 impl Provider {
     /// `None` if the user has none, or if client-go would not use it.
-    pub fn of(user: &Entry) -> Result<Option<Self>, KubeconfigError> {
+    pub fn of(user: &NamedSection) -> Result<Option<Self>, KubeconfigError> {
         let Some(provider) = user.settings.get("auth-provider") else { return Ok(None) };
         if provider["name"] != "oidc" {
             return Err(
@@ -179,11 +179,11 @@ impl Provider {
     }
 }
 
-fn config_of(user: &Entry) -> Entry {
+fn config_of(user: &NamedSection) -> NamedSection {
     let config = user.settings.get("auth-provider").and_then(|provider| provider["config"].as_object());
     let mut settings = config.cloned().unwrap_or_default();
     settings.retain(|_, value| value != "");
-    Entry { settings, ..user.clone() }
+    NamedSection { settings, ..user.clone() }
 }
 
 fn read_json(response: Result<http::Response<ureq::Body>, ureq::Error>) -> Result<(http::StatusCode, Value), String> {

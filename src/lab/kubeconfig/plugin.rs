@@ -8,17 +8,17 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Context, Entry, KubeconfigError};
+use super::{Context, KubeconfigError, NamedSection};
 
 /// Long enough to log in with a browser.
 const TIME_LIMIT: Duration = Duration::from_secs(300);
-const LONGEST_ANSWER: u64 = 1 << 20;
+const MAX_ANSWER_LENGTH: u64 = 1 << 20;
 const OWN_EXTENSION: &str = "client.authentication.k8s.io/exec";
 /// Carries the request in the environment, since it can hold a proxy's password and arguments are public.
 const REQUEST_VARIABLE: &str = "KUBEFAULT_EXEC_INFO";
 
 pub struct Plugin {
-    user: Entry,
+    user: NamedSection,
     name: String,
     settings: Value,
     /// What it is told of the cluster, if it has asked for that.
@@ -103,7 +103,7 @@ fn arguments(plugin: &Value) -> impl Iterator<Item = String> {
     plugin["args"].as_array().into_iter().flatten().map(text)
 }
 
-fn cluster_info(cluster: &Entry) -> Result<Value, KubeconfigError> {
+fn cluster_info(cluster: &NamedSection) -> Result<Value, KubeconfigError> {
     let mut cluster = cluster.clone();
     let authority = cluster.content("certificate-authority")?;
     let extensions = cluster.settings.remove("extensions");
@@ -126,7 +126,7 @@ fn run(name: &str, plugin: &Value, request: &str, is_interactive: bool) -> Resul
         command.stdin(if is_interactive { Stdio::inherit() } else { Stdio::null() }).spawn().map_err(unrunnable)?;
     let output = child.stdout.take();
     let answer = std::thread::spawn(move || {
-        serde_json::Deserializer::from_reader(output?.take(LONGEST_ANSWER)).into_iter::<Value>().last()?.ok()
+        serde_json::Deserializer::from_reader(output?.take(MAX_ANSWER_LENGTH)).into_iter::<Value>().last()?.ok()
     });
     let deadline = Instant::now() + TIME_LIMIT;
     loop {

@@ -80,13 +80,13 @@ pub fn generated_name(object: &Value) -> Option<String> {
 
 /// What one run has made up.
 #[derive(Default)]
-pub struct Inventions {
+pub struct GeneratedValues {
     /// Each generated name, with its pattern.
     pub names: HashMap<String, String>,
     pub deleted_uids: HashSet<String>,
 }
 
-impl Inventions {
+impl GeneratedValues {
     pub fn steady(&self, text: &str) -> String {
         self.without_names(&UID.replace_all(text, "*")).into()
     }
@@ -118,8 +118,8 @@ mod tests {
 
     use super::*;
 
-    fn shown(inventions: &Inventions, object: Value) -> Vec<String> {
-        let lines = inventions.steady_lines(&flatten(&object));
+    fn shown(generated: &GeneratedValues, object: Value) -> Vec<String> {
+        let lines = generated.steady_lines(&flatten(&object));
         lines.iter().map(|Line { path, value }| format!("{path}={value}")).collect()
     }
 
@@ -127,15 +127,17 @@ mod tests {
     fn uids_times_generated_names_and_order_leave_no_trace() {
         let living = "3adde984-c37e-4e03-97a9-4d13d0f28afd";
         let dead = "b8ec2c25-2a72-434d-8bcc-724a0ff4172e";
-        let inventions =
-            Inventions { names: [("web-x7k2p".into(), "web-*".into())].into(), deleted_uids: [dead.into()].into() };
+        let generated = GeneratedValues {
+            names: [("web-x7k2p".into(), "web-*".into())].into(),
+            deleted_uids: [dead.into()].into(),
+        };
         let object = json!({
             "metadata": {"managedFields": [{"manager": "a"}], "finalizers": ["b", "a", "b"],
                 "ownerReferences": [{"name": "new", "uid": living}, {"name": "old", "uid": dead}]},
             "status": {"conditions": [{"type": "Ready", "note": "web-x7k2p, not web-x7k2pp, at 2026-01-02T03:04:05.6Z"}]},
         });
         assert_eq!(
-            shown(&inventions, object),
+            shown(&generated, object),
             [
                 "metadata.finalizers.repeats=1",
                 "metadata.finalizers[]=a",

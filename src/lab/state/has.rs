@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use regex::Regex;
 use serde_json::Value;
 
-use super::Entry;
+use super::StoredObject;
 use super::fields::{Line, constant, item_key};
 use crate::rules::model::fingerprint;
 use crate::rules::plan::Pattern;
@@ -58,7 +58,7 @@ impl Has {
         self.path.matches(path) && (written.contains('*') || written.matches('[').count() == path.matches('[').count())
     }
 
-    pub(super) fn holds_for(&self, entry: &Entry) -> bool {
+    pub(super) fn holds_for(&self, entry: &StoredObject) -> bool {
         // Only the normalised lines say that an owner is `(deleted)`, and how often an item `repeats`.
         let mut normalised = entry.lines.iter().flatten().filter(|line| self.is_about(&line.path));
         normalised.any(|line| self.value.matches(&line.value) || self.is_digest_of(&line.value))
@@ -66,12 +66,12 @@ impl Has {
     }
 
     /// What the object has at this path.
-    pub(super) fn found_in(&self, entry: &Entry) -> Vec<Line> {
+    pub(super) fn found_in(&self, entry: &StoredObject) -> Vec<Line> {
         let found = self.stored_at_path(entry).into_iter();
         found.map(|(path, value)| Line { path, value: text_of(&value) }).collect()
     }
 
-    fn stored_at_path(&self, entry: &Entry) -> Vec<(String, Value)> {
+    fn stored_at_path(&self, entry: &StoredObject) -> Vec<(String, Value)> {
         let mut found = Vec::new();
         if let Ok(mut object @ Value::Object(_)) = serde_json::from_slice(&entry.json) {
             // The apiserver leaves it out of what it stores.
@@ -97,7 +97,7 @@ impl Has {
         }
     }
 
-    fn accepts(&self, entry: &Entry, path: &str, value: &Value) -> bool {
+    fn accepts(&self, entry: &StoredObject, path: &str, value: &Value) -> bool {
         let text = text_of(value);
         match value {
             Value::String(_) => {
@@ -146,7 +146,7 @@ mod tests {
     #[test]
     fn any_item_is_one_of_that_very_list() {
         let json = r#"{"containers": [{"name": "app", "env": [{"name": "MODE"}]}]}"#;
-        let entry = Entry { json: json.into(), ..Entry::default() };
+        let entry = StoredObject { json: json.into(), ..StoredObject::default() };
         let holds = |text| Has::parse(text).unwrap().holds_for(&entry);
         let texts = ["containers[].name=app", "containers[].name=MODE", "containers[].env[].name=MODE"];
         assert_eq!(texts.map(holds), [true, false, true]);
@@ -160,7 +160,7 @@ mod tests {
             path in r#"[a0.$ !='"?\\\[\]]{0,8}"#,
             value in "[a= ]{0,3}",
         ) {
-            let entry = Entry { lines: Some(vec![Line { path: path.clone(), value: value.clone() }]), ..Entry::default() };
+            let entry = StoredObject { lines: Some(vec![Line { path: path.clone(), value: value.clone() }]), ..StoredObject::default() };
             let read = Has::parse(Has::like(&path, &value).as_str());
             prop_assert!(read.is_ok_and(|has| has.holds_for(&entry)));
         }

@@ -1,4 +1,4 @@
-//! What is left out when states are compared, and when a cluster is watched for coming to rest.
+//! What is left out when states are compared, and when a cluster is watched for becoming idle.
 
 use super::Id;
 use crate::rules::document::{Field, Parsed};
@@ -9,8 +9,8 @@ pub const MASK_KEYS: &[&str] = &["group", "resource", "namespace", "name", "fiel
 pub const LEADER_ANNOTATION: &str = "metadata.annotations.control-plane.alpha.kubernetes.io/leader";
 
 /// These record how the cluster got where it is, which a fault is bound to change.
-const DIARIES: [&str; 2] = ["events", "leases"];
-const DIARY_FIELDS: [&str; 5] = [
+const HEARTBEAT_RESOURCES: [&str; 2] = ["events", "leases"];
+const BOOKKEEPING_FIELDS: [&str; 5] = [
     "metadata.generation",
     "metadata.resourceVersion",
     "status.*observedGeneration",
@@ -60,7 +60,7 @@ pub struct Masks(Vec<Mask>);
 
 impl Masks {
     pub fn new(mut own: Vec<Mask>) -> Self {
-        let fields = DIARY_FIELDS.into_iter().chain(ADDRESS_FIELDS).flat_map(with_all_below).collect();
+        let fields = BOOKKEEPING_FIELDS.into_iter().chain(ADDRESS_FIELDS).flat_map(with_all_below).collect();
         own.push(Mask { objects: Objects::default(), fields, written: Vec::new() });
         Self(own)
     }
@@ -73,7 +73,7 @@ impl Masks {
     pub fn of(&self, id: &Id) -> Option<impl Fn(&str) -> bool + use<'_>> {
         let object = id.object();
         let masks: Vec<&Mask> = self.0.iter().filter(|mask| mask.objects.include(&object)).collect();
-        let is_hidden = DIARIES.contains(&&*id.resource) || masks.iter().any(|mask| mask.fields.is_empty());
+        let is_hidden = HEARTBEAT_RESOURCES.contains(&&*id.resource) || masks.iter().any(|mask| mask.fields.is_empty());
         (!is_hidden)
             .then_some(move |path: &str| !masks.iter().flat_map(|mask| &mask.fields).any(|field| field.matches(path)))
     }

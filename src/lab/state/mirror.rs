@@ -8,23 +8,23 @@ use bytes::Bytes;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::fields::{Inventions, Line, flatten, generated_name};
-use super::{Entry, Id, Masks, STRING_COST, Secrets};
+use super::fields::{GeneratedValues, Line, flatten, generated_name};
+use super::{Id, Masks, STRING_COST, Secrets, StoredObject};
 use crate::inject::etcd::{Follower, Written};
 use crate::lab::Lab;
 use crate::rules::model::EventType;
 use crate::rules::plan::Objects;
 
-const ANSWER_LIMIT: Duration = Duration::from_secs(5);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
-const MOST_CHANGES: usize = 200_000;
-const MOST_BYTES: usize = 256 << 20;
+const MAX_CHANGES: usize = 200_000;
+const MAX_BYTES: usize = 256 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StateError {
     #[error("cannot read the lab's objects from etcd: {0}")]
     Unreachable(#[from] io::Error),
-    #[error("the lab's objects are past the limit of {MOST_CHANGES} writes or 256 MiB")]
+    #[error("the lab's objects are past the limit of {MAX_CHANGES} writes or 256 MiB")]
     TooLarge,
 }
 
@@ -62,7 +62,7 @@ pub struct Mirror {
     pub revision: i64,
     pub changes: Vec<Change>,
     stored: BTreeMap<Id, Stored>,
-    inventions: Inventions,
+    generated: GeneratedValues,
     pub secrets: Secrets,
     bytes: usize,
 }
@@ -72,7 +72,8 @@ impl Mirror {
     pub async fn catch_up(&mut self, lab: &Lab, patience: Duration) -> Result<(), StateError> {
         let deadline = Instant::now() + patience;
         loop {
-            match self.read(lab).await {
+            // On the heap, since tonic's futures are large and many steps wait here.
+            match Box::pin(self.read(lab)).await {
                 Err(StateError::Unreachable(_)) if Instant::now() < deadline => tokio::time::sleep(RETRY_PAUSE).await,
                 result => return result,
             }
@@ -92,7 +93,7 @@ impl Mirror {
         let current = in_time(follower.current_revision()).await?;
         while self.revision.max(1) < current {
             let (writes, last) = in_time(follower.next()).await?;
-            if self.changes.len() > MOST_CHANGES || self.bytes > MOST_BYTES {
+            if self.changes.len() > MAX_CHANGES || self.bytes > MAX_BYTES {
                 return Err(StateError::TooLarge);
             }
             writes.into_iter().for_each(|written| self.apply(written));
@@ -106,7 +107,7 @@ impl Mirror {
         // What is not JSON has no lines, and still counts as there.
         let id = Id::of(&object);
         let object = serde_json::from_slice::<Value>(&value).unwrap_or_default();
-        self.inventions.names.extend(generated_name(&object).map(|pattern| (id.name.clone(), pattern)));
+        self.generated.names.extend(generated_name(&object).map(|pattern| (id.name.clone(), pattern)));
         if id.resource == "secrets" {
             self.bytes += self.secrets.learn(&value);
         }
@@ -125,7 +126,7 @@ impl Mirror {
             EventType::Modified => paths = changed_paths(&old, new),
             EventType::Deleted => {
                 let uid = old.iter().find(|line| line.path == "metadata.uid");
-                self.inventions.deleted_uids.extend(uid.map(|line| line.value.clone()));
+                self.generated.deleted_uids.extend(uid.map(|line| line.value.clone()));
             }
         }
         let size = |lines: &[Line]| {
@@ -136,11 +137,11 @@ impl Mirror {
         self.changes.push(Change { id, event, revision, paths });
     }
 
-    pub fn entries(&self, objects: &Objects) -> Vec<Entry> {
-        let entry = |(id, stored): (&Id, &Stored)| Entry {
+    pub fn entries(&self, objects: &Objects) -> Vec<StoredObject> {
+        let entry = |(id, stored): (&Id, &Stored)| StoredObject {
             id: id.clone(),
-            steady_name: self.inventions.steady(&id.name),
-            lines: stored.lines.as_ref().map(|lines| self.inventions.steady_lines(lines)),
+            steady_name: self.generated.steady(&id.name),
+            lines: stored.lines.as_ref().map(|lines| self.generated.steady_lines(lines)),
             json: stored.json.clone(),
             revision: stored.revision,
             times_created: stored.times_created,
@@ -150,7 +151,7 @@ impl Mirror {
 }
 
 async fn in_time<T>(work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-    tokio::time::timeout(ANSWER_LIMIT, work).await?
+    tokio::time::timeout(ANSWER_TIMEOUT, work).await?
 }
 
 fn changed_paths(old: &[Line], new: &[Line]) -> Vec<String> {

@@ -64,7 +64,7 @@ impl std::fmt::Display for Id {
 
 /// A name under which something is, or once was, stored.
 #[derive(Clone, Debug, Default)]
-pub struct Entry {
+pub struct StoredObject {
     pub id: Id,
     /// The name, with `*` for what the apiserver made up and for uids.
     pub steady_name: String,
@@ -85,17 +85,18 @@ pub struct Selection {
 }
 
 impl Selection {
-    pub fn count(&self, entries: &[Entry]) -> u64 {
-        let fits = |entry: &&Entry| entry.lines.is_some() && self.has.as_ref().is_none_or(|has| has.holds_for(entry));
+    pub fn count(&self, entries: &[StoredObject]) -> u64 {
+        let fits =
+            |entry: &&StoredObject| entry.lines.is_some() && self.has.as_ref().is_none_or(|has| has.holds_for(entry));
         among(&self.objects, entries).filter(fits).count() as u64
     }
 
-    pub fn creations(&self, entries: &[Entry]) -> u64 {
+    pub fn creations(&self, entries: &[StoredObject]) -> u64 {
         among(&self.objects, entries).map(|entry| entry.times_created).sum()
     }
 
     /// What the objects have at the path that `has` asks about.
-    pub fn found_instead(&self, entries: &[Entry], secrets: &Secrets) -> impl Iterator<Item = String> {
+    pub fn found_instead(&self, entries: &[StoredObject], secrets: &Secrets) -> impl Iterator<Item = String> {
         among(&self.objects, entries).flat_map(|entry| {
             let lines = self.has.iter().flat_map(|has| has.found_in(entry));
             lines.map(|line| format!("{} has {}={}", entry.id.place(), line.path, secrets.quote(&entry.id, &line)))
@@ -112,7 +113,7 @@ pub struct FieldSelection {
 
 impl FieldSelection {
     /// Normalised and sorted, so that those of two runs can be compared.
-    pub fn lines(&self, entries: &[Entry]) -> Vec<Line> {
+    pub fn lines(&self, entries: &[StoredObject]) -> Vec<Line> {
         let all = among(&self.objects, entries).flat_map(|entry| entry.lines.iter().flatten());
         let mut lines: Vec<Line> = all.filter(|line| self.field.matches(&line.path)).cloned().collect();
         lines.sort();
@@ -120,6 +121,6 @@ impl FieldSelection {
     }
 }
 
-fn among<'a>(objects: &Objects, entries: &'a [Entry]) -> impl Iterator<Item = &'a Entry> {
+fn among<'a>(objects: &Objects, entries: &'a [StoredObject]) -> impl Iterator<Item = &'a StoredObject> {
     entries.iter().filter(|entry| objects.include(&entry.id.object()))
 }

@@ -22,32 +22,32 @@ use hyper_util::rt::TokioIo;
 pub use pool::Pool;
 use tokio::time::Instant;
 
-use super::bytes as byte_relay;
 use super::route::Route;
+use super::tcp_relay;
 use super::transport::Buffered;
-use crate::inject::exchange::watch::Alarm;
+use crate::inject::exchange::watch::Deadline;
 use crate::inject::exchange::{Abort, user_agent};
 use crate::rules::model::Stage;
 
 /// Go's limit, with its slack.
-const LARGEST_HEAD: usize = (1 << 20) + 4096;
-const MOST_HEADERS: usize = 1000;
+const MAX_HEAD_BYTES: usize = (1 << 20) + 4096;
+const MAX_HEADERS: usize = 1000;
 /// From one answer to the end of the next request's headers. The apiserver's own 90 s come first.
-const IDLE_LIMIT: Duration = Duration::from_secs(120);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub async fn relay(route: Rc<Route>, mut client: Buffered, upstream: Buffered) -> Result<(), String> {
-    let named = route.conditions.wait_for_client(first_user_agent(&mut client)).await?;
-    route.conditions.reach(Stage::Requested, |peer| peer.user_agent = named);
+    let named = route.faults.wait_for_client(first_user_agent(&mut client)).await?;
+    route.faults.reach(Stage::Requested, |peer| peer.user_agent = named);
     if route.listener.link.is_grpc() {
         // No rule looks into etcd's plain HTTP, so chunking, upgrades and mistakes stay the two sides' own.
-        byte_relay::relay(&route.conditions, (client, Bytes::new()), (upstream, Bytes::new())).await;
+        tcp_relay::relay(&route.faults, (client, Bytes::new()), (upstream, Bytes::new())).await;
         return Ok(());
     }
     let pool = Pool::new(route.clone(), Abort::Disconnected);
     pool.adopt(upstream).await;
     let (served, mut client) = serve_requests(&route, &pool, client).await;
     match pool.take_upgraded().await.filter(|_| served.is_ok()) {
-        Some(upstream) => byte_relay::relay(&route.conditions, client, upstream).await,
+        Some(upstream) => tcp_relay::relay(&route.faults, client, upstream).await,
         None => {
             drop(pool);
             client.0.close().await;
@@ -74,24 +74,24 @@ async fn serve_requests(route: &Rc<Route>, pool: &Pool, client: Buffered) -> (Re
     });
     let mut builder = hyper::server::conn::http1::Builder::new();
     builder.preserve_header_case(true).title_case_headers(true).auto_date_header(false);
-    builder.max_headers(MOST_HEADERS).max_buf_size(LARGEST_HEAD).header_read_timeout(None);
+    builder.max_headers(MAX_HEADERS).max_buf_size(MAX_HEAD_BYTES).header_read_timeout(None);
     let mut server = builder.serve_connection(TokioIo::new(client), service);
-    let mut alarm = Alarm::default();
+    let mut alarm = Deadline::default();
     let served = poll_fn(|cx| {
-        route.conditions.skip_goaway();
+        route.faults.skip_goaway();
         loop {
             match server.poll_without_shutdown(cx) {
                 Poll::Ready(Err(error)) if error.is_parse() => {
                     return Poll::Ready(Err(format!("the client broke the rules of HTTP/1.1: {error}")));
                 }
                 Poll::Ready(_) => return Poll::Ready(Ok(())),
-                Poll::Pending if pool.poll_hung_up(cx) || route.conditions.take_drain() => {
+                Poll::Pending if pool.poll_hung_up(cx) || route.faults.take_drain() => {
                     Pin::new(&mut server).graceful_shutdown()
                 }
-                Poll::Pending if !alarm.has_rung(idle_since.get().map(|since| since + IDLE_LIMIT), cx) => {
+                Poll::Pending if !alarm.has_passed(idle_since.get().map(|since| since + IDLE_TIMEOUT), cx) => {
                     return Poll::Pending;
                 }
-                Poll::Pending if route.conditions.is_partitioned() => idle_since.set(Some(Instant::now())),
+                Poll::Pending if route.faults.is_partitioned() => idle_since.set(Some(Instant::now())),
                 Poll::Pending => return Poll::Ready(Ok(())),
             }
         }

@@ -14,12 +14,12 @@ use hyper_util::rt::TokioIo;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::body::{self, Outgoing};
-use super::{LARGEST_HEAD, MOST_HEADERS};
+use super::{MAX_HEAD_BYTES, MAX_HEADERS};
 use crate::inject::exchange::{Abort, Body, Frame, Reply, Source, Upstream};
 use crate::proxy::route::Route;
 use crate::proxy::transport::Buffered;
 
-const MOST_IDLE: usize = 8;
+const MAX_IDLE: usize = 8;
 
 #[derive(Clone)]
 pub struct Pool(Rc<Inner>);
@@ -53,12 +53,12 @@ impl Pool {
         builder
             .preserve_header_case(true)
             .title_case_headers(true)
-            .max_headers(MOST_HEADERS)
-            .max_buf_size(LARGEST_HEAD);
+            .max_headers(MAX_HEADERS)
+            .max_buf_size(MAX_HEAD_BYTES);
         let (requests, mut connection) = builder.handshake(TokioIo::new(io)).await.ok()?;
-        let conditions = self.0.route.conditions.clone();
+        let faults = self.0.route.faults.clone();
         let driver = tokio::task::spawn_local(async move {
-            conditions.drive(poll_fn(|cx| connection.poll_without_shutdown(cx))).await.ok()?;
+            faults.drive(poll_fn(|cx| connection.poll_without_shutdown(cx))).await.ok()?;
             let parts = connection.into_parts();
             Some((parts.io.into_inner(), parts.read_buf))
         });
@@ -73,7 +73,7 @@ impl Pool {
             }
         }
         let route = &self.0.route;
-        let io = route.conditions.drive(route.dial_again()).await.inspect_err(|problem| route.conditions.note(problem));
+        let io = route.faults.drive(route.dial_again()).await.inspect_err(|problem| route.faults.note(problem));
         self.start(io.ok()?).await
     }
 
@@ -149,7 +149,7 @@ impl Answer {
     fn release_if_over(&mut self) {
         if let Some(connection) = self.connection.take_if(|_| self.body.is_over()) {
             let mut idle = self.pool.0.idle.borrow_mut();
-            let has_room = idle.len() < MOST_IDLE;
+            let has_room = idle.len() < MAX_IDLE;
             idle.extend(has_room.then_some(connection));
         }
     }

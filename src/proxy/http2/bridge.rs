@@ -19,18 +19,18 @@ use crate::rules::model::Http2Code;
 use crate::rules::plan::{Fault, GoAway};
 
 /// Each open call takes an upstream connection. This is Go's default for a server.
-const MOST_STREAMS: u32 = 250;
+const MAX_STREAMS: u32 = 250;
 
 pub async fn bridge(route: Rc<Route>, client: Buffered, upstream: Buffered) -> Result<(), String> {
     let pool = Pool::new(route.clone(), Abort::Reset(Http2Code::InternalError.number()));
     pool.adopt(upstream).await;
     let sender = Sender::over_http1(pool, route.clone());
     let handshake =
-        server_builder(Settings { most_streams: Some(MOST_STREAMS), largest_headers: None }).handshake(client);
+        server_builder(Settings { max_streams: Some(MAX_STREAMS), max_header_bytes: None }).handshake(client);
     let broken = |error: h2::Error| {
         if error.is_library() { Err(format!("the client broke the rules of HTTP/2: {error}")) } else { Ok(()) }
     };
-    let mut connection = match route.conditions.wait_for_client(handshake).await? {
+    let mut connection = match route.faults.wait_for_client(handshake).await? {
         Ok(connection) => connection,
         Err(error) => return broken(error),
     };
@@ -39,12 +39,12 @@ pub async fn bridge(route: Rc<Route>, client: Buffered, upstream: Buffered) -> R
     poll_fn(|cx| {
         loop {
             while let Poll::Ready(Some(())) = calls.poll_next_unpin(cx) {}
-            route.conditions.unread.sweep_if_due();
-            let fault = route.conditions.take_goaway().inspect(|firing| firing.fired());
+            route.faults.unread.sweep_if_due();
+            let fault = route.faults.take_goaway().inspect(|firing| firing.fired());
             if let Some(Fault::GoAway(GoAway { code: Some(code) })) = fault.as_ref().map(|firing| firing.fault()) {
                 connection.abrupt_shutdown(code.number().into());
             } else if fault.is_some()
-                || route.conditions.take_drain()
+                || route.faults.take_drain()
                 || shared.as_ref().is_some_and(|shared| shared.take_wish_to_close())
             {
                 connection.graceful_shutdown();

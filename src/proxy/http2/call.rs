@@ -32,7 +32,7 @@ pub struct Calls {
 impl Calls {
     pub fn at_first_request(route: &Rc<Route>, sender: &Sender, headers: &HeaderMap) -> Rc<Self> {
         let named = headers.get(USER_AGENT).map(|value| user_agent(value.as_bytes()));
-        route.conditions.reach(Stage::Requested, |peer| peer.user_agent = named);
+        route.faults.reach(Stage::Requested, |peer| peer.user_agent = named);
         Rc::new(Self {
             scope: route.scope(),
             route: route.clone(),
@@ -112,7 +112,7 @@ fn send_head(
 }
 
 async fn send_body(calls: &Calls, body: Body, mut stream: SendStream<Bytes>) {
-    let mut pump = Pump::new(body, calls.route.conditions.unread.charge(Flow::Response));
+    let mut pump = Pump::new(body, calls.route.faults.unread.charge(Flow::Response));
     let pumped = poll_fn(|cx| match pump.poll(cx, &mut stream) {
         Poll::Pending => stream.poll_reset(cx).map(|_| Pumped::Refused),
         done => done,

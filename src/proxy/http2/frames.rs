@@ -3,7 +3,7 @@
 pub const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 pub const HEAD: usize = 9;
 /// The proxy never raises SETTINGS_MAX_FRAME_SIZE.
-pub const LARGEST_PAYLOAD: usize = 16_384;
+pub const MAX_PAYLOAD_BYTES: usize = 16_384;
 
 pub const DATA: u8 = 0;
 pub const HEADERS: u8 = 1;
@@ -48,8 +48,8 @@ pub fn write(out: &mut Vec<u8>, kind: u8, flags: u8, stream: u32, payload: &[u8]
 /// The upstream's limits, which the client is given in turn.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Settings {
-    pub most_streams: Option<u32>,
-    pub largest_headers: Option<u32>,
+    pub max_streams: Option<u32>,
+    pub max_header_bytes: Option<u32>,
 }
 
 impl Settings {
@@ -57,8 +57,8 @@ impl Settings {
         let mut settings = Self::default();
         for &[high, low, value @ ..] in payload.as_chunks::<6>().0 {
             match u16::from_be_bytes([high, low]) {
-                0x3 => settings.most_streams = Some(u32::from_be_bytes(value)),
-                0x6 => settings.largest_headers = Some(u32::from_be_bytes(value)),
+                0x3 => settings.max_streams = Some(u32::from_be_bytes(value)),
+                0x6 => settings.max_header_bytes = Some(u32::from_be_bytes(value)),
                 _ => {}
             }
         }

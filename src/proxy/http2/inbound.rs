@@ -9,7 +9,7 @@ use super::frames::{self, GoAway, HEAD, Head, Settings};
 use super::repair::Repair;
 
 /// Pings that wait for the other side. Further ones go unanswered, as they would by a silent peer.
-pub const MOST_PINGS: usize = 64;
+pub const MAX_PINGS: usize = 64;
 
 pub type PingData = [u8; 8];
 
@@ -90,7 +90,7 @@ impl Inbound {
         if head.kind == frames::HEADERS {
             self.last_stream = self.last_stream.max(head.stream);
         }
-        head.length <= frames::LARGEST_PAYLOAD
+        head.length <= frames::MAX_PAYLOAD_BYTES
             && match head.kind {
                 frames::SETTINGS | frames::PING | frames::GOAWAY => head.stream == 0,
                 frames::HEADERS | frames::CONTINUATION => self.repair.is_some(),
@@ -104,7 +104,7 @@ impl Inbound {
         Ok(match (head.kind, head.has(frames::ACK), PingData::try_from(payload)) {
             (frames::PING, false, Ok(data)) if diverts_pings() => {
                 let pings = &mut self.noticed.get_or_insert_default().pings;
-                pings.extend((pings.len() < MOST_PINGS).then_some(data));
+                pings.extend((pings.len() < MAX_PINGS).then_some(data));
                 true
             }
             (frames::PING, false, Ok(data)) if self.keeps_own_ping && self.own_ping.is_none() => {

@@ -34,10 +34,10 @@ struct Stream {
 
 impl Incoming {
     pub fn new(from: RecvStream, route: &Route, flow: Flow) -> Self {
-        let charge = route.conditions.unread.charge(flow);
+        let charge = route.faults.unread.charge(flow);
         let stream = Stream { from, queue: VecDeque::new(), tail: BytesMut::new(), queued: 0, charge };
         let stream = Rc::new(RefCell::new(stream));
-        route.conditions.unread.include_in_sweeps(Rc::<RefCell<Stream>>::downgrade(&stream));
+        route.faults.unread.include_in_sweeps(Rc::<RefCell<Stream>>::downgrade(&stream));
         Self(stream)
     }
 

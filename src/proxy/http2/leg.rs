@@ -15,9 +15,9 @@ use tokio::time::Instant;
 use super::frames::{self, Head, Settings};
 use super::inbound::{Inbound, PingData};
 use super::repair::Repair;
-use crate::inject::exchange::watch::Alarm;
+use crate::inject::exchange::watch::Deadline;
 use crate::proxy::transport::pool::{BUFFER_SIZE, Buffer};
-use crate::proxy::transport::{Buffered, CLOSING_LIMIT};
+use crate::proxy::transport::{Buffered, CLOSING_TIMEOUT};
 
 /// gRPC pings right after it receives data, to measure bandwidth. That is no question about the far side's health.
 const PING_AFTER_DATA: Duration = Duration::from_millis(500);
@@ -26,7 +26,7 @@ const PONG_PAUSE: Duration = Duration::from_millis(10);
 /// After a read of this size it is passed on before the next, while it is still in the CPU's cache.
 const LARGE_READ: usize = BUFFER_SIZE / 2;
 /// A peer that reads nothing gets no further frames of the relay's own.
-const MOST_INJECTED: usize = 64 << 10;
+const MAX_INJECTED: usize = 64 << 10;
 
 #[derive(Clone)]
 pub struct Leg(Rc<RefCell<State>>);
@@ -43,7 +43,7 @@ struct State {
     unflushed: bool,
     payload_sent_at: Option<Instant>,
     next_pong: Instant,
-    pong_alarm: Alarm,
+    pong_alarm: Deadline,
     has_read_much: bool,
 }
 
@@ -68,7 +68,7 @@ impl Leg {
             unflushed: false,
             payload_sent_at: None,
             next_pong: Instant::now(),
-            pong_alarm: Alarm::default(),
+            pong_alarm: Deadline::default(),
             has_read_much: false,
         })))
     }
@@ -84,7 +84,7 @@ impl Leg {
     /// Sends a frame of the connection itself, past h2.
     pub fn inject(&self, kind: u8, flags: u8, payload: &[u8]) {
         let injected = &mut self.0.borrow_mut().injected;
-        if injected.len() < MOST_INJECTED {
+        if injected.len() < MAX_INJECTED {
             frames::write(injected, kind, flags, 0, payload);
         }
     }
@@ -124,7 +124,7 @@ impl Leg {
                 poll_fn(|cx| self.0.borrow_mut().io.poll_close(cx)).await;
             }
         };
-        tokio::time::timeout(CLOSING_LIMIT, closing).await.ok();
+        tokio::time::timeout(CLOSING_TIMEOUT, closing).await.ok();
     }
 }
 
@@ -133,7 +133,7 @@ impl State {
         let ping = self
             .inbound
             .own_ping
-            .take_if(|_| self.next_pong <= Instant::now() || self.pong_alarm.has_rung(Some(self.next_pong), cx))?;
+            .take_if(|_| self.next_pong <= Instant::now() || self.pong_alarm.has_passed(Some(self.next_pong), cx))?;
         self.next_pong = Instant::now() + PONG_PAUSE;
         Some(ping)
     }

@@ -38,9 +38,9 @@ const CONNECTION_WINDOW: u32 = 64 * STREAM_WINDOW;
 /// What h2 may spend on keeping track of small frames. A stalled watch has many.
 const FRAME_BUDGET: usize = 256 << 20;
 /// Per connection, where the upstream allows more. etcd has no limit.
-const MOST_STREAMS: u32 = 16_384;
+const MAX_STREAMS: u32 = 16_384;
 /// Go's limit for a request's headers.
-const LARGEST_HEADERS: u32 = 1 << 20;
+const MAX_HEADERS_BYTES: u32 = 1 << 20;
 
 /// A client's first bytes, to which a server answers with its SETTINGS.
 pub fn greeting() -> Vec<u8> {
@@ -77,7 +77,7 @@ pub async fn relay(route: Rc<Route>, client: Buffered, upstream: Buffered) -> Re
         .initial_connection_window_size(CONNECTION_WINDOW)
         .data_frame_budget(FRAME_BUDGET)
         .max_local_error_reset_streams(None)
-        .max_header_list_size(LARGEST_HEADERS)
+        .max_header_list_size(MAX_HEADERS_BYTES)
         .max_send_buffer_size(stream::SEND_BUFFER)
         .enable_push(false)
         .handshake(upstream.clone())
@@ -103,7 +103,7 @@ pub async fn relay(route: Rc<Route>, client: Buffered, upstream: Buffered) -> Re
         let _ = client.poll_send(cx);
         done
     });
-    match route.conditions.wait_for_client(handshake).await? {
+    match route.faults.wait_for_client(handshake).await? {
         Ok(down) => Pair::run(route, (client, down), (upstream, up), requests).await,
         Err(error) if error.is_io() => Ok(()),
         Err(error) => Err(format!("the client does not speak HTTP/2: {error}")),
@@ -120,8 +120,8 @@ fn server_builder(upstream: Settings) -> h2::server::Builder {
         .max_local_error_reset_streams(None)
         .max_send_buffer_size(stream::SEND_BUFFER)
         // After a pause, a real apiserver's calls arrive together with their cancellations.
-        .max_pending_accept_reset_streams(4 * MOST_STREAMS as usize)
-        .max_concurrent_streams(upstream.most_streams.unwrap_or(u32::MAX).min(MOST_STREAMS))
-        .max_header_list_size(upstream.largest_headers.unwrap_or(LARGEST_HEADERS).min(2 * LARGEST_HEADERS));
+        .max_pending_accept_reset_streams(4 * MAX_STREAMS as usize)
+        .max_concurrent_streams(upstream.max_streams.unwrap_or(u32::MAX).min(MAX_STREAMS))
+        .max_header_list_size(upstream.max_header_bytes.unwrap_or(MAX_HEADERS_BYTES).min(2 * MAX_HEADERS_BYTES));
     builder
 }

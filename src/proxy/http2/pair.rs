@@ -18,11 +18,11 @@ use super::pings::{self, Probe};
 use super::sender::Sender;
 use super::wakeups::{Part, Wakeups};
 use crate::proxy::route::Route;
-use crate::proxy::transport::CLOSING_LIMIT;
+use crate::proxy::transport::CLOSING_TIMEOUT;
 use crate::rules::plan::Fault;
 
 /// After this many, the thread's other connections get their turn.
-const MOST_TURNS: usize = 16;
+const MAX_TURNS: usize = 16;
 
 type Down = h2::server::Connection<Leg, Bytes>;
 type Up = h2::client::Connection<Leg, Bytes>;
@@ -81,7 +81,7 @@ impl Pair {
             ended
         });
         // h2 ends by itself once the last late commit has been answered.
-        let patience = released.then(|_| tokio::time::sleep(CLOSING_LIMIT));
+        let patience = released.then(|_| tokio::time::sleep(CLOSING_TIMEOUT));
         let close_upstream = async {
             tokio::select! {
                 () = drain => upstream.close().await,
@@ -93,12 +93,12 @@ impl Pair {
     }
 
     fn poll(&mut self, wakeups: &Wakeups, task: &mut Context<'_>) -> Poll<()> {
-        let generation = self.route.listener.board.generation();
+        let generation = self.route.listener.injector.generation();
         // A partition that has healed wakes no part by itself.
         wakeups.enter(task.waker(), std::mem::replace(&mut self.generation, generation) != generation);
         let [mut client, mut calls, mut upstream] =
             [Part::Client, Part::Calls, Part::Upstream].map(|part| Context::from_waker(wakeups.waker(part)));
-        for _ in 0..MOST_TURNS {
+        for _ in 0..MAX_TURNS {
             if wakeups.take(Part::Client) && !self.client_is_done {
                 self.accept(&mut client, &calls);
             }
@@ -109,7 +109,7 @@ impl Pair {
             if wakeups.take(Part::Calls) && !self.client_is_done {
                 while let Poll::Ready(Some(())) = self.calls.poll_next_unpin(&mut calls) {}
             }
-            self.route.conditions.unread.sweep_if_due();
+            self.route.faults.unread.sweep_if_due();
             self.pass_on_control_frames(&client);
             if wakeups.is_quiet() {
                 break;
@@ -194,11 +194,10 @@ impl Pair {
                 None => {}
             }
         }
-        if self.shared.as_ref().is_some_and(|shared| shared.take_wish_to_close()) || self.route.conditions.take_drain()
-        {
+        if self.shared.as_ref().is_some_and(|shared| shared.take_wish_to_close()) || self.route.faults.take_drain() {
             self.drain(client);
         }
-        if let Some(firing) = self.route.conditions.take_goaway() {
+        if let Some(firing) = self.route.faults.take_goaway() {
             firing.fired();
             if let Fault::GoAway(goaway) = firing.fault()
                 && let Some(code) = goaway.code

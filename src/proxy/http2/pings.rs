@@ -1,12 +1,12 @@
 //! Keepalive pings are answered by the far side, not by the proxy, so that a silent peer looks silent.
 
 use super::frames::{ACK, PING, SETTINGS};
-use super::inbound::{MOST_PINGS, Noticed, PingData};
+use super::inbound::{MAX_PINGS, Noticed, PingData};
 use super::leg::Leg;
 
 pub fn forward(pings: &[PingData], to: &Leg) {
     for ping in pings {
-        if to.inbound().awaited_pongs.len() < MOST_PINGS {
+        if to.inbound().awaited_pongs.len() < MAX_PINGS {
             to.inbound().awaited_pongs.push(*ping);
             to.inject(PING, 0, ping);
         }
@@ -30,7 +30,7 @@ impl Probe {
         if self.waiting.is_empty() && !pings.is_empty() && upstream.inbound().first_settings_acked {
             upstream.inject(SETTINGS, 0, &[]);
         }
-        self.waiting.extend(pings.iter().take(MOST_PINGS - self.waiting.len()));
+        self.waiting.extend(pings.iter().take(MAX_PINGS - self.waiting.len()));
     }
 
     pub fn conclude(&mut self, from_upstream: &Noticed, client: &Leg) {

@@ -8,7 +8,7 @@ use std::io;
 use http::uri::Authority;
 use loona_hpack::{Decoder, Encoder};
 
-use super::LARGEST_HEADERS;
+use super::MAX_HEADERS_BYTES;
 use super::frames::{self, HEAD, Head};
 
 /// The size of the HPACK table, which the proxy leaves at its default.
@@ -41,7 +41,7 @@ impl Repair {
     pub fn take(&mut self, head: Head, frame: &[u8]) -> io::Result<Vec<u8>> {
         self.frames.extend_from_slice(frame);
         let is_complete = head.has(frames::END_HEADERS);
-        if !is_complete && self.frames.len() <= LARGEST_HEADERS as usize {
+        if !is_complete && self.frames.len() <= MAX_HEADERS_BYTES as usize {
             return Ok(Vec::new());
         }
         let original = std::mem::take(&mut self.frames);
@@ -66,11 +66,11 @@ impl Repair {
         let mut size = 0;
         let decoded = self.codec.0.decode_with_cb(block, |name, value| {
             size += name.len() + value.len() + FIELD_OVERHEAD;
-            if size <= LARGEST_HEADERS as usize {
+            if size <= MAX_HEADERS_BYTES as usize {
                 fields.push((name.into_owned(), value.into_owned()));
             }
         });
-        (decoded.is_ok() && size <= LARGEST_HEADERS as usize).then_some(fields)
+        (decoded.is_ok() && size <= MAX_HEADERS_BYTES as usize).then_some(fields)
     }
 }
 
@@ -96,9 +96,9 @@ fn split(first: Head, mut block: &[u8]) -> Vec<u8> {
     let mut out = Vec::new();
     let mut kind = frames::HEADERS;
     let mut flags = first.flags & frames::END_STREAM;
-    while block.len() > frames::LARGEST_PAYLOAD {
-        frames::write(&mut out, kind, flags, first.stream, &block[..frames::LARGEST_PAYLOAD]);
-        (block, kind, flags) = (&block[frames::LARGEST_PAYLOAD..], frames::CONTINUATION, 0);
+    while block.len() > frames::MAX_PAYLOAD_BYTES {
+        frames::write(&mut out, kind, flags, first.stream, &block[..frames::MAX_PAYLOAD_BYTES]);
+        (block, kind, flags) = (&block[frames::MAX_PAYLOAD_BYTES..], frames::CONTINUATION, 0);
     }
     frames::write(&mut out, kind, flags | frames::END_HEADERS, first.stream, block);
     out

@@ -151,7 +151,7 @@ struct OpenCall {
 impl OpenCall {
     /// Most bodies are here whole. The others get a task, so that they flow whether or not the answer is being read.
     fn upload(&mut self, body: Body) {
-        let charge = self.sender.0.route.conditions.unread.charge(Flow::Request);
+        let charge = self.sender.0.route.faults.unread.charge(Flow::Request);
         let mut pump = Pump::new(body, charge);
         let stream = self.stream.clone();
         let mut step = move |cx: &mut Context<'_>| {

@@ -3,7 +3,7 @@
 use http::{HeaderName, HeaderValue};
 use ring::digest;
 
-use crate::proxy::tls::{self, Shown};
+use crate::proxy::tls::{self, VerifiedCertificate};
 
 pub const USER: &str = "x-remote-user";
 pub const GROUP: &str = "x-remote-group";
@@ -13,7 +13,7 @@ const CREDENTIAL_ID: &str = "x-remote-extra-authentication.kubernetes.io%2fcrede
 const UID_ATTRIBUTE: &str = "1.3.6.1.4.1.57683.2";
 
 /// `None` if a name would not arrive exactly as it is: a server trims spaces, and might then see another user.
-pub fn headers(shown: &Shown) -> Option<Vec<(HeaderName, HeaderValue)>> {
+pub fn headers(shown: &VerifiedCertificate) -> Option<Vec<(HeaderName, HeaderValue)>> {
     let certificate = tls::parse(&shown.leaf)?;
     let credential = format!("X509SHA256={}", hex::encode(digest::digest(&digest::SHA256, &shown.leaf)));
     let subject = certificate.subject();

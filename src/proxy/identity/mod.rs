@@ -36,7 +36,7 @@ enum Mode {
 
 /// What one caller's upstream connections and requests carry.
 #[derive(Default)]
-pub struct Passport {
+pub struct UpstreamIdentity {
     pub certificate: Option<Arc<CertifiedKey>>,
     headers: Vec<(HeaderName, HeaderValue)>,
     valid_until: i64,
@@ -90,9 +90,14 @@ impl Identity {
         }
     }
 
-    pub fn passport(&self, caller: &Caller, trusted_headers: &watch::Sender<TrustedHeaders>) -> Passport {
-        let mut passport = Passport { strips_headers: self.strips_headers, ..Passport::default() };
-        passport.certificate = match (&self.mode, caller) {
+    pub fn upstream_identity(
+        &self,
+        caller: &Caller,
+        trusted_headers: &watch::Sender<TrustedHeaders>,
+    ) -> UpstreamIdentity {
+        let mut upstream_identity =
+            UpstreamIdentity { strips_headers: self.strips_headers, ..UpstreamIdentity::default() };
+        upstream_identity.certificate = match (&self.mode, caller) {
             (Mode::None, _) | (_, Caller::Anonymous) => None,
             (_, Caller::Untrusted(_)) => self.untrusted.clone(),
             (Mode::Shared(key), Caller::Verified(_)) => Some(key.clone()),
@@ -101,14 +106,14 @@ impl Identity {
             }
             (Mode::FrontProxy(key), Caller::Verified(shown)) => match front_proxy::headers(shown) {
                 Some(headers) => {
-                    (passport.headers, passport.valid_until) = (headers, shown.valid_until);
-                    passport.trusted_headers = Some(trusted_headers.subscribe());
+                    (upstream_identity.headers, upstream_identity.valid_until) = (headers, shown.valid_until);
+                    upstream_identity.trusted_headers = Some(trusted_headers.subscribe());
                     Some(key.clone())
                 }
                 None => self.untrusted.clone(),
             },
         };
-        passport
+        upstream_identity
     }
 
     /// For the proxy's own calls.
@@ -138,7 +143,7 @@ fn admitted_certificates(
     Ok(admitted)
 }
 
-impl Passport {
+impl UpstreamIdentity {
     pub fn stamp(&self, headers: &mut HeaderMap) {
         if !self.strips_headers {
             return;

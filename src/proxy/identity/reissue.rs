@@ -14,7 +14,7 @@ use yasna::models::ObjectIdentifier;
 use yasna::tags::{TAG_GENERALIZEDTIME, TAG_INTEGER, TAG_UTCTIME};
 use yasna::{DERWriter, Tag, construct_der};
 
-use crate::proxy::tls::{self, Shown, TlsError};
+use crate::proxy::tls::{self, TlsError, VerifiedCertificate};
 use crate::proxy::tls_config::CertifiedKeyFiles;
 
 const SIGNATURES: [(SignatureScheme, &[u64]); 4] = [
@@ -77,7 +77,7 @@ impl Issuer {
 
     /// It never outlives the original. etcd looks the serial number of each certificate that it is shown up in its
     /// list of revoked ones, so it keeps the original's, and comes with the original's intermediates.
-    pub fn reissue(&self, shown: &Shown) -> Option<Arc<CertifiedKey>> {
+    pub fn reissue(&self, shown: &VerifiedCertificate) -> Option<Arc<CertifiedKey>> {
         let original = tls::parse(&shown.leaf)?;
         // etcd can tell callers apart by these too.
         let names = original.extensions().iter().find(|extension| extension.oid == OID_X509_EXT_SUBJECT_ALT_NAME);

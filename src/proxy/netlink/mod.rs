@@ -10,7 +10,7 @@ use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{AddressFamily, Protocol, SocketFlags, SocketType, socket_with};
 
 const HEADER: usize = 16;
-const ANSWER_LIMIT: Duration = Duration::from_secs(5);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Netlink(OwnedFd);
 
@@ -32,7 +32,7 @@ pub fn nested(kind: u16, attributes: &[Vec<u8>]) -> Vec<u8> {
 impl Netlink {
     pub fn open(protocol: Protocol) -> io::Result<Self> {
         let socket = socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, Some(protocol))?;
-        set_socket_timeout(&socket, Timeout::Recv, Some(ANSWER_LIMIT))?;
+        set_socket_timeout(&socket, Timeout::Recv, Some(ANSWER_TIMEOUT))?;
         Ok(Self(socket))
     }
 

@@ -16,7 +16,7 @@ use x509_parser::time::ASN1Time;
 
 use crate::proxy::tls_config::CertifiedKeyFiles;
 
-const LARGEST_FILE: u64 = 4 << 20;
+const MAX_FILE_BYTES: u64 = 4 << 20;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {cause}", file.display())]
@@ -33,7 +33,7 @@ impl TlsError {
 
 fn read(path: &Path) -> Result<Vec<u8>, TlsError> {
     let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut bytes));
+    let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
     read.map_err(|error| TlsError::new(path, format!("cannot be read: {error}")))?;
     Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).into())
 }

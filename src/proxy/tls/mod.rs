@@ -18,8 +18,8 @@ use rustls::server::NoServerSessionStorage;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{CertificateError, ServerConfig};
 use tokio_rustls::TlsAcceptor;
+pub use verify::ClientAuth;
 use verify::ClientVerifier;
-pub use verify::Demand;
 
 use super::tls_config::{CertifiedKeyFiles, ServerTls};
 use super::transport::{Alpn, Socket, Transport};
@@ -37,12 +37,12 @@ pub fn provider() -> Arc<CryptoProvider> {
 /// What a client proved in its handshake.
 pub enum Caller {
     Anonymous,
-    Verified(Shown),
+    Verified(VerifiedCertificate),
     /// With the reason.
     Untrusted(String),
 }
 
-pub struct Shown {
+pub struct VerifiedCertificate {
     pub leaf: CertificateDer<'static>,
     pub intermediates: Vec<CertificateDer<'static>>,
     pub name: Option<Arc<str>>,
@@ -59,7 +59,7 @@ pub struct Acceptor {
 }
 
 impl Acceptor {
-    pub fn new(tls: &ServerTls, demand: Demand) -> Result<Self, TlsError> {
+    pub fn new(tls: &ServerTls, demand: ClientAuth) -> Result<Self, TlsError> {
         let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
         let builder = builder.map_err(|error| TlsError::new(&tls.identity.cert, error))?;
         let verifier = tls.client_ca.as_ref().map(|ca| ClientVerifier::new(ca, demand).map(Arc::new)).transpose()?;
@@ -103,7 +103,7 @@ impl Acceptor {
         let ends = presented.iter().filter_map(|der| parse(der)).map(|each| each.validity().not_after.timestamp());
         // One that has expired already played no part in the check.
         let valid_until = ends.filter(|end| *end >= now.as_secs() as i64).min().unwrap_or(0);
-        Caller::Verified(Shown {
+        Caller::Verified(VerifiedCertificate {
             leaf: leaf.clone(),
             intermediates: chain.into(),
             name: common_name(leaf),
@@ -132,7 +132,7 @@ impl Acceptor {
 /// For HTTP/1.1, with no client certificates.
 pub fn plain_acceptor(files: &CertifiedKeyFiles) -> Result<TlsAcceptor, TlsError> {
     let tls = ServerTls { identity: files.clone(), client_ca: None };
-    let mut config = ServerConfig::clone(Acceptor::new(&tls, Demand::Nothing)?.acceptor.config());
+    let mut config = ServerConfig::clone(Acceptor::new(&tls, ClientAuth::Nothing)?.acceptor.config());
     config.alpn_protocols = vec![Alpn::Http1.name().into()];
     Ok(Arc::new(config).into())
 }

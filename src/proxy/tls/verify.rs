@@ -47,12 +47,12 @@ pub struct ClientVerifier {
     standard: Arc<dyn ClientCertVerifier>,
     pub authorities: Vec<CertificateDer<'static>>,
     algorithms: WebPkiSupportedAlgorithms,
-    demand: Demand,
+    demand: ClientAuth,
 }
 
 /// What a handshake demands of a client. Whatever it shows, it must prove that it has the key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Demand {
+pub enum ClientAuth {
     GoodCertificate,
     GoodCertificateOrNone,
     /// As the apiserver does: a bad certificate is answered request by request.
@@ -60,11 +60,11 @@ pub enum Demand {
 }
 
 impl ClientVerifier {
-    pub fn new(ca: &Path, demand: Demand) -> Result<Self, TlsError> {
+    pub fn new(ca: &Path, demand: ClientAuth) -> Result<Self, TlsError> {
         let (authorities, store) = roots(ca)?;
         let builder = WebPkiClientVerifier::builder_with_provider(store, provider());
         let standard =
-            if demand == Demand::GoodCertificate { builder } else { builder.allow_unauthenticated() }.build();
+            if demand == ClientAuth::GoodCertificate { builder } else { builder.allow_unauthenticated() }.build();
         let algorithms = provider().signature_verification_algorithms;
         Ok(Self { standard: standard.map_err(|error| TlsError::new(ca, error))?, authorities, algorithms, demand })
     }
@@ -104,7 +104,7 @@ impl ClientCertVerifier for ClientVerifier {
         chain: &[CertificateDer],
         now: UnixTime,
     ) -> Verified<ClientCertVerified> {
-        if self.demand != Demand::Nothing {
+        if self.demand != ClientAuth::Nothing {
             self.check(leaf, chain, now)?;
         }
         Ok(ClientCertVerified::assertion())

@@ -13,7 +13,7 @@ use super::pool::{BUFFER_SIZE, Buffer};
 use crate::proxy::flow::Flow;
 use crate::proxy::unread::Charge;
 
-pub const CLOSING_LIMIT: Duration = Duration::from_secs(5);
+pub const CLOSING_TIMEOUT: Duration = Duration::from_secs(5);
 /// What the buffers on the way to a socket hold when that takes no more: those of both sides, and of TLS or HTTP/1.1.
 const HELD_WHEN_BLOCKED: usize = 3 * BUFFER_SIZE;
 
@@ -66,7 +66,7 @@ impl Buffered {
     }
 
     pub async fn close(&mut self) {
-        tokio::time::timeout(CLOSING_LIMIT, poll_fn(|cx| self.poll_close(cx))).await.ok();
+        tokio::time::timeout(CLOSING_TIMEOUT, poll_fn(|cx| self.poll_close(cx))).await.ok();
     }
 
     /// Ready when the peer has left. What it sends meanwhile is kept, as far as there is room.

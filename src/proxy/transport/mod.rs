@@ -8,7 +8,7 @@ use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-pub use buffered::{Buffered, CLOSING_LIMIT};
+pub use buffered::{Buffered, CLOSING_TIMEOUT};
 use rustls::pki_types::CertificateDer;
 pub use socket::{OWN_MARK, Socket, mark_own_connections};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};

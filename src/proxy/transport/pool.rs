@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use tokio::io::{AsyncRead, ReadBuf};
 
 pub const BUFFER_SIZE: usize = 128 << 10;
-const MOST_IDLE: usize = 8;
+const MAX_IDLE: usize = 8;
 
 thread_local! {
     static IDLE: RefCell<Vec<Box<[u8]>>> = const { RefCell::new(Vec::new()) };
@@ -73,7 +73,7 @@ impl Buffer {
         self.start += length;
         if self.is_empty() && !self.storage.is_empty() {
             let storage = std::mem::take(self).storage;
-            IDLE.with_borrow_mut(|idle| idle.extend((idle.len() < MOST_IDLE).then_some(storage)));
+            IDLE.with_borrow_mut(|idle| idle.extend((idle.len() < MAX_IDLE).then_some(storage)));
         }
     }
 }

@@ -13,7 +13,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpSocket, TcpStream};
 
 use super::{Stream, Transport};
-use crate::proxy::conditions::Conditions;
+use crate::proxy::connection_faults::ConnectionFaults;
 use crate::proxy::endpoint::Endpoint;
 use crate::proxy::flow::Flow;
 
@@ -45,43 +45,43 @@ enum Carrier {
 
 pub struct Socket {
     carrier: Carrier,
-    conditions: Option<Rc<Conditions>>,
+    faults: Option<Rc<ConnectionFaults>>,
     reads: Flow,
     writes: Flow,
 }
 
 impl Socket {
-    pub fn accepted(stream: TcpStream, conditions: Option<Rc<Conditions>>) -> Self {
-        Self::new(stream, conditions, Flow::Request, Flow::Response)
+    pub fn accepted(stream: TcpStream, faults: Option<Rc<ConnectionFaults>>) -> Self {
+        Self::new(stream, faults, Flow::Request, Flow::Response)
     }
 
     /// An upstream's, inside TLS to a forward proxy.
     pub fn tunneled(tls: Transport) -> Self {
-        Self { carrier: Carrier::Tunnel(Box::new(tls)), conditions: None, reads: Flow::Response, writes: Flow::Request }
+        Self { carrier: Carrier::Tunnel(Box::new(tls)), faults: None, reads: Flow::Response, writes: Flow::Request }
     }
 
-    pub async fn connect_directly(endpoint: &Endpoint, conditions: Option<Rc<Conditions>>) -> io::Result<Self> {
+    pub async fn connect_directly(endpoint: &Endpoint, faults: Option<Rc<ConnectionFaults>>) -> io::Result<Self> {
         let mut failure = io::Error::other("the name has no address");
         for address in tokio::net::lookup_host((endpoint.host(), endpoint.port())).await? {
             match connect_to(address).await {
-                Ok(stream) => return Ok(Self::new(stream, conditions, Flow::Response, Flow::Request)),
+                Ok(stream) => return Ok(Self::new(stream, faults, Flow::Response, Flow::Request)),
                 Err(error) => failure = error,
             }
         }
         Err(failure)
     }
 
-    fn new(stream: TcpStream, conditions: Option<Rc<Conditions>>, reads: Flow, writes: Flow) -> Self {
+    fn new(stream: TcpStream, faults: Option<Rc<ConnectionFaults>>, reads: Flow, writes: Flow) -> Self {
         // These fail only if the peer has gone already, which the first read then shows.
         stream.set_nodelay(true).ok();
         SockRef::from(&stream)
             .set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE / 2))
             .ok();
-        Self { carrier: Carrier::Tcp(stream), conditions, reads, writes }
+        Self { carrier: Carrier::Tcp(stream), faults, reads, writes }
     }
 
     fn passable(&mut self, flow: Flow) -> Poll<Pin<&mut dyn Stream>> {
-        let is_cut = self.conditions.as_ref().is_some_and(|conditions| conditions.is_cut(flow));
+        let is_cut = self.faults.as_ref().is_some_and(|faults| faults.is_cut(flow));
         match &mut self.carrier {
             _ if is_cut => Poll::Pending,
             Carrier::Tcp(stream) => Poll::Ready(Pin::new(stream)),
@@ -93,7 +93,7 @@ impl Socket {
 impl Drop for Socket {
     fn drop(&mut self) {
         if let Carrier::Tcp(stream) = &self.carrier
-            && self.conditions.as_ref().is_some_and(|conditions| conditions.is_severed())
+            && self.faults.as_ref().is_some_and(|faults| faults.is_severed())
         {
             SockRef::from(stream).set_linger(Some(Duration::ZERO)).ok();
         }

@@ -17,8 +17,8 @@ pub const TIMELINE_SCRIPT: &str =
     concat!(include_str!("model.js"), include_str!("chart.js"), include_str!("timeline.js"));
 pub const TEMPLATE: &str = include_str!("timeline.html");
 /// About 40 bytes each.
-const MOST_CALLS: usize = 2_000_000;
-const MOST_CALLS_OF_A_CELL: usize = 250_000;
+const MAX_CALLS: usize = 2_000_000;
+const MAX_CALLS_PER_CELL: usize = 250_000;
 
 fn escaped(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
@@ -75,7 +75,7 @@ pub fn render(cells: &[Cell]) -> String {
 /// The cells that went wrong share one half of the room, and the others the rest.
 fn allowance(cell: &Cell, cells: &[Cell]) -> usize {
     let alike = cells.iter().filter(|other| (other.verdict > Verdict::Passed) == (cell.verdict > Verdict::Passed));
-    (MOST_CALLS / 2 / alike.count().max(1)).min(MOST_CALLS_OF_A_CELL)
+    (MAX_CALLS / 2 / alike.count().max(1)).min(MAX_CALLS_PER_CELL)
 }
 
 fn table(Grid { suite, columns, rows }: &Grid, cells: &[Cell]) -> String {

@@ -62,7 +62,7 @@ function readModel(data) {
   findStepsBack(calls);
   const marks = data.marks.map((mark) => ({ ...mark, lane: texts[mark.lane], text: texts[mark.text], end: mark.end ?? data.end }));
   const remarks = [
-    [data.callsLeftOut, "calls are left out to keep this page small, evenly from start to end, and with them any steps back among them. Rare outcomes and faults are kept, and the journal has all"],
+    [data.callsLeftOut, "calls are left out to keep this page small, evenly from start to end, and with them any older resourceVersions among them. Rare outcomes and faults are kept, and the journal has all"],
     [data.marksLeftOut, "marks are left out to keep this page small; the journal has them"],
     [data.lost, "records were lost before they reached the journal"],
     [data.unreadable, "lines of the journal could not be read"],
@@ -79,7 +79,7 @@ function showSpan(micros) {
 
 /** @param {Call} call */
 function showRevision(call) {
-  return call.seenBefore ? `${call.revision}, a step back from ${call.seenBefore}` : String(call.revision || "");
+  return call.seenBefore ? `${call.revision}, older than ${call.seenBefore}` : String(call.revision || "");
 }
 
 /**

@@ -68,7 +68,7 @@ class Timeline {
     const count = (number) => number.toLocaleString("en");
     const back = calls.filter((call) => call.seenBefore).length;
     this.part(".count").textContent =
-      `${count(calls.length)} of ${count(this.model.calls.length)} calls in view` + (back ? `, ${count(back)} with a step back` : "");
+      `${count(calls.length)} of ${count(this.model.calls.length)} calls in view` + (back ? `, ${count(back)} with an older resourceVersion` : "");
     // Watches that began earlier would fill the table wherever one looks.
     const listed = calls.filter((call) => !call.isWatch || call.start >= this.view.from);
     const [which, rows] = this.model.isLive ? ["newest", listed.slice(-MOST_ROWS).reverse()] : ["first", listed.slice(0, MOST_ROWS)];

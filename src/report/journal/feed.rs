@@ -7,9 +7,9 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
-use super::{Entry, Journal, Record, as_json};
+use super::{Envelope, Journal, Record, as_json};
 
-pub const MOST_FEEDS: usize = 32;
+pub const MAX_FEEDS: usize = 32;
 const CAPACITY: usize = 2 << 20;
 /// Between batches, so that a busy proxy does not wake a reader for each line.
 const REST: Duration = Duration::from_millis(20);
@@ -48,7 +48,7 @@ impl Feeds {
         self.lost.load(Ordering::Relaxed)
     }
 
-    pub fn push(&self, entry: &Entry, is_traffic: bool) {
+    pub fn push(&self, entry: &Envelope, is_traffic: bool) {
         if !self.want(is_traffic) {
             return;
         }
@@ -79,7 +79,7 @@ impl Feed {
     pub fn open(journal: &Arc<Journal>, wants_traffic: bool) -> Option<Self> {
         let mut readers = journal.feeds.lock();
         let bell = Arc::new(Notify::new());
-        (readers.len() < MOST_FEEDS).then(|| {
+        (readers.len() < MAX_FEEDS).then(|| {
             readers.push(Reader { bell: bell.clone(), wants_traffic, waiting: Vec::new(), lost: 0 });
             journal.feeds.recount(&readers);
             Self { journal: journal.clone(), bell }

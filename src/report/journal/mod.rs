@@ -10,15 +10,15 @@ use std::io::Write;
 use std::sync::Arc;
 
 use feed::Feeds;
-pub use feed::{Feed, MOST_FEEDS};
+pub use feed::{Feed, MAX_FEEDS};
 use jiff::Timestamp;
 pub use read::{Line, hits, read};
-pub use record::{Entry, FaultOutcome, Record, RuleRef, RuleResult, Verdict};
+pub use record::{Envelope, FaultOutcome, Record, RuleRef, RuleResult, Verdict};
 pub use rotate::{Rotation, open};
 use spool::Spool;
 
 /// Appends an entry's line to a buffer, or leaves the buffer alone.
-pub type Render = Box<dyn Fn(&Entry, &mut Vec<u8>) + Send + Sync>;
+pub type Render = Box<dyn Fn(&Envelope, &mut Vec<u8>) + Send + Sync>;
 
 struct Sink {
     render: Render,
@@ -48,7 +48,7 @@ impl Journal {
         let proxy = self.proxy.clone();
         let warn = move |records, cause: &str| {
             let record = Record::Notice { message: &loss_in_words(records, cause), warning: true };
-            let entry = Entry { v: 1, time: Timestamp::now(), proxy: &proxy, record };
+            let entry = Envelope { v: 1, time: Timestamp::now(), proxy: &proxy, record };
             earlier.iter().for_each(|sink| sink.push(&entry));
         };
         self.sinks.push(Arc::new(Sink { render, wants_traffic, spool: Spool::start(output, Box::new(warn)) }));
@@ -91,8 +91,8 @@ impl Journal {
         spools.map(|spool| loss_in_words(spool.total_lost(), &spool.cause_of_loss()))
     }
 
-    fn entry<'a>(&'a self, record: Record<'a>) -> Entry<'a> {
-        Entry { v: 1, time: Timestamp::now(), proxy: &self.proxy, record }
+    fn entry<'a>(&'a self, record: Record<'a>) -> Envelope<'a> {
+        Envelope { v: 1, time: Timestamp::now(), proxy: &self.proxy, record }
     }
 
     fn report_losses(&self, sink: &Sink) {
@@ -118,14 +118,14 @@ fn loss_in_words(records: u64, cause: &str) -> String {
     format!("the journal has lost {records} records so far: {cause}")
 }
 
-fn as_json(entry: &Entry, line: &mut Vec<u8>) {
+fn as_json(entry: &Envelope, line: &mut Vec<u8>) {
     if serde_json::to_writer(&mut *line, entry).is_ok() {
         line.push(b'\n');
     }
 }
 
 impl Sink {
-    fn push(&self, entry: &Entry) {
+    fn push(&self, entry: &Envelope) {
         let mut line = Vec::with_capacity(512);
         (self.render)(entry, &mut line);
         self.spool.push(&line);

@@ -11,8 +11,8 @@ use super::{RuleResult, Verdict};
 use crate::rules::model::{Call, Object, Word};
 use crate::rules::plan::Hit;
 
-const LONGEST_LINE: u64 = 4 << 20;
-const MOST_HITS: usize = 200_000;
+const MAX_LINE_LENGTH: u64 = 4 << 20;
+const MAX_HITS: usize = 200_000;
 
 /// The fields of any record. What a record lacks is empty.
 #[derive(Default, Deserialize)]
@@ -102,7 +102,7 @@ pub fn read(path: &Path, kinds: &[&str], mut visit: impl FnMut(Line)) -> io::Res
     let mut unreadable = 0;
     let quoted: Vec<String> = kinds.iter().map(|kind| format!("\"{kind}\"")).collect();
     let finders: Vec<_> = quoted.iter().map(memchr::memmem::Finder::new).collect();
-    while file.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes)? > 0 {
+    while file.by_ref().take(MAX_LINE_LENGTH).read_until(b'\n', &mut bytes)? > 0 {
         let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
         // Most of a journal is calls, and a search is far cheaper than parsing them.
         if !text.is_empty() && (kinds.is_empty() || finders.iter().any(|finder| finder.find(text).is_some())) {
@@ -123,7 +123,7 @@ pub fn hits(path: &Path, plan: &str) -> Option<Vec<Hit>> {
     let mut hits = Vec::new();
     let mut is_whole = true;
     let keep = |line: Line| {
-        is_whole &= line.kind != "dropped" && hits.len() < MOST_HITS;
+        is_whole &= line.kind != "dropped" && hits.len() < MAX_HITS;
         if is_whole && line.plan == plan && line.outcome == "fired" {
             hits.push(Hit { call: line.call(), number: line.nth, number_of_kind: line.nth_of_kind, rule: line.rule });
         }

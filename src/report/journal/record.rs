@@ -10,7 +10,7 @@ use crate::rules::model::{Call, Peer, words};
 use crate::rules::plan::{Plan, Rule};
 
 #[derive(Serialize)]
-pub struct Entry<'a> {
+pub struct Envelope<'a> {
     pub v: u32,
     #[serde(flatten)]
     pub record: Record<'a>,

@@ -9,7 +9,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 const CAPACITY: usize = 8 << 20;
 /// The writer rests this long between batches, so that a busy proxy does not wake it for each line.
 const REST: Duration = Duration::from_millis(10);
-const FLUSH_LIMIT: Duration = Duration::from_secs(2);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 struct State {
@@ -74,7 +74,7 @@ impl Spool {
     }
 
     pub fn wait_until_written(&self) {
-        self.0.changed.wait_while_for(&mut self.0.lock(), |state| state.writer_busy, FLUSH_LIMIT);
+        self.0.changed.wait_while_for(&mut self.0.lock(), |state| state.writer_busy, FLUSH_TIMEOUT);
     }
 }
 

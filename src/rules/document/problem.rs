@@ -55,9 +55,9 @@ impl Problems {
 #[error("{0}")]
 pub struct Invalid(String);
 
-const MOST_SHOWN: usize = 20;
-const WIDEST_QUOTE: usize = 160;
-const LONGEST_MESSAGE: usize = 600;
+const MAX_SHOWN: usize = 20;
+const MAX_QUOTE_WIDTH: usize = 160;
+const MAX_MESSAGE_LENGTH: usize = 600;
 
 impl Invalid {
     pub fn of_file(name: &str, message: String) -> Self {
@@ -67,9 +67,9 @@ impl Invalid {
     pub(super) fn new(name: &str, text: &str, mut problems: Vec<Problem>) -> Self {
         problems.sort_by_key(|problem| problem.position);
         let mut shown: Vec<String> =
-            problems.iter().take(MOST_SHOWN).map(|problem| Shown { name, text, problem }.to_string()).collect();
-        if problems.len() > MOST_SHOWN {
-            shown.push(format!("{name}: and {} more", problems.len() - MOST_SHOWN));
+            problems.iter().take(MAX_SHOWN).map(|problem| Shown { name, text, problem }.to_string()).collect();
+        if problems.len() > MAX_SHOWN {
+            shown.push(format!("{name}: and {} more", problems.len() - MAX_SHOWN));
         }
         Self(shown.join("\n"))
     }
@@ -95,14 +95,14 @@ impl fmt::Display for Shown<'_> {
             write!(f, ":{line}:{column}")?;
         }
         if !path.is_empty() {
-            write!(f, ": {}", printable(path, WIDEST_QUOTE))?;
+            write!(f, ": {}", printable(path, MAX_QUOTE_WIDTH))?;
         }
-        write!(f, ": {}", printable(message, LONGEST_MESSAGE))?;
+        write!(f, ": {}", printable(message, MAX_MESSAGE_LENGTH))?;
         if let Some(Position { line, column }) = *position
             && let Some(quote) = self.text.lines().nth(line.saturating_sub(1))
-            && column <= WIDEST_QUOTE
+            && column <= MAX_QUOTE_WIDTH
         {
-            write!(f, "\n{line:>5} | {}\n      | {:>column$}", printable(quote, WIDEST_QUOTE), "^")?;
+            write!(f, "\n{line:>5} | {}\n      | {:>column$}", printable(quote, MAX_QUOTE_WIDTH), "^")?;
         }
         Ok(())
     }

@@ -24,11 +24,11 @@ pub enum Value {
     /// Every scalar stays text until its reader says what it should be.
     Text(String),
     List(Vec<Node>),
-    Map(Vec<Entry>),
+    Map(Vec<MapEntry>),
 }
 
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub struct MapEntry {
     pub key: String,
     pub key_position: Position,
     pub node: Node,
@@ -143,7 +143,7 @@ impl<'a> Builder<'a> {
             if key == "<<" {
                 merged.extend(merge_source(node, position)?);
             } else if keys.insert(key.clone()) {
-                entries.push(Entry { key, key_position, node });
+                entries.push(MapEntry { key, key_position, node });
             } else {
                 return Err(Problem::at(key_position, format!("`{key}` is given twice")));
             }
@@ -181,7 +181,7 @@ impl<'a> Builder<'a> {
     }
 }
 
-fn merge_source(node: Node, at: Position) -> Parsed<Vec<Entry>> {
+fn merge_source(node: Node, at: Position) -> Parsed<Vec<MapEntry>> {
     match node.value {
         Value::Map(entries) => Ok(entries),
         Value::List(maps) => {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::EngineError;
 use crate::rules::plan::is_name;
 
-const MOST_NAMES: usize = 1024;
+const MAX_NAMES: usize = 1024;
 
 #[derive(Default)]
 pub struct Lifts {
@@ -22,7 +22,7 @@ impl Lifts {
     /// Of a plan or of `PLAN/RULE`, which need not exist yet. One that is forgotten counts as a lift of all.
     pub fn note(&mut self, name: &str, now: Duration) {
         self.by_name.extend(name.split('/').all(is_name).then(|| (name.into(), now)));
-        if self.by_name.len() > MOST_NAMES
+        if self.by_name.len() > MAX_NAMES
             && let Some((_, time)) = self.by_name.pop_front()
         {
             self.of_all = self.of_all.max(time);

@@ -2,9 +2,9 @@
 //!
 //! Times are offsets from the proxy's start. Nothing here reads a clock or does I/O.
 
-mod draw;
 mod lifts;
 mod offer;
+mod random;
 mod rule;
 #[cfg(test)]
 mod tests;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Engine;
 use super::rule::{Choice, Number, OpenWindow, WindowId};
 use crate::rules::model::{Stage, Subject};
-use crate::rules::plan::{Connections, Fault, Rule, Traits, Unit, WatchFault};
+use crate::rules::plan::{BloomFilter, Connections, Fault, Rule, Unit, WatchFault};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Offer {
@@ -68,7 +68,7 @@ impl Engine {
         }
         let mut choices = Vec::new();
         let mut winner = None;
-        let traits = subject.call.map(Traits::of_call).unwrap_or_default();
+        let traits = subject.call.map(BloomFilter::of_call).unwrap_or_default();
         for state in self.plans.values_mut().flat_map(|plan| &mut plan.rules) {
             let Some(window) = state.window else { continue };
             let is_open = |window| seen.as_ref().is_some_and(|seen| seen.get(window).is_some());

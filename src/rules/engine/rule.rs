@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::draw::Dice;
+use super::random::RuleRng;
 use super::{Change, Ledger};
 use crate::rules::model::Call;
-use crate::rules::plan::{Fault, Rule, Traits, Trigger, When};
+use crate::rules::plan::{BloomFilter, Fault, Rule, Trigger, When};
 
-const MOST_KINDS: usize = 256;
+const MAX_KINDS: usize = 256;
 
 /// A unit's place among a rule's matches, from 1.
 #[derive(Clone, Copy, Debug)]
@@ -88,9 +88,9 @@ pub(super) struct OpenWindow {
 pub(super) struct RuleState {
     pub loaded: Arc<LoadedRule>,
     pub window: Option<OpenWindow>,
-    pub needs: Traits,
+    pub needs: BloomFilter,
     clock: Clock,
-    dice: Dice,
+    rng: RuleRng,
     switched_on: bool,
     matched: u64,
     /// By the hash of a kind of call.
@@ -112,9 +112,9 @@ impl RuleState {
         Self {
             loaded: Arc::new(LoadedRule { id, plan: plan.clone(), rule: rule.clone() }),
             window: None,
-            needs: Traits::needed_by(&rule.matcher),
+            needs: BloomFilter::needed_by(&rule.matcher),
             clock,
-            dice: Dice::new(seed, &rule.name),
+            rng: RuleRng::new(seed, &rule.name),
             switched_on: !rule.when.manual,
             matched: 0,
             matched_by_kind: Vec::new(),
@@ -198,14 +198,14 @@ impl RuleState {
             *count += 1;
             return Some(*count);
         }
-        (self.matched_by_kind.len() < MOST_KINDS).then(|| self.matched_by_kind.push((kind, 1))).map(|()| 1)
+        (self.matched_by_kind.len() < MAX_KINDS).then(|| self.matched_by_kind.push((kind, 1))).map(|()| 1)
     }
 
     pub fn wants(&self, number: u64) -> bool {
         let when = self.when();
         (when.nth.is_empty() || when.nth.binary_search(&number).is_ok())
             && number > when.skip
-            && when.probability.is_none_or(|probability| self.dice.chance(number, probability))
+            && when.probability.is_none_or(|probability| self.rng.chance(number, probability))
             && self.has_count_left()
     }
 
@@ -223,7 +223,7 @@ impl RuleState {
         let is_claimed = at_once && self.claim();
         let mut delay = Duration::ZERO;
         if let Fault::Delay(settings) = self.loaded.rule.fault {
-            delay = self.dice.length(number.overall, settings.length);
+            delay = self.rng.length(number.overall, settings.length);
         }
         Choice { rule: self.loaded.clone(), window, number, delay, is_claimed: is_claimed.into() }
     }

@@ -82,7 +82,7 @@ pub struct Object {
 
 /// What a call does to the store, which decides the faults that can apply to it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Nature {
+pub struct Effects {
     /// It may change something, so `commit` has a meaning.
     pub writes: bool,
     /// It only reads, and names no snapshot.
@@ -91,7 +91,7 @@ pub struct Nature {
     pub conditional: bool,
 }
 
-impl Nature {
+impl Effects {
     pub fn on_kube(call: &Call) -> Self {
         let reads_latest = match call.verb {
             Some(Verb::Get) => call.is_about_whole_objects(),
@@ -133,7 +133,7 @@ pub struct Call {
     #[serde(skip)]
     pub health_probe: bool,
     #[serde(skip)]
-    pub nature: Nature,
+    pub effects: Effects,
 }
 
 /// What calls have in common from one run of a program to the next. Names and namespaces are often made up anew.
@@ -147,6 +147,13 @@ pub struct CallKind<'a> {
 }
 
 impl Call {
+    /// It has no deadline, and its bodies may never end.
+    pub fn is_long_running(&self) -> bool {
+        self.verb == Some(Verb::Watch)
+            || matches!(self.object.subresource.as_deref(), Some("attach" | "exec" | "proxy" | "log" | "portforward"))
+            || matches!(self.method.as_deref(), Some("Watch" | "LeaseKeepAlive" | "Observe"))
+    }
+
     pub fn kind(&self) -> Option<CallKind<'_>> {
         let Object { group, resource, subresource, .. } = &self.object;
         Some(CallKind {

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use bytes::Bytes;
 
-use super::{Access, Call, ETCD_METHODS, EventType, Link, Nature, Object, Verb, Word};
+use super::{Access, Call, ETCD_METHODS, Effects, EventType, Link, Object, Verb, Word};
 
 /// Stands for any text that no other shape spells out in the same place.
 pub const ANY: &str = "*";
@@ -47,15 +47,15 @@ fn etcd() -> Vec<Call> {
     let mut shapes = Vec::new();
     // Only the method is known of a call without a key, and of one that cannot be decoded.
     for (method, access) in ETCD_METHODS {
-        let nature = Nature { writes: *access == Access::Write, ..Nature::default() };
-        shapes.push(Call { method: Some(method.to_string()), nature, ..Call::default() });
+        let effects = Effects { writes: *access == Access::Write, ..Effects::default() };
+        shapes.push(Call { method: Some(method.to_string()), effects, ..Call::default() });
     }
     for method in ["Range", "RangeStream", "Txn"] {
         let reads = [on_keys(method, Verb::Get, true), on_keys(method, Verb::List, false)].concat();
         for (serializable, from_snapshot) in BOTH.into_iter().flat_map(|first| BOTH.map(|second| (first, second))) {
-            let nature = Nature { reads_latest: !from_snapshot, ..Nature::default() };
+            let effects = Effects { reads_latest: !from_snapshot, ..Effects::default() };
             let serializable = Some(serializable);
-            shapes.extend(reads.iter().map(|read| Call { serializable, from_snapshot, nature, ..read.clone() }));
+            shapes.extend(reads.iter().map(|read| Call { serializable, from_snapshot, effects, ..read.clone() }));
         }
     }
     for (method, verb, conditional) in [
@@ -67,15 +67,15 @@ fn etcd() -> Vec<Call> {
         ("Txn", Verb::Delete, true),
         ("Txn", Verb::Delete, false),
     ] {
-        let nature = Nature { writes: true, reads_latest: false, conditional };
+        let effects = Effects { writes: true, reads_latest: false, conditional };
         let mut writes = on_keys(method, verb, true);
         if verb == Verb::Delete {
             writes.extend(on_keys(method, verb, false));
         }
-        shapes.extend(writes.into_iter().map(|write| Call { nature, ..write }));
+        shapes.extend(writes.into_iter().map(|write| Call { effects, ..write }));
     }
-    let only_compares = Nature { reads_latest: true, ..Nature::default() };
-    shapes.push(Call { nature: only_compares, ..housekeeping("Txn") });
+    let only_compares = Effects { reads_latest: true, ..Effects::default() };
+    shapes.push(Call { effects: only_compares, ..housekeeping("Txn") });
     let watches_of_one_key = on_keys("Watch", Verb::Watch, true);
     shapes.extend(watches_of_one_key.iter().flat_map(events_of));
     shapes.extend(watches_of_one_key);
@@ -108,7 +108,7 @@ fn kube() -> Vec<Call> {
             for variant in variants {
                 for version in [None, Some(""), Some(ANY)] {
                     let query = Vec::from_iter(version.map(|version| ("resourceVersion".into(), version.into())));
-                    shapes.push(Call { query, nature: Nature::on_kube(&variant), ..variant.clone() });
+                    shapes.push(Call { query, effects: Effects::on_kube(&variant), ..variant.clone() });
                 }
             }
         }

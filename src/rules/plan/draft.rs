@@ -7,8 +7,8 @@ use crate::rules::document::{API_VERSION, Field, Invalid, Source};
 use crate::rules::model::{Call, CallKind, Verb, Word};
 
 /// A rule that fired more often is left as it is.
-const MOST_PINNED: usize = 10_000;
-const MOST_LISTED: usize = 10;
+const MAX_PINNED: usize = 10_000;
+const MAX_LISTED: usize = 10;
 
 /// A unit on which a rule fired.
 #[derive(Clone, Debug)]
@@ -72,11 +72,11 @@ impl Draft {
     pub fn pinned(mut self, hits: &[Hit], chosen: impl Fn(&Rule) -> bool) -> Self {
         for each in self.rules.iter_mut().filter(|each| chosen(&each.rule)) {
             let own: Vec<&Hit> = hits.iter().filter(|hit| hit.rule == each.rule.name).collect();
-            if (1..=MOST_PINNED).contains(&own.len()) {
+            if (1..=MAX_PINNED).contains(&own.len()) {
                 *each = each.narrowed(&own).unwrap_or_else(|| each.firing_on(own.iter().map(|hit| hit.number)));
                 each.comments = own
                     .iter()
-                    .take(MOST_LISTED)
+                    .take(MAX_LISTED)
                     .map(|hit| hit.call.in_words())
                     .filter(|words| !words.is_empty())
                     .collect();

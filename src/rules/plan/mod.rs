@@ -1,6 +1,7 @@
 //! Plans: validated rules, read from YAML or JSON.
 
 mod applies;
+mod bloom;
 mod cause;
 mod coverage;
 mod describe;
@@ -10,18 +11,17 @@ mod matcher;
 mod pattern;
 mod read;
 pub mod schema;
-mod sieve;
 #[cfg(test)]
 mod tests;
 
 use std::time::Duration;
 
+pub use bloom::BloomFilter;
 pub use draft::{Draft, DraftRule, Hit};
 pub use fault::*;
 pub use matcher::{Match, Objects};
 pub use pattern::Pattern;
 pub use read::{Deployment, ListenerShape, RULE_KEYS, check_reach, read_match, read_name, read_rules};
-pub use sieve::Traits;
 
 use crate::rules::document::{Invalid, Source};
 

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use super::naming::{Naming, patterns_of};
 use super::recording::{RATE_SPAN, Recording};
-use super::symptom::{Difference, Flaw, Proof};
-use crate::lab::state::{Entry, FieldSelection, Has, Id, Line, Masks, Secrets, Selection};
+use super::symptom::{Difference, DifferenceKind, Proof};
+use crate::lab::state::{FieldSelection, Has, Id, Line, Masks, Secrets, Selection, StoredObject};
 use crate::rules::model::EventType;
 use crate::rules::plan::{Objects, Pattern};
 
-const MOST_DIFFERENCES: usize = 20;
+const MAX_DIFFERENCES: usize = 20;
 /// A restart or a relist can repeat every call a few times.
 const STORM_FACTOR: u64 = 5;
 
@@ -21,7 +21,7 @@ pub struct Baseline {
     /// The families that were written during the steps. The others are the lab's own.
     written: BTreeSet<Id>,
     /// The end of each clean run.
-    ends: Vec<Vec<Entry>>,
+    ends: Vec<Vec<StoredObject>>,
     secrets: Secrets,
     /// The families of which a clean run replaced members, with the most that one did.
     replaced: Vec<(Id, u64)>,
@@ -54,7 +54,7 @@ impl Family<'_> {
 
 type Families<'a> = BTreeMap<Id, Family<'a>>;
 
-fn families<'a>(entries: &'a [Entry], naming: &Naming, masks: &Masks) -> Families<'a> {
+fn families<'a>(entries: &'a [StoredObject], naming: &Naming, masks: &Masks) -> Families<'a> {
     let mut families = Families::new();
     for (entry, counts) in entries.iter().filter_map(|entry| Some((entry, masks.of(&entry.id)?))) {
         let family = families.entry(naming.family_of(entry)).or_default();
@@ -131,7 +131,7 @@ impl Baseline {
             unsteady.push(format!("the target's exit codes were {}", listed(runs.iter().map(ending))));
         }
         if !unsteady.is_empty() {
-            unsteady.truncate(MOST_DIFFERENCES);
+            unsteady.truncate(MAX_DIFFERENCES);
             return Err(unsteady);
         }
         Ok(Self {
@@ -156,7 +156,7 @@ impl Baseline {
         self.varying.iter().filter(move |(family, _)| self.written.contains(family) && !is_the_labs(family))
     }
 
-    /// The most calls in [`RATE_SPAN`] that are no storm, once the cluster is at rest.
+    /// The most calls in [`RATE_SPAN`] that are no storm, once the cluster is idle.
     pub fn idle_limit(&self) -> u64 {
         self.idle_calls.saturating_mul(STORM_FACTOR).saturating_add(20)
     }
@@ -192,10 +192,10 @@ impl Baseline {
             {
                 let detail =
                     format!("created {} times, and {} without faults", found.times_created, clean.times_created);
-                differences.push(difference(Flaw::MadeAgain, "", proof, detail));
+                differences.push(difference(DifferenceKind::MadeAgain, "", proof, detail));
             }
             if found.count != clean.count {
-                let kind = if found.count < clean.count { Flaw::Missing } else { Flaw::LeftOver };
+                let kind = if found.count < clean.count { DifferenceKind::Missing } else { DifferenceKind::LeftOver };
                 let detail = format!("{} at the end, and {} without faults", found.count, clean.count);
                 differences
                     .extend(self.prove_count(id, kind, None, run).map(|proof| difference(kind, "", proof, detail)));
@@ -213,13 +213,13 @@ impl Baseline {
                         true => format!("{} has another value than without faults", line.path),
                         false => format!("{} is {now}, and {usually} without faults", line.path),
                     };
-                    differences.push(difference(Flaw::Differs, &line.path, proof, detail));
+                    differences.push(difference(DifferenceKind::Differs, &line.path, proof, detail));
                     proven_paths.insert(&line.path);
                 }
             }
         }
         differences.sort_by_key(|difference| difference.kind);
-        differences.truncate(MOST_DIFFERENCES);
+        differences.truncate(MAX_DIFFERENCES);
         differences
     }
 
@@ -234,7 +234,7 @@ impl Baseline {
             .filter(|line| clean.lines.get(*line) != found.lines.get(*line));
         unlike
             .filter(|line| !varying.iter().any(|path| path.matches(&line.path)))
-            .take(4 * MOST_DIFFERENCES)
+            .take(4 * MAX_DIFFERENCES)
             .copied()
             .collect()
     }
@@ -245,19 +245,19 @@ impl Baseline {
         (selection.creations(&run.entries) > most).then_some(Proof::Creations { most })
     }
 
-    fn prove_count(&self, family: &Id, kind: Flaw, has: Option<Has>, run: &Recording) -> Option<Proof> {
+    fn prove_count(&self, family: &Id, kind: DifferenceKind, has: Option<Has>, run: &Recording) -> Option<Proof> {
         let selection = Selection { objects: members_of(family), has };
         let clean: Vec<u64> = self.ends.iter().map(|end| selection.count(end)).collect();
         // Only the side that is wrong, so that the check holds after a fix that names things differently.
-        let least = if kind == Flaw::LeftOver { 0 } else { *clean.iter().min()? };
-        let most = if kind == Flaw::Missing { u64::MAX } else { *clean.iter().max()? };
+        let least = if kind == DifferenceKind::LeftOver { 0 } else { *clean.iter().min()? };
+        let most = if kind == DifferenceKind::Missing { u64::MAX } else { *clean.iter().max()? };
         let is_outside = !(least..=most).contains(&selection.count(&run.entries));
         is_outside.then_some(Proof::Count { has: selection.has, least, most })
     }
 
     fn prove_line(&self, family: &Id, line: &Line, is_quoted: bool, run: &Recording) -> Option<Proof> {
         let has = Has::like(&line.path, if is_quoted { &line.value } else { "*" });
-        self.prove_count(family, Flaw::Differs, Some(has), run).or_else(|| {
+        self.prove_count(family, DifferenceKind::Differs, Some(has), run).or_else(|| {
             let field = FieldSelection { objects: members_of(family), field: Pattern::new(&line.path) };
             let clean = field.lines(self.ends.first()?);
             let is_repeatable = !clean.is_empty() && self.ends.iter().all(|end| field.lines(end) == clean);

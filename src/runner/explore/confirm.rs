@@ -7,18 +7,18 @@ use super::judge::{Judge, Judgement, Outcome};
 use super::spec::Step;
 use super::symptom::Symptom;
 use super::workload::Script;
-use super::{EarlierFinding, Explorer, Finding, Lessons, Trial};
+use super::{EarlierFinding, Explorer, Finding, Preparation, Trial};
 use crate::report::journal::{RuleResult, Verdict};
-use crate::report::{Place, REPRO};
+use crate::report::{CellId, REPRO};
 use crate::runner::repeat::Repeats;
-use crate::runner::suite::{Bench, Conclusion, Repro, Suite};
+use crate::runner::suite::{CellContext, CellResult, Repro, Suite};
 
 /// How often a suspect must show again after its first run.
 const REPEATS: usize = 2;
 /// The same for one that an earlier run has confirmed.
 const REPEATS_OF_EARLIER: usize = 1;
 
-pub enum Yield {
+pub enum TrialResult {
     Nothing,
     /// It may be one that is known already.
     Finding(Box<Finding>),
@@ -27,19 +27,24 @@ pub enum Yield {
 }
 
 impl Explorer<'_> {
-    async fn judged(&self, lessons: &Lessons, attempt: Attempt<'_>, bench: &Bench<'_>) -> (Outcome, Vec<RuleResult>) {
+    async fn judged(
+        &self,
+        preparation: &Preparation,
+        attempt: Attempt<'_>,
+        context: &CellContext<'_>,
+    ) -> (Outcome, Vec<RuleResult>) {
         let Attempt { trial, script, sought, has_faults } = attempt;
         let judge = Judge {
             rule: &trial.kind().to_string(),
             workload: &self.workload,
-            baseline: &lessons.baseline,
+            baseline: &preparation.baseline,
             patience: self.patience,
             outcome: None.into(),
-            bench,
+            context,
             script,
             sought,
         };
-        let conclusion = self.run(script, !has_faults, sought.and_then(Symptom::reference), bench, &judge).await;
+        let conclusion = self.run(script, !has_faults, sought.and_then(Symptom::reference), context, &judge).await;
         let unjudged =
             Outcome { judgement: Judgement::CouldNotRun(conclusion.reason), has_fired: false, exits: String::new() };
         (judge.outcome.take().unwrap_or(unjudged), conclusion.rules)
@@ -48,32 +53,32 @@ impl Explorer<'_> {
     /// Runs a trial, and a suspect again unless its title `is_known`. `earlier` is what it found in an earlier run.
     pub async fn try_out(
         &self,
-        lessons: &Lessons,
+        preparation: &Preparation,
         trial: &Trial,
         earlier: Option<&EarlierFinding>,
-        bench: &Bench<'_>,
+        context: &CellContext<'_>,
         is_known: impl Fn(&str) -> bool,
-    ) -> (Conclusion, Yield) {
+    ) -> (CellResult, TrialResult) {
         let workload = &self.workload;
-        let script = trial.script(workload, lessons.pace);
+        let script = trial.script(workload, preparation.timing);
         let attempt = Attempt { trial, script: &script, sought: None, has_faults: true };
-        let (Outcome { judgement, has_fired, exits }, rules) = self.judged(lessons, attempt, bench).await;
-        let conclude = |verdict, reason: &str| Conclusion::new(verdict, reason.into(), rules.clone());
-        let doubt = |verdict, reason: String| (conclude(verdict, &reason), Yield::Doubt(reason));
+        let (Outcome { judgement, has_fired, exits }, rules) = self.judged(preparation, attempt, context).await;
+        let conclude = |verdict, reason: &str| CellResult::new(verdict, reason.into(), rules.clone());
+        let doubt = |verdict, reason: String| (conclude(verdict, &reason), TrialResult::Doubt(reason));
         let symptom = match judgement {
-            Judgement::CouldNotRun(reason) => return (conclude(Verdict::CouldNotRun, &reason), Yield::Nothing),
-            Judgement::Sound if has_fired => return (conclude(Verdict::Passed, ""), Yield::Nothing),
+            Judgement::CouldNotRun(reason) => return (conclude(Verdict::CouldNotRun, &reason), TrialResult::Nothing),
+            Judgement::Sound if has_fired => return (conclude(Verdict::Passed, ""), TrialResult::Nothing),
             Judgement::Sound => {
-                return (conclude(Verdict::NotApplicable, "the fault found nothing to act on"), Yield::Nothing);
+                return (conclude(Verdict::NotApplicable, "the fault found nothing to act on"), TrialResult::Nothing);
             }
             Judgement::GaveUpEarly { task, ends_alike } => {
-                let (verdict, sequel) = match (has_fired, ends_alike) {
+                let (verdict, observer) = match (has_fired, ends_alike) {
                     (false, _) => (Verdict::Inconclusive, "though the fault did not act"),
                     (true, false) => (Verdict::Inconclusive, "so the trial cannot be judged"),
                     (true, true) => (Verdict::Passed, "and the target then caught up"),
                 };
                 let step = workload.name_of(task);
-                return doubt(verdict, format!("{step} gave up too early, {sequel}; let its command wait longer"));
+                return doubt(verdict, format!("{step} gave up too early, {observer}; let its command wait longer"));
             }
             Judgement::Shows(symptom) => symptom,
         };
@@ -95,18 +100,21 @@ impl Explorer<'_> {
         if is_known(&title) {
             let reason =
                 format!("{title}, as in an earlier trial\nfault: {}\nseen: {details}", trial.in_words(workload));
-            return (conclude(Verdict::Failed, &reason), Yield::Finding(suspect.into()));
+            return (conclude(Verdict::Failed, &reason), TrialResult::Finding(suspect.into()));
         }
         let earlier = earlier.filter(|earlier| earlier.title == title && earlier.tasks == workload.tasks.len());
-        match self.confirm(lessons, suspect, earlier, Reruns::beside(bench.suite, &bench.folder, "again")).await {
+        match self.confirm(preparation, suspect, earlier, Reruns::beside(context.suite, &context.folder, "again")).await
+        {
             Err(dismissal) => doubt(dismissal.verdict(), format!("{headline}, but {dismissal}\n{details}")),
             Ok(mut finding) => {
-                finding.is_minimal |= finding.parts(workload, lessons.pace).is_empty();
-                let repro =
-                    Some(Repro { text: finding.text(workload, lessons.pace), rerun: vec!["run".into(), REPRO.into()] });
+                finding.is_minimal |= finding.parts(workload, preparation.timing).is_empty();
+                let repro = Some(Repro {
+                    text: finding.text(workload, preparation.timing),
+                    rerun: vec!["run".into(), REPRO.into()],
+                });
                 (
-                    Conclusion { repro, ..conclude(Verdict::Failed, &finding.in_words(workload)) },
-                    Yield::Finding(finding.into()),
+                    CellResult { repro, ..conclude(Verdict::Failed, &finding.in_words(workload)) },
+                    TrialResult::Finding(finding.into()),
                 )
             }
         }
@@ -115,13 +123,13 @@ impl Explorer<'_> {
     /// It is first tried as short as an earlier run has left it.
     async fn confirm(
         &self,
-        lessons: &Lessons,
+        preparation: &Preparation,
         suspect: Finding,
         earlier: Option<&EarlierFinding>,
         mut reruns: Reruns<'_>,
     ) -> Result<Finding, Dismissal> {
         let mut confirm = async |finding: Finding, needed| {
-            let rerun = async |has_faults| self.rerun(lessons, &finding, has_faults, &mut reruns).await;
+            let rerun = async |has_faults| self.rerun(preparation, &finding, has_faults, &mut reruns).await;
             let repeats = weigh(needed, rerun).await?;
             Ok(Finding { repeats, ..finding })
         };
@@ -138,23 +146,23 @@ impl Explorer<'_> {
     /// Runs the finding's own scenario.
     pub(super) async fn rerun(
         &self,
-        lessons: &Lessons,
+        preparation: &Preparation,
         finding: &Finding,
         has_faults: bool,
         reruns: &mut Reruns<'_>,
     ) -> Result<Rerun, String> {
         let workload = &self.workload;
-        let mut script = finding.script(&self.workload, lessons.pace);
+        let mut script = finding.script(&self.workload, preparation.timing);
         if !has_faults && matches!(finding.symptom, Symptom::State { .. }) {
             // What a timer does while the fault lasts is not the fault's doing.
-            script.insert(workload.tasks.len(), &[Step::sleep(finding.trial.length(lessons.pace))]);
+            script.insert(workload.tasks.len(), &[Step::sleep(finding.trial.length(preparation.timing))]);
         }
         let attempt = Attempt { trial: &finding.trial, script: &script, sought: Some(&finding.symptom), has_faults };
         let mut outcome = None;
-        let work = async |bench: &Bench| {
-            let (Outcome { judgement, has_fired, .. }, rules) = self.judged(lessons, attempt, bench).await;
+        let work = async |context: &CellContext| {
+            let (Outcome { judgement, has_fired, .. }, rules) = self.judged(preparation, attempt, context).await;
             let (mut verdict, mut reason, mut result) = match judgement {
-                Judgement::CouldNotRun(reason) => return Conclusion::could_not_run(reason),
+                Judgement::CouldNotRun(reason) => return CellResult::could_not_run(reason),
                 Judgement::Sound => (Verdict::Passed, String::new(), Rerun::Sound),
                 Judgement::GaveUpEarly { task, .. } => {
                     (Verdict::Failed, format!("{} gave up too early", workload.name_of(task)), Rerun::Other)
@@ -170,7 +178,7 @@ impl Explorer<'_> {
                 result = Rerun::NotFired { shows_symptom: result == Rerun::Same };
             }
             outcome = Some(result);
-            Conclusion::new(verdict, reason, rules)
+            CellResult::new(verdict, reason, rules)
         };
         let cell = reruns.suite.run_cell(&reruns.next_place(&workload.scenario.name), work).await;
         outcome.ok_or(cell.reason)
@@ -197,9 +205,9 @@ impl<'a> Reruns<'a> {
         Self { suite, folder: folder.strip_prefix(&suite.root).unwrap_or(folder), stem, count: 0 }
     }
 
-    fn next_place(&mut self, suite: &str) -> Place {
+    fn next_place(&mut self, suite: &str) -> CellId {
         self.count += 1;
         let name = format!("{}-{}", self.stem, self.count);
-        Place { suite: suite.into(), folder: self.folder.join(&name), row: name.clone(), name, column: String::new() }
+        CellId { suite: suite.into(), folder: self.folder.join(&name), row: name.clone(), name, column: String::new() }
     }
 }

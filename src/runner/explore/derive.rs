@@ -6,15 +6,15 @@ use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::time::Duration;
 
 use super::naming::Naming;
-use super::recording::{MAX_CALLS, Made, Recording};
-use super::trial::{Aim, Kind, Series, Trial};
+use super::recording::{MAX_CALLS, RecordedCall, Recording};
+use super::trial::{CallTarget, Kind, Series, Trial};
 use crate::lab::state::{Change, Id, Masks};
 use crate::rules::model::{EventType, Verb, Word};
 
-const MOST_TRIALS: usize = 5000;
-const MOST_SERIES: usize = 2000;
+const MAX_TRIALS: usize = 5000;
+const MAX_SERIES: usize = 2000;
 /// Of the writes of one series.
-const MOST_CRASHES: usize = 20;
+const MAX_CRASHES: usize = 20;
 /// What a trial's rank rises by if it is unlikely to show anything.
 const LATE: u32 = 3;
 
@@ -31,8 +31,8 @@ struct Deriver<'a> {
 
 /// One call of the run.
 struct Occurrence<'a> {
-    made: &'a Made,
-    aim: Aim,
+    recorded: &'a RecordedCall,
+    aim: CallTarget,
     phase: usize,
     is_first_of_phase: bool,
     /// How many calls of its series came before.
@@ -58,7 +58,7 @@ pub fn derive(runs: &[Recording], phases: &[usize], naming: &Naming, masks: &Mas
 /// Whether the limits may have kept further trials from being derived.
 pub fn is_cut_off(runs: &[Recording], trials: &[Trial]) -> bool {
     // Most series get four trials or more, so the limit on those comes before that on series.
-    trials.len() >= MOST_TRIALS || runs.iter().any(|run| run.calls.len() >= MAX_CALLS)
+    trials.len() >= MAX_TRIALS || runs.iter().any(|run| run.calls.len() >= MAX_CALLS)
 }
 
 fn is_heartbeat(resource: &str) -> bool {
@@ -76,7 +76,7 @@ impl Deriver<'_> {
 
     /// The cluster's own upkeep, and what the target does as it starts, say little about this workload.
     fn rank_of(&self, id: &Id, phase: usize) -> u32 {
-        let start = self.run.calls.first().map(|made| self.phase(self.run.step_of_call(made)));
+        let start = self.run.calls.first().map(|recorded| self.phase(self.run.step_of_call(recorded)));
         u32::from(id.namespace.starts_with("kube-"))
             + 2 * u32::from(start == Some(phase))
             + if id.resource.is_empty() || id.resource == "events" { 2 * LATE } else { 0 }
@@ -87,15 +87,15 @@ impl Deriver<'_> {
         counting.filter_map(|change| Some((change, self.phase(self.run.step_of_change(change)?))))
     }
 
-    fn series_of(&self, made: &Made) -> Option<Series> {
-        let object = &made.call.object;
-        let verb = made.call.verb?;
+    fn series_of(&self, recorded: &RecordedCall) -> Option<Series> {
+        let object = &recorded.call.object;
+        let verb = recorded.call.verb?;
         let mut family = self.family(&Id::of(object));
         // An Event's name holds the time.
         if family.resource == "events" {
             family.name.clear();
         }
-        let path = made.call.path.clone().filter(|_| object.resource.is_none());
+        let path = recorded.call.path.clone().filter(|_| object.resource.is_none());
         (path.is_none() || verb == Verb::Get).then(|| Series {
             verb,
             family,
@@ -115,20 +115,20 @@ impl Deriver<'_> {
     }
 
     /// A later action that creates or deletes what a fault is about would cover up most damage.
-    fn rank_for_cover_up(&self, family: &Id, phase: usize) -> u32 {
+    fn rank_by_later_overwrite(&self, family: &Id, phase: usize) -> u32 {
         if self.turnovers.get(family).is_some_and(|last| *last > phase) { LATE } else { 0 }
     }
 
     fn rank_of_failure(&self, call: &Occurrence) -> u32 {
-        call.rank + self.rank_for_cover_up(&call.aim.series.family, call.phase)
+        call.rank + self.rank_by_later_overwrite(&call.aim.series.family, call.phase)
     }
 
     fn occurrences(&self) -> Vec<Occurrence<'_>> {
         let mut by_series: HashMap<Series, Vec<usize>> = HashMap::new();
         for (index, series) in
-            self.run.calls.iter().enumerate().filter_map(|(index, made)| Some((index, self.series_of(made)?)))
+            self.run.calls.iter().enumerate().filter_map(|(index, recorded)| Some((index, self.series_of(recorded)?)))
         {
-            if by_series.len() < MOST_SERIES || by_series.contains_key(&series) {
+            if by_series.len() < MAX_SERIES || by_series.contains_key(&series) {
                 by_series.entry(series).or_default().push(index);
             }
         }
@@ -143,16 +143,23 @@ impl Deriver<'_> {
             let mut phases = HashSet::new();
             let mut by_phase = BTreeMap::new();
             for (earlier, index) in indexes.iter().enumerate() {
-                let made = &self.run.calls[*index];
+                let recorded = &self.run.calls[*index];
                 let nth = numbered.partition_point(|other| other <= index);
-                let phase = self.phase(self.run.step_of_call(made));
+                let phase = self.phase(self.run.step_of_call(recorded));
                 let rank = self.rank_of(&series.family, phase)
                     + if reliable.is_some_and(|reliable| nth > reliable) { 2 * LATE } else { 0 };
                 let is_first_of_phase = phases.insert(if is_heartbeat(&series.family.resource) { 0 } else { phase });
-                let aim =
-                    Aim { series: series.clone(), nth: nth.max(1) as u64, task: phase, earlier: by_phase.clone() };
+                let aim = CallTarget {
+                    series: series.clone(),
+                    nth: nth.max(1) as u64,
+                    task: phase,
+                    earlier: by_phase.clone(),
+                };
                 *by_phase.entry(phase).or_default() += 1;
-                all.insert(index, Occurrence { made, aim, phase, is_first_of_phase, earlier, of: indexes.len(), rank });
+                all.insert(
+                    index,
+                    Occurrence { recorded, aim, phase, is_first_of_phase, earlier, of: indexes.len(), rank },
+                );
             }
         }
         all.into_values().collect()
@@ -164,8 +171,8 @@ impl Deriver<'_> {
         let mut trials = Vec::new();
         for call in calls.iter().filter(|call| call.is_first_of_phase) {
             let Series { verb, family, .. } = &call.aim.series;
-            let writes = call.made.writes();
-            let has_landed = call.made.writes() && call.made.has_succeeded;
+            let writes = call.recorded.writes();
+            let has_landed = call.recorded.writes() && call.recorded.has_succeeded;
             let is_idle = !changing.contains(&*family.resource) && !is_heartbeat(&family.resource);
             let rank = self.rank_of_failure(call)
                 + if writes {
@@ -207,13 +214,13 @@ impl Deriver<'_> {
     fn crashes(&self, calls: &[Occurrence]) -> Vec<(u32, Trial)> {
         let mut revisions = HashSet::new();
         let crashes = calls.iter().filter(|call| {
-            let is_diary = self.masks.of(&call.aim.series.family).is_none();
-            call.made.writes()
-                && call.made.has_succeeded
-                && (call.made.revision == 0
+            let is_bookkeeping = self.masks.of(&call.aim.series.family).is_none();
+            call.recorded.writes()
+                && call.recorded.has_succeeded
+                && (call.recorded.revision == 0
                     || call.aim.series.verb == Verb::Delete
-                    || revisions.insert(call.made.revision))
-                && call.earlier < if is_diary { 1 } else { MOST_CRASHES }
+                    || revisions.insert(call.recorded.revision))
+                && call.earlier < if is_bookkeeping { 1 } else { MAX_CRASHES }
         });
         crashes
             .map(|call| (self.rank_of_failure(call), Trial::Call { kind: Kind::Crash, aim: call.aim.clone() }))
@@ -222,12 +229,12 @@ impl Deriver<'_> {
 
     /// The state that led to a write may lead to it again, which does most harm once that write has been undone.
     fn stale_starts(&self, calls: &[Occurrence]) -> Vec<(u32, Trial)> {
-        if self.run.exit.is_some() || !self.run.calls.iter().any(|made| made.takes_old_data) {
+        if self.run.exit.is_some() || !self.run.calls.iter().any(|recorded| recorded.takes_old_data) {
             return Vec::new();
         }
         let counts = |call: &&Occurrence| call.is_first_of_phase && self.masks.of(&call.aim.series.family).is_some();
         let writes: Vec<&Occurrence> =
-            calls.iter().filter(counts).filter(|call| call.made.writes() && call.made.has_succeeded).collect();
+            calls.iter().filter(counts).filter(|call| call.recorded.writes() && call.recorded.has_succeeded).collect();
         let last_changes: HashMap<(Id, EventType), usize> =
             self.changes().map(|(change, phase)| ((self.family(&change.id), change.event), phase)).collect();
         let trial = |write: &&Occurrence| {
@@ -249,15 +256,17 @@ impl Deriver<'_> {
     }
 
     fn on_watches(&self) -> Vec<(u32, Trial)> {
-        let watches = self.run.calls.iter().filter(|made| made.call.verb == Some(Verb::Watch) && made.has_succeeded);
-        let watched: HashSet<Id> = watches.map(|made| Id::of(&made.call.object)).collect();
+        let watches =
+            self.run.calls.iter().filter(|recorded| recorded.call.verb == Some(Verb::Watch) && recorded.has_succeeded);
+        let watched: HashSet<Id> = watches.map(|recorded| Id::of(&recorded.call.object)).collect();
         let is_watched = |id: &Id| {
             let wider = [("", ""), (&*id.namespace, ""), (&*id.namespace, &*id.name)];
             wider.iter().any(|(namespace, name)| {
                 watched.contains(&Id { namespace: (*namespace).into(), name: (*name).into(), ..id.clone() })
             })
         };
-        let own: HashSet<i64> = self.run.calls.iter().filter(|made| made.writes()).map(|made| made.revision).collect();
+        let own: HashSet<i64> =
+            self.run.calls.iter().filter(|recorded| recorded.writes()).map(|recorded| recorded.revision).collect();
         let events: Vec<(&Change, usize)> = self.changes().filter(|(change, _)| is_watched(&change.id)).collect();
         let mut trials = Vec::new();
         let mut stalled = HashSet::new();
@@ -268,7 +277,7 @@ impl Deriver<'_> {
             if stalled.insert((collection.clone(), task)) {
                 trials.push((self.rank_of(&family, task), Trial::Stall { collection, task }));
             }
-            if hidden.len() == MOST_TRIALS || !hidden.insert((family.clone(), change.event, task)) {
+            if hidden.len() == MAX_TRIALS || !hidden.insert((family.clone(), change.event, task)) {
                 continue;
             }
             let undoing = events[index + 1..].iter().find(|(later, _)| later.id == change.id && undoes(later, change));
@@ -284,7 +293,7 @@ impl Deriver<'_> {
                     u32::from(is_its_own(change)) + u32::from(last_task > task + 1 && change.event == EventType::Added)
                 }
                 None => 1 + u32::from(change.event != EventType::Deleted),
-            } + self.rank_for_cover_up(&family, last_task);
+            } + self.rank_by_later_overwrite(&family, last_task);
             let since = self.run.marks.get(task).map_or(0, |mark| mark.revision);
             let between = self.run.changes.iter().filter(|other| (since + 1..=last.revision).contains(&other.revision));
             let events = between.filter(|other| self.families.get(&other.id) == Some(&family)).count().max(1);
@@ -332,7 +341,7 @@ fn in_turns(mut ranked: Vec<(u32, Trial)>) -> Vec<Trial> {
     }
     // Crashes get two turns in a round, since no other fault can stand in for one.
     let mut trials = Vec::new();
-    while trials.len() < MOST_TRIALS && queues.values().any(|queue| !queue.is_empty()) {
+    while trials.len() < MAX_TRIALS && queues.values().any(|queue| !queue.is_empty()) {
         trials.extend(
             Kind::ALL.iter().chain([&Kind::Crash]).filter_map(|kind| Some(queues.get_mut(kind)?.pop_front()?.1)),
         );

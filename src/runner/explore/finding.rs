@@ -2,7 +2,7 @@
 
 use super::slug;
 use super::symptom::Symptom;
-use super::trial::{Pace, Trial};
+use super::trial::{Timing, Trial};
 use super::workload::{Origin, Script, Workload};
 use crate::runner::repeat::Repeats;
 
@@ -36,10 +36,10 @@ impl Finding {
         format!("{}.yaml", slug(&self.title(workload)))
     }
 
-    pub fn script(&self, workload: &Workload, pace: Pace) -> Script {
-        let mut script = self.trial.without(&self.left_out).script(workload, pace);
+    pub fn script(&self, workload: &Workload, timing: Timing) -> Script {
+        let mut script = self.trial.without(&self.left_out).script(workload, timing);
         script.steps.retain(|(origin, _)| !matches!(origin, Origin::Task(task) if self.left_out.contains(task)));
-        self.symptom.expose(&mut script, workload, pace.patience);
+        self.symptom.expose(&mut script, workload, timing.patience);
         script
     }
 
@@ -67,15 +67,15 @@ impl Finding {
     }
 
     /// A scenario that fails for as long as the bug is there. It is meant to be committed, so it quotes no output.
-    pub fn text(&self, workload: &Workload, pace: Pace) -> String {
+    pub fn text(&self, workload: &Workload, timing: Timing) -> String {
         let mut parts = self.account(workload);
         parts.retain(|(label, _)| *label != "exited" && !(*label == "seen" && self.symptom.quotes_output()));
-        workload.text(&self.script(workload, pace), Some(&self.with_title(workload, parts)))
+        workload.text(&self.script(workload, timing), Some(&self.with_title(workload, parts)))
     }
 
     /// The groups of tasks that could be left out: each command, with the checks that follow it.
-    pub fn parts(&self, workload: &Workload, pace: Pace) -> Vec<Vec<usize>> {
-        let tasks = self.script(workload, pace).steps.into_iter().filter_map(|(origin, _)| match origin {
+    pub fn parts(&self, workload: &Workload, timing: Timing) -> Vec<Vec<usize>> {
+        let tasks = self.script(workload, timing).steps.into_iter().filter_map(|(origin, _)| match origin {
             Origin::Task(task) => Some(task),
             _ => None,
         });

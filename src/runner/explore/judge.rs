@@ -10,8 +10,8 @@ use super::recording::{Recording, record};
 use super::symptom::Symptom;
 use super::workload::{Origin, Script, Workload};
 use crate::report::journal::Verdict;
-use crate::runner::scenario::{Action, Halt, Probe, Sequel, Session, Step};
-use crate::runner::suite::Bench;
+use crate::runner::scenario::{Action, CaseObserver, Probe, Session, Step, StepFailure};
+use crate::runner::suite::CellContext;
 
 pub const EXIT_PAUSE: Duration = Duration::from_millis(20);
 const LOOK_PAUSE: Duration = Duration::from_secs(1);
@@ -40,7 +40,7 @@ pub struct Judge<'a> {
     /// The rule that is the trial's fault.
     pub rule: &'a str,
     pub workload: &'a Workload<'a>,
-    pub bench: &'a Bench<'a>,
+    pub context: &'a CellContext<'a>,
     pub baseline: &'a Baseline,
     pub script: &'a Script,
     /// What the script's own steps look for. The end is then not compared with that of the clean runs.
@@ -49,14 +49,14 @@ pub struct Judge<'a> {
     pub outcome: Cell<Option<Outcome>>,
 }
 
-impl Sequel for Judge<'_> {
+impl CaseObserver for Judge<'_> {
     async fn cut_short(&self, session: &Session<'_>) {
         while self.unusual_exit(session).is_none() {
             tokio::time::sleep(EXIT_PAUSE).await;
         }
     }
 
-    async fn follow(&self, session: &Session<'_>, halt: Option<&Halt>) {
+    async fn follow(&self, session: &Session<'_>, halt: Option<&StepFailure>) {
         let has_fired = session.times_fired(self.rule) > 0;
         let judgement = self.judge(session, halt).await.unwrap_or_else(|halt| Judgement::CouldNotRun(halt.reason));
         let exits = session.describe_exits(&session.own_exits()).await;
@@ -78,7 +78,7 @@ impl Judge<'_> {
         code.map(|_| Symptom::Exit { code, clean: self.baseline.exit })
     }
 
-    async fn judge(&self, session: &Session<'_>, halt: Option<&Halt>) -> Result<Judgement, Halt> {
+    async fn judge(&self, session: &Session<'_>, halt: Option<&StepFailure>) -> Result<Judgement, StepFailure> {
         let symptom = match (self.unusual_exit(session), halt) {
             (Some(exit), _) => Some(exit),
             (None, None) if self.sought.is_some() => None,
@@ -95,12 +95,12 @@ impl Judge<'_> {
                         {
                             return Ok(Judgement::GaveUpEarly { task, ends_alike });
                         }
-                        let storm = self.storm_in(&record(session, self.workload, self.bench).await?);
+                        let storm = self.storm_in(&record(session, self.workload, self.context).await?);
                         let detail =
                             storm.iter().fold(detail, |detail, storm| format!("{detail}\n{}", storm.details()));
                         Some(self.unusual_exit(session).unwrap_or(Symptom::Step { task, detail }))
                     }
-                    Origin::Settle | Origin::Fault => Some(Symptom::Restless { detail }),
+                    Origin::Settle | Origin::Fault => Some(Symptom::NeverIdle { detail }),
                     Origin::Verdict => self.sought.cloned(),
                 }
             }
@@ -111,13 +111,13 @@ impl Judge<'_> {
     /// A command's own time limit cannot be stretched as a check's is, so the target gets its time after the command.
     ///
     /// `None` if more time would not have helped. Otherwise, whether the run then ends as a clean one does.
-    async fn wait_longer(&self, session: &Session<'_>, number: usize) -> Result<Option<bool>, Halt> {
+    async fn wait_longer(&self, session: &Session<'_>, number: usize) -> Result<Option<bool>, StepFailure> {
         let mut steps = session.case.steps.iter().skip_while(|step| step.number != number);
         let Some(failed) = steps.next().filter(|step| has_own_time_limit(step)) else { return Ok(None) };
         let known = session.mirror().await?.changes.len();
         let has_changed = async || {
             let mirror = session.mirror().await?;
-            Ok::<_, Halt>(mirror.changes[known..].iter().any(|change| change.counts(&session.case.masks)))
+            Ok::<_, StepFailure>(mirror.changes[known..].iter().any(|change| change.counts(&session.case.masks)))
         };
         while session.is_reacting() {
             tokio::time::sleep(EXIT_PAUSE).await;
@@ -142,11 +142,11 @@ impl Judge<'_> {
     }
 
     /// A target may be waiting to try again, so only what outlasts the patience counts.
-    async fn lasting_symptom(&self, session: &Session<'_>) -> Result<Option<Symptom>, Halt> {
+    async fn lasting_symptom(&self, session: &Session<'_>) -> Result<Option<Symptom>, StepFailure> {
         let deadline = Instant::now() + self.patience;
         loop {
-            let symptom = self.symptom_of(&record(session, self.workload, self.bench).await?, session);
-            if symptom.as_ref().is_none_or(Symptom::is_for_good) || Instant::now() >= deadline {
+            let symptom = self.symptom_of(&record(session, self.workload, self.context).await?, session);
+            if symptom.as_ref().is_none_or(Symptom::is_permanent) || Instant::now() >= deadline {
                 return Ok(symptom);
             }
             tokio::time::sleep(LOOK_PAUSE).await;

@@ -7,38 +7,38 @@ use std::time::Duration;
 use super::baseline::Baseline;
 use super::judge::EXIT_PAUSE;
 use super::recording::{Recording, record};
-use super::trial::{Pace, Trial};
+use super::trial::{Timing, Trial};
 use super::workload::{Origin, Workload};
 use super::{Explorer, derive};
 use crate::lab::state::{Id, LEADER_ANNOTATION, Line};
 use crate::report::journal::Verdict;
-use crate::runner::scenario::{Halt, Sequel, Session};
-use crate::runner::suite::{Bench, Conclusion};
+use crate::runner::scenario::{CaseObserver, Session, StepFailure};
+use crate::runner::suite::{CellContext, CellResult};
 
 /// Two would often agree by chance.
 pub const CLEAN_RUNS: usize = 3;
-const SHORTEST_QUIET: Duration = Duration::from_secs(2);
-const LONGEST_TAKEOVER: Duration = Duration::from_secs(180);
+const MIN_QUIET: Duration = Duration::from_secs(2);
+const MAX_TAKEOVER: Duration = Duration::from_secs(180);
 
 /// What the clean runs have taught. It holds their objects, Secrets among them, and so stays in memory.
-pub struct Lessons {
+pub struct Preparation {
     pub baseline: Baseline,
     pub trials: Vec<Trial>,
     /// The workload is too large for all of its trials to be derived.
     pub is_cut_off: bool,
-    pub pace: Pace,
+    pub timing: Timing,
 }
 
 struct Recorder<'a> {
     workload: &'a Workload<'a>,
-    bench: &'a Bench<'a>,
+    context: &'a CellContext<'a>,
     exits: RefCell<BTreeSet<i32>>,
     /// The components that have ended by the end, in words.
-    last_words: Cell<String>,
-    recorded: Cell<Option<Result<Recording, Halt>>>,
+    exit_summary: Cell<String>,
+    recorded: Cell<Option<Result<Recording, StepFailure>>>,
 }
 
-impl Sequel for Recorder<'_> {
+impl CaseObserver for Recorder<'_> {
     async fn cut_short(&self, session: &Session<'_>) {
         loop {
             self.exits.borrow_mut().extend(session.own_exit_code(&self.workload.target.name));
@@ -46,11 +46,11 @@ impl Sequel for Recorder<'_> {
         }
     }
 
-    async fn follow(&self, session: &Session<'_>, halt: Option<&Halt>) {
-        self.last_words.set(session.describe_exits(&session.own_exits()).await);
+    async fn follow(&self, session: &Session<'_>, halt: Option<&StepFailure>) {
+        self.exit_summary.set(session.describe_exits(&session.own_exits()).await);
         let recorded = match halt {
             Some(halt) => Err(halt.clone()),
-            None => record(session, self.workload, self.bench).await,
+            None => record(session, self.workload, self.context).await,
         };
         let with_exits =
             |run: Recording| Recording { exits: self.exits.take().into_iter().chain(run.exit).collect(), ..run };
@@ -62,29 +62,28 @@ impl Explorer<'_> {
     /// The first clean run waits long, and shows how late the cluster still changes.
     fn quiet_after(&self, first: Option<&Recording>) -> Duration {
         let lingering = first.map(|run| run.since(run.marks.last()).saturating_sub(self.patience));
-        lingering
-            .map_or(self.patience, |span| (SHORTEST_QUIET + Duration::from_secs(span.as_secs())).min(self.patience))
+        lingering.map_or(self.patience, |span| (MIN_QUIET + Duration::from_secs(span.as_secs())).min(self.patience))
     }
 
     /// Adds a run without faults to the others.
-    pub async fn observe(&self, runs: &mut Vec<Recording>, bench: &Bench<'_>) -> Conclusion {
+    pub async fn observe(&self, runs: &mut Vec<Recording>, context: &CellContext<'_>) -> CellResult {
         let script = self.workload.script(Duration::ZERO, self.quiet_after(runs.first()), 4 * self.patience);
         let recorder = Recorder {
             workload: &self.workload,
-            bench,
+            context,
             exits: Default::default(),
-            last_words: Cell::default(),
+            exit_summary: Cell::default(),
             recorded: None.into(),
         };
-        let conclusion = self.run(&script, true, None, bench, &recorder).await;
+        let conclusion = self.run(&script, true, None, context, &recorder).await;
         match recorder.recorded.take() {
             Some(Ok(run)) if run.calls.is_empty() => {
                 let reason = format!(
                     "{} made no call, so there is nothing to explore\nit has to use the KUBECONFIG that it is given\n{}",
                     self.workload.target.name,
-                    recorder.last_words.take()
+                    recorder.exit_summary.take()
                 );
-                return Conclusion::new(Verdict::Inconclusive, reason, Vec::new());
+                return CellResult::new(Verdict::Inconclusive, reason, Vec::new());
             }
             Some(Ok(run)) => runs.push(run),
             Some(Err(halt)) => {
@@ -93,14 +92,14 @@ impl Explorer<'_> {
                         (format!("fails without faults, at {}", self.workload.name_of(task)), "")
                     }
                     Some(_) => (
-                        "does not come to rest without faults".into(),
+                        "does not become idle without faults".into(),
                         "\nif that is as it should be, add it to the scenario's `mask`",
                     ),
-                    None => return Conclusion::could_not_run(halt.reason),
+                    None => return CellResult::could_not_run(halt.reason),
                 };
                 let luck = if runs.is_empty() { "" } else { "is not repeatable: it passed before, and now " };
                 let detail = halt.reason.split_once(": ").map_or("", |(_, detail)| detail);
-                return Conclusion::could_not_run(format!(
+                return CellResult::could_not_run(format!(
                     "the workload {luck}{problem}\n{}{advice}",
                     detail.trim_end()
                 ));
@@ -111,21 +110,21 @@ impl Explorer<'_> {
     }
 
     /// The error says what differed.
-    pub fn learn(&self, runs: &[Recording]) -> Result<Lessons, String> {
+    pub fn learn(&self, runs: &[Recording]) -> Result<Preparation, String> {
         let masks = &self.workload.case.masks;
         let baseline = Baseline::learn(runs, masks).map_err(|unsteady| {
             let advice = "have its last steps wait for the end, or add these to the scenario's `mask`";
             format!("the workload is not repeatable without faults\n{}\n{advice}", unsteady.join("\n"))
         })?;
-        let takeover = runs.last().and_then(lease_of).unwrap_or_default().min(LONGEST_TAKEOVER);
+        let takeover = runs.last().and_then(lease_of).unwrap_or_default().min(MAX_TAKEOVER);
         let mut trials = derive::derive(runs, &self.workload.phases(), &baseline.naming, masks);
         let is_cut_off = derive::is_cut_off(runs, &trials);
         trials.retain(|trial| trial.fits(&self.workload));
-        Ok(Lessons {
+        Ok(Preparation {
             baseline,
             trials,
             is_cut_off,
-            pace: Pace { patience: self.patience, quiet: self.quiet_after(runs.first()), takeover },
+            timing: Timing { patience: self.patience, quiet: self.quiet_after(runs.first()), takeover },
         })
     }
 }
@@ -133,7 +132,7 @@ impl Explorer<'_> {
 /// How long the target's leader lease lasts, if it has one. Older programs keep it in an annotation.
 pub(super) fn lease_of(run: &Recording) -> Option<Duration> {
     let written: BTreeSet<Id> =
-        run.calls.iter().filter(|made| made.writes()).map(|made| Id::of(&made.call.object)).collect();
+        run.calls.iter().filter(|recorded| recorded.writes()).map(|recorded| Id::of(&recorded.call.object)).collect();
     let locks =
         run.entries.iter().filter(|entry| written.contains(&entry.id) && entry.id.namespace != "kube-node-lease");
     let seconds = |line: &Line| match &*line.path {

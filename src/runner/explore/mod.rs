@@ -25,11 +25,11 @@ mod workload;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use confirm::Yield;
+pub use confirm::TrialResult;
 pub use exploration::{Event, Options, SavedFinding, Summary, explore};
 pub use finding::Finding;
 pub use history::{EarlierFinding, History};
-pub use learn::{CLEAN_RUNS, Lessons};
+pub use learn::{CLEAN_RUNS, Preparation};
 pub use trial::{Kind, Trial};
 use workload::Script;
 pub use workload::Workload;
@@ -37,8 +37,8 @@ pub use workload::Workload;
 use crate::lab::binaries::Store;
 use crate::lab::state::Line;
 use crate::rules::model::fingerprint;
-use crate::runner::scenario::{self, Sequel, run_case_with};
-use crate::runner::suite::{Bench, Conclusion};
+use crate::runner::scenario::{self, CaseObserver, run_case_with};
+use crate::runner::suite::{CellContext, CellResult};
 
 pub struct Explorer<'a> {
     pub workload: Workload<'a>,
@@ -59,15 +59,18 @@ impl Explorer<'_> {
         script: &Script,
         no_faults: bool,
         reference: Option<Vec<Line>>,
-        bench: &Bench<'_>,
-        sequel: &impl Sequel,
-    ) -> Conclusion {
+        context: &CellContext<'_>,
+        observer: &impl CaseObserver,
+    ) -> CellResult {
         let options = scenario::Options { no_faults, seed: None, store: self.store.clone(), reference };
         let scenario = match self.workload.read(script) {
             Ok(scenario) => scenario,
-            Err(reason) => return Conclusion::could_not_run(reason),
+            Err(reason) => return CellResult::could_not_run(reason),
         };
-        let Some(case) = scenario.cases.first() else { return Conclusion::could_not_run("the trial is empty") };
-        Conclusion { repro: None, ..Box::pin(run_case_with(&scenario, case, &options, bench, &|_| (), sequel)).await }
+        let Some(case) = scenario.cases.first() else { return CellResult::could_not_run("the trial is empty") };
+        CellResult {
+            repro: None,
+            ..Box::pin(run_case_with(&scenario, case, &options, context, &|_| (), observer)).await
+        }
     }
 }

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::lab::state::{Entry, Id, Secrets};
+use crate::lab::state::{Id, Secrets, StoredObject};
 use crate::rules::plan::Pattern;
 
 const SEPARATORS: [char; 7] = ['-', '.', '_', '/', ':', '[', ']'];
 /// Each is compared with all the others.
-const MOST_VARYING: usize = 500;
+const MAX_VARYING: usize = 500;
 
 /// Gives an object the name of its family: its own, or a pattern that also fits its counterparts in other runs.
 #[derive(Clone, Default)]
@@ -25,7 +25,7 @@ fn namespace_called(name: &str) -> Id {
 }
 
 impl Naming {
-    pub fn learn(runs: &[&[Entry]], secrets: Secrets) -> Self {
+    pub fn learn(runs: &[&[StoredObject]], secrets: Secrets) -> Self {
         let mut naming = Self { secrets, ..Self::default() };
         // Namespaces first, since the names of all else are compared within theirs.
         for of_namespaces in [true, false] {
@@ -54,7 +54,7 @@ impl Naming {
         if id.namespace.is_empty() { String::new() } else { self.family(&namespace_called(&id.namespace)).name }
     }
 
-    pub fn family_of(&self, entry: &Entry) -> Id {
+    pub fn family_of(&self, entry: &StoredObject) -> Id {
         self.family(&Id { name: entry.steady_name.clone(), ..entry.id.clone() })
     }
 
@@ -78,7 +78,7 @@ pub fn patterns_of(runs: &[BTreeSet<String>]) -> BTreeSet<String> {
         let mut start = text.len();
         let mut end = text.len();
         for other in runs.iter().filter(|other| !other.contains(text)) {
-            let counterparts = other.difference(own).take(MOST_VARYING);
+            let counterparts = other.difference(own).take(MAX_VARYING);
             let (its_start, its_end) =
                 counterparts.map(|it| shared_ends(text, it)).max_by_key(|(start, end)| start + end)?;
             (start, end) = (start.min(its_start), end.min(its_end));
@@ -87,7 +87,7 @@ pub fn patterns_of(runs: &[BTreeSet<String>]) -> BTreeSet<String> {
     };
     let varying = |own: &BTreeSet<String>| -> Vec<String> {
         let texts = own.iter().filter(|text| runs.iter().any(|other| !other.contains(*text)));
-        texts.take(MOST_VARYING).filter_map(|text| pattern(own, text)).collect()
+        texts.take(MAX_VARYING).filter_map(|text| pattern(own, text)).collect()
     };
     runs.iter().flat_map(varying).collect()
 }

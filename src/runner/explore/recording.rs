@@ -6,13 +6,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::workload::Workload;
-use crate::lab::state::{Change, Entry, Secrets};
+use crate::lab::state::{Change, Secrets, StoredObject};
 use crate::report::JOURNAL;
 use crate::report::journal::{self, Line};
 use crate::rules::model::{Call, Verb, Word};
 use crate::rules::plan::Objects;
-use crate::runner::scenario::{Halt, Mark, Session};
-use crate::runner::suite::Bench;
+use crate::runner::scenario::{Mark, Session, StepFailure};
+use crate::runner::suite::CellContext;
 
 /// The span over which a rate of calls is taken.
 pub const RATE_SPAN: Duration = Duration::from_secs(2);
@@ -20,7 +20,7 @@ pub const MAX_CALLS: usize = 100_000;
 
 /// A call of the target's, or the start of a watch.
 #[derive(Clone, Debug)]
-pub struct Made {
+pub struct RecordedCall {
     pub call: Call,
     pub began: Timestamp,
     pub has_succeeded: bool,
@@ -30,14 +30,14 @@ pub struct Made {
     pub takes_old_data: bool,
 }
 
-impl Made {
+impl RecordedCall {
     pub fn writes(&self) -> bool {
         self.call.verb.is_some_and(|verb| Verb::WRITES.contains(&verb))
     }
 }
 
 /// In the order in which they began.
-fn calls_of(client: &str, bench: &Bench) -> std::io::Result<Vec<Made>> {
+fn calls_of(client: &str, context: &CellContext) -> std::io::Result<Vec<RecordedCall>> {
     let mut calls = Vec::new();
     let keep = |line: Line| {
         if line.link != "kube" || line.client != client || calls.len() == MAX_CALLS {
@@ -50,7 +50,7 @@ fn calls_of(client: &str, bench: &Bench) -> std::io::Result<Vec<Made>> {
         if call.verb != Some(Verb::Watch) || line.kind == "watch" || is_refused {
             let ended = line.time.unwrap_or_default();
             let length = Duration::try_from_secs_f64(line.duration_ms / 1e3);
-            calls.push(Made {
+            calls.push(RecordedCall {
                 began: ended.checked_sub(length.unwrap_or_default()).unwrap_or(ended),
                 revision: line.revision,
                 takes_old_data: line.resource_version == Some(0)
@@ -60,17 +60,17 @@ fn calls_of(client: &str, bench: &Bench) -> std::io::Result<Vec<Made>> {
             });
         }
     };
-    bench.journal.flush();
-    journal::read(&bench.folder.join(JOURNAL), &["call", "watch"], keep)?;
-    calls.sort_by_key(|made| made.began);
+    context.journal.flush();
+    journal::read(&context.folder.join(JOURNAL), &["call", "watch"], keep)?;
+    calls.sort_by_key(|recorded| recorded.began);
     Ok(calls)
 }
 
 #[derive(Default)]
 pub struct Recording {
-    pub calls: Vec<Made>,
+    pub calls: Vec<RecordedCall>,
     pub changes: Vec<Change>,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<StoredObject>,
     pub secrets: Secrets,
     /// One for each step.
     pub marks: Vec<Mark>,
@@ -92,14 +92,16 @@ impl Recording {
 
     /// The calls of the last [`RATE_SPAN`].
     pub fn recent_calls(&self) -> u64 {
-        self.calls.iter().filter(|made| self.ended.duration_since(made.began).unsigned_abs() <= RATE_SPAN).count()
-            as u64
+        self.calls
+            .iter()
+            .filter(|recorded| self.ended.duration_since(recorded.began).unsigned_abs() <= RATE_SPAN)
+            .count() as u64
     }
 
     /// Its verb and resource.
     pub fn commonest_call(&self) -> String {
         let mut counts = BTreeMap::<_, u64>::new();
-        for Made { call, .. } in &self.calls {
+        for RecordedCall { call, .. } in &self.calls {
             let subject = call.object.resource.as_deref().or(call.path.as_deref()).unwrap_or_default();
             *counts.entry((call.verb.map_or("", Word::as_str), subject)).or_default() += 1;
         }
@@ -110,8 +112,8 @@ impl Recording {
             .unwrap_or_default()
     }
 
-    pub fn step_of_call(&self, made: &Made) -> usize {
-        self.marks.partition_point(|mark| mark.time <= made.began).saturating_sub(1)
+    pub fn step_of_call(&self, recorded: &RecordedCall) -> usize {
+        self.marks.partition_point(|mark| mark.time <= recorded.began).saturating_sub(1)
     }
 
     /// `None` for what the lab wrote before the first.
@@ -120,11 +122,15 @@ impl Recording {
     }
 }
 
-pub async fn record(session: &Session<'_>, workload: &Workload<'_>, bench: &Bench<'_>) -> Result<Recording, Halt> {
+pub async fn record(
+    session: &Session<'_>,
+    workload: &Workload<'_>,
+    context: &CellContext<'_>,
+) -> Result<Recording, StepFailure> {
     let mirror = session.mirror().await?;
     Ok(Recording {
         ended: Timestamp::now(),
-        calls: calls_of(&workload.target.client_name(), bench)?,
+        calls: calls_of(&workload.target.client_name(), context)?,
         changes: mirror.changes.clone(),
         entries: mirror.entries(&Objects::default()),
         secrets: mirror.secrets.clone(),

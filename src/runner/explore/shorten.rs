@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::confirm::Reruns;
 use super::evidence::Rerun;
-use super::{Explorer, Finding, Lessons};
+use super::{Explorer, Finding, Preparation};
 use crate::runner::repeat::Repeats;
 use crate::runner::shrink::Cuts;
 use crate::runner::suite::Suite;
@@ -15,13 +15,13 @@ impl Explorer<'_> {
     /// The error is why one of them could not run. That shows nothing about a step, so the finding is then not minimal.
     pub async fn shrink(
         &self,
-        lessons: &Lessons,
+        preparation: &Preparation,
         finding: &mut Finding,
         suite: &Suite,
         folder: &Path,
         goes_on: impl Fn(&Finding) -> bool,
     ) -> Result<(), String> {
-        let mut parts = finding.parts(&self.workload, lessons.pace);
+        let mut parts = finding.parts(&self.workload, preparation.timing);
         let mut reruns = Reruns::beside(suite, folder, "shorter");
         // Later steps build on earlier ones, so they are the likelier to be spare.
         parts.reverse();
@@ -46,7 +46,7 @@ impl Explorer<'_> {
                 left_out: [finding.left_out.clone(), parts[cut.clone()].concat()].concat(),
                 ..finding.clone()
             };
-            let is_spare = self.still_shows(lessons, &shorter, &mut reruns).await;
+            let is_spare = self.still_shows(preparation, &shorter, &mut reruns).await;
             trouble = is_spare.clone().err().or(trouble);
             if is_spare == Ok(true) {
                 shorter.repeats = Repeats { failed: finding.repeats.failed + 2, runs: finding.repeats.runs + 2 };
@@ -61,9 +61,14 @@ impl Explorer<'_> {
         trouble.map_or(Ok(()), Err)
     }
 
-    async fn still_shows(&self, lessons: &Lessons, shorter: &Finding, reruns: &mut Reruns<'_>) -> Result<bool, String> {
-        Ok(self.rerun(lessons, shorter, true, reruns).await? == Rerun::Same
-            && self.rerun(lessons, shorter, false, reruns).await? == Rerun::Sound
-            && self.rerun(lessons, shorter, true, reruns).await? == Rerun::Same)
+    async fn still_shows(
+        &self,
+        preparation: &Preparation,
+        shorter: &Finding,
+        reruns: &mut Reruns<'_>,
+    ) -> Result<bool, String> {
+        Ok(self.rerun(preparation, shorter, true, reruns).await? == Rerun::Same
+            && self.rerun(preparation, shorter, false, reruns).await? == Rerun::Sound
+            && self.rerun(preparation, shorter, true, reruns).await? == Rerun::Same)
     }
 }

@@ -12,12 +12,12 @@ use crate::rules::model::words;
 words! {
     /// The gravest first.
     #[derive(PartialOrd, Ord)]
-    pub enum Flaw { MadeAgain = "is deleted and made again", Missing = "is missing", LeftOver = "is left over", Differs = "differs" }
+    pub enum DifferenceKind { MadeAgain = "is deleted and made again", Missing = "is missing", LeftOver = "is left over", Differs = "differs" }
 }
 
 #[derive(Clone, Debug)]
 pub struct Difference {
-    pub kind: Flaw,
+    pub kind: DifferenceKind,
     pub family: Id,
     /// Empty if it is about whole objects.
     pub path: String,
@@ -72,7 +72,7 @@ pub enum Symptom {
         task: usize,
         detail: String,
     },
-    Restless {
+    NeverIdle {
         detail: String,
     },
     State {
@@ -96,8 +96,8 @@ impl Symptom {
             Self::Exit { code: Some(_), .. } => format!("{target} exits"),
             Self::Exit { code: None, .. } => format!("{target} does not end"),
             Self::Step { task, .. } => format!("{} fails", workload.name_of(*task)),
-            Self::Restless { .. } => "the cluster does not come to rest".into(),
-            Self::State { first, .. } if first.kind == Flaw::Differs => {
+            Self::NeverIdle { .. } => "the cluster does not become idle".into(),
+            Self::State { first, .. } if first.kind == DifferenceKind::Differs => {
                 format!("{} differs in {}", first.family, first.path)
             }
             Self::State { first, .. } => format!("{} {}", first.family, first.kind),
@@ -109,7 +109,7 @@ impl Symptom {
         let ending = |code: &Option<i32>| code.map_or("keeps running".into(), |code| format!("exits with code {code}"));
         match self {
             Self::Exit { code, clean } => format!("it {}, and without faults it {}", ending(code), ending(clean)),
-            Self::Step { detail, .. } | Self::Restless { detail } => detail.clone(),
+            Self::Step { detail, .. } | Self::NeverIdle { detail } => detail.clone(),
             Self::State { first, others } => [first]
                 .into_iter()
                 .chain(others)
@@ -125,7 +125,7 @@ impl Symptom {
 
     /// Its details hold what a command or a program has printed, and name those that have exited.
     pub fn quotes_output(&self) -> bool {
-        matches!(self, Self::Step { .. } | Self::Restless { .. })
+        matches!(self, Self::Step { .. } | Self::NeverIdle { .. })
     }
 
     /// What its check would otherwise learn from a run without faults.
@@ -142,12 +142,12 @@ impl Symptom {
     }
 
     /// No wait can mend it.
-    pub fn is_for_good(&self) -> bool {
+    pub fn is_permanent(&self) -> bool {
         match self {
-            Self::State { first, .. } => first.kind == Flaw::MadeAgain,
+            Self::State { first, .. } => first.kind == DifferenceKind::MadeAgain,
             Self::Storm { goes_on, .. } => !goes_on,
             Self::Exit { code, .. } => code.is_some(),
-            Self::Step { .. } | Self::Restless { .. } => true,
+            Self::Step { .. } | Self::NeverIdle { .. } => true,
         }
     }
 
@@ -161,7 +161,7 @@ impl Symptom {
                 let failing = script.steps.iter().position(|(origin, _)| *origin == Origin::Task(*task));
                 return script.steps.truncate(failing.map_or(usize::MAX, |index| index + 1));
             }
-            Self::Restless { .. } => return,
+            Self::NeverIdle { .. } => return,
             Self::Exit { clean: None, .. } => {
                 // The workload's own `stop` or `restart` would cover it up.
                 let ends_it = |task: &usize| {

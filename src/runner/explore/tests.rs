@@ -7,13 +7,13 @@ use jiff::Timestamp;
 use super::baseline::Baseline;
 use super::derive::derive;
 use super::learn::lease_of;
-use super::recording::{Made, Recording};
+use super::recording::{RecordedCall, Recording};
 use super::spec::{Selector, to_yaml};
 use super::symptom::{Proof, Symptom};
-use super::trial::Pace;
+use super::trial::Timing;
 use super::workload::Script;
 use super::{Kind, Trial, Workload, slug};
-use crate::lab::state::{Change, Entry, Id, LEADER_ANNOTATION, Line, Masks};
+use crate::lab::state::{Change, Id, LEADER_ANNOTATION, Line, Masks, StoredObject};
 use crate::rules::document::Source;
 use crate::rules::model::{Call, EventType, Verb, Word};
 use crate::runner::scenario::{Mark, read_scenarios};
@@ -24,18 +24,18 @@ fn pod(name: &str) -> Id {
 
 /// Each object is `NAME PATH=VALUE..`. A name that comes twice was created twice.
 fn ending_with(objects: &[&str]) -> Recording {
-    let mut entries: Vec<Entry> = Vec::new();
+    let mut entries: Vec<StoredObject> = Vec::new();
     for mut words in objects.iter().map(|object| object.split(' ')) {
         let name = words.next().unwrap();
         let pairs = words.map(|word| word.split_once('=').unwrap());
         let lines = Some(pairs.map(|(path, value)| Line { path: path.into(), value: value.into() }).collect());
         let earlier = entries.pop_if(|entry| entry.id.name == name).map_or(0, |entry| entry.times_created);
-        entries.push(Entry {
+        entries.push(StoredObject {
             id: pod(name),
             steady_name: name.into(),
             lines,
             times_created: earlier + 1,
-            ..Entry::default()
+            ..StoredObject::default()
         });
     }
     Recording { entries, ..Recording::default() }
@@ -103,7 +103,7 @@ fn a_value_that_could_be_a_checksum_is_compared_and_not_written() {
 /// The target watches pods, and makes each write at the given step. Step `n` begins at second `n`.
 fn recording_of(writes: &[(usize, Verb, &str)]) -> Recording {
     let at = |step: usize| Timestamp::UNIX_EPOCH + Duration::from_secs(step as u64);
-    let made = |step, verb, id: &Id, revision| Made {
+    let recorded = |step, verb, id: &Id, revision| RecordedCall {
         call: Call { verb: Some(verb), object: id.object(), ..Call::default() },
         began: at(step),
         has_succeeded: true,
@@ -111,7 +111,7 @@ fn recording_of(writes: &[(usize, Verb, &str)]) -> Recording {
         takes_old_data: verb == Verb::List,
     };
     let mut run = Recording {
-        calls: [Verb::List, Verb::Watch].map(|verb| made(0, verb, &pod(""), 0)).into(),
+        calls: [Verb::List, Verb::Watch].map(|verb| recorded(0, verb, &pod(""), 0)).into(),
         ..Recording::default()
     };
     for ((step, verb, name), revision) in writes.iter().zip(1..) {
@@ -121,7 +121,7 @@ fn recording_of(writes: &[(usize, Verb, &str)]) -> Recording {
             _ => (EventType::Modified, vec!["spec.size".into()]),
         };
         run.marks.extend((run.marks.len()..=*step).map(|step| Mark { time: at(step), revision: revision - 1 }));
-        run.calls.push(made(*step, *verb, &pod(name), revision));
+        run.calls.push(recorded(*step, *verb, &pod(name), revision));
         run.changes.push(Change { id: pod(name), event, revision, paths });
     }
     run
@@ -165,7 +165,7 @@ fn only_what_a_correct_cluster_can_do_is_tried() {
         assert!(is_possible, "{trial:?}");
     }
     let mut asks_for_fresh_data = recording_of(&LIFE);
-    asks_for_fresh_data.calls.iter_mut().for_each(|made| made.takes_old_data = false);
+    asks_for_fresh_data.calls.iter_mut().for_each(|recorded| recorded.takes_old_data = false);
     let trials = derive(&[asks_for_fresh_data], &[0, 1, 2], &Default::default(), &Masks::new(Vec::new()));
     assert!(trials.iter().all(|trial| trial.kind() != Kind::Stale));
 }
@@ -201,7 +201,8 @@ fn resources_of_one_name_in_two_groups_are_told_apart() {
     assert_eq!(to_yaml(&Selector::of(&pod("a")))["group"], "");
 }
 
-const PACE: Pace = Pace { patience: Duration::from_secs(10), quiet: Duration::from_secs(2), takeover: Duration::ZERO };
+const PACE: Timing =
+    Timing { patience: Duration::from_secs(10), quiet: Duration::from_secs(2), takeover: Duration::ZERO };
 
 /// Its target is `mine`, whose start is task 0.
 fn with_workload(steps: &str, test: impl FnOnce(&Workload)) {

@@ -15,7 +15,7 @@ use crate::rules::plan::Objects;
 const HANG: Duration = Duration::from_secs(12);
 pub const STALL: Duration = Duration::from_secs(3);
 /// For a step that has to come before a held watch is expired. It may be waiting for the target itself.
-const LONGEST_BLINDNESS: Duration = Duration::from_secs(15);
+const MAX_WATCH_HOLD: Duration = Duration::from_secs(15);
 
 words! {
     #[derive(Default, PartialOrd, Ord)]
@@ -68,7 +68,7 @@ impl Series {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Aim {
+pub struct CallTarget {
     pub series: Series,
     pub nth: u64,
     /// The one that it is put down to.
@@ -77,7 +77,7 @@ pub struct Aim {
     pub earlier: BTreeMap<usize, u64>,
 }
 
-impl Aim {
+impl CallTarget {
     fn without(&self, tasks: &[usize]) -> Self {
         let gone: u64 = tasks.iter().filter_map(|task| self.earlier.get(task)).sum();
         Self { nth: self.nth.saturating_sub(gone).max(1), ..self.clone() }
@@ -98,11 +98,11 @@ impl Aim {
 pub enum Trial {
     Call {
         kind: Kind,
-        aim: Aim,
+        aim: CallTarget,
     },
     /// Before this task, the target starts over with the state from before the write.
     Stale {
-        write: Aim,
+        write: CallTarget,
         task: usize,
     },
     /// From this task on.
@@ -122,10 +122,10 @@ pub enum Trial {
 
 /// How long things take with this target.
 #[derive(Clone, Copy)]
-pub struct Pace {
+pub struct Timing {
     /// For the target to catch up, after a fault.
     pub patience: Duration,
-    /// A cluster that has not changed for this long is at rest.
+    /// A cluster that has not changed for this long is idle.
     pub quiet: Duration,
     /// After a crash, until its lease has run out.
     pub takeover: Duration,
@@ -200,14 +200,14 @@ impl Trial {
     }
 
     /// How long the fault can hold the target up.
-    pub fn length(&self, pace: Pace) -> Duration {
+    pub fn length(&self, timing: Timing) -> Duration {
         match self {
-            Self::Call { kind: Kind::Crash, .. } => pace.takeover,
+            Self::Call { kind: Kind::Crash, .. } => timing.takeover,
             Self::Call { kind: Kind::Hang, .. } => HANG,
             Self::Call { .. } => Duration::ZERO,
-            Self::Stale { .. } => pace.takeover + STALL,
+            Self::Stale { .. } => timing.takeover + STALL,
             Self::Stall { .. } => STALL,
-            Self::Unseen { span, .. } => span.saturating_add(STALL).min(LONGEST_BLINDNESS),
+            Self::Unseen { span, .. } => span.saturating_add(STALL).min(MAX_WATCH_HOLD),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::spec::{
     Check, Fault, Match, Past, Pattern, Query, Rule, Selector, Span, Step, Verbs, WatchFault, When, to_yaml,
 };
-use super::trial::{Aim, Kind, Pace, STALL, Series, Trial};
+use super::trial::{CallTarget, Kind, STALL, Series, Timing, Trial};
 use super::workload::{Script, Workload};
 use crate::lab::state::Id;
 use crate::rules::model::{EventType, Link, Preset, Verb, Word};
@@ -24,24 +24,24 @@ struct Builder<'a> {
     /// All of the target's calls.
     calls: Match,
     length: Duration,
-    pace: Pace,
+    timing: Timing,
 }
 
 impl Trial {
-    pub fn script(&self, workload: &Workload, pace: Pace) -> Script {
-        let length = self.length(pace);
+    pub fn script(&self, workload: &Workload, timing: Timing) -> Script {
+        let length = self.length(timing);
         let mut builder = Builder {
-            script: workload.script(length + pace.patience, pace.quiet, 3 * pace.patience),
+            script: workload.script(length + timing.patience, timing.quiet, 3 * timing.patience),
             name: self.kind().as_str(),
             target: &workload.target.name,
             calls: Match::of_client(&workload.target.client_name()),
             length,
-            pace,
+            timing,
         };
         let rules = match self {
             Self::Call { kind, aim } => {
                 // A call that comes on a timer may be due only after the last step.
-                builder.script.insert(workload.tasks.len(), &[Step::wait_until_fired(builder.name, pace.quiet)]);
+                builder.script.insert(workload.tasks.len(), &[Step::wait_until_fired(builder.name, timing.quiet)]);
                 builder.fail_call(*kind, aim)
             }
             Self::Stale { write, task } => builder.restart_stale(write, *task),
@@ -57,7 +57,7 @@ impl Builder<'_> {
         Match { objects: Selector::of(objects), ..self.calls.clone() }
     }
 
-    fn aimed_rule(&self, name: &str, aim: &Aim, fault: Fault) -> Rule {
+    fn aimed_rule(&self, name: &str, aim: &CallTarget, fault: Fault) -> Rule {
         let Series { verb, family, subresource, path } = &aim.series;
         let matcher = match path {
             Some(path) => Match { path: Some(Pattern::of(path)), ..self.calls.clone() },
@@ -67,7 +67,7 @@ impl Builder<'_> {
         Rule::new(name, Match { verb: Some(Verbs::Only(*verb)), ..matcher }, when, fault)
     }
 
-    fn marker(&self, aim: &Aim) -> Rule {
+    fn marker(&self, aim: &CallTarget) -> Rule {
         self.aimed_rule(MARKER_RULE, aim, Fault::Delay(Span(Duration::from_millis(1))))
     }
 
@@ -75,7 +75,7 @@ impl Builder<'_> {
         vec![Step::sleep(self.length), Step::disable(&[self.name])]
     }
 
-    fn fail_call(&self, kind: Kind, aim: &Aim) -> Vec<Rule> {
+    fn fail_call(&self, kind: Kind, aim: &CallTarget) -> Vec<Rule> {
         let (fault, then) = match kind {
             Kind::Conflict => return self.lose_race(aim),
             Kind::Crash => (Fault::HangAfterCommit { commit: true }, self.crash()),
@@ -92,19 +92,19 @@ impl Builder<'_> {
         let is_back = Check {
             calls: Some(self.calls.clone()),
             over: Some(Span(Duration::from_millis(500))),
-            ..Check::within(self.pace.patience)
+            ..Check::within(self.timing.patience)
         };
         let mut steps = vec![
             Step::Kill { kill: self.target.into() },
             Step::Start { start: self.target.into() },
             Step::Wait { wait: is_back },
         ];
-        steps.extend((!self.pace.takeover.is_zero()).then(|| Step::sleep(self.pace.takeover)));
+        steps.extend((!self.timing.takeover.is_zero()).then(|| Step::sleep(self.timing.takeover)));
         steps
     }
 
     /// On etcd the race is real, so the target also gets the event of the write that won.
-    fn lose_race(&self, aim: &Aim) -> Vec<Rule> {
+    fn lose_race(&self, aim: &CallTarget) -> Vec<Rule> {
         let verb = if aim.series.verb == Verb::Delete { Verb::Delete } else { Verb::Update };
         let write =
             Match { verb: Some(Verbs::Only(verb)), objects: Selector::of(&aim.series.family), ..Match::on(Link::Etcd) };
@@ -112,13 +112,13 @@ impl Builder<'_> {
         vec![self.marker(aim), Rule::new(self.name, write, when, Fault::Conflict)]
     }
 
-    fn restart_stale(&mut self, write: &Aim, task: usize) -> Vec<Rule> {
+    fn restart_stale(&mut self, write: &CallTarget, task: usize) -> Vec<Rule> {
         let restart = [
-            Step::Settle { settle: Span(self.pace.quiet.min(STALL)), timeout: None },
+            Step::Settle { settle: Span(self.timing.quiet.min(STALL)), timeout: None },
             Step::Kill { kill: self.target.into() },
             Step::enable(HOLD_RULE),
             Step::Start { start: self.target.into() },
-            Step::wait_until_fired(self.name, self.pace.takeover + self.pace.patience),
+            Step::wait_until_fired(self.name, self.timing.takeover + self.timing.patience),
             Step::sleep(STALL),
             Step::disable(&[self.name, HOLD_RULE]),
         ];

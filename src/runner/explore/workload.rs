@@ -132,7 +132,7 @@ impl<'a> Workload<'a> {
         self.tasks.get(task).map_or("the end".into(), Task::name)
     }
 
-    /// The workload, and then a wait for the cluster to come to rest.
+    /// The workload, and then a wait for the cluster to become idle.
     pub fn script(&self, slack: Duration, quiet: Duration, timeout: Duration) -> Script {
         let tasks = self.tasks.iter().enumerate().map(|(index, task)| (Origin::Task(index), task.relaxed(slack)));
         let settle = to_yaml(&spec::Step::Settle { settle: Span(quiet), timeout: Some(Span(timeout + slack)) });

@@ -9,7 +9,7 @@ use super::session::Event;
 use super::{Case, Scenario};
 use crate::Error;
 use crate::control::signals::INTERRUPTIONS;
-use crate::report::{self, Listed, Place};
+use crate::report::{self, CellId, ManifestEntry};
 use crate::rules::document::suggest;
 use crate::rules::files;
 use crate::runner::suite::{Finished, Output, Parallelism, Suite};
@@ -21,7 +21,7 @@ pub fn run_cases(
     options: &Options,
     parallelism: Parallelism,
     output: Output,
-    on_event: &(dyn Fn(&Place, Event) + Sync),
+    on_event: &(dyn Fn(&CellId, Event) + Sync),
 ) -> Result<Finished, Error> {
     let scenarios = files::read_all(paths, |path, source| read_scenarios(source, path))?;
     let scenarios: Vec<Scenario> = scenarios.into_iter().flatten().collect();
@@ -37,13 +37,14 @@ pub fn run_cases(
         let place = place(scenario, case, &mut folders);
         let elsewhere = parallelism.elsewhere(index);
         jobs.extend(elsewhere.is_none().then(|| (scenario, case, place.clone())));
-        listed.push(Listed { place, elsewhere });
+        listed.push(ManifestEntry { place, elsewhere });
     }
     let suite = Suite::begin(output.of_shard(parallelism.shard), listed, paths, &INTERRUPTIONS)?;
     suite.in_parallel(&jobs, parallelism.jobs, async |(scenario, case, place)| {
         let on_event = |event: Event| on_event(place, event);
         on_event(Event::CaseBegan);
-        let cell = suite.run_cell(place, async |bench| run_case(scenario, case, options, bench, &on_event).await).await;
+        let cell =
+            suite.run_cell(place, async |context| run_case(scenario, case, options, context, &on_event).await).await;
         suite.record(&cell);
         on_event(Event::CaseEnded(&cell));
     })?;
@@ -51,7 +52,7 @@ pub fn run_cases(
 }
 
 /// A cell of a matrix gets a folder that is named after its values, as far as a file name can hold them.
-fn place(scenario: &Scenario, case: &Case, taken: &mut HashSet<PathBuf>) -> Place {
+fn place(scenario: &Scenario, case: &Case, taken: &mut HashSet<PathBuf>) -> CellId {
     let mut folder = Path::new(&scenario.name).join(&case.base_name);
     if !case.combination.is_empty() {
         let plain = |c: char| if c.is_ascii_alphanumeric() || c == '.' { c } else { '-' };
@@ -59,7 +60,7 @@ fn place(scenario: &Scenario, case: &Case, taken: &mut HashSet<PathBuf>) -> Plac
         let names = (1..).map(|number| if number == 1 { stem.clone() } else { format!("{stem}-{number}") });
         folder = names.map(|name| folder.join(name)).find(|path| taken.insert(path.clone())).unwrap_or_default();
     }
-    Place {
+    CellId {
         suite: scenario.name.clone(),
         name: case.name.clone(),
         row: case.base_name.clone(),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::session::{Halt, Session};
+use super::session::{Session, StepFailure};
 use super::text::last_lines;
 use super::{Action, Check, Probe, Step};
 
@@ -20,7 +20,7 @@ pub struct Observation {
 }
 
 /// Waits up to `within` for the check to hold, and then sees that it keeps holding for `throughout`.
-pub async fn evaluate(session: &Session<'_>, step: &Step, check: &Check) -> Result<Observation, Halt> {
+pub async fn evaluate(session: &Session<'_>, step: &Step, check: &Check) -> Result<Observation, StepFailure> {
     let is_expectation = matches!(step.action, Action::Expect(_));
     let step = step.number;
     let pause = if matches!(check.probe, Probe::Run(_) | Probe::Log(_)) { PAUSE } else { PAUSE_WITHOUT_COMMAND };
@@ -43,7 +43,7 @@ pub async fn evaluate(session: &Session<'_>, step: &Step, check: &Check) -> Resu
     Ok(observation)
 }
 
-async fn observe(session: &Session<'_>, step: usize, check: &Check) -> Result<Observation, Halt> {
+async fn observe(session: &Session<'_>, step: usize, check: &Check) -> Result<Observation, StepFailure> {
     let counted = |count: u64| Observation { held: check.bounds().contains(&count), seen: format!("{count} so far") };
     Ok(match &check.probe {
         Probe::Run(shell) => {

@@ -20,9 +20,9 @@ pub use cases::{run_cases, select};
 pub use read::read_scenarios;
 use regex::Regex;
 pub use repro::document;
-pub use run::{Options, Sequel, run_case_with};
+pub use run::{CaseObserver, Options, run_case_with};
 pub use schema::schema;
-pub use session::{Event, Halt, Mark, Session};
+pub use session::{Event, Mark, Session, StepFailure};
 
 use crate::lab::LabSpec;
 use crate::lab::state::{FieldSelection, Masks, Selection};

@@ -1,12 +1,12 @@
 //! The run without faults that `sameWithoutFaults` compares with. What it finds stays in memory, since it may be a Secret.
 
 use super::run::{Options, Run};
-use super::session::{Halt, References};
+use super::session::{References, StepFailure};
 use super::{Probe, Step};
 use crate::lab::state::FieldSelection;
-use crate::report::Place;
+use crate::report::CellId;
 use crate::report::journal::Verdict;
-use crate::runner::suite::{Bench, Conclusion};
+use crate::runner::suite::{CellContext, CellResult};
 
 const FOLDER: &str = "without-faults";
 
@@ -18,7 +18,7 @@ fn compared_field(step: &Step) -> Option<&FieldSelection> {
 }
 
 impl Run<'_> {
-    pub(super) async fn references(&self) -> Result<References, Halt> {
+    pub(super) async fn references(&self) -> Result<References, StepFailure> {
         let Some(last) = self.case.steps.iter().rposition(|step| compared_field(step).is_some()) else {
             return Ok(References::new());
         };
@@ -26,25 +26,25 @@ impl Run<'_> {
         if let Some(known) = &self.options.reference {
             return Ok(steps.iter().map(|step| (step.number, known.clone())).collect());
         }
-        let suite = self.bench.suite;
-        let folder = self.bench.folder.strip_prefix(&suite.root).unwrap_or(&self.bench.folder).join(FOLDER);
+        let suite = self.context.suite;
+        let folder = self.context.folder.strip_prefix(&suite.root).unwrap_or(&self.context.folder).join(FOLDER);
         let name = format!("{} without faults", self.case.name);
-        let place = Place { suite: self.scenario.name.clone(), name, folder, ..Place::default() };
+        let place = CellId { suite: self.scenario.name.clone(), name, folder, ..CellId::default() };
         let options = Options { no_faults: true, seed: None, store: self.options.store.clone(), reference: None };
         let mut references = None;
-        let work = async |bench: &Bench| {
-            let run = Run { options: &options, bench, report: &|_| (), ..*self };
+        let work = async |context: &CellContext| {
+            let run = Run { options: &options, context, report: &|_| (), ..*self };
             match run.unless_interrupted(run.record(steps)).await {
                 Ok(found) => references = Some(found),
-                Err(halt) => return Conclusion::could_not_run(halt.reason),
+                Err(halt) => return CellResult::could_not_run(halt.reason),
             }
-            Conclusion::new(Verdict::Passed, String::new(), Vec::new())
+            CellResult::new(Verdict::Passed, String::new(), Vec::new())
         };
         let cell = suite.run_cell(&place, work).await;
-        references.ok_or_else(|| Halt::could_not_run(format!("in the run without faults, {}", cell.reason)))
+        references.ok_or_else(|| StepFailure::could_not_run(format!("in the run without faults, {}", cell.reason)))
     }
 
-    async fn record(&self, steps: &[Step]) -> Result<References, Halt> {
+    async fn record(&self, steps: &[Step]) -> Result<References, StepFailure> {
         let session = self.start(References::new()).await?;
         let mut references = References::new();
         for step in steps.iter().filter(|step| compared_field(step).is_some() || !step.action.awaits_a_fault()) {
@@ -58,7 +58,7 @@ impl Run<'_> {
             if lines.is_empty() {
                 let problem =
                     format!("step {}: no such object has the field, so there is nothing to compare", step.number);
-                return Err(Halt::could_not_run(format!("{problem}\n{}", step.action)));
+                return Err(StepFailure::could_not_run(format!("{problem}\n{}", step.action)));
             }
             references.insert(step.number, lines);
         }

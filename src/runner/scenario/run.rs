@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::check::{self, Observation};
-use super::session::{Event, Halt, References, Session};
+use super::session::{Event, References, Session, StepFailure};
 use super::text::last_lines;
 use super::{Action, Case, Presence, Probe, Scenario, Step, repro, settle};
 use crate::lab::binaries::Store;
@@ -16,7 +16,7 @@ use crate::lab::state::Line;
 use crate::lab::{self, Lab};
 use crate::report::journal::{Record, RuleResult, Verdict};
 use crate::report::{JOURNAL, REPRO};
-use crate::runner::suite::{Bench, Conclusion, Repro};
+use crate::runner::suite::{CellContext, CellResult, Repro};
 
 /// How soon a `then` notices that its rule has fired.
 const REACTION_TIME: Duration = Duration::from_millis(5);
@@ -33,71 +33,71 @@ pub(super) struct Run<'a> {
     pub scenario: &'a Scenario,
     pub case: &'a Case,
     pub options: &'a Options,
-    pub bench: &'a Bench<'a>,
+    pub context: &'a CellContext<'a>,
     pub report: &'a dyn Fn(Event),
 }
 
 /// What follows a case's steps, while its lab still stands.
-pub trait Sequel {
+pub trait CaseObserver {
     /// The steps are given up once this is ready.
     async fn cut_short(&self, _: &Session<'_>) {
         std::future::pending().await
     }
 
-    async fn follow(&self, _: &Session<'_>, _: Option<&Halt>) {}
+    async fn follow(&self, _: &Session<'_>, _: Option<&StepFailure>) {}
 }
 
-impl Sequel for () {}
+impl CaseObserver for () {}
 
 pub async fn run_case(
     scenario: &Scenario,
     case: &Case,
     options: &Options,
-    bench: &Bench<'_>,
+    context: &CellContext<'_>,
     report: &dyn Fn(Event),
-) -> Conclusion {
-    run_case_with(scenario, case, options, bench, report, &()).await
+) -> CellResult {
+    run_case_with(scenario, case, options, context, report, &()).await
 }
 
 pub async fn run_case_with(
     scenario: &Scenario,
     case: &Case,
     options: &Options,
-    bench: &Bench<'_>,
+    context: &CellContext<'_>,
     report: &dyn Fn(Event),
-    sequel: &impl Sequel,
-) -> Conclusion {
-    Run { scenario, case, options, bench, report }
-        .conclude(sequel)
+    observer: &impl CaseObserver,
+) -> CellResult {
+    Run { scenario, case, options, context, report }
+        .conclude(observer)
         .await
-        .unwrap_or_else(|halt| Conclusion::could_not_run(halt.reason))
+        .unwrap_or_else(|halt| CellResult::could_not_run(halt.reason))
 }
 
 impl Run<'_> {
-    async fn conclude(&self, sequel: &impl Sequel) -> Result<Conclusion, Halt> {
+    async fn conclude(&self, observer: &impl CaseObserver) -> Result<CellResult, StepFailure> {
         let references = Box::pin(self.references()).await?;
         let session = self.unless_interrupted(self.start(references)).await?;
         let seed = session.load_rules(self.options.seed).await?;
         (self.report)(Event::LabReady { summary: &session.lab.summary, seed });
-        let played = self.unless_interrupted(self.play(&session, sequel)).await;
+        let played = self.unless_interrupted(self.play(&session, observer)).await;
         let rules = RuleResult::of_plan(&self.case.plan, &session.rules());
         let (verdict, reason) = match played {
             Ok(()) if rules.iter().any(|rule| rule.never_fired) => {
                 (Verdict::Passed, session.describe_exits(&session.own_exits()).await)
             }
             Ok(()) => (Verdict::Passed, session.describe_exits(&session.unnoticed_exits()).await),
-            Err(Halt { verdict, reason, .. }) => (verdict, reason),
+            Err(StepFailure { verdict, reason, .. }) => (verdict, reason),
         };
         drop(session);
         let repro = (verdict == Verdict::Failed).then(|| Repro {
-            text: repro::text(self.scenario, self.case, seed, self.bench.hits(&self.scenario.name).as_deref()),
+            text: repro::text(self.scenario, self.case, seed, self.context.hits(&self.scenario.name).as_deref()),
             rerun: vec!["run".into(), REPRO.into()],
         });
-        Ok(Conclusion { verdict, reason, rules, repro }.mind_silent_rules("every step held"))
+        Ok(CellResult { verdict, reason, rules, repro }.require_rules_fired("every step held"))
     }
 
     /// Each `then` goes on beside the steps and the sequel. One that fails ends the steps, and one under way is waited for.
-    async fn play(&self, session: &Session<'_>, sequel: &impl Sequel) -> Result<(), Halt> {
+    async fn play(&self, session: &Session<'_>, observer: &impl CaseObserver) -> Result<(), StepFailure> {
         let failure = std::cell::Cell::new(None);
         let has_failed = Notify::new();
         let reactions = async {
@@ -129,9 +129,9 @@ impl Run<'_> {
                 biased;
                 halt = failed_reaction => Err(halt),
                 ended = steps => ended,
-                () = sequel.cut_short(session) => Err(Halt::failed("the steps were cut short".into())),
+                () = observer.cut_short(session) => Err(StepFailure::failed("the steps were cut short".into())),
             };
-            sequel.follow(session, ended.as_ref().err()).await;
+            observer.follow(session, ended.as_ref().err()).await;
             ended
         };
         tokio::select! {
@@ -140,7 +140,7 @@ impl Run<'_> {
         }
     }
 
-    async fn react(&self, session: &Session<'_>, index: usize) -> Result<(), Halt> {
+    async fn react(&self, session: &Session<'_>, index: usize) -> Result<(), StepFailure> {
         let reaction = &self.case.reactions[index];
         while session.times_fired(&reaction.rule) == 0 {
             tokio::time::sleep(REACTION_TIME).await;
@@ -152,32 +152,35 @@ impl Run<'_> {
         Ok(())
     }
 
-    pub(super) async fn unless_interrupted<T>(&self, work: impl Future<Output = Result<T, Halt>>) -> Result<T, Halt> {
+    pub(super) async fn unless_interrupted<T>(
+        &self,
+        work: impl Future<Output = Result<T, StepFailure>>,
+    ) -> Result<T, StepFailure> {
         tokio::select! {
             done = work => done,
-            _ = self.bench.suite.signals.interrupted() => Err(Halt::could_not_run("interrupted")),
+            _ = self.context.suite.signals.interrupted() => Err(StepFailure::could_not_run("interrupted")),
         }
     }
 
-    pub(super) async fn start(&self, references: References) -> Result<Session<'_>, Halt> {
+    pub(super) async fn start(&self, references: References) -> Result<Session<'_>, StepFailure> {
         let options = lab::Options {
             store: &self.options.store,
-            journal: self.bench.journal.clone(),
-            logs: Some(&self.bench.folder),
+            journal: self.context.journal.clone(),
+            logs: Some(&self.context.folder),
             seed: None,
             variables: vec![("SCENARIO_DIR", self.scenario.folder.clone().into())],
             on_starting: &|names| (self.report)(Event::Starting(names)),
         };
-        let lab = Lab::start(&self.case.lab, options).await.map_err(Halt::could_not_run)?;
+        let lab = Lab::start(&self.case.lab, options).await.map_err(StepFailure::could_not_run)?;
         Ok(Session::new(lab, self.scenario, self.case, self.case.faults && !self.options.no_faults, references))
     }
 
-    pub(super) async fn step(&self, session: &Session<'_>, step: &Step) -> Result<(), Halt> {
+    pub(super) async fn step(&self, session: &Session<'_>, step: &Step) -> Result<(), StepFailure> {
         (self.report)(Event::StepBegan(step));
         let started = Instant::now();
         let observed = perform(session, step).await;
         let held = observed.as_ref().is_ok_and(|observation| observation.held);
-        self.bench.journal.write(Record::Step {
+        self.context.journal.write(Record::Step {
             step: step.number,
             action: step.action.key(),
             names: step.action.names(),
@@ -198,7 +201,7 @@ impl Run<'_> {
                     (true, false) => "the symptom did not appear",
                     (false, _) => "it did not hold",
                 };
-                Halt::failed(format!("{problem}\nseen: {}", if seen.is_empty() { "no output" } else { &seen }))
+                StepFailure::failed(format!("{problem}\nseen: {}", if seen.is_empty() { "no output" } else { &seen }))
             }
             Err(halt) => halt,
         };
@@ -210,7 +213,7 @@ impl Run<'_> {
             }
             _ => JOURNAL.into(),
         };
-        let logs = self.bench.point_to(&log);
+        let logs = self.context.point_to(&log);
         let (problem, detail) = halt.reason.split_once('\n').unwrap_or((&halt.reason, ""));
         let mut exits = session.own_exits();
         // A start that fails has said so itself.
@@ -225,13 +228,13 @@ impl Run<'_> {
         ];
         let parts: Vec<&str> = parts.iter().map(|part| part.trim_end()).filter(|part| !part.is_empty()).collect();
         let reason = parts.join("\n");
-        Err(Halt { reason, step: Some(step.number), ..halt })
+        Err(StepFailure { reason, step: Some(step.number), ..halt })
     }
 }
 
 impl Session<'_> {
     /// Performs a step after the case's own have stopped, off the record.
-    pub async fn would_pass(&self, step: &Step) -> Result<bool, Halt> {
+    pub async fn would_pass(&self, step: &Step) -> Result<bool, StepFailure> {
         self.mark().await;
         match perform(self, step).await {
             Err(halt) if halt.verdict == Verdict::Failed => Ok(false),
@@ -240,14 +243,14 @@ impl Session<'_> {
     }
 }
 
-async fn perform(session: &Session<'_>, step: &Step) -> Result<Observation, Halt> {
+async fn perform(session: &Session<'_>, step: &Step) -> Result<Observation, StepFailure> {
     let done = |seen: &str| Observation { held: true, seen: seen.into() };
     let switched = |has_faults| done(if has_faults { "" } else { "faults are off" });
     match &step.action {
         Action::Run(shell) => match session.run(step.number, shell, None).await? {
             (0, _) => Ok(done("")),
             (code, output) => {
-                Err(Halt::failed(format!("the command exited with code {code}\n{}", last_lines(&output))))
+                Err(StepFailure::failed(format!("the command exited with code {code}\n{}", last_lines(&output))))
             }
         },
         Action::Cycle(cycle, names, limit) => session.cycle(*cycle, names, *limit).await.map(|()| done("")),

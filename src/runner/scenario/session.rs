@@ -15,14 +15,14 @@ use tokio::sync::{Mutex, MutexGuard};
 use super::text::last_lines;
 use super::{Action, Case, Check, Cycle, Probe, Scenario, Shell, Step};
 use crate::lab::state::{Line, Mirror, StateError};
-use crate::lab::{Death, Ending, Lab, LabError, NOT_RUNNABLE, Process, Role, could_not_run};
+use crate::lab::{Ending, Lab, LabError, NOT_RUNNABLE, Process, Role, Termination, could_not_run};
 use crate::report;
 use crate::report::journal::Verdict;
 use crate::rules::engine::{EngineError, RuleStatus};
 
 /// Of a command's output, a check can search this much. The log has all of it.
 const MAX_OUTPUT: u64 = 16 << 20;
-const LONGEST_LOG_LINE: u64 = 1 << 20;
+const MAX_LOG_LINE_LENGTH: u64 = 1 << 20;
 /// Between SIGTERM and SIGKILL. A server with open watches may otherwise wait a minute for them.
 const GRACE_PERIOD: Duration = Duration::from_secs(10);
 /// An election takes a few seconds.
@@ -40,14 +40,14 @@ pub enum Event<'a> {
 
 /// Why a case stops early.
 #[derive(Clone)]
-pub struct Halt {
+pub struct StepFailure {
     pub verdict: Verdict,
     pub reason: String,
     /// The number of the step that it stopped at.
     pub step: Option<usize>,
 }
 
-impl Halt {
+impl StepFailure {
     pub fn failed(reason: String) -> Self {
         Self { verdict: Verdict::Failed, reason, step: None }
     }
@@ -57,19 +57,19 @@ impl Halt {
     }
 }
 
-impl From<StateError> for Halt {
+impl From<StateError> for StepFailure {
     fn from(error: StateError) -> Self {
         Self::could_not_run(error)
     }
 }
 
-impl From<io::Error> for Halt {
+impl From<io::Error> for StepFailure {
     fn from(error: io::Error) -> Self {
         Self::could_not_run(error)
     }
 }
 
-impl From<EngineError> for Halt {
+impl From<EngineError> for StepFailure {
     fn from(error: EngineError) -> Self {
         Self::could_not_run(error)
     }
@@ -113,7 +113,7 @@ fn code_of(status: ExitStatus) -> i32 {
 impl<'a> Session<'a> {
     pub fn new(lab: Lab, scenario: &'a Scenario, case: &'a Case, faults: bool, references: References) -> Self {
         let tally = |step: &Step| match &step.action.check()?.probe {
-            Probe::Calls(matcher) => Some((step.number, lab.proxy().control().board.tally((**matcher).clone()))),
+            Probe::Calls(matcher) => Some((step.number, lab.proxy().control().injector.tally((**matcher).clone()))),
             _ => None,
         };
         let tallies = case.all_steps().filter_map(tally).collect();
@@ -135,7 +135,7 @@ impl<'a> Session<'a> {
     }
 
     /// Starts the rules' clocks, and returns their seed.
-    pub async fn load_rules(&self, seed: Option<u64>) -> Result<Option<u64>, Halt> {
+    pub async fn load_rules(&self, seed: Option<u64>) -> Result<Option<u64>, StepFailure> {
         if !self.has_faults {
             return Ok(None);
         }
@@ -158,7 +158,7 @@ impl<'a> Session<'a> {
     }
 
     /// What the lab stores now.
-    pub async fn mirror(&self) -> Result<MutexGuard<'_, Mirror>, Halt> {
+    pub async fn mirror(&self) -> Result<MutexGuard<'_, Mirror>, StepFailure> {
         let mut mirror = self.mirror.lock().await;
         mirror.catch_up(&self.lab, ETCD_PATIENCE).await?;
         Ok(mirror)
@@ -198,14 +198,14 @@ impl<'a> Session<'a> {
     }
 
     /// Returns whether there was anything to switch.
-    pub async fn switch(&self, rules: &[String], on: bool) -> Result<bool, Halt> {
+    pub async fn switch(&self, rules: &[String], on: bool) -> Result<bool, StepFailure> {
         for rule in rules.iter().filter(|_| self.has_faults) {
             self.lab.proxy().control().switch(&self.scenario.name, rule, on).await?;
         }
         Ok(self.has_faults)
     }
 
-    pub async fn cycle(&self, cycle: Cycle, names: &[String], limit: Duration) -> Result<(), Halt> {
+    pub async fn cycle(&self, cycle: Cycle, names: &[String], limit: Duration) -> Result<(), StepFailure> {
         if cycle != Cycle::Start {
             let patience = if cycle == Cycle::Kill { Duration::ZERO } else { limit.min(GRACE_PERIOD) };
             self.lab.stop_members(names, patience).await;
@@ -214,17 +214,17 @@ impl<'a> Session<'a> {
     }
 
     /// A start that fails is the case's failure if a fault can be the cause, and otherwise the lab's.
-    async fn start(&self, names: &[String], limit: Duration) -> Result<(), Halt> {
+    async fn start(&self, names: &[String], limit: Duration) -> Result<(), StepFailure> {
         let firings = || self.rules().iter().map(|rule| rule.fired).sum::<u64>();
         let earlier_firings = firings();
-        let restarted: Vec<&String> = names.iter().filter(|name| self.lab.death_of(name).is_some()).collect();
+        let restarted: Vec<&String> = names.iter().filter(|name| self.lab.termination_of(name).is_some()).collect();
         self.lab.start_members(names, limit).await.map_err(|error| match &error {
             LabError::NotReady { name, .. }
                 if firings() > earlier_firings || (earlier_firings > 0 && restarted.contains(&name)) =>
             {
-                Halt::failed(error.to_string())
+                StepFailure::failed(error.to_string())
             }
-            _ => Halt::could_not_run(error),
+            _ => StepFailure::could_not_run(error),
         })
     }
 
@@ -233,23 +233,25 @@ impl<'a> Session<'a> {
     }
 
     /// What a `then` has stopped does not count until that is through, since it may start it again.
-    fn death_of(&self, component: &str) -> Option<Death> {
-        self.lab.death_of(component).filter(|death| !(death.was_stopped && self.is_reacting()))
+    fn termination_of(&self, component: &str) -> Option<Termination> {
+        self.lab.termination_of(component).filter(|termination| !(termination.was_stopped && self.is_reacting()))
     }
 
     pub fn exit_code(&self, component: &str) -> Option<i32> {
-        self.death_of(component).map(|death| code_of(death.status))
+        self.termination_of(component).map(|termination| code_of(termination.status))
     }
 
     /// `None` also if a step has stopped it.
     pub fn own_exit_code(&self, component: &str) -> Option<i32> {
-        self.death_of(component).filter(|death| !death.was_stopped).map(|death| code_of(death.status))
+        self.termination_of(component)
+            .filter(|termination| !termination.was_stopped)
+            .map(|termination| code_of(termination.status))
     }
 
     /// Runs a command to its end, and returns its exit code and output. A step's tries share one log.
     ///
     /// A command that could not run at all stops the case, or its silence would pass for an absent symptom.
-    pub async fn run(&self, step: usize, shell: &Shell, check: Option<&Check>) -> Result<(i32, String), Halt> {
+    pub async fn run(&self, step: usize, shell: &Shell, check: Option<&Check>) -> Result<(i32, String), StepFailure> {
         let expected_code = check.and_then(|check| check.exit);
         let path = self.lab.log(&format!("step-{step}"));
         let log = File::options().create(true).append(true).open(&path)?;
@@ -264,14 +266,14 @@ impl<'a> Session<'a> {
         file.take(MAX_OUTPUT).read_to_end(&mut output)?;
         let output = String::from_utf8_lossy(&output).into_owned();
         match ending.exit_code() {
-            None => Err(Halt::failed(format!("the command {ending}\n{}", last_lines(&output)))),
+            None => Err(StepFailure::failed(format!("the command {ending}\n{}", last_lines(&output)))),
             Some(code)
                 if could_not_run(code, &output) && !expected_code.is_some_and(|code| NOT_RUNNABLE.contains(&code)) =>
             {
-                Err(Halt::could_not_run(format!("the command could not be run\n{}", last_lines(&output))))
+                Err(StepFailure::could_not_run(format!("the command could not be run\n{}", last_lines(&output))))
             }
             Some(_) if first > start && check.is_some_and(Check::looks_for_text) => {
-                Err(Halt::could_not_run("the command printed more than the 16 MiB that a check can search"))
+                Err(StepFailure::could_not_run("the command printed more than the 16 MiB that a check can search"))
             }
             Some(code) => {
                 let is_run_step =
@@ -289,7 +291,7 @@ impl<'a> Session<'a> {
         let mut count = 0;
         let mut first = None;
         let mut line = Vec::new();
-        while log.by_ref().take(LONGEST_LOG_LINE).read_until(b'\n', &mut line)? > 0 {
+        while log.by_ref().take(MAX_LOG_LINE_LENGTH).read_until(b'\n', &mut line)? > 0 {
             if let (1.., Some(found)) = check.search(&String::from_utf8_lossy(&line)) {
                 count += 1;
                 first.get_or_insert_with(|| found.to_owned());

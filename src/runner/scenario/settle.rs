@@ -4,22 +4,22 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::session::{Halt, Session};
+use super::session::{Session, StepFailure};
 use crate::rules::model::units::show_duration;
 
 const PAUSE: Duration = Duration::from_millis(100);
 const MAX_SHOWN_PATHS: usize = 32;
 
 /// Waits until no `then` is under way, and no object has changed for `quiet`.
-pub async fn until_quiet(session: &Session<'_>, quiet: Duration, timeout: Duration) -> Result<(), Halt> {
+pub async fn until_quiet(session: &Session<'_>, quiet: Duration, timeout: Duration) -> Result<(), StepFailure> {
     let deadline = Instant::now() + timeout;
     let mut busy_at = Instant::now();
     let mut cause = String::new();
     let mut known = session.mirror().await?.changes.len();
     while busy_at.elapsed() < quiet {
         if busy_at > deadline {
-            return Err(Halt::failed(format!(
-                "the cluster did not come to rest within {}\n{cause}",
+            return Err(StepFailure::failed(format!(
+                "the cluster did not become idle within {}\n{cause}",
                 show_duration(timeout)
             )));
         }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use crate::rules::plan::{Draft, Hit};
 
 /// How many different single firings are tried on their own.
-const MOST_SINGLES: usize = 8;
+const MAX_SINGLES: usize = 8;
 
 pub trait Oracle {
     type Stop;
@@ -88,7 +88,7 @@ impl<O: Oracle> Shrinker<'_, O> {
         // The first call of some kind is the usual answer, and the steadiest.
         let mut kinds = HashSet::new();
         let singles: Vec<&Hit> =
-            hits.iter().filter(|hit| kinds.insert((&hit.rule, hit.call.kind()))).take(MOST_SINGLES).collect();
+            hits.iter().filter(|hit| kinds.insert((&hit.rule, hit.call.kind()))).take(MAX_SINGLES).collect();
         for hit in singles {
             if self.fails_on(draft, &[Hit { number_of_kind: hit.number_of_kind.map(|_| 1), ..hit.clone() }]).await? {
                 return Ok(());

@@ -9,19 +9,19 @@ use futures_util::FutureExt;
 pub use minimize::Cuts;
 use minimize::{Oracle, shrink};
 
-use super::harness::{Chosen, Faults, Test, TestRun};
+use super::command::{CommandRun, NamedPlan, SelectedTarget, UserCommand};
 use super::repeat::{Evidence, Repeats};
 use super::suite::{self, Finished, Output, Suite};
 use crate::Error;
 use crate::control::signals::INTERRUPTIONS;
 use crate::report::journal::{self, Verdict};
 use crate::report::terminal::counted;
-use crate::report::{self, Cell, Listed, Place, REPRO};
+use crate::report::{self, Cell, CellId, ManifestEntry, REPRO};
 use crate::rules::plan::{Draft, Hit};
 
 pub struct Shrink<'a> {
-    pub test: Test,
-    pub chosen: &'a Chosen,
+    pub test: UserCommand,
+    pub chosen: &'a SelectedTarget,
     pub plan: PathBuf,
     /// How often the plan and the result are run, to see how reliably they fail.
     pub tries: usize,
@@ -31,7 +31,7 @@ pub struct Shrink<'a> {
 }
 
 pub enum Event<'a> {
-    RunBegan(&'a Place),
+    RunBegan(&'a CellId),
     PassedWithoutFaults {
         runs: usize,
     },
@@ -81,7 +81,7 @@ impl From<Error> for ShrinkError {
 
 impl Shrink<'_> {
     pub fn run(&self, output: Output) -> Result<(Finished, Option<ShrinkError>), Error> {
-        let original = Faults::read(&self.plan, &self.chosen.target.deployment())?;
+        let original = NamedPlan::read(&self.plan, &self.chosen.target.deployment())?;
         let suite = Suite::begin(output, Vec::new(), &[], &INTERRUPTIONS)?;
         suite::protect(std::slice::from_ref(&self.plan), &suite.root)?;
         suite::clear(&suite.root).map_err(Error::could_not_run)?;
@@ -105,7 +105,7 @@ impl Shrink<'_> {
 struct Search<'a> {
     settings: &'a Shrink<'a>,
     suite: Suite,
-    original: Faults,
+    original: NamedPlan,
     runs: AtomicUsize,
     /// How the plan first made the command fail. A candidate that makes it fail in another way is no answer.
     symptom: Option<String>,
@@ -195,14 +195,14 @@ impl Search<'_> {
 
     /// Runs the command several times. The reports are about the last round.
     fn round(&self, draft: Option<&Draft>, tries: usize) -> Result<Vec<Cell>, ShrinkError> {
-        let faults =
-            draft.map(|draft| draft.plan().map(|plan| Faults { plan, draft: draft.clone(), ..self.original.clone() }));
+        let faults = draft
+            .map(|draft| draft.plan().map(|plan| NamedPlan { plan, draft: draft.clone(), ..self.original.clone() }));
         let (faults, label) =
             (faults.transpose().map_err(Error::could_not_run)?, draft.map_or("without faults".into(), size));
         let place = |_| {
             let number = self.runs.fetch_add(1, Ordering::Relaxed) + 1;
             let name = format!("run {number}");
-            Place {
+            CellId {
                 suite: label.clone(),
                 row: name.clone(),
                 name,
@@ -210,15 +210,16 @@ impl Search<'_> {
                 folder: Path::new("runs").join(number.to_string()),
             }
         };
-        let places: Vec<Place> = (0..tries).map(place).collect();
-        self.suite.announce(places.iter().map(|place| Listed { place: place.clone(), elsewhere: None }).collect())?;
+        let places: Vec<CellId> = (0..tries).map(place).collect();
+        self.suite
+            .announce(places.iter().map(|place| ManifestEntry { place: place.clone(), elsewhere: None }).collect())?;
         let suite = &self.suite;
         let test = &self.settings.test;
         let target = &self.settings.chosen.target;
         suite.in_parallel(&places, self.settings.jobs, async |place| {
             (self.settings.on_event)(Event::RunBegan(place));
-            let test_run = TestRun { test, target, faults: faults.as_ref(), name: &place.name, rerun: &[] };
-            let cell = suite.run_cell(place, async |bench| test_run.run(bench).await).await;
+            let test_run = CommandRun { test, target, faults: faults.as_ref(), name: &place.name, rerun: &[] };
+            let cell = suite.run_cell(place, async |context| test_run.run(context).await).await;
             suite.record(&cell);
         })?;
         let cells = suite.cells();

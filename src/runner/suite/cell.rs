@@ -8,17 +8,17 @@ use std::time::Instant;
 
 use super::Suite;
 use crate::report::journal::{self, Journal, Record, RuleResult, Verdict};
-use crate::report::{Cell, FAILURE, JOURNAL, Place, REPRO};
+use crate::report::{Cell, CellId, FAILURE, JOURNAL, REPRO};
 use crate::rules::plan::Hit;
 
 /// What one cell works with.
-pub struct Bench<'a> {
+pub struct CellContext<'a> {
     pub suite: &'a Suite,
     pub folder: PathBuf,
     pub journal: Arc<Journal>,
 }
 
-pub struct Conclusion {
+pub struct CellResult {
     pub verdict: Verdict,
     /// The first line goes in the journal, so it quotes no command and no output.
     pub reason: String,
@@ -32,7 +32,7 @@ pub struct Repro {
     pub rerun: Vec<String>,
 }
 
-impl Conclusion {
+impl CellResult {
     pub fn could_not_run(reason: impl ToString) -> Self {
         Self::new(Verdict::CouldNotRun, reason.to_string(), Vec::new())
     }
@@ -42,7 +42,7 @@ impl Conclusion {
     }
 
     /// Nothing passes while a rule that should have fired has not. `held` says what went well.
-    pub fn mind_silent_rules(mut self, held: &str) -> Self {
+    pub fn require_rules_fired(mut self, held: &str) -> Self {
         let silent: Vec<&str> = self.rules.iter().filter(|rule| rule.never_fired).map(|rule| &*rule.name).collect();
         let silence = format!("never fired: {}", silent.join(", "));
         match self.verdict {
@@ -57,7 +57,7 @@ impl Conclusion {
     }
 }
 
-impl Bench<'_> {
+impl CellContext<'_> {
     /// The units that a plan has fired on, if the journal has them all.
     pub fn hits(&self, plan: &str) -> Option<Vec<Hit>> {
         (self.journal.flush() == 0).then(|| journal::hits(&self.folder.join(JOURNAL), plan)).flatten()
@@ -88,7 +88,7 @@ pub fn clear(folder: &Path) -> io::Result<()> {
 
 impl Suite {
     /// What it returns is read back from the cell's folder, as any later report would be.
-    pub async fn run_cell(&self, place: &Place, work: impl AsyncFnOnce(&Bench) -> Conclusion) -> Cell {
+    pub async fn run_cell(&self, place: &CellId, work: impl AsyncFnOnce(&CellContext) -> CellResult) -> Cell {
         let folder = self.root.join(&place.folder);
         match self.run_in_folder(place, &folder, work).await {
             Ok(()) => Cell::read(&self.root, place.clone()),
@@ -98,9 +98,9 @@ impl Suite {
 
     async fn run_in_folder(
         &self,
-        place: &Place,
+        place: &CellId,
         folder: &Path,
-        work: impl AsyncFnOnce(&Bench) -> Conclusion,
+        work: impl AsyncFnOnce(&CellContext) -> CellResult,
     ) -> io::Result<()> {
         let started = Instant::now();
         let scenario = &*place.suite;
@@ -109,8 +109,8 @@ impl Suite {
         let journal = Arc::new(Journal::new("lab").with_json(File::create(folder.join(JOURNAL))?, true));
         journal.write(Record::Start { scenario, case });
         // On the heap, since a lab's future is large and cells can nest.
-        let Conclusion { verdict, mut reason, rules, repro } =
-            Box::pin(work(&Bench { suite: self, folder: folder.into(), journal: journal.clone() })).await;
+        let CellResult { verdict, mut reason, rules, repro } =
+            Box::pin(work(&CellContext { suite: self, folder: folder.into(), journal: journal.clone() })).await;
         // Also so that the verdict finds room behind a flood of calls.
         if let lost @ 1.. = journal.flush() {
             reason +=

@@ -1,21 +1,21 @@
 //! The cells of one invocation: where their results go, which shard runs which, and the reports at the end.
 
 mod cell;
-mod parallel;
+mod jobs;
 mod shard;
 
 use std::path::{Path, PathBuf};
 
-pub use cell::{Bench, Conclusion, Repro, clear};
+pub use cell::{CellContext, CellResult, Repro, clear};
 use parking_lot::Mutex;
 use rustix::process::Signal;
 pub use shard::Shard;
 
 use crate::Error;
 use crate::control::signals::Signals;
-use crate::lab::Scratch;
+use crate::lab::TempFolder;
 use crate::report::journal::Verdict;
-use crate::report::{self, Cell, Listed, Manifest, Place, REPRO};
+use crate::report::{self, Cell, CellId, Manifest, ManifestEntry, REPRO};
 
 /// Where results are kept.
 #[derive(Clone, Default)]
@@ -71,13 +71,18 @@ pub struct Suite {
     cells: Mutex<Vec<Cell>>,
     /// For a run that lists its cells as it goes.
     manifest: Mutex<Manifest>,
-    _scratch: Option<Scratch>,
+    _scratch: Option<TempFolder>,
 }
 
 impl Suite {
     /// `inputs` are the files that the run was read from.
-    pub fn begin(output: Output, cells: Vec<Listed>, inputs: &[PathBuf], signals: &[Signal]) -> Result<Self, Error> {
-        let scratch = output.out.is_none().then(|| Scratch::new(&std::env::temp_dir(), "kubefault-")).transpose();
+    pub fn begin(
+        output: Output,
+        cells: Vec<ManifestEntry>,
+        inputs: &[PathBuf],
+        signals: &[Signal],
+    ) -> Result<Self, Error> {
+        let scratch = output.out.is_none().then(|| TempFolder::new(&std::env::temp_dir(), "kubefault-")).transpose();
         let scratch =
             scratch.map_err(|error| Error::could_not_run(format!("cannot make a temporary folder: {error}")))?;
         let root = output.out.clone().or(scratch.as_ref().map(|scratch| scratch.path().into())).unwrap_or_default();
@@ -95,7 +100,7 @@ impl Suite {
     }
 
     /// Writes every report now too, so that a bad path shows at once and an old one never stands for this run.
-    pub fn announce(&self, listed: Vec<Listed>) -> Result<(), Error> {
+    pub fn announce(&self, listed: Vec<ManifestEntry>) -> Result<(), Error> {
         let own = listed.iter().filter(|each| each.elsewhere.is_none());
         let cells: Vec<Cell> = own.map(|each| Cell::unrun(each.place.clone(), "it was not run")).collect();
         for folder in cells.iter().map(|cell| self.root.join(&cell.place.folder)) {
@@ -109,7 +114,7 @@ impl Suite {
         Ok(())
     }
 
-    fn expect(&self, listed: impl IntoIterator<Item = Listed>) -> Result<(), Error> {
+    fn expect(&self, listed: impl IntoIterator<Item = ManifestEntry>) -> Result<(), Error> {
         let mut manifest = self.manifest.lock();
         manifest.cells.extend(listed);
         manifest.write(&self.root).map_err(Error::could_not_run)
@@ -125,17 +130,17 @@ impl Suite {
             .iter()
             .try_for_each(|junit| report::write_junit(junit, &cells))
             .map_err(Error::could_not_run)?;
-        self.expect(cells[known..].iter().map(|cell| Listed { place: cell.place.clone(), elsewhere: None }))
+        self.expect(cells[known..].iter().map(|cell| ManifestEntry { place: cell.place.clone(), elsewhere: None }))
     }
 
     pub fn in_parallel<T: Sync>(&self, items: &[T], jobs: u16, work: impl AsyncFn(&T) + Sync) -> Result<(), Error> {
-        parallel::in_parallel(items, jobs.into(), &self.signals, work).map_err(Error::could_not_run)
+        jobs::in_parallel(items, jobs.into(), &self.signals, work).map_err(Error::could_not_run)
     }
 
     /// Returns how many are still to come. JUnit is kept up to date, for a CI system that ends the job without warning.
     pub fn record(&self, cell: &Cell) -> usize {
         let mut cells = self.cells.lock();
-        let is_same = |place: &Place| place.folder == cell.place.folder;
+        let is_same = |place: &CellId| place.folder == cell.place.folder;
         cells.iter_mut().filter(|known| is_same(&known.place)).for_each(|known| *known = cell.clone());
         // A file that cannot be written is reported at the end.
         self.output.junit.iter().for_each(|junit| drop(report::write_junit(junit, &cells)));

@@ -14,8 +14,8 @@ use crate::inject::exchange::watch::{Framing, Piece, Splitter, Target};
 use crate::inject::exchange::{Body, Frame, Source};
 use crate::rules::model::{Call, Subject};
 
-const MOST_UNANSWERED: usize = 65_536;
-const LARGEST_REQUEST: usize = 64 << 10;
+const MAX_UNANSWERED: usize = 65_536;
+const MAX_REQUEST_BYTES: usize = 64 << 10;
 
 pub struct Create {
     pub call: Call,
@@ -37,7 +37,7 @@ impl Creates {
 }
 
 pub fn tap(followed: Rc<Followed>, body: Body) -> Body {
-    let splitter = Splitter::new(Framing::Prefixed(grpc::PREFIX), LARGEST_REQUEST);
+    let splitter = Splitter::new(Framing::Prefixed(grpc::PREFIX), MAX_REQUEST_BYTES);
     Body::streaming(Tap { followed, body, splitter, is_first: true })
 }
 
@@ -53,18 +53,18 @@ impl Tap {
         let Followed { layout, scope, headers, creates } = &*self.followed;
         let Piece::Whole(framed) = piece else { return None };
         let request =
-            WatchRequest::decode(grpc::unframe(&framed).filter(|message| message.len() <= LARGEST_REQUEST)?).ok()?;
+            WatchRequest::decode(grpc::unframe(&framed).filter(|message| message.len() <= MAX_REQUEST_BYTES)?).ok()?;
         // The first request describes the stream's own call, so triggers have seen that one.
         let is_first = std::mem::take(&mut self.is_first);
         let Some(create) = request.create else { return Some(()) };
         let call = describe::watch(layout, &create);
-        if !is_first && scope.board.is_armed() {
-            scope.board.observe(&Subject::call(&scope.peer, &call, headers));
+        if !is_first && scope.injector.is_armed() {
+            scope.injector.observe(&Subject::call(&scope.peer, &call, headers));
         }
         let from = (create.start_revision > 0).then_some(create.start_revision);
         let mut unanswered = creates.unanswered.borrow_mut();
         unanswered.push_back(Create { call, target: Target::new(&create.key, &create.range_end), from });
-        (unanswered.len() < MOST_UNANSWERED).then_some(())
+        (unanswered.len() < MAX_UNANSWERED).then_some(())
     }
 }
 

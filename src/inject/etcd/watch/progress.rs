@@ -6,7 +6,7 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 /// Past this the oldest is dropped, as etcd itself may leave a progress request unanswered.
-const MOST_HELD: usize = 1024;
+const MAX_HELD: usize = 1024;
 
 pub struct Report {
     pub message: Bytes,
@@ -21,7 +21,7 @@ pub struct Progress {
 
 impl Progress {
     pub fn hold(&mut self, report: Report) {
-        if self.held.len() == MOST_HELD {
+        if self.held.len() == MAX_HELD {
             self.held.pop_front();
         }
         self.held.push_back(Report { message: Bytes::copy_from_slice(&report.message), ..report });

@@ -13,15 +13,15 @@ use super::progress::{Progress, Report};
 use super::{Followed, events};
 use crate::inject::etcd::messages::{Header, WatchResponse};
 use crate::inject::etcd::{grpc, preset_status, status_of};
-use crate::inject::exchange::watch::{Alarm, Ending, Framing, Piece, Splitter, WatchId, Watcher};
+use crate::inject::exchange::watch::{Deadline, Ending, Framing, Piece, Splitter, WatchId, Watcher};
 use crate::inject::exchange::{Body, Frame, Source};
+use crate::inject::injector::Signal;
 use crate::inject::protobuf;
-use crate::inject::switchboard::Signal;
 use crate::rules::model::Preset;
 
-const LARGEST_RESPONSE: usize = 64 << 20;
+const MAX_RESPONSE_BYTES: usize = 64 << 20;
 /// Further watches of one stream pass untouched.
-const MOST_WATCHES: usize = 100_000;
+const MAX_WATCHES: usize = 100_000;
 const WATCH_ID: u64 = 2;
 
 enum Watch {
@@ -38,7 +38,7 @@ pub struct Stream {
     body: Body,
     splitter: Splitter,
     signal: Signal,
-    alarm: Alarm,
+    alarm: Deadline,
     watches: HashMap<i64, Watch>,
     /// The watches that are stalled, or have something to deliver.
     busy: BTreeSet<i64>,
@@ -53,13 +53,13 @@ pub struct Stream {
 
 impl Stream {
     pub fn new(followed: Rc<Followed>, body: Body) -> Self {
-        let holdings = &followed.scope.board.holdings;
+        let held_memory = &followed.scope.injector.held_memory;
         Self {
-            signal: Signal::new(&followed.scope.board),
-            splitter: Splitter::new(Framing::Prefixed(grpc::PREFIX), LARGEST_RESPONSE).counted_in(holdings),
+            signal: Signal::new(&followed.scope.injector),
+            splitter: Splitter::new(Framing::Prefixed(grpc::PREFIX), MAX_RESPONSE_BYTES).counted_in(held_memory),
             followed,
             body,
-            alarm: Alarm::default(),
+            alarm: Deadline::default(),
             watches: HashMap::new(),
             busy: BTreeSet::new(),
             progress: Progress::default(),
@@ -124,7 +124,7 @@ impl Stream {
         };
         if !self.discarding_oversize {
             let scope = &self.followed.scope;
-            if scope.board.is_armed() {
+            if scope.injector.is_armed() {
                 scope.note(None, "a watch response is too large to be looked into; it is forwarded untouched");
             }
             self.pass(start);
@@ -155,7 +155,7 @@ impl Stream {
     fn start_watch(&mut self, response: &WatchResponse) {
         let Followed { scope, headers, creates, .. } = &*self.followed;
         self.progress.clear();
-        let Some(create) = creates.take_oldest().filter(|_| !response.canceled && self.watches.len() < MOST_WATCHES)
+        let Some(create) = creates.take_oldest().filter(|_| !response.canceled && self.watches.len() < MAX_WATCHES)
         else {
             return;
         };
@@ -178,7 +178,7 @@ impl Stream {
         let is_fragment = std::mem::replace(mid_fragment, response.fragment) || response.fragment;
         let is_progress = response.events.is_empty() && response.compact_revision == 0;
         let mut events = response.events;
-        if self.followed.scope.board.is_armed()
+        if self.followed.scope.injector.is_armed()
             && let Some(edited) = events::edit(&self.followed.layout, watcher, &events)
         {
             // With no events left it would read as a progress report.
@@ -262,7 +262,7 @@ impl Source for Stream {
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Frame> {
         loop {
             // Asked first, so that the faults' end has been seen by the time that the stream ends.
-            let is_draining = self.followed.scope.board.is_draining();
+            let is_draining = self.followed.scope.injector.is_draining();
             if self.signal.poll_changed(cx) {
                 self.refresh();
             }
@@ -292,7 +292,7 @@ impl Source for Stream {
                     self.ready.extend((!unfinished.is_empty()).then_some(Frame::Data(unfinished)));
                     self.ready.push_back(last);
                 }
-                Poll::Pending if can_insert && self.alarm.has_rung(self.next_due(), cx) => {}
+                Poll::Pending if can_insert && self.alarm.has_passed(self.next_due(), cx) => {}
                 Poll::Pending => return Poll::Pending,
             }
         }

@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
 use crate::inject::exchange::{Body, Frame, Pace, Source};
-use crate::inject::switchboard::{Firing, Window};
+use crate::inject::injector::{Firing, Window};
 
 pub fn throttle(body: Body, rate: u64, firing: &Firing) -> Body {
     if body.is_over() {

@@ -9,11 +9,11 @@ use tokio::sync::oneshot;
 
 use super::Protocol;
 use crate::inject::exchange::{Abort, Body, Reply, Upstream};
-use crate::inject::switchboard::{Firing, Share};
+use crate::inject::injector::{Firing, Reservation};
 use crate::rules::plan::Commit;
 
 /// A write that is to land by itself must be here whole, since its caller may leave. Servers refuse far less.
-const LARGEST_WRITE: usize = 16 << 20;
+const MAX_WRITE_BYTES: usize = 16 << 20;
 /// A late commit keeps its connection open, so it must not wait for a frozen server forever.
 const LATE_ANSWER_LIMIT: Duration = Duration::from_secs(60);
 
@@ -32,10 +32,10 @@ impl Withheld {
         protocol: &P,
         firing: &Firing,
         mut request: Request<Body>,
-        room: &mut Option<Share>,
+        room: &mut Option<Reservation>,
     ) -> Result<Self, Box<Reply>> {
         match firing.fault().commit() {
-            Commit::Now if protocol.call().nature.writes => {
+            Commit::Now if protocol.call().effects.writes => {
                 let mut reply = protocol.upstream().send(request).await;
                 if let Ok(response) = &mut reply
                     && protocol.was_applied(response).await
@@ -45,8 +45,8 @@ impl Withheld {
                 firing.skipped("the write itself failed");
                 Err(Box::new(reply))
             }
-            Commit::After(after) if protocol.call().nature.writes => {
-                if request.body_mut().peek(LARGEST_WRITE).await.len() >= LARGEST_WRITE {
+            Commit::After(after) if protocol.call().effects.writes => {
+                if request.body_mut().peek(MAX_WRITE_BYTES).await.len() >= MAX_WRITE_BYTES {
                     firing.skipped("the write is too large to keep for later");
                     return Err(Box::new(protocol.upstream().send(request).await));
                 }
@@ -61,7 +61,7 @@ impl Withheld {
         firing: &Firing,
         after: Duration,
         request: Request<Body>,
-        room: Option<Share>,
+        room: Option<Reservation>,
     ) -> Self {
         let request: Unsent = Rc::new(Cell::new(Some(request)));
         let (tell, answer) = oneshot::channel();

@@ -8,7 +8,7 @@ use http::Request;
 
 use super::CALL_COST;
 use crate::inject::exchange::{Body, Frame, Reply, Source};
-use crate::inject::switchboard::{Firing, Share};
+use crate::inject::injector::{Firing, Reservation};
 use crate::rules::model::units::show_duration;
 use crate::rules::plan::{Fault, Phase};
 
@@ -17,7 +17,7 @@ const WINDOW: usize = 4 << 20;
 const FRAME_COST: usize = 64;
 
 /// Those that can act, each with room for `bytes`. It looks at each only when its turn has come.
-fn delays(firings: &[Firing], phase: Phase, bytes: usize) -> impl Iterator<Item = (&Firing, Share)> {
+fn delays(firings: &[Firing], phase: Phase, bytes: usize) -> impl Iterator<Item = (&Firing, Reservation)> {
     let of_phase = move |firing: &&Firing| matches!(firing.fault(), Fault::Delay(delay) if delay.phase == phase);
     firings.iter().filter(of_phase).filter_map(move |firing| {
         let room = if firing.window.is_open() { firing.room_for(bytes) } else { Err("the window closed first".into()) };
@@ -56,7 +56,7 @@ struct ReadAhead {
 }
 
 impl ReadAhead {
-    fn poll_until_out_of(&mut self, room: &mut Share, cx: &mut Context<'_>) -> Poll<()> {
+    fn poll_until_out_of(&mut self, room: &mut Reservation, cx: &mut Context<'_>) -> Poll<()> {
         while self.bytes < WINDOW && !self.rest.is_over() {
             let frame = ready!(self.rest.poll_frame(cx));
             self.bytes += FRAME_COST + if let Frame::Data(data) = &frame { data.len() } else { 0 };

@@ -5,13 +5,14 @@ mod commit;
 mod delay;
 mod substitute;
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use http::{Request, Response};
 use substitute::Substitute;
 
 use super::{Abort, Body, Reply, Upstream};
-use crate::inject::switchboard::Firing;
+use crate::inject::injector::Firing;
 use crate::rules::model::Call;
 use crate::rules::plan::{Failure, Fault, Past, Rewind, Stale};
 
@@ -45,7 +46,7 @@ pub trait Protocol {
     fn lose_race(&self) -> impl Future<Output = Result<Option<Response<Body>>, String>>;
 }
 
-pub async fn carry_out<P: Protocol>(protocol: &P, firings: &[Firing], request: Request<Body>) -> Reply {
+pub async fn inject_faults<P: Protocol>(protocol: &P, firings: &Rc<[Firing]>, request: Request<Body>) -> Reply {
     delay::hold_request(firings, &request).await;
     match inject_first(protocol, firings, request).await {
         Err(Abort::Disconnected) => Err(Abort::Disconnected),
@@ -54,7 +55,7 @@ pub async fn carry_out<P: Protocol>(protocol: &P, firings: &[Firing], request: R
 }
 
 /// A fault that is skipped leaves the call to the next.
-async fn inject_first<P: Protocol>(protocol: &P, firings: &[Firing], request: Request<Body>) -> Reply {
+async fn inject_first<P: Protocol>(protocol: &P, firings: &Rc<[Firing]>, request: Request<Body>) -> Reply {
     for firing in firings.iter().filter(|firing| !matches!(firing.fault(), Fault::Delay(_)) && firing.claim()) {
         let late = (!firing.window.is_open()).then_some("the window closed while the call was delayed");
         if let Some(reason) = late.or_else(|| firing.obstacle()) {

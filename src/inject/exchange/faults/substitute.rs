@@ -7,7 +7,7 @@ use http::Request;
 use super::commit::Withheld;
 use super::{CALL_COST, Protocol};
 use crate::inject::exchange::{Abort, Body, Reply};
-use crate::inject::switchboard::{Firing, Share};
+use crate::inject::injector::{Firing, Reservation};
 use crate::rules::model::Http2Code;
 use crate::rules::plan::{Commit, Failure};
 
@@ -20,7 +20,7 @@ pub enum Substitute<'a> {
 
 impl Substitute<'_> {
     /// The memory for a call that has to be kept. The error is the reason to skip the fault.
-    pub fn reserve(&self, firing: &Firing, request: &Request<Body>) -> Result<Option<Share>, String> {
+    pub fn reserve(&self, firing: &Firing, request: &Request<Body>) -> Result<Option<Reservation>, String> {
         let is_immediate = matches!(self, Self::Error(_) | Self::Reset(_));
         if is_immediate && !matches!(firing.fault().commit(), Commit::After(_)) {
             return Ok(None);
@@ -34,7 +34,7 @@ impl Substitute<'_> {
         protocol: &P,
         firing: &Firing,
         request: Request<Body>,
-        mut room: Option<Share>,
+        mut room: Option<Reservation>,
     ) -> Reply {
         let started = tokio::time::Instant::now();
         let withheld = match Withheld::begin(protocol, firing, request, &mut room).await {

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use crate::inject::switchboard::Share;
+use crate::inject::injector::Reservation;
 
 const LIMIT: usize = 64 << 20;
 
@@ -19,7 +19,7 @@ pub struct Backlog {
     queue: VecDeque<Held>,
     bytes: usize,
     /// For what a fault keeps back. Other messages only pass through.
-    share: Share,
+    share: Reservation,
 }
 
 pub enum OverLimit {
@@ -28,7 +28,7 @@ pub enum OverLimit {
 }
 
 impl Backlog {
-    pub fn new(share: Share) -> Self {
+    pub fn new(share: Reservation) -> Self {
         Self { queue: VecDeque::new(), bytes: 0, share }
     }
 

@@ -12,7 +12,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 use super::{Target, WatchId};
-use crate::inject::switchboard::Window;
+use crate::inject::injector::Window;
 
 /// Past this, no further watch has its events changed.
 const MAX_RECORDS: usize = 100_000;
@@ -203,19 +203,19 @@ mod tests {
     use http::HeaderMap;
 
     use super::*;
-    use crate::inject::switchboard::{Holdings, Switchboard};
+    use crate::inject::injector::{Injector, MemoryBudget};
     use crate::report::journal::Journal;
     use crate::rules::engine::{LoadOptions, Offer};
     use crate::rules::model::{Call, Link, Peer, Subject};
     use crate::rules::plan::Plan;
 
     fn closed_window() -> Arc<Window> {
-        let board = Switchboard::new(Arc::new(Journal::new("test")), false, Holdings::new(None));
+        let injector = Injector::new(Arc::new(Journal::new("test")), false, MemoryBudget::new(None));
         let plan = Plan::of("- {name: it, match: {link: etcd}, fault: {watch: drop}}");
-        board.with_engine(|engine, now| engine.load("plan", plan, LoadOptions::default(), now)).unwrap();
+        injector.with_engine(|engine, now| engine.load("plan", plan, LoadOptions::default(), now)).unwrap();
         let peer = Peer::listener(Link::Etcd, "it".into());
-        let firings = board.decide(Offer::Event, &Subject::call(&peer, &Call::default(), &HeaderMap::new()), None);
-        board.with_engine(|engine, now| engine.delete_all(now));
+        let firings = injector.decide(Offer::Event, &Subject::call(&peer, &Call::default(), &HeaderMap::new()), None);
+        injector.with_engine(|engine, now| engine.delete_all(now));
         firings[0].window.clone()
     }
 

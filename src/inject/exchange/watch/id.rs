@@ -5,7 +5,7 @@ use http::HeaderMap;
 
 use crate::rules::model::{Peer, fingerprint};
 
-const LONGEST_KEY: usize = 1024;
+const MAX_KEY_LENGTH: usize = 1024;
 
 /// What is watched or listed, as a range of keys. An empty `end` is one key.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,7 +16,7 @@ pub struct Target {
 
 impl Target {
     pub fn new(key: &[u8], end: &[u8]) -> Self {
-        let clipped = |bytes: &[u8]| Bytes::copy_from_slice(&bytes[..bytes.len().min(LONGEST_KEY)]);
+        let clipped = |bytes: &[u8]| Bytes::copy_from_slice(&bytes[..bytes.len().min(MAX_KEY_LENGTH)]);
         Self { key: clipped(key), end: clipped(end) }
     }
 

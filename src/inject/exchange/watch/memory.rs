@@ -9,7 +9,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::damage::DamagedWatches;
 use super::id::{Target, WatchId};
-use crate::inject::switchboard::{Firing, Window};
+use crate::inject::injector::{Firing, Window};
 use crate::rules::engine::LoadedRule;
 
 /// Past this, a watch that is resumed counts as a new one.

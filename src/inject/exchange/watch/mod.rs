@@ -23,7 +23,7 @@ pub use splitter::{Framing, Piece, Splitter};
 use tokio::time::{Instant, Sleep};
 
 use super::Scope;
-use crate::inject::switchboard::{Firing, Window};
+use crate::inject::injector::{Firing, Window};
 use crate::report::journal::Record;
 use crate::report::metrics::Open;
 use crate::rules::engine::{Offer, Seen};
@@ -74,12 +74,12 @@ impl Watcher {
         from: Option<i64>,
         position: i64,
     ) -> Self {
-        scope.board.journal.write(Record::Watch { peer: &scope.peer, call: &call, from_revision: from });
+        scope.injector.journal.write(Record::Watch { peer: &scope.peer, call: &call, from_revision: from });
         let seen = Seen::default();
-        let backlog = Backlog::new(scope.board.holdings.share());
+        let backlog = Backlog::new(scope.injector.held_memory.share());
         let damage = scope.watches.damage.take_over(&id, from);
         let mut watcher = Self {
-            _counted: scope.board.metrics.open_watch(&scope.peer.listener),
+            _counted: scope.injector.metrics.open_watch(&scope.peer.listener),
             scope,
             call,
             headers,
@@ -92,13 +92,13 @@ impl Watcher {
             ending: None,
         };
         for mark in watcher.scope.watches.marks(&watcher.id) {
-            watcher.carry_on(mark, from);
+            watcher.resume_fault(mark, from);
         }
         watcher
     }
 
     /// Takes over what a fault began on this caller's earlier watch of the same thing.
-    fn carry_on(&mut self, mark: Mark, from: Option<i64>) {
+    fn resume_fault(&mut self, mark: Mark, from: Option<i64>) {
         // The caller may have come back by a way that the rule does not name.
         if !mark.rule.rule.matcher.admits_caller(&Subject::call(&self.scope.peer, &self.call, &self.headers)) {
             return;
@@ -128,7 +128,7 @@ impl Watcher {
         }
         if self.ending.is_none() {
             let subject = Subject::call(&self.scope.peer, &self.call, &self.headers);
-            let firings = self.scope.board.decide(Offer::Watch, &subject, Some(&mut self.seen));
+            let firings = self.scope.injector.decide(Offer::Watch, &subject, Some(&mut self.seen));
             firings.into_iter().for_each(|firing| self.begin(firing));
         }
     }
@@ -178,10 +178,10 @@ impl Watcher {
         let headers = self.headers.clone();
         let subject = Subject::call(&scope.peer, event, &headers);
         // This comes first, so that a window which the event triggers is open for the watch's own faults.
-        let edit = scope.board.decide(Offer::Event, &subject, None).pop();
+        let edit = scope.injector.decide(Offer::Event, &subject, None).pop();
         if self.ending.is_none() {
             scope
-                .board
+                .injector
                 .decide(Offer::Watch, &subject, Some(&mut self.seen))
                 .into_iter()
                 .for_each(|firing| self.begin(firing));
@@ -223,7 +223,7 @@ impl Watcher {
         let excess = match self.backlog.hold() {
             Ok(()) => return,
             Err(OverLimit::OfWatch) => "64 MiB of events are held, which is the limit".into(),
-            Err(OverLimit::OfProxy) => self.scope.board.holdings.limit_in_words(),
+            Err(OverLimit::OfProxy) => self.scope.injector.held_memory.limit_in_words(),
         };
         self.expire_because(&format!("{excess}, so the watch is expired"));
     }
@@ -291,11 +291,11 @@ impl Drop for Watcher {
 
 /// A timer that costs nothing until a deadline is set.
 #[derive(Default)]
-pub struct Alarm(Option<Pin<Box<Sleep>>>);
+pub struct Deadline(Option<Pin<Box<Sleep>>>);
 
-impl Alarm {
+impl Deadline {
     /// Whether the deadline has passed. If not, the task is woken when it does.
-    pub fn has_rung(&mut self, deadline: Option<Instant>, cx: &mut Context<'_>) -> bool {
+    pub fn has_passed(&mut self, deadline: Option<Instant>, cx: &mut Context<'_>) -> bool {
         let Some(deadline) = deadline else { return false };
         let sleep = self.0.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(deadline)));
         if sleep.deadline() != deadline {

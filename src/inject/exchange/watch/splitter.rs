@@ -2,7 +2,7 @@
 
 use bytes::{Bytes, BytesMut};
 
-use crate::inject::switchboard::{Holdings, Share};
+use crate::inject::injector::{MemoryBudget, Reservation};
 
 /// A message up to this size is always put together. Its stream's own buffers are larger.
 const UNCOUNTED_BYTES: usize = 16 << 10;
@@ -29,7 +29,7 @@ pub struct Splitter {
     limit: usize,
     chunk: Bytes,
     partial: BytesMut,
-    share: Option<Share>,
+    share: Option<Reservation>,
     /// What is missing of a message that is past the limit.
     oversize: Option<usize>,
 }
@@ -40,8 +40,8 @@ impl Splitter {
     }
 
     /// A server sends on all streams in turn, so every watch can be inside a large message at once.
-    pub fn counted_in(self, holdings: &Holdings) -> Self {
-        Self { share: Some(holdings.share()), ..self }
+    pub fn counted_in(self, held_memory: &MemoryBudget) -> Self {
+        Self { share: Some(held_memory.share()), ..self }
     }
 
     /// Call it only once [`Self::next`] has given `None`.

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::header::ACCEPT;
 use parking_lot::Mutex;
 
-use crate::inject::kube::Asked;
+use crate::inject::kube::RequestHead;
 use crate::inject::kube::describe::collection_path;
 use crate::inject::kube::encoding::{Document, Encoding, header};
 use crate::rules::model::fingerprint;
@@ -18,10 +18,10 @@ const BOOKKEEPING: usize = 256;
 type Key = [u8; 32];
 
 #[derive(Default)]
-pub struct Copies(Mutex<Shelf>);
+pub struct Copies(Mutex<Cache>);
 
 #[derive(Default)]
-struct Shelf {
+struct Cache {
     /// In rising order of revision.
     by_object: HashMap<Key, VecDeque<(i64, Bytes)>>,
     arrivals: VecDeque<Key>,
@@ -55,7 +55,7 @@ impl Copies {
     }
 }
 
-impl Asked {
+impl RequestHead {
     /// It holds the caller's credentials, so no copy can be found by another.
     fn copy_key(&self, name: &str, encoding: Encoding) -> Key {
         let form = header(&self.headers, ACCEPT).split([';', ',']).find(|part| part.trim().starts_with("as="));

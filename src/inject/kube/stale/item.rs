@@ -3,16 +3,16 @@
 use bytes::Bytes;
 
 use crate::inject::kube::encoding::{Document, LIST_ITEMS, envelope, envelope_type, json_at};
-use crate::inject::kube::lists::{JsonList, Miss};
+use crate::inject::kube::lists::{JsonList, ListError};
 use crate::inject::protobuf;
 
 /// `None` if the list is empty.
-pub fn of_list(list: &[u8]) -> Result<Option<Bytes>, Miss> {
+pub fn of_list(list: &[u8]) -> Result<Option<Bytes>, ListError> {
     let item = match Document::of(list) {
         Document::Protobuf(message) => from_protobuf(list, message),
         Document::Json(json) => from_json(json),
     };
-    item.ok_or(Miss::Closed("its list could not be decoded".into()))
+    item.ok_or(ListError::Closed("its list could not be decoded".into()))
 }
 
 fn from_protobuf(list: &[u8], message: &[u8]) -> Option<Option<Bytes>> {

@@ -13,12 +13,12 @@ use tokio::time::Instant;
 
 use super::describe::asked_revision;
 use super::encoding::{Document, Encoding};
-use super::learn::{LARGEST_COPY, revision_of};
-use super::lists::{Lists, Miss};
+use super::learn::{MAX_COPY_BYTES, revision_of};
+use super::lists::{ListError, Lists};
 use crate::inject::exchange::faults::Attempt;
 use crate::inject::exchange::past::{self, Timeline, first_where};
 use crate::inject::exchange::{Body, Upstream};
-use crate::inject::switchboard::Firing;
+use crate::inject::injector::Firing;
 use crate::rules::model::{Preset, Verb, fingerprint};
 use crate::rules::plan::{Failure, Past};
 
@@ -28,7 +28,7 @@ pub async fn serve<U: Upstream>(lists: &Lists<'_, U>, firing: &Firing, past: Pas
     // The real answer comes first, so that a bad request, or a caller who has lost its rights, gets nothing old.
     let mut reply = lists.repeat().await;
     let Ok(real) = &mut reply else { return Ok(reply) };
-    match (lists.asked.call.verb, real.status()) {
+    match (lists.head.call.verb, real.status()) {
         (Some(Verb::Get), _) => replace_object(lists, firing, past, real).await.map(|()| reply),
         (_, StatusCode::OK) => {
             drop(reply);
@@ -41,7 +41,7 @@ pub async fn serve<U: Upstream>(lists: &Lists<'_, U>, firing: &Firing, past: Pas
 async fn serve_list<U: Upstream>(lists: &Lists<'_, U>, firing: &Firing, past: Past) -> Result<Response<Body>, String> {
     let asked_at = Instant::now();
     let current = lists.current_revision().await?;
-    lists.asked.scope.history.confirm(current, asked_at, Instant::now());
+    lists.head.scope.history.confirm(current, asked_at, Instant::now());
     let revision = Search { lists, object: None, current }.resolve(firing, past, asked_at).await?;
     let response = lists.page_at(revision).await?;
     firing.fired_with(&format!("answers from revision {revision}"));
@@ -54,13 +54,13 @@ async fn replace_object<U: Upstream>(
     past: Past,
     response: &mut Response<Body>,
 ) -> Result<(), String> {
-    let asked = lists.asked;
+    let head = lists.head;
     let asked_at = Instant::now();
     let encoding = Encoding::of_body(response.headers()).filter(|encoding| *encoding != Encoding::Yaml);
     let (exists, current) = match response.status() {
-        StatusCode::OK => (true, revision_of(&asked.call, response.body_mut().peek(LARGEST_COPY).await)),
+        StatusCode::OK => (true, revision_of(&head.call, response.body_mut().peek(MAX_COPY_BYTES).await)),
         StatusCode::NOT_FOUND => {
-            let after_all_seen = || asked.scope.history.latest().map(|latest| latest.saturating_add(1));
+            let after_all_seen = || head.scope.history.latest().map(|latest| latest.saturating_add(1));
             (false, lists.current_revision().await.ok().or_else(after_all_seen))
         }
         other => return Err(format!("the read itself got {other}")),
@@ -71,16 +71,16 @@ async fn replace_object<U: Upstream>(
     let old = match lists.around_object_at(revision).await.and_then(|list| item::of_list(&list)) {
         Ok(None) if !exists => return Err(UNCHANGED.into()),
         Ok(old) => old,
-        Err(Miss::Compacted) => return Err(Miss::Compacted.into()),
+        Err(ListError::Compacted) => return Err(ListError::Compacted.into()),
         Err(closed) => {
-            let copy = asked.recall(encoding, revision).filter(|(kept, _)| Some(*kept) >= asked_revision(&asked.call));
+            let copy = head.recall(encoding, revision).filter(|(kept, _)| Some(*kept) >= asked_revision(&head.call));
             Some(copy.ok_or_else(|| format!("{}, and it was given no such copy before", String::from(closed)))?.1)
         }
     };
     let shown = old.as_ref().and_then(|old| Document::of(old).revision()).unwrap_or(revision);
     match old {
         Some(old) => set_body(response, old),
-        None => *response = asked.error(&Failure::of(Preset::NotFound, 404)),
+        None => *response = head.error(&Failure::of(Preset::NotFound, 404)),
     }
     firing.fired_with(&format!("answers from revision {shown}"));
     Ok(())
@@ -110,13 +110,13 @@ struct Object {
 
 impl<U: Upstream> Search<'_, U> {
     async fn resolve(&self, firing: &Firing, past: Past, arrived: Instant) -> Result<i64, String> {
-        let asked = self.lists.asked;
-        let revision = past::resolve(self, &asked.scope.history, &firing.window, past, arrived, self.current).await?;
-        let revision = revision.max(asked_revision(&asked.call).unwrap_or(0));
+        let head = self.lists.head;
+        let revision = past::resolve(self, &head.scope.history, &firing.window, past, arrived, self.current).await?;
+        let revision = revision.max(asked_revision(&head.call).unwrap_or(0));
         if revision < self.current { Ok(revision) } else { Err("the caller asked for the newest revision".into()) }
     }
 
-    async fn last_write_by_lists(&self, up_to: i64) -> Result<Option<i64>, Miss> {
+    async fn last_write_by_lists(&self, up_to: i64) -> Result<Option<i64>, ListError> {
         let summary = self.lists.summary_at(up_to).await?;
         let is_as_now = async |revision| Ok(self.lists.summary_at(revision).await?.count == summary.count);
         if let Some(newest) = summary.newest {
@@ -135,20 +135,20 @@ impl<U: Upstream> Search<'_, U> {
     }
 }
 
-fn or_compacted(miss: Miss) -> Result<bool, Miss> {
-    if matches!(miss, Miss::Compacted) { Ok(false) } else { Err(miss) }
+fn or_compacted(miss: ListError) -> Result<bool, ListError> {
+    if matches!(miss, ListError::Compacted) { Ok(false) } else { Err(miss) }
 }
 
 impl<U: Upstream> Timeline for Search<'_, U> {
     /// Nothing is asked on the proxy's own account, so the last revision that passed is all there is.
-    const LONGEST_GAP: Duration = Past::OLDEST;
+    const MAX_GAP: Duration = Past::OLDEST;
 
     fn store(&self) -> [u8; 32] {
-        fingerprint([self.lists.asked.scope.peer.listener.as_bytes(), self.lists.asked.store().as_bytes()])
+        fingerprint([self.lists.head.scope.peer.listener.as_bytes(), self.lists.head.store().as_bytes()])
     }
 
     fn subject(&self) -> [u8; 32] {
-        self.lists.asked.selection()
+        self.lists.head.selection()
     }
 
     async fn last_write(&self, up_to: i64) -> Result<Option<i64>, String> {
@@ -157,8 +157,8 @@ impl<U: Upstream> Timeline for Search<'_, U> {
             return Ok(Some(up_to));
         }
         match (self.last_write_by_lists(up_to).await, self.object) {
-            (Err(closed @ Miss::Closed(_)), Some(object)) => {
-                let (kept, _) = self.lists.asked.recall(object.encoding, up_to).ok_or(closed)?;
+            (Err(closed @ ListError::Closed(_)), Some(object)) => {
+                let (kept, _) = self.lists.head.recall(object.encoding, up_to).ok_or(closed)?;
                 // The deletion came some time after the last copy.
                 Ok(Some(kept.saturating_add(is_newest.into())))
             }

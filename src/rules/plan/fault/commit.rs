@@ -25,6 +25,6 @@ impl Commit {
     }
 
     pub(super) fn applies_to(self, call: &Call) -> bool {
-        self != Self::No && call.nature.writes
+        self != Self::No && call.effects.writes
     }
 }

@@ -58,7 +58,7 @@ impl FaultKind for Conflict {
     }
 
     fn obstacle(&self, link: Link, call: &Call) -> Option<&'static str> {
-        (link.has_keys() && !call.nature.conditional).then_some("the write does not compare anything")
+        (link.has_keys() && !call.effects.conditional).then_some("the write does not compare anything")
     }
 
     fn acts_on(&self) -> &'static str {

@@ -53,15 +53,15 @@ impl Meaning {
         let is_list_or_watch = matches!(call.verb, Some(Verb::List | Verb::Watch));
         match self {
             Self::OutcomeUnknown | Self::Refused => None,
-            Self::WriteRefused => only_if(call.nature.writes, ONLY_WRITES),
+            Self::WriteRefused => only_if(call.effects.writes, ONLY_WRITES),
             Self::NoSpace => only_if(
-                call.nature.writes
+                call.effects.writes
                     && call.verb != Some(Verb::Delete)
                     && matches!(method, Some("Put" | "Txn" | "LeaseGrant")),
                 "only a write that adds data gets this error",
             ),
             Self::LeaderChanged => only_if(
-                !call.nature.writes && !call.accepts_old_data() && method != Some("Watch"),
+                !call.effects.writes && !call.accepts_old_data() && method != Some("Watch"),
                 "only a consistent read gets this error",
             ),
             Self::Gone if !is_list_or_watch => NOT_FOUND.violation(call, is_applied),
@@ -69,7 +69,7 @@ impl Meaning {
                 call.from_snapshot || call.is_watch() || method == Some("Compact"),
                 "only a call that names a revision gets this error",
             ),
-            Self::CacheBehind => only_if(!call.nature.writes, "only a read or a watch gets this error"),
+            Self::CacheBehind => only_if(!call.effects.writes, "only a read or a watch gets this error"),
             Self::CacheNotReady => only_if(is_list_or_watch, "only a list or a watch gets this error"),
             Self::Conflict => match call.verb {
                 Some(Verb::Update | Verb::Patch) => None,

@@ -21,7 +21,7 @@ pub enum Past {
 impl Past {
     /// How far back the proxy remembers which revision was current.
     pub const OLDEST: Duration = Duration::from_secs(3600);
-    pub const MOST_VERSIONS: u64 = 100;
+    pub const MAX_VERSIONS: u64 = 100;
 }
 
 pub fn read(field: &Field, forms: &[&'static str]) -> Parsed<Past> {
@@ -33,8 +33,8 @@ pub fn read(field: &Field, forms: &[&'static str]) -> Parsed<Past> {
         }
         ("versions", Some(count)) => {
             count.require(
-                count.positive_number()? <= Past::MOST_VERSIONS,
-                format!("can be at most {}", Past::MOST_VERSIONS),
+                count.positive_number()? <= Past::MAX_VERSIONS,
+                format!("can be at most {}", Past::MAX_VERSIONS),
             )?;
             count.whole_number().map(Past::Versions)
         }
@@ -43,7 +43,7 @@ pub fn read(field: &Field, forms: &[&'static str]) -> Parsed<Past> {
 }
 
 pub fn versions_schema() -> Value {
-    only("versions", json!({"type": "integer", "minimum": 1, "maximum": Past::MOST_VERSIONS}))
+    only("versions", json!({"type": "integer", "minimum": 1, "maximum": Past::MAX_VERSIONS}))
 }
 
 pub fn obstacle(call: &Call) -> Option<&'static str> {

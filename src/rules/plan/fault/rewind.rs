@@ -45,11 +45,11 @@ impl FaultKind for Rewind {
     }
 
     fn lasting_change(&self, rule: &Rule) -> Option<&'static str> {
-        rule.targets().any(|call| call.nature.writes).then_some("`rewind` lets a write replace newer data")
+        rule.targets().any(|call| call.effects.writes).then_some("`rewind` lets a write replace newer data")
     }
 
     fn is_for(&self, _: &Rule, call: &Call) -> bool {
-        call.nature.reads_latest || call.nature.conditional
+        call.effects.reads_latest || call.effects.conditional
     }
 
     fn obstacle(&self, _: Link, call: &Call) -> Option<&'static str> {

@@ -53,7 +53,7 @@ impl FaultKind for Stale {
     }
 
     fn is_for(&self, _: &Rule, call: &Call) -> bool {
-        call.nature.reads_latest
+        call.effects.reads_latest
     }
 
     fn obstacle(&self, _: Link, call: &Call) -> Option<&'static str> {

@@ -127,7 +127,7 @@ fn check_targets(rule: &Rule, fault: &Field) -> Parsed<()> {
         true => "`commit` is about writes".into(),
         false => format!("`{}` acts on {}", rule.fault.key(), kind.acts_on()),
     };
-    let can_act = rule.targets().any(|call| call.nature.writes || !needs_write);
+    let can_act = rule.targets().any(|call| call.effects.writes || !needs_write);
     fault.require(can_act, format!("{needed}, and this match selects none"))?;
     kind.check(rule).map_err(|reason| fault.problem(reason))
 }

@@ -10,7 +10,7 @@ use crate::rules::plan::{Trigger, When};
 pub const WHEN_KEYS: &[&str] = &["after", "for", "every", "manual", "trigger", "skip", "probability", "count", "nth"];
 
 /// Each turn of a window wakes every connection.
-const SHORTEST_PERIOD: Duration = Duration::from_millis(10);
+const MIN_PERIOD: Duration = Duration::from_millis(10);
 
 pub fn read_when(field: &Field, link: Link) -> Parsed<When> {
     let fields = field.fields(WHEN_KEYS)?;
@@ -33,7 +33,7 @@ pub fn read_when(field: &Field, link: Link) -> Parsed<When> {
     if let (Some(period), Some(every)) = (when.every, fields.get("every")) {
         let lasts = when.lasts.ok_or_else(|| every.problem("`every` needs `for`, the length of each window"))?;
         every.require(lasts <= period, "`every` is the whole period, so it cannot be shorter than `for`")?;
-        every.require(period >= SHORTEST_PERIOD, "must be at least 10ms")?;
+        every.require(period >= MIN_PERIOD, "must be at least 10ms")?;
     }
     Ok(when)
 }

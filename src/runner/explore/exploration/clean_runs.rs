@@ -6,24 +6,24 @@ use super::Event;
 use super::Exploration;
 use crate::Error;
 use crate::report::journal::Verdict;
-use crate::runner::explore::{CLEAN_RUNS, Lessons};
-use crate::runner::suite::{Bench, Conclusion};
+use crate::runner::explore::{CLEAN_RUNS, Preparation};
+use crate::runner::suite::{CellContext, CellResult};
 
 impl Exploration<'_> {
     /// `None` if they leave nothing to explore.
-    pub(super) fn learn(&self) -> Result<Option<Lessons>, Error> {
+    pub(super) fn learn(&self) -> Result<Option<Preparation>, Error> {
         let learnt = Mutex::new(Ok(None));
         self.suite.in_parallel(&[()], 1, async |()| {
             let mut runs = Vec::new();
-            let mut lessons = None;
+            let mut preparation = None;
             let mut cells = Vec::new();
             for place in (1..=CLEAN_RUNS).map(|number| self.clean_place(self.shard, number)) {
                 (self.on_event)(Event::CleanRunBegan(&place));
-                let work = async |bench: &Bench| {
-                    let conclusion = self.explorer.observe(&mut runs, bench).await;
+                let work = async |context: &CellContext| {
+                    let conclusion = self.explorer.observe(&mut runs, context).await;
                     match (runs.len() == CLEAN_RUNS).then(|| self.explorer.learn(&runs)).transpose() {
-                        Ok(learnt) => lessons = learnt,
-                        Err(reason) => return Conclusion::could_not_run(reason),
+                        Ok(learnt) => preparation = learnt,
+                        Err(reason) => return CellResult::could_not_run(reason),
                     }
                     conclusion
                 };
@@ -35,7 +35,7 @@ impl Exploration<'_> {
                     break;
                 }
             }
-            *learnt.lock() = self.suite.add(cells).map(|()| lessons);
+            *learnt.lock() = self.suite.add(cells).map(|()| preparation);
         })?;
         learnt.into_inner()
     }

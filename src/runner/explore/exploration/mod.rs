@@ -15,7 +15,7 @@ pub use summary::{SavedFinding, Summary};
 
 use super::finding::Finding;
 use super::history::{EarlierFinding, History};
-use super::learn::Lessons;
+use super::learn::Preparation;
 use super::trial::{Kind, Trial};
 use super::workload::Workload;
 use super::{Explorer, slug};
@@ -23,17 +23,17 @@ use crate::Error;
 use crate::control::signals::INTERRUPTIONS;
 use crate::lab::binaries::Store;
 use crate::report::journal::Verdict;
-use crate::report::{self, Cell, Listed, Place};
+use crate::report::{self, Cell, CellId, ManifestEntry};
 use crate::rules::files;
 use crate::rules::model::fingerprint;
 use crate::runner::scenario::{read_scenarios, select};
-use crate::runner::suite::{Conclusion, Finished, Output, Parallelism, Shard, Suite};
+use crate::runner::suite::{CellResult, Finished, Output, Parallelism, Shard, Suite};
 
 const FINDINGS: &str = "findings";
 const EARLIER_FINDINGS: &str = "earlier-findings";
 const TRIALS: &str = "trials";
 /// Each is listed in the reports of all the others.
-const MOST_SHARDS: usize = 1000;
+const MAX_SHARDS: usize = 1000;
 
 pub struct Options {
     pub scenario: PathBuf,
@@ -53,15 +53,15 @@ pub struct Options {
 pub enum Event<'a> {
     /// The scenario has rules of its own.
     RulesLeftOut,
-    CleanRunBegan(&'a Place),
+    CleanRunBegan(&'a CellId),
     CleanRunEnded(&'a Cell),
     Learned {
-        lessons: &'a Lessons,
+        preparation: &'a Preparation,
         chosen_trials: usize,
     },
     Resumed,
     FindingSetAside(&'a Path),
-    TrialBegan(&'a Place),
+    TrialBegan(&'a CellId),
     /// Its title. It is being run again.
     Suspect(&'a str),
     TrialEnded {
@@ -122,8 +122,8 @@ pub fn explore(options: Options, on_event: &(dyn Fn(Event) + Sync)) -> Result<Fi
     if !case.plan.rules.is_empty() {
         on_event(Event::RulesLeftOut);
     }
-    if parallelism.shard.is_some_and(|shard| shard.all().nth(MOST_SHARDS).is_some()) {
-        return Err(Error::bad_input(format!("an exploration has at most {MOST_SHARDS} shards")));
+    if parallelism.shard.is_some_and(|shard| shard.all().nth(MAX_SHARDS).is_some()) {
+        return Err(Error::bad_input(format!("an exploration has at most {MAX_SHARDS} shards")));
     }
     let out = output.out.clone().unwrap_or_default();
     let output = output.of_shard(parallelism.shard);
@@ -146,23 +146,23 @@ pub fn explore(options: Options, on_event: &(dyn Fn(Event) + Sync)) -> Result<Fi
     };
     exploration.announce_the_end()?;
     exploration.load_history(fresh)?;
-    let Some(lessons) = exploration.learn()? else {
+    let Some(preparation) = exploration.learn()? else {
         let last_clean_run = exploration.suite.cells().pop();
         let verdict = last_clean_run.map_or(Verdict::CouldNotRun, |cell| cell.verdict.max(Verdict::Inconclusive));
         exploration.mark_the_end(verdict, "there was nothing to explore")?;
         return Ok(exploration.suite.finish(verdict));
     };
-    let trials = exploration.choose_trials(&lessons);
-    on_event(Event::Learned { lessons: &lessons, chosen_trials: trials.len() });
+    let trials = exploration.choose_trials(&preparation);
+    on_event(Event::Learned { preparation: &preparation, chosen_trials: trials.len() });
     loop {
-        exploration.try_all(&lessons, &trials, parallelism.jobs)?;
-        exploration.shrink_all(&lessons, parallelism.jobs)?;
+        exploration.try_all(&preparation, &trials, parallelism.jobs)?;
+        exploration.shrink_all(&preparation, parallelism.jobs)?;
         // Shrinking may leave some of its time.
         if exploration.is_interrupted() || !exploration.has_time_for_trials() || exploration.left(&trials).is_empty() {
             break;
         }
     }
-    exploration.finish(&lessons, &trials)
+    exploration.finish(&preparation, &trials)
 }
 
 impl Exploration<'_> {
@@ -178,19 +178,19 @@ impl Exploration<'_> {
         self.suite.signals.interruption().is_some()
     }
 
-    fn place(&self, trial: &Trial) -> Place {
+    fn place(&self, trial: &Trial) -> CellId {
         let column = trial.kind().to_string();
         let row = trial.subject(self.workload());
         let folder = Path::new(TRIALS).join(&column).join(slug(&row));
-        Place { suite: self.workload().scenario.name.clone(), name: format!("{column} {row}"), row, column, folder }
+        CellId { suite: self.workload().scenario.name.clone(), name: format!("{column} {row}"), row, column, folder }
     }
 
-    fn clean_place(&self, shard: Shard, number: usize) -> Place {
+    fn clean_place(&self, shard: Shard, number: usize) -> CellId {
         let name =
             if shard == Shard::WHOLE { format!("run {number}") } else { format!("run {number} of shard {shard}") };
         let suite = format!("{} without faults", self.workload().scenario.name);
         let folder = Path::new("clean").join(number.to_string());
-        Place { suite, row: name.clone(), name, column: String::new(), folder }
+        CellId { suite, row: name.clone(), name, column: String::new(), folder }
     }
 
     /// By its name, and not by its place: each shard learns by itself, and may derive a trial more or less.
@@ -200,14 +200,14 @@ impl Exploration<'_> {
     }
 
     /// Only a run that came to its end has this cell, so the reports of one that was cut off are not green.
-    fn last_place(&self, shard: Shard) -> Place {
+    fn last_place(&self, shard: Shard) -> CellId {
         let name = if shard == Shard::WHOLE { "the end".into() } else { format!("the end of shard {shard}") };
         let suite = format!("{} in all", self.workload().scenario.name);
-        Place { suite, row: name.clone(), name, column: String::new(), folder: "end".into() }
+        CellId { suite, row: name.clone(), name, column: String::new(), folder: "end".into() }
     }
 
     fn announce_the_end(&self) -> Result<(), Error> {
-        let listed = |shard| Listed {
+        let listed = |shard| ManifestEntry {
             place: self.last_place(shard),
             elsewhere: (shard != self.shard).then(|| shard.to_string()),
         };
@@ -216,7 +216,7 @@ impl Exploration<'_> {
 
     fn mark_the_end(&self, verdict: Verdict, remark: &str) -> Result<(), Error> {
         self.suite.in_parallel(&[self.last_place(self.shard)], 1, async |place| {
-            let conclusion = Conclusion::new(verdict, remark.into(), Vec::new());
+            let conclusion = CellResult::new(verdict, remark.into(), Vec::new());
             self.suite.record(&self.suite.run_cell(place, async |_| conclusion).await);
         })
     }
@@ -225,9 +225,9 @@ impl Exploration<'_> {
         Error::could_not_run(format!("cannot write to {}: {error}", self.suite.root.display()))
     }
 
-    fn finish(&self, lessons: &Lessons, trials: &[Trial]) -> Result<Finished, Error> {
-        self.save(lessons)?;
-        let summary = self.summary(lessons, trials);
+    fn finish(&self, preparation: &Preparation, trials: &[Trial]) -> Result<Finished, Error> {
+        self.save(preparation)?;
+        let summary = self.summary(preparation, trials);
         (self.on_event)(Event::Ended(&summary));
         let cells = &summary.cells;
         let verdict = match report::worst(cells) {

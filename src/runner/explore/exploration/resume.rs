@@ -7,7 +7,7 @@ use super::{EARLIER_FINDINGS, Exploration, FINDINGS};
 use crate::Error;
 use crate::report;
 use crate::rules::plan::is_name;
-use crate::runner::explore::{EarlierFinding, History, Lessons, Trial};
+use crate::runner::explore::{EarlierFinding, History, Preparation, Trial};
 
 impl Exploration<'_> {
     pub(super) fn load_history(&self, is_fresh: bool) -> Result<(), Error> {
@@ -25,11 +25,11 @@ impl Exploration<'_> {
     }
 
     /// This run's trials, in their order.
-    pub(super) fn choose_trials(&self, lessons: &Lessons) -> Vec<Trial> {
+    pub(super) fn choose_trials(&self, preparation: &Preparation) -> Vec<Trial> {
         let workload = self.workload();
         let mut progress = self.progress();
         let mut trials: Vec<(String, Trial)> =
-            lessons.trials.iter().map(|trial| (self.place(trial).name, trial.clone())).collect();
+            preparation.trials.iter().map(|trial| (self.place(trial).name, trial.clone())).collect();
         // Calls differ a little from run to run, so a finding's trial need not be derived again.
         progress.unconfirmed.retain(|earlier| {
             let name = self.place(&earlier.trial).name;
@@ -55,10 +55,10 @@ impl Exploration<'_> {
     }
 
     /// Writes the findings, and then the history that counts on them.
-    pub(super) fn save(&self, lessons: &Lessons) -> Result<(), Error> {
+    pub(super) fn save(&self, preparation: &Preparation) -> Result<(), Error> {
         for finding in &self.progress().findings {
             let path = self.out.join(FINDINGS).join(finding.file_name(self.workload()));
-            report::write(&path, &finding.text(self.workload(), lessons.pace)).map_err(Error::could_not_run)?;
+            report::write(&path, &finding.text(self.workload(), preparation.timing)).map_err(Error::could_not_run)?;
         }
         self.save_history()
     }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::{Exploration, FINDINGS};
 use crate::report::Cell;
 use crate::report::terminal::counted;
-use crate::runner::explore::{Finding, Kind, Lessons, Trial, Workload};
+use crate::runner::explore::{Finding, Kind, Preparation, Trial, Workload};
 
 pub struct Summary<'a> {
     pub workload: &'a Workload<'a>,
@@ -37,7 +37,7 @@ pub struct Unreached {
 }
 
 impl Exploration<'_> {
-    pub(super) fn summary(&self, lessons: &Lessons, trials: &[Trial]) -> Summary<'_> {
+    pub(super) fn summary(&self, preparation: &Preparation, trials: &[Trial]) -> Summary<'_> {
         let left = self.left(trials);
         let progress = self.progress();
         let tried: HashSet<&String> = progress.history.tried.iter().collect();
@@ -55,7 +55,7 @@ impl Exploration<'_> {
             unreached: Unreached {
                 kinds: left.iter().map(|trial| trial.kind()).collect(),
                 tried_earlier: left.iter().filter(|trial| tried.contains(&self.place(trial).name)).count(),
-                is_cut_off: lessons.is_cut_off,
+                is_cut_off: preparation.is_cut_off,
                 findings: progress.unconfirmed.iter().map(|earlier| folder.join(&earlier.file)).collect(),
             },
         }

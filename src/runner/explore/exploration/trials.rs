@@ -7,8 +7,8 @@ use super::Exploration;
 use crate::Error;
 use crate::report::Cell;
 use crate::report::journal::Verdict;
-use crate::runner::explore::{Finding, Lessons, Trial, Yield};
-use crate::runner::suite::Bench;
+use crate::runner::explore::{Finding, Preparation, Trial, TrialResult};
+use crate::runner::suite::CellContext;
 
 impl Exploration<'_> {
     /// Once there is a finding, the last third of the budget is for shrinking.
@@ -22,7 +22,7 @@ impl Exploration<'_> {
         trials.iter().filter(|trial| !progress.done.contains(&self.place(trial).name)).collect()
     }
 
-    pub(super) fn try_all(&self, lessons: &Lessons, trials: &[Trial], jobs: u16) -> Result<(), Error> {
+    pub(super) fn try_all(&self, preparation: &Preparation, trials: &[Trial], jobs: u16) -> Result<(), Error> {
         let waiting: Vec<(usize, &Trial)> = self.left(trials).into_iter().enumerate().collect();
         let earlier_findings = waiting.iter().take_while(|(_, trial)| self.earlier_finding(trial).is_some()).count();
         let failure = Mutex::new(None);
@@ -33,17 +33,17 @@ impl Exploration<'_> {
             if !(is_due || self.has_time_for_trials()) || failure.lock().is_some() {
                 return;
             }
-            let Some((cell, found)) = self.try_one(lessons, trial).await else { return };
-            let needs_explaining = cell.verdict == Verdict::CouldNotRun || !matches!(found, Yield::Nothing);
+            let Some((cell, found)) = self.try_one(preparation, trial).await else { return };
+            let needs_explaining = cell.verdict == Verdict::CouldNotRun || !matches!(found, TrialResult::Nothing);
             self.note(&cell, found);
-            self.suite.add([cell.clone()]).and_then(|()| self.save(lessons)).unwrap_or_else(fail);
+            self.suite.add([cell.clone()]).and_then(|()| self.save(preparation)).unwrap_or_else(fail);
             (self.on_event)(Event::TrialEnded { cell: &cell, needs_explaining, left: self.left(trials).len() });
         })?;
         failure.into_inner().map_or(Ok(()), Err)
     }
 
     /// `None` if it was interrupted. A lab that does not start gets a second try.
-    async fn try_one(&self, lessons: &Lessons, trial: &Trial) -> Option<(Cell, Yield)> {
+    async fn try_one(&self, preparation: &Preparation, trial: &Trial) -> Option<(Cell, TrialResult)> {
         let is_known = |title: &str| {
             let is_known = self.progress().findings.iter().any(|known| known.title(self.workload()) == title);
             if !is_known {
@@ -56,10 +56,11 @@ impl Exploration<'_> {
         let mut result = None;
         for _ in 0..2 {
             (self.on_event)(Event::TrialBegan(&place));
-            let mut found = Yield::Nothing;
-            let work = async |bench: &Bench| {
+            let mut found = TrialResult::Nothing;
+            let work = async |context: &CellContext| {
                 let conclusion;
-                (conclusion, found) = self.explorer.try_out(lessons, trial, earlier.as_ref(), bench, is_known).await;
+                (conclusion, found) =
+                    self.explorer.try_out(preparation, trial, earlier.as_ref(), context, is_known).await;
                 conclusion
             };
             let cell = self.suite.run_cell(&place, work).await;
@@ -73,7 +74,7 @@ impl Exploration<'_> {
         result
     }
 
-    fn note(&self, cell: &Cell, found: Yield) {
+    fn note(&self, cell: &Cell, found: TrialResult) {
         let mut progress = self.progress();
         let name = cell.place.name.clone();
         progress.done.insert(name.clone());
@@ -82,9 +83,9 @@ impl Exploration<'_> {
             progress.unconfirmed.retain(|earlier| self.place(&earlier.trial).name != name);
         }
         match found {
-            Yield::Nothing => {}
-            Yield::Doubt(reason) => progress.doubts.push((name, reason)),
-            Yield::Finding(new) => {
+            TrialResult::Nothing => {}
+            TrialResult::Doubt(reason) => progress.doubts.push((name, reason)),
+            TrialResult::Finding(new) => {
                 let title = new.title(self.workload());
                 progress.unconfirmed.retain(|earlier| earlier.title != title);
                 match progress.findings.iter_mut().find(|known| known.title(self.workload()) == title) {
@@ -102,7 +103,7 @@ impl Exploration<'_> {
         all.filter(|(index, finding)| !finding.is_minimal && !progress.unshrinkable.contains(index)).collect()
     }
 
-    pub(super) fn shrink_all(&self, lessons: &Lessons, jobs: u16) -> Result<(), Error> {
+    pub(super) fn shrink_all(&self, preparation: &Preparation, jobs: u16) -> Result<(), Error> {
         let findings = self.to_shrink();
         let keep = |index: usize, finding: &Finding| self.progress().findings[index] = finding.clone();
         self.suite.in_parallel(&findings, jobs, async |(index, finding)| {
@@ -114,9 +115,9 @@ impl Exploration<'_> {
             let goes_on = |so_far: &Finding| {
                 keep(*index, so_far);
                 (self.on_event)(Event::ShrinkingGoesOn(&so_far.title(self.workload())));
-                self.save(lessons).is_ok() && self.began.elapsed() < self.budget && !self.is_interrupted()
+                self.save(preparation).is_ok() && self.began.elapsed() < self.budget && !self.is_interrupted()
             };
-            let shrunk = self.explorer.shrink(lessons, &mut finding, &self.suite, &folder, goes_on).await;
+            let shrunk = self.explorer.shrink(preparation, &mut finding, &self.suite, &folder, goes_on).await;
             if let Err(reason) = shrunk {
                 self.progress().unshrinkable.push(*index);
                 (self.on_event)(Event::ShrinkingFailed(&reason));

@@ -33,7 +33,7 @@ pub const LAB_KEYS: &[&str] = &[
 pub const COMPONENT_KEYS: &[&str] =
     &["name", "version", "flags", "env", "start", "apiserver", "address", "config", "command", "cases"];
 pub const TOOLS: [Program; 3] = [Program::Kubectl, Program::Kubeadm, Program::Etcdctl];
-const MOST_OF_A_KIND: usize = 32;
+const MAX_PER_KIND: usize = 32;
 
 pub fn read_lab(field: Option<&Field>, selector: &Selector) -> Parsed<LabSpec> {
     let Some(field) = field else { return Ok(LabSpec::plain(None, None)) };
@@ -83,7 +83,7 @@ fn tools(field: &Field) -> Parsed<Vec<(Program, Version)>> {
 fn components(field: &Field, role: Role, earlier: &LabSpec, selector: &Selector) -> Parsed<Vec<Component>> {
     let items =
         if field.is_map() || field.text().is_ok() { vec![(0, field.clone())] } else { selector.select(field)? };
-    field.require(items.len() <= MOST_OF_A_KIND, format!("past the limit of {MOST_OF_A_KIND} components of a kind"))?;
+    field.require(items.len() <= MAX_PER_KIND, format!("past the limit of {MAX_PER_KIND} components of a kind"))?;
     let needs_apiserver = role.is_api_client() && role != Role::Program && !items.is_empty();
     field.require(!needs_apiserver || earlier.all(Role::Apiserver).count() > 0, "these need an apiserver")?;
     let read = |(index, item): &(usize, Field)| match (Component::numbered(role, index + 1), role.program()) {

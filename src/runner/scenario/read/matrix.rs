@@ -3,7 +3,7 @@
 use super::variables::Variables;
 use crate::rules::document::{Field, Parsed, suggest};
 
-pub const MOST_CELLS: usize = 256;
+pub const MAX_CELLS: usize = 256;
 /// In an entry of `include` or `exclude`, it names the one case that the entry is for.
 const CASE: &str = "case";
 
@@ -13,11 +13,11 @@ pub type Combination = Vec<(String, String)>;
 #[derive(Default)]
 pub struct Matrix {
     axes: Vec<(String, Vec<String>)>,
-    include: Vec<Entry>,
-    exclude: Vec<Entry>,
+    include: Vec<MatrixValue>,
+    exclude: Vec<MatrixValue>,
 }
 
-struct Entry {
+struct MatrixValue {
     case: Option<String>,
     values: Combination,
 }
@@ -38,7 +38,7 @@ impl Matrix {
             check_use(name, values)?;
             let all = values.one_or_more(Field::string)?;
             count = count.saturating_mul(all.len());
-            values.require(count <= MOST_CELLS, format!("past the limit of {MOST_CELLS} combinations"))?;
+            values.require(count <= MAX_CELLS, format!("past the limit of {MAX_CELLS} combinations"))?;
             values
                 .require((1..all.len()).all(|index| !all[..index].contains(&all[index])), "a value is given twice")?;
             matrix.axes.push((name.to_string(), all));
@@ -46,13 +46,13 @@ impl Matrix {
         let entries = |key| field.peek(key).map_or(Ok(Vec::new()), |list| list.one_or_more(|entry| Ok(entry.clone())));
         let include = entries("include")?
             .into_iter()
-            .map(|entry| Entry::read(&entry, cases, check_use))
+            .map(|entry| MatrixValue::read(&entry, cases, check_use))
             .collect::<Parsed<_>>()?;
         let exclude = entries("exclude")?
             .into_iter()
-            .map(|entry| Entry::read(&entry, cases, |name, value| matrix.check_has(name, value)));
+            .map(|entry| MatrixValue::read(&entry, cases, |name, value| matrix.check_has(name, value)));
         (matrix.exclude, matrix.include) = (exclude.collect::<Parsed<_>>()?, include);
-        field.require(matrix.include.len() <= MOST_CELLS, format!("past the limit of {MOST_CELLS} combinations"))?;
+        field.require(matrix.include.len() <= MAX_CELLS, format!("past the limit of {MAX_CELLS} combinations"))?;
         field.require(
             !matrix.axes.is_empty() || !matrix.include.is_empty(),
             "it needs a variable with a list of values, or `include`",
@@ -71,8 +71,9 @@ impl Matrix {
     /// Each combination for a case, with the part of it that is its name. A variable that the case sets has that one value.
     pub fn expand(&self, case: &str, own: &Variables) -> Vec<(Combination, Combination)> {
         let agrees = |(name, value): &(String, String)| own.get(name).is_none_or(|own| own == value);
-        let is_for_case =
-            |entry: &&Entry| entry.case.as_ref().is_none_or(|name| name == case) && entry.values.iter().all(agrees);
+        let is_for_case = |entry: &&MatrixValue| {
+            entry.case.as_ref().is_none_or(|name| name == case) && entry.values.iter().all(agrees)
+        };
         let mut product = vec![Combination::new(); usize::from(!self.axes.is_empty())];
         for (name, values) in &self.axes {
             let values = own.get(name).map_or(&values[..], std::slice::from_ref);
@@ -82,10 +83,10 @@ impl Matrix {
             product = product.iter().flat_map(longer).collect();
         }
         let covers =
-            |entry: &Entry, combination: &Combination| entry.values.iter().all(|pair| combination.contains(pair));
+            |entry: &MatrixValue, combination: &Combination| entry.values.iter().all(|pair| combination.contains(pair));
         product.retain(|combination| !self.exclude.iter().filter(is_for_case).any(|entry| covers(entry, combination)));
         let mut cells: Vec<_> = product.iter().map(|combination| (combination.clone(), combination.clone())).collect();
-        for Entry { values, .. } in self.include.iter().filter(is_for_case) {
+        for MatrixValue { values, .. } in self.include.iter().filter(is_for_case) {
             let fits = |named: &Combination| {
                 values.iter().all(|(name, value)| value_in(named, name).is_none_or(|own| own == value))
             };
@@ -110,7 +111,7 @@ impl Matrix {
     }
 }
 
-impl Entry {
+impl MatrixValue {
     fn read(field: &Field, cases: &[&str], check: impl Fn(&str, &Field) -> Parsed<()>) -> Parsed<Self> {
         let mut entry = Self { case: None, values: Vec::new() };
         let pairs = field.entries()?;

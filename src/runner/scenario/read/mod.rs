@@ -1,15 +1,15 @@
 //! From a document to a scenario. The file is read once for each case, so every case is checked before any runs.
 
-mod alone;
 mod lab;
 mod matrix;
+mod single_case;
 mod steps;
 mod variables;
 
 use std::path::Path;
 
 pub use lab::{COMPONENT_KEYS, LAB_KEYS, TOOLS};
-use matrix::{MOST_CELLS, Matrix};
+use matrix::{MAX_CELLS, Matrix};
 pub use steps::{CHECK_KEYS, FIELD_KEYS, OBJECT_KEYS, STEP_KEYS};
 use variables::Variables;
 
@@ -22,7 +22,7 @@ use crate::rules::plan::{Draft, NAME_FORM, Plan, RULE_KEYS, is_name, name_after,
 pub const SCENARIO_KEYS: &[&str] =
     &["description", "source", "scenarioDir", "seed", "vars", "matrix", "lab", "mask", "rules", "steps", "cases"];
 pub const CASE_KEYS: &[&str] = &["description", "vars", "faults", "symptom"];
-const MOST_CASES: usize = 64;
+const MAX_CASES: usize = 64;
 
 /// Each document of the file is a scenario. The first is named after the file, and the others also by their number.
 pub fn read_scenarios(source: &Source, path: &Path) -> Result<Vec<Scenario>, Invalid> {
@@ -116,7 +116,7 @@ fn read_outlines(fields: &Fields) -> Parsed<Vec<Outline>> {
     };
     let Some(cases) = fields.get("cases") else { return Ok(vec![plain("default")]) };
     let entries = cases.entries()?;
-    cases.require((1..=MOST_CASES).contains(&entries.len()), format!("there must be from 1 to {MOST_CASES} cases"))?;
+    cases.require((1..=MAX_CASES).contains(&entries.len()), format!("there must be from 1 to {MAX_CASES} cases"))?;
     let outline = |(name, case): &(&str, Field)| {
         case.require(is_name(name), format!("`{name}` cannot be a name; use {NAME_FORM}"))?;
         if case.is_null() {
@@ -150,8 +150,8 @@ fn multiply(cases: &[Outline], fields: &Fields, document: &Node) -> Parsed<Vec<O
             });
         }
     }
-    let count = format!("with the cases it makes {} cells, and there must be from 1 to {MOST_CELLS}", cells.len());
-    fields.get("matrix").unwrap_or(&fields.whole).require((1..=MOST_CELLS).contains(&cells.len()), count)?;
+    let count = format!("with the cases it makes {} cells, and there must be from 1 to {MAX_CELLS}", cells.len());
+    fields.get("matrix").unwrap_or(&fields.whole).require((1..=MAX_CELLS).contains(&cells.len()), count)?;
     Ok(cells)
 }
 
@@ -180,7 +180,7 @@ fn read_case(
     let step_list = problems.keep(fields.required("steps"))?;
     let steps = problems.keep(selector.select(step_list))?;
     problems.keep(step_list.require(!steps.is_empty(), format!("case {} has no step", outline.name)))?;
-    let written_steps = steps.iter().map(|(_, step)| alone::untagged(step)).collect();
+    let written_steps = steps.iter().map(|(_, step)| single_case::untagged(step)).collect();
     let names = steps::Names { lab: &lab, plan: &plan, case: &outline.name };
     let steps: Vec<_> =
         steps.iter().map(|(index, step)| problems.keep(steps::read_step(step, index + 1, &names))).collect();
@@ -192,7 +192,7 @@ fn read_case(
     let mut case = Case {
         name: if combination.is_empty() { name.clone() } else { format!("{name}[{combination}]") },
         base_name: name,
-        written_lab: problems.keep(alone::lab(fields, &lab, selector))?,
+        written_lab: problems.keep(single_case::lab(fields, &lab, selector))?,
         written_masks: fields.get("mask").map(Field::to_yaml).unwrap_or_default(),
         draft: Draft::new(&plan, &listed),
         symptom: symptom.unwrap_or(if faults { Presence::Present } else { Presence::Absent }),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::rules::document::{Field, Node, Parsed, Problem, Value, suggest};
 
 /// How much a case's text may grow in all.
-const MOST_GROWTH: usize = 1 << 20;
+const MAX_GROWTH: usize = 1 << 20;
 
 #[derive(Clone, Default)]
 pub struct Variables(BTreeMap<String, String>);
@@ -49,7 +49,7 @@ impl Variables {
     /// Fills in `seed`, `lab`, `mask`, `rules` and `steps`, apart from the items that belong to other cases.
     pub fn fill_in(&self, document: &Node, case: &str) -> Parsed<Node> {
         let mut filled = document.clone();
-        let mut budget = MOST_GROWTH;
+        let mut budget = MAX_GROWTH;
         if let Value::Map(entries) = &mut filled.value {
             for entry in
                 entries.iter_mut().filter(|entry| ["seed", "lab", "mask", "rules", "steps"].contains(&&*entry.key))

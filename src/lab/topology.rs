@@ -1,0 +1,184 @@
+//! The lab's certificates and ports, and the proxy that joins its components.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
+use std::sync::Arc;
+
+use rustls::sign::SingleCertAndKey;
+use rustls::{ClientConfig, RootCertStore};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+
+use super::environment::lab_kubeconfig;
+use super::pki::{Authority, Keys};
+use super::pods::PodSimulator;
+use super::ports::Port;
+use super::shell::Shell;
+use super::{LabError, LabSpec, Role, client_config};
+use crate::proxy::{
+    CertifiedKeyFiles, IdentityMode, ListenerConfig, Proxy, ProxyConfig, ServerTls, UpstreamConfig, UpstreamTls,
+    authorities, certified_key, crypto_provider,
+};
+use crate::proxy::{Destination, HttpClient};
+use crate::report::journal::Journal;
+use crate::rules::model::Link;
+use crate::rules::plan::ListenerShape;
+
+pub const ADMINISTRATORS: &str = "system:masters";
+
+/// One link's CA, the certificate of its servers, and that of the lab's own client.
+pub struct Trust {
+    pub authority: Authority,
+    pub server: CertifiedKeyFiles,
+    pub client: CertifiedKeyFiles,
+}
+
+impl Trust {
+    /// An administrator's, which bypasses the proxy.
+    pub fn http_client(&self, server: &Port) -> io::Result<HttpClient> {
+        let endpoint = format!("https://{server}").parse().map_err(io::Error::other)?;
+        let tls =
+            UpstreamTls { ca: Some(self.ca().into()), identity: Some(self.client.clone()), ..UpstreamTls::default() };
+        HttpClient::new(Destination::Network(endpoint), &tls).map_err(io::Error::other)
+    }
+
+    fn new(root: &Path, keys: &Keys, name: &str, client: &str, group: Option<&str>) -> Result<Self, LabError> {
+        let authority = Authority::new(&root.join("pki"), name, keys)?;
+        Ok(Self { server: authority.server()?, client: authority.client(client, group)?, authority })
+    }
+
+    pub fn ca(&self) -> &Path {
+        &self.authority.files.cert
+    }
+}
+
+pub struct Topology {
+    pub proxy: Proxy,
+    pub etcd: Trust,
+    pub kubernetes: Trust,
+    pub token_key: CertifiedKeyFiles,
+    /// Each component's own, and one for etcd's peers.
+    ports: HashMap<String, [Port; 2]>,
+}
+
+impl Topology {
+    pub fn new(spec: &LabSpec, root: &Path, journal: Arc<Journal>, seed: Option<u64>) -> Result<Self, LabError> {
+        let keys = Keys::generate()?;
+        let etcd = Trust::new(root, &keys, "etcd", "etcdctl", None)?;
+        let kubernetes = Trust::new(root, &keys, "kubernetes", "admin", Some(ADMINISTRATORS))?;
+        let ports =
+            spec.components.iter().map(|component| Ok((component.name.clone(), [Port::reserve()?, Port::reserve()?])));
+        let ports: HashMap<_, _> = ports.collect::<io::Result<_>>()?;
+        let listener = |ListenerShape { name, link, upstreams, .. }| {
+            let (trust, identity, own_certificate) = match link {
+                // The lab's etcd has no users, and a shared certificate spares it much work on hundreds of connections.
+                Link::Etcd => (&etcd, IdentityMode::Lend, Some(etcd.client.clone())),
+                Link::Kube => (&kubernetes, IdentityMode::Reissue(kubernetes.authority.files.clone()), None),
+                Link::Tcp => return Err(io::Error::other("a lab has no tcp link")),
+            };
+            let upstream = |name: String| {
+                Ok(UpstreamConfig {
+                    endpoint: format!("https://{}", ports[&name][0]).parse().map_err(io::Error::other)?,
+                    name,
+                })
+            };
+            Ok(ListenerConfig {
+                upstreams: upstreams.into_iter().map(upstream).collect::<io::Result<_>>()?,
+                tls: Some(ServerTls { identity: trust.server.clone(), client_ca: Some(trust.ca().into()) }),
+                upstream_tls: UpstreamTls {
+                    ca: Some(trust.ca().into()),
+                    identity: own_certificate,
+                    ..UpstreamTls::default()
+                },
+                identity: Some(identity),
+                balance: spec.balance,
+                ..ListenerConfig::new(name, link, "127.0.0.1:0".into(), Vec::new())
+            })
+        };
+        let listeners = spec.deployment().listeners.into_iter().map(listener).collect::<io::Result<_>>()?;
+        let proxy =
+            Proxy::start(&ProxyConfig { listeners, seed, allow_destructive: true, ..ProxyConfig::default() }, journal)?;
+        Ok(Self { proxy, token_key: kubernetes.authority.signing_key()?, etcd, kubernetes, ports })
+    }
+
+    pub fn port(&self, component: &str) -> &Port {
+        &self.ports[component][0]
+    }
+
+    pub fn peer_url(&self, member: &str) -> String {
+        format!("https://{}", self.ports[member][1])
+    }
+
+    /// The proxy's address for a client of this apiserver, or of whichever.
+    pub fn entrance(&self, spec: &LabSpec, apiserver: Option<&str>) -> Option<SocketAddr> {
+        let wanted = spec.listener_for(apiserver);
+        self.proxy.addresses().iter().find(|(name, _)| **name == wanted).map(|(_, address)| *address)
+    }
+
+    pub fn proxied_etcd_urls(&self, spec: &LabSpec) -> String {
+        let listeners = self.proxy.addresses().iter().take(spec.all(Role::Etcd).count());
+        listeners.map(|(_, address)| format!("https://{address}")).collect::<Vec<_>>().join(",")
+    }
+
+    pub async fn connect_to_etcd(&self, member: &str) -> io::Result<TlsStream<TcpStream>> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(authorities(self.etcd.ca()).map_err(io::Error::other)?);
+        let identity = SingleCertAndKey::from(certified_key(&self.etcd.client).map_err(io::Error::other)?);
+        let builder = ClientConfig::builder_with_provider(crypto_provider()).with_safe_default_protocol_versions();
+        let mut config = builder
+            .map_err(io::Error::other)?
+            .with_root_certificates(roots)
+            .with_client_cert_resolver(Arc::new(identity));
+        config.alpn_protocols = vec!["h2".into()];
+        let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port(member).number)).await?;
+        socket.set_nodelay(true)?;
+        TlsConnector::from(Arc::new(config)).connect(std::net::IpAddr::from(Ipv4Addr::LOCALHOST).into(), socket).await
+    }
+
+    pub fn simulate_pods(&self, spec: &LabSpec) -> io::Result<PodSimulator> {
+        let servers = spec.all(Role::Apiserver).map(|server| self.kubernetes.http_client(self.port(&server.name)));
+        PodSimulator::start(servers.collect::<io::Result<_>>()?)
+    }
+
+    /// Points the shell's `kubectl` and `etcdctl` at this lab.
+    pub fn apply_environment(&self, spec: &LabSpec, shell: &mut Shell) -> io::Result<()> {
+        let [proxied, direct] = shell.kubeconfigs();
+        let ca = self.kubernetes.ca();
+        let admin = &self.kubernetes.client;
+        for (index, server) in spec.all(Role::Apiserver).enumerate() {
+            let own = shell.folder.join(format!("{}.kubeconfig", server.name));
+            [Some(&own), (index == 0).then_some(&direct)]
+                .into_iter()
+                .flatten()
+                .try_for_each(|path| client_config::write(path, self.port(&server.name), ca, admin))?;
+        }
+        match self.entrance(spec, None) {
+            Some(address) => client_config::write(&proxied, address, ca, admin)?,
+            None => [&proxied, &direct].into_iter().try_for_each(|path| self.write_unusable_kubeconfig(path))?,
+        }
+        let members: Vec<_> =
+            spec.all(Role::Etcd).map(|member| format!("https://{}", self.port(&member.name))).collect();
+        shell.variables.extend(lab_kubeconfig(&direct));
+        shell.variables.extend([
+            ("KUBEFAULT_DIRECT_KUBECONFIG", direct.into()),
+            ("KUBEFAULT_ETCD_PROXY", self.proxied_etcd_urls(spec).into()),
+            ("ETCDCTL_API", "3".into()),
+            ("ETCDCTL_ENDPOINTS", members.join(",").into()),
+            ("ETCDCTL_CACERT", self.etcd.ca().into()),
+            ("ETCDCTL_CERT", self.etcd.client.cert.clone().into()),
+            ("ETCDCTL_KEY", self.etcd.client.key.clone().into()),
+        ]);
+        shell.proxied = lab_kubeconfig(&proxied);
+        shell.proxied.push(("ETCDCTL_ENDPOINTS", self.proxied_etcd_urls(spec).into()));
+        Ok(())
+    }
+
+    /// For a lab without an apiserver. A client that finds no kubeconfig looks for a cluster on its own, such as one
+    /// on localhost:8080.
+    pub fn write_unusable_kubeconfig(&self, path: &Path) -> io::Result<()> {
+        client_config::write(path, "127.0.0.1:0", self.kubernetes.ca(), &self.kubernetes.client)
+    }
+}
