@@ -83,23 +83,22 @@ impl Body {
     }
 
     /// Reads ahead until `length` bytes are at hand or the body ends, and shows all that is at hand.
+    /// Nothing is lost if it is dropped half way.
     pub async fn peek(&mut self, length: usize) -> &Bytes {
-        let mut joined = BytesMut::new();
-        while self.head.len() + joined.len() < length
+        while self.head.len() < length
             && let Rest::Streaming(source) = &mut self.rest
         {
             match poll_fn(|cx| source.poll_frame(cx)).await {
-                Frame::Data(data) if self.head.is_empty() && joined.is_empty() => self.head = data,
+                Frame::Data(data) if self.head.is_empty() => self.head = data,
                 Frame::Data(data) => {
-                    joined.extend_from_slice(&std::mem::take(&mut self.head));
+                    // This copies only the first chunk, which is shared with a read buffer.
+                    let mut joined = BytesMut::from(std::mem::take(&mut self.head));
                     joined.extend_from_slice(&data);
+                    self.head = joined.freeze();
                 }
                 Frame::End(None) => self.rest = Rest::Nothing,
                 last => self.rest = Rest::Last(Box::new(last)),
             }
-        }
-        if !joined.is_empty() {
-            self.head = joined.freeze();
         }
         &self.head
     }

@@ -38,16 +38,17 @@ impl Source for FromHyper {
 
 pub struct Outgoing {
     body: Body,
+    has_aborted: bool,
     _busy: Option<Busy>,
 }
 
 impl Outgoing {
     pub fn new(body: Body) -> Self {
-        Self { body, _busy: None }
+        Self { body, has_aborted: false, _busy: None }
     }
 
     pub(super) fn holding(body: Body, busy: Busy) -> Self {
-        Self { body, _busy: Some(busy) }
+        Self { body, has_aborted: false, _busy: Some(busy) }
     }
 }
 
@@ -56,14 +57,22 @@ impl HttpBody for Outgoing {
     type Error = io::Error;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<io::Result<HttpFrame<Bytes>>>> {
+        if self.has_aborted {
+            return Poll::Ready(Some(Err(io::ErrorKind::ConnectionAborted.into())));
+        }
         Poll::Ready(match ready!(self.body.poll_frame(cx)) {
             Frame::Data(data) => Some(Ok(HttpFrame::data(data))),
             Frame::End(trailers) => trailers.map(|trailers| Ok(HttpFrame::trailers(trailers))),
-            Frame::Abort(_) => Some(Err(io::ErrorKind::ConnectionAborted.into())),
+            Frame::Abort(_) => {
+                // hyper discards what it has buffered at an error, so that gets a turn to be written first.
+                self.has_aborted = true;
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
         })
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.is_over()
+        !self.has_aborted && self.body.is_over()
     }
 }
