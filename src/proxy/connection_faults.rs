@@ -129,6 +129,7 @@ impl ConnectionFaults {
                 | Fault::Stale(_)
                 | Fault::Rewind(_)
                 | Fault::Conflict(_)
+                | Fault::Truncate(_)
                 | Fault::Watch(_) => firing.skipped("it does not act on connections"),
             }
         }

@@ -20,8 +20,8 @@ macro_rules! entries {
 }
 
 pub const PLANS: &[BuiltIn] = entries!("faults/":
-    "ambiguous-writes" "compaction-storm" "conflict-storm" "forgetful-balancer" "full-database" "lagging-member"
-    "lagging-watch" "leader-election" "lost-quorum" "overloaded-apiserver" "partitioned-node"
+    "ambiguous-writes" "broken-lists" "compaction-storm" "conflict-storm" "forgetful-balancer" "full-database"
+    "lagging-member" "lagging-watch" "leader-election" "lost-quorum" "overloaded-apiserver" "partitioned-node"
     "rolling-apiserver-restart" "slow-disk"
 );
 

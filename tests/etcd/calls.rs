@@ -1,4 +1,4 @@
-//! `delay`, `error`, `timeout`, `hang`, `reset`, `bandwidth` and `conflict`.
+//! `delay`, `error`, `timeout`, `hang`, `reset`, `bandwidth`, `truncate` and `conflict`.
 
 use std::time::{Duration, Instant};
 
@@ -420,4 +420,25 @@ async fn the_journal_tells_of_a_timeout_cut_short_and_of_a_late_write_that_was_l
     rig.client.try_put("k", "late").await.unwrap_err();
     rig.proxy.has_noted("the late write got no answer").await;
     assert_eq!(rig.direct.values("k").await, ["held"]);
+}
+
+#[tokio::test]
+async fn a_truncated_answer_ends_in_a_reset_and_has_no_status() {
+    let rig = rig();
+    rig.client.put("k", &"x".repeat(40_000)).await;
+    let mut wire = Wire::connect(rig.proxy.address);
+    let whole = wire.call("KV/Range", &range("k"));
+    assert_eq!((whole.field("grpc-status"), whole.reset), ("0", None));
+    for (amount, expected) in [("1kB", 1000), ("50%", whole.data.len() / 2)] {
+        rig.proxy.inject(&format!("match: {{link: etcd, key: k}}, fault: {{truncate: {amount}}}"));
+        let cut = wire.call("KV/Range", &range("k"));
+        assert_eq!((cut.field("grpc-status"), cut.reset), ("", Some(2)));
+        assert!(cut.data == whole.data[..expected], "{amount}: {} bytes", cut.data.len());
+    }
+    let failed = etcdctl(ETCD_VERSION, &format!("http://{}", rig.proxy.address), &["get", "k"]);
+    assert_contains(&failed.stderr, "code = Internal");
+    assert_eq!(failed.stdout, "");
+    rig.client.try_put("k", "applied").await.unwrap_err();
+    rig.proxy.lift();
+    assert_eq!(rig.client.values("k").await, ["applied"]);
 }

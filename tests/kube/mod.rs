@@ -8,6 +8,7 @@ mod harm;
 mod identity;
 mod stale;
 mod transparency;
+mod truncate;
 mod watches;
 
 use std::sync::LazyLock;

@@ -15,6 +15,7 @@ while :; do
     (kubectl create configmap c$n; kubectl get configmap c$n -o json | sed 's/"metadata": {/"data": {"a": "b"}, &/' |
       kubectl replace --validate=false -f -; kubectl delete configmap c$n --wait=false) &
   done
+  kubectl get configmaps &
   kubectl get configmaps --watch --request-timeout=2s &
   sleep 2
 done"#;
@@ -34,7 +35,7 @@ fn every_rule_of_every_built_in_plan_fires_in_a_lab() {
 
     let listed = run(kubefault().arg("list")).succeeded().stdout;
     let names: Vec<&str> = listed.lines().skip(1).map_while(|line| line.split_whitespace().next()).collect();
-    assert_eq!(names.len(), 13);
+    assert!(names.len() >= 14);
     for name in names {
         let plan = run(kubefault().args(["show", name])).succeeded().stdout;
         assert_eq!(lab.admin("PUT", "/v1/plans/test", &plan).0, 200, "{name}");

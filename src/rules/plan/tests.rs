@@ -155,6 +155,8 @@ fn a_fault_that_could_never_apply_is_refused() {
         ("link: kube", "{rewind: frozen}", "only on the etcd link"),
         ("link: kube", "{watch: stripPrevKv}", "only on the etcd link"),
         ("link: tcp", "hang", "sees only bytes"),
+        ("link: kube, verb: watch", "{truncate: 50%}", "unless it is given a size"),
+        ("link: kube", "{truncate: 100%}", "below 100%"),
     ] {
         assert_refused(rule(&format!("match: {{{matcher}}}, fault: {fault}")), cause);
     }

@@ -4,6 +4,7 @@ mod bandwidth;
 mod commit;
 mod delay;
 mod substitute;
+mod truncate;
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -56,7 +57,8 @@ pub async fn inject_faults<P: Protocol>(protocol: &P, firings: &Rc<[Firing]>, re
 
 /// A fault that is skipped leaves the call to the next.
 async fn inject_first<P: Protocol>(protocol: &P, firings: &Rc<[Firing]>, request: Request<Body>) -> Reply {
-    for firing in firings.iter().filter(|firing| !matches!(firing.fault(), Fault::Delay(_)) && firing.claim()) {
+    let has_its_turn = |firing: &Firing| !matches!(firing.fault(), Fault::Delay(_)) && firing.claim();
+    for (index, firing) in firings.iter().enumerate().filter(|(_, firing)| has_its_turn(firing)) {
         let late = (!firing.window.is_open()).then_some("the window closed while the call was delayed");
         if let Some(reason) = late.or_else(|| firing.obstacle()) {
             firing.skipped(reason);
@@ -79,6 +81,9 @@ async fn inject_first<P: Protocol>(protocol: &P, firings: &Rc<[Firing]>, request
             Fault::Bandwidth(limit) => {
                 let response = protocol.upstream().send(request).await?;
                 return Ok(response.map(|body| bandwidth::throttle(body, limit.bytes_per_second, firing)));
+            }
+            Fault::Truncate(amount) => {
+                return truncate::send(protocol.upstream(), request, *amount, firings, index).await;
             }
             Fault::Delay(_) | Fault::Watch(_) | Fault::Partition(_) | Fault::GoAway(_) => {
                 Err("it does not act on a call's answer".into())

@@ -17,6 +17,7 @@ mod reset;
 mod rewind;
 mod stale;
 mod timeout;
+mod truncate;
 mod watch;
 
 pub use commit::Commit;
@@ -29,6 +30,7 @@ pub use past::Past;
 pub use rewind::Rewind;
 use serde_json::{Map, Value, json};
 pub use stale::Stale;
+pub use truncate::Truncate;
 pub use watch::{EventEdit, WatchFault};
 
 use super::Rule;
@@ -79,6 +81,7 @@ faults! {
     Rewind(Rewind),
     Conflict(conflict::Conflict),
     Bandwidth(bandwidth::Bandwidth),
+    Truncate(Truncate),
     Watch(WatchFault),
     Partition(Partition),
     GoAway(GoAway),
