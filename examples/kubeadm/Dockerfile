@@ -8,7 +8,7 @@ COPY faults faults
 COPY benches benches
 COPY examples/from_rust.rs examples/
 COPY tests/slow/main.rs tests/slow/
-RUN cargo install --locked --path . --root /usr/local
+RUN cargo install --locked --profile dist --path . --root /usr/local
 
 FROM debian:bookworm-slim
 COPY --from=build /usr/local/bin/kubefault /usr/local/bin/

@@ -19,6 +19,7 @@ mod report_page;
 #[allow(dead_code, reason = "the first suite uses the rest")]
 #[path = "../support/mod.rs"]
 mod support;
+mod tutorial;
 
 #[path = "."]
 mod etcd_3_2 {

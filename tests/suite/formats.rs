@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use crate::schemas::{Schema, as_an_editor_reads};
 use crate::support::below;
 use crate::support::process::{Folder, kubefault, run};
 
@@ -17,17 +18,8 @@ fn files(folder: &str, ending: &str) -> Vec<PathBuf> {
 }
 
 fn schema_problem(yaml: &str) -> Option<String> {
-    let mut document: serde_yaml::Value = serde_yaml::from_str(yaml).unwrap();
-    // As an editor does, before it applies a schema.
-    document.apply_merge().unwrap();
-    let document = serde_json::to_value(document).unwrap();
-    let kind = document["kind"].as_str().unwrap().to_lowercase();
-    let schema = serde_json::from_str(&run(kubefault().args(["schema", &kind])).succeeded().stdout).unwrap();
-    let mut compiler = boon::Compiler::new();
-    let mut schemas = boon::Schemas::new();
-    compiler.add_resource("urn:schema", schema).unwrap();
-    let index = compiler.compile("urn:schema", &mut schemas).unwrap();
-    schemas.validate(&document, index).err().map(|error| format!("{error:#}"))
+    let document = as_an_editor_reads(yaml);
+    Schema::for_document(&document).problem(&document)
 }
 
 #[test]

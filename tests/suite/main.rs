@@ -16,6 +16,7 @@ mod kube;
 mod proxy_files;
 mod scenario_matrix;
 mod scenarios;
+mod schemas;
 mod scripted;
 #[path = "../staging/mod.rs"]
 mod staging;

@@ -131,6 +131,20 @@ fn a_server_on_loopback_is_not_opened_to_the_network() {
     ] {
         assert_contains(&run(kubefault().args(["proxy", route])).exited(2).stderr, "--expose-upstream");
     }
+    // A client CA keeps nobody out on the kube link, where a token will do.
+    let ca = Authority::new("cluster");
+    let own = ca.issue("proxy");
+    let flags = [
+        "--kube=0.0.0.0:0=https://127.0.0.1:1",
+        "--identity=reissue",
+        &format!("--tls-cert={}", own.cert),
+        &format!("--tls-key={}", own.key),
+        &format!("--client-ca={}", ca.files.cert),
+        &format!("--upstream-ca={}", ca.files.cert),
+        &format!("--issuer-cert={}", ca.files.cert),
+        &format!("--issuer-key={}", ca.files.key),
+    ];
+    assert_contains(&run(kubefault().arg("proxy").args(flags)).exited(2).stderr, "--expose-upstream");
 }
 
 #[test]

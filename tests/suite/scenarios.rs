@@ -68,6 +68,7 @@ fn each_way_to_go_wrong_has_its_exit_code_and_reason() {
         ("steps: [symptom: {run: 'true'}]\ncases: {a: {symptom: absent}}".into(), 1, "the symptom appeared"),
         ("steps: [symptom: {run: no-such-tool}]\ncases: {a: {symptom: absent}}".into(), 4, "could not be run"),
         ("steps: [symptom: {run: no-such | cat, contains: a}]\ncases: {a: {symptom: absent}}".into(), 4, "not be run"),
+        ("steps: [run: \"echo 'sh: x: not found'; exit 7\"]".into(), 1, "exited with code 7"),
         ("steps: [expect: {run: sleep 0.4, within: 10ms}]".into(), 1, "too late"),
         ("steps: [expect: {run: echo a; head -c 17M /dev/zero, contains: a, atMost: 0}]".into(), 4, "16 MiB"),
         ("steps: [enable: absent]".into(), 2, "has no rule called `absent`"),

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::reset::http2_code;
 use super::{FaultKind, FaultSyntax, Unit, Violation};
-use crate::rules::document::schema::{only, words};
+use crate::rules::document::schema::{object, words};
 use crate::rules::document::{Field, Parsed};
 use crate::rules::model::{Call, Http2Code, Link};
 use crate::rules::plan::Rule;
@@ -35,7 +35,7 @@ impl FaultSyntax for GoAway {
     }
 
     fn schema() -> Value {
-        json!([{"const": "graceful"}, only("code", words::<Http2Code>())])
+        json!([{"const": "graceful"}, object(json!({"code": words::<Http2Code>()}), &[])])
     }
 }
 

@@ -79,6 +79,7 @@ pub fn read_rules(
 fn read_rule(field: &Field, keys: &[&str], deployment: Option<&Deployment>, problems: &mut Problems) -> Option<Rule> {
     let fields = problems.keep(field.fields(keys))?;
     let name = problems.keep(fields.required("name").and_then(read_name));
+    problems.keep(fields.get("description").filter(|text| !text.is_null()).map(Field::text).transpose());
     let optional = problems.keep(fields.or_default("optional", Field::boolean));
     let match_field = problems.keep(fields.required("match"))?;
     let matcher = problems.keep(read_match(match_field, None));
