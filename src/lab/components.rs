@@ -94,7 +94,7 @@ impl Assembler<'_> {
         let files = trust
             .authority
             .client(&client.client_name(), Some(if is_node { "system:nodes" } else { ADMINISTRATORS }))?;
-        // A door hides a refused connection, so a client gets one only if its address can matter.
+        // A port forward hides a refused connection, so a client gets one only if its address can matter.
         let mut server = target;
         if client.address.is_some() || is_node || self.spec.all(Role::Apiserver).count() > 1 {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;

@@ -63,7 +63,7 @@ impl History {
     /// The newest revision that had been seen by then.
     pub fn at(&self, moment: Instant) -> Option<RevisionSample> {
         let samples = self.lock();
-        samples.get(samples.partition_point(|sighting| sighting.first <= moment).checked_sub(1)?).copied()
+        samples.get(samples.partition_point(|sample| sample.first <= moment).checked_sub(1)?).copied()
     }
 }
 

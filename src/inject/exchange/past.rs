@@ -34,9 +34,8 @@ pub async fn resolve<T: Timeline>(
     current: i64,
 ) -> Result<i64, String> {
     let revision_at = |moment: Option<Instant>| {
-        let known =
-            moment.and_then(|moment| history.at(moment).filter(|sighting| sighting.last + T::MAX_GAP >= moment));
-        known.map(|sighting| sighting.revision).ok_or("the revision of that moment is not known")
+        let known = moment.and_then(|moment| history.at(moment).filter(|sample| sample.last + T::MAX_GAP >= moment));
+        known.map(|sample| sample.revision).ok_or("the revision of that moment is not known")
     };
     let pin = match past {
         Past::Versions(_) => fingerprint([&timeline.store()[..], &timeline.subject()]),

@@ -74,7 +74,7 @@ impl Deriver<'_> {
         self.phases.get(step).or(self.phases.last()).copied().unwrap_or(0)
     }
 
-    /// The cluster's own upkeep, and what the target does as it starts, say little about this workload.
+    /// The cluster's own housekeeping, and what the target does as it starts, say little about this workload.
     fn rank_of(&self, id: &Id, phase: usize) -> u32 {
         let start = self.run.calls.first().map(|recorded| self.phase(self.run.step_of_call(recorded)));
         u32::from(id.namespace.starts_with("kube-"))

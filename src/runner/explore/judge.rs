@@ -158,7 +158,7 @@ impl Judge<'_> {
         let exit = (run.exit != baseline.exit).then_some(Symptom::Exit { code: run.exit, clean: baseline.exit });
         let state = || {
             let mut differences = baseline.differences(run, &session.case.masks).into_iter();
-            Some(Symptom::State { first: differences.next()?, others: differences.collect() })
+            Some(Symptom::State { first: Box::new(differences.next()?), others: differences.collect() })
         };
         exit.or_else(state).or_else(|| self.storm_in(run))
     }

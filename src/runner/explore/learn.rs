@@ -1,4 +1,4 @@
-//! Runs the workload without faults, and draws the lessons.
+//! Runs the workload without faults, and prepares the trials from what it did.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;

@@ -76,7 +76,7 @@ pub enum Symptom {
         detail: String,
     },
     State {
-        first: Difference,
+        first: Box<Difference>,
         others: Vec<Difference>,
     },
     Storm {
@@ -110,7 +110,7 @@ impl Symptom {
         match self {
             Self::Exit { code, clean } => format!("it {}, and without faults it {}", ending(code), ending(clean)),
             Self::Step { detail, .. } | Self::NeverIdle { detail } => detail.clone(),
-            Self::State { first, others } => [first]
+            Self::State { first, others } => [&**first]
                 .into_iter()
                 .chain(others)
                 .map(|each| format!("{}: {}", each.family, each.detail))
@@ -131,7 +131,7 @@ impl Symptom {
     /// What its check would otherwise learn from a run without faults.
     pub fn reference(&self) -> Option<Vec<Line>> {
         match self {
-            Self::State { first: Difference { proof: Proof::SameWithoutFaults(lines), .. }, .. } => Some(lines.clone()),
+            Self::State { first, .. } if let Proof::SameWithoutFaults(lines) = &first.proof => Some(lines.clone()),
             _ => None,
         }
     }

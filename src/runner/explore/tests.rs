@@ -91,8 +91,12 @@ fn a_value_that_could_be_a_checksum_is_compared_and_not_written() {
         let first = baseline.differences(&ending_with(&[end]), &masks).remove(0);
         assert_eq!(first.detail, detail);
         with_workload("run: a", |workload| {
-            let mut script = workload.script(Duration::ZERO, PACE.quiet, PACE.patience);
-            Symptom::State { first, others: Vec::new() }.expose(&mut script, workload, PACE.patience);
+            let mut script = workload.script(Duration::ZERO, TIMING.quiet, TIMING.patience);
+            Symptom::State { first: Box::new(first), others: Vec::new() }.expose(
+                &mut script,
+                workload,
+                TIMING.patience,
+            );
             let last = steps_of(&script).pop().unwrap();
             assert!(last.contains(check) && !last.contains("9f86") && !last.contains("6030"), "{last}");
             assert_eq!(workload.read(&script).err(), None);
@@ -201,7 +205,7 @@ fn resources_of_one_name_in_two_groups_are_told_apart() {
     assert_eq!(to_yaml(&Selector::of(&pod("a")))["group"], "");
 }
 
-const PACE: Timing =
+const TIMING: Timing =
     Timing { patience: Duration::from_secs(10), quiet: Duration::from_secs(2), takeover: Duration::ZERO };
 
 /// Its target is `mine`, whose start is task 0.
@@ -221,7 +225,7 @@ fn every_trial_is_a_valid_scenario_whatever_the_names() {
     with_workload("run: a, run: b", |workload| {
         for name in ["a", r#"system:"a", {b}: #c"#, "${{ a }}", "\u{7}é"] {
             for trial in trials_of(&LIFE.map(|(step, verb, _)| (step, verb, name))) {
-                assert_eq!(workload.read(&trial.script(workload, PACE)).err(), None, "{trial:?}");
+                assert_eq!(workload.read(&trial.script(workload, TIMING)).err(), None, "{trial:?}");
             }
         }
     });
@@ -240,8 +244,8 @@ fn no_trial_restarts_a_target_that_the_workload_has_stopped() {
 #[test]
 fn an_exit_is_checked_before_the_workload_can_cover_it_up() {
     with_workload("restart: mine, stop: mine", |workload| {
-        let mut script = workload.script(Duration::ZERO, PACE.quiet, PACE.patience);
-        Symptom::Exit { code: Some(1), clean: None }.expose(&mut script, workload, PACE.patience);
+        let mut script = workload.script(Duration::ZERO, TIMING.quiet, TIMING.patience);
+        Symptom::Exit { code: Some(1), clean: None }.expose(&mut script, workload, TIMING.patience);
         let runs = "{expect:{running:mine}}";
         assert_eq!(steps_of(&script)[1..], [runs, "{restart:mine}", runs, "{stop:mine}", "{settle:2s,timeout:10s}"]);
     });
@@ -250,7 +254,8 @@ fn an_exit_is_checked_before_the_workload_can_cover_it_up() {
 #[test]
 fn a_fault_stretches_every_limit_that_it_could_break() {
     with_workload("{run: a, timeout: 5s}, expect: {run: b, timeout: 5s, within: 7s}, expect: {run: c}", |workload| {
-        let stretched = |seconds| steps_of(&workload.script(Duration::from_secs(seconds), PACE.quiet, PACE.patience));
+        let stretched =
+            |seconds| steps_of(&workload.script(Duration::from_secs(seconds), TIMING.quiet, TIMING.patience));
         let expected = ["{run:a,timeout:15s}", "{expect:{run:b,timeout:15s,within:17s}}", "{expect:{run:c}}"];
         assert_eq!(stretched(10)[1..4], expected);
         assert_eq!(stretched(180)[3], "{expect:{run:c,timeout:5m}}");
@@ -261,7 +266,7 @@ fn a_fault_stretches_every_limit_that_it_could_break() {
 #[test]
 fn no_trial_waits_for_calls_that_may_have_come_before() {
     with_workload("run: a, run: b", |workload| {
-        let steps = trials_of(&LIFE).into_iter().flat_map(|trial| steps_of(&trial.script(workload, PACE)));
+        let steps = trials_of(&LIFE).into_iter().flat_map(|trial| steps_of(&trial.script(workload, TIMING)));
         let waits: Vec<String> = steps.filter(|step| step.starts_with("{wait:")).collect();
         assert!(waits.contains(&"{wait:{fired:stale,within:10s}}".into()));
         assert!(waits.iter().all(|wait| !wait.contains("calls:") || wait.contains("over:")), "{waits:?}");
@@ -277,8 +282,12 @@ fn a_count_is_checked_only_on_the_side_that_is_wrong() {
     {
         let first = baseline.differences(&ending_with(end), &masks).remove(0);
         with_workload("run: a", |workload| {
-            let mut script = workload.script(Duration::ZERO, PACE.quiet, PACE.patience);
-            Symptom::State { first, others: Vec::new() }.expose(&mut script, workload, PACE.patience);
+            let mut script = workload.script(Duration::ZERO, TIMING.quiet, TIMING.patience);
+            Symptom::State { first: Box::new(first), others: Vec::new() }.expose(
+                &mut script,
+                workload,
+                TIMING.patience,
+            );
             let check = steps_of(&script).pop().unwrap();
             assert!(check.contains(bound), "{check}");
         });

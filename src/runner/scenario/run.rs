@@ -96,7 +96,7 @@ impl Run<'_> {
         Ok(CellResult { verdict, reason, rules, repro }.require_rules_fired("every step held"))
     }
 
-    /// Each `then` goes on beside the steps and the sequel. One that fails ends the steps, and one under way is waited for.
+    /// Each `then` goes on beside the steps and the observer. One that fails ends the steps, and one under way is waited for.
     async fn play(&self, session: &Session<'_>, observer: &impl CaseObserver) -> Result<(), StepFailure> {
         let failure = std::cell::Cell::new(None);
         let has_failed = Notify::new();
