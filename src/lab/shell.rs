@@ -74,7 +74,7 @@ impl Shell {
         command.envs(self.variables.iter().cloned());
     }
 
-    /// An administrator's: through the proxy, and around it.
+    /// An administrator's: one through the proxy, and one that bypasses it.
     pub fn kubeconfigs(&self) -> [PathBuf; 2] {
         ["kubeconfig", "direct.kubeconfig"].map(|name| self.folder.with_file_name(name))
     }

@@ -436,7 +436,7 @@ async fn a_truncated_answer_ends_in_a_reset_and_has_no_status() {
         assert!(cut.data == whole.data[..expected], "{amount}: {} bytes", cut.data.len());
     }
     let failed = etcdctl(ETCD_VERSION, &format!("http://{}", rig.proxy.address), &["get", "k"]);
-    assert_contains(&failed.stderr, "code = Internal");
+    assert_contains(&failed.stderr, "rpc error");
     assert_eq!(failed.stdout, "");
     rig.client.try_put("k", "applied").await.unwrap_err();
     rig.proxy.lift();

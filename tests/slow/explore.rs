@@ -157,22 +157,36 @@ steps:
 }
 
 #[test]
-fn a_controller_manager_that_a_fault_keeps_from_starting_fails_the_case() {
+fn a_component_that_a_fault_keeps_from_starting_fails_the_case() {
     let _share = MACHINE.read();
     let folder = Folder::new();
     let scenario = "
 apiVersion: kubefault/v1
 kind: Scenario
-lab: {controllerManagers: [{name: kcm, start: false, flags: ['${{ flag }}']}]}
-rules: [{name: down, match: {link: kube, client: kcm}, fault: {error: internal}}]
-steps: [start: kcm]
+lab:
+  apiservers: [{name: first}, {name: late, start: false}]
+  controllerManagers: [{name: kcm, start: false, flags: ['${{ flag }}']}]
+rules:
+  - {name: down, match: {link: kube, client: kcm}, fault: {error: internal}, cases: [fault, mistake]}
+  - {name: cut, match: {link: etcd}, fault: {partition: {connections: new}}, cases: [never-ready]}
+steps:
+  # It counts as ready from its first call on, and exits a moment later.
+  - {start: kcm, cases: [fault, mistake]}
+  - {expect: {running: kcm, throughout: 1m}, cases: [fault]}
+  - {start: late, timeout: 10s, cases: [never-ready]}
+vars: {flag: --v=0}
 cases:
-  fault: {vars: {flag: --v=0}}
+  fault: {}
+  never-ready: {}
   mistake: {vars: {flag: --no-such-flag}}
 ";
     let scenario = folder.write("it.yaml", scenario);
-    for (case, code) in [("fault", 1), ("mistake", 4)] {
-        assert_contains(&command(&["run", &scenario, "--case", case]).exited(code).stderr, "kcm ended while starting");
+    for (case, code, text) in [
+        ("fault", 1, "Internal error"),
+        ("never-ready", 1, "late was not ready in time"),
+        ("mistake", 4, "kcm ended while starting"),
+    ] {
+        assert_contains(&command(&["run", &scenario, "--case", case]).exited(code).stderr, text);
     }
 }
 

@@ -131,7 +131,7 @@ words! {
 pub struct Shell {
     pub script: String,
     pub timeout: Duration,
-    /// Its clients go through the proxy, and not around it.
+    /// Its clients go through the proxy, which they otherwise bypass.
     pub proxy: bool,
 }
 
