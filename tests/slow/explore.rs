@@ -91,6 +91,29 @@ fn a_finding_about_a_secret_is_kept_shrunk_and_reproduced_until_the_bug_is_fixed
     assert!(PathBuf::from(finding.replace("/findings/", "/earlier-findings/")).exists());
 }
 
+#[test]
+fn no_digest_of_a_secret_reaches_a_finding_by_a_name_or_a_log() {
+    let _share = MACHINE.read();
+    let folder = Folder::new();
+    let script = "sum=$(printf changeme | sha256sum | cut -c1-10); echo checksum $sum
+        kubectl create secret generic db --from-literal=pw=changeme && kubectl create configmap config-$sum";
+    let scenario = serde_json::json!({
+        "apiVersion": "kubefault/v1", "kind": "Scenario",
+        "lab": {"programs": [{"name": "it", "command": script}]},
+        "steps": [{"expect": {"exited": "it", "within": "30s"}}],
+    });
+    let scenario = folder.write("it.yaml", scenario.to_string());
+    let found = explore(&scenario, "--target=it --only=error --patience=1s --budget=1s", &folder).exited(1);
+    assert_contains(&found.stdout, "checksum (withheld)");
+    let found = explore(&scenario, "--target=it --only=error --patience=1s --budget=1s", &folder).exited(1);
+    assert_contains(&found.stdout, "create configmaps default/config-*");
+    // Logs are the programs' own, and journals and their timelines name objects as the API does.
+    let is_verbatim = |file: &PathBuf| ["log", "jsonl", "html"].iter().any(|it| file.extension().unwrap() == *it);
+    for file in below(folder.path().join("out")).into_iter().filter(|file| !is_verbatim(file)) {
+        assert!(!std::fs::read_to_string(&file).unwrap().contains("057ba03d"), "{}", file.display());
+    }
+}
+
 /// Of its four calls, only a failure of the last makes it exit every time.
 const MOODY: &str = r#"
 cd $SCENARIO_DIR

@@ -22,7 +22,7 @@ pub struct Baseline {
     written: BTreeSet<Id>,
     /// The end of each clean run.
     ends: Vec<Vec<StoredObject>>,
-    secrets: Secrets,
+    pub secrets: Secrets,
     /// The families of which a clean run replaced members, with the most that one did.
     replaced: Vec<(Id, u64)>,
     pub exit: Option<i32>,

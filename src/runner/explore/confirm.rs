@@ -47,7 +47,14 @@ impl Explorer<'_> {
         let conclusion = self.run(script, !has_faults, sought.and_then(Symptom::reference), context, &judge).await;
         let unjudged =
             Outcome { judgement: Judgement::CouldNotRun(conclusion.reason), has_fired: false, exits: String::new() };
-        (judge.outcome.take().unwrap_or(unjudged), conclusion.rules)
+        let mut outcome = judge.outcome.take().unwrap_or(unjudged);
+        // The fault may have kept a Secret from being stored, and then only the clean runs know it.
+        let secrets = &preparation.baseline.secrets;
+        outcome.exits = secrets.redact(&outcome.exits);
+        if let Judgement::Shows(Symptom::Step { detail, .. } | Symptom::NeverIdle { detail }) = &mut outcome.judgement {
+            *detail = secrets.redact(detail);
+        }
+        (outcome, conclusion.rules)
     }
 
     /// Runs a trial, and a suspect again unless its title `is_known`. `earlier` is what it found in an earlier run.
