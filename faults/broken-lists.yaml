@@ -1,8 +1,8 @@
 apiVersion: kubefault/v1
 kind: Plan
-description: A balancer drops lists half way. A client gets the start of the answer, and then a broken stream.
+description: A balancer drops lists, streaming ones too. A client gets the first KiB of the answer, and then a broken stream.
 rules:
-  - name: half-a-list
+  - name: broken-list
     match: {link: kube, verb: list}
     when: {probability: 0.5}
-    fault: {truncate: 50%}
+    fault: {truncate: 1KiB}

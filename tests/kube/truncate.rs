@@ -51,6 +51,15 @@ async fn an_answer_that_fits_passes_whole_and_does_not_use_up_the_count() {
     assert_eq!(room.proxy.counters(), Counters { matched: 3, fired: 1, skipped: 1 });
 }
 
+#[tokio::test]
+async fn an_answer_whose_stated_length_fits_is_skipped_as_too_short_on_http_1() {
+    let room = room();
+    room.set("small", "x");
+    room.proxy.inject("match: {link: kube, verb: get}, fault: {truncate: 2KiB}");
+    room.client(Http::One).get(&room.path("small")).is(200);
+    room.proxy.has_skipped("too short").await;
+}
+
 #[test]
 fn kubectl_reports_a_broken_stream_and_shows_no_shorter_list() {
     let room = room();

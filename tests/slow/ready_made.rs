@@ -15,7 +15,7 @@ while :; do
     (kubectl create configmap c$n; kubectl get configmap c$n -o json | sed 's/"metadata": {/"data": {"a": "b"}, &/' |
       kubectl replace --validate=false -f -; kubectl delete configmap c$n --wait=false) &
   done
-  kubectl get configmaps &
+  kubectl get configmaps --all-namespaces &
   kubectl get configmaps --watch --request-timeout=2s &
   sleep 2
 done"#;

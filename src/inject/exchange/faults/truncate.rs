@@ -15,6 +15,7 @@ use crate::rules::plan::Truncate;
 /// Without a length in its headers, an answer is read whole to find its share.
 const MAX_MEASURED_BYTES: usize = 256 << 20;
 const FIRST_READ_BYTES: usize = 64 << 10;
+const TOO_SHORT: &str = "the answer is too short";
 
 /// `firings[index]` is reported once it is known whether the answer is long enough.
 pub async fn send(
@@ -31,6 +32,9 @@ pub async fn send(
     let allowed = match amount {
         _ if response.body().is_over() => Err("the answer has no body".into()),
         _ if ends_by_closing => Err("over HTTP/1.0 a break could pass for the end of the answer".into()),
+        Truncate::Bytes(bytes) if stated_length(&response).is_some_and(|length| length <= bytes) => {
+            Err(TOO_SHORT.into())
+        }
         Truncate::Bytes(bytes) => Ok(bytes),
         Truncate::Percent(percent) => {
             let length = measure(&mut response, firing, &mut reservation).await;
@@ -53,13 +57,17 @@ pub async fn send(
     }))
 }
 
+fn stated_length(response: &Response<Body>) -> Option<u64> {
+    response.headers().get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
+}
+
 /// The length of the body. The error is the reason to skip the fault.
 async fn measure(
     response: &mut Response<Body>,
     firing: &Firing,
     reservation: &mut Option<Reservation>,
 ) -> Result<u64, String> {
-    if let Some(length) = response.headers().get(CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse().ok()) {
+    if let Some(length) = stated_length(response) {
         return Ok(length);
     }
     let mut wanted = FIRST_READ_BYTES;
@@ -102,7 +110,7 @@ impl Source for Truncated {
                 firing.fired_with(&format!("breaks the response off after {}", show_size(self.allowed)));
             }
             Frame::Data(data) => self.sent += data.len() as u64,
-            Frame::End(_) | Frame::Abort(_) => firing.skipped("the answer is too short"),
+            Frame::End(_) | Frame::Abort(_) => firing.skipped(TOO_SHORT),
         }
         Poll::Ready(frame)
     }
