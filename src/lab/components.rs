@@ -55,7 +55,7 @@ pub struct Assembler<'a> {
     pub logs: &'a Path,
     pub streaming_lists: StreamingLists,
     /// They last as long as the lab.
-    pub doors: &'a mut JoinSet<()>,
+    pub port_forwards: &'a mut JoinSet<()>,
 }
 
 impl Assembler<'_> {
@@ -100,7 +100,7 @@ impl Assembler<'_> {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
             listener.set_nonblocking(true)?;
             server = listener.local_addr()?;
-            self.doors.spawn(port_forward.serve(listener));
+            self.port_forwards.spawn(port_forward.serve(listener));
         }
         client_config::write(&self.kubeconfig(client), server, trust.ca(), &files)?;
         if is_node {

@@ -94,7 +94,7 @@ pub struct Lab {
     _pods: Option<PodSimulator>,
     members: Vec<Member>,
     etcd_members: Vec<String>,
-    _doors: JoinSet<()>,
+    _port_forwards: JoinSet<()>,
     topology: Topology,
     pub shell: Shell,
     /// What runs, such as "etcd 3.5.16, kube-apiserver 1.34.3".
@@ -117,7 +117,7 @@ impl Lab {
         let logs = options.logs.map_or_else(|| root.join("logs"), Path::to_owned);
         std::fs::create_dir_all(&logs)?;
         let topology = Topology::new(spec, root, options.journal, options.seed)?;
-        let mut doors = JoinSet::new();
+        let mut port_forwards = JoinSet::new();
         let mut shell = Shell::new(root, &installation.tools, options.variables)?;
         topology.apply_environment(spec, &mut shell)?;
         let streaming_lists = installation.streaming_lists;
@@ -132,7 +132,7 @@ impl Lab {
             root,
             logs: &logs,
             streaming_lists,
-            doors: &mut doors,
+            port_forwards: &mut port_forwards,
         };
         // Clients come first, so that they end first.
         let members =
@@ -145,7 +145,7 @@ impl Lab {
             _pods: pods,
             members,
             etcd_members,
-            _doors: doors,
+            _port_forwards: port_forwards,
             topology,
             shell,
             summary,

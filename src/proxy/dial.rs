@@ -14,7 +14,7 @@ use super::transport::{Alpn, Socket, Transport};
 
 const MAX_ANSWER_BYTES: usize = 16 << 10;
 
-/// The proxy's own connections have no `conditions`, and so meet no fault.
+/// The proxy's own connections pass no `faults`.
 pub async fn connect(endpoint: &Endpoint, faults: Option<Rc<ConnectionFaults>>) -> io::Result<Socket> {
     let Some(tunnel) = &endpoint.tunnel else { return Socket::connect_directly(endpoint, faults).await };
     // On the heap, so that a connection without a tunnel does not carry its state.

@@ -28,10 +28,10 @@ pub fn exec(
     };
     let suite =
         Suite::begin(output, vec![ManifestEntry { place: place.clone(), elsewhere: None }], &[plan.into()], &RELAYED)?;
-    let test_run =
+    let command_run =
         CommandRun { test, target: &chosen.target, faults: Some(&faults), name: &place.name, rerun: &chosen.rerun };
-    suite.in_parallel(&[test_run], 1, async |test_run| {
-        suite.record(&suite.run_cell(&place, async |context| test_run.run(context).await).await);
+    suite.in_parallel(&[command_run], 1, async |command_run| {
+        suite.record(&suite.run_cell(&place, async |context| command_run.run(context).await).await);
     })?;
     Ok((suite.finish(report::worst(&suite.cells())), seed))
 }

@@ -72,9 +72,10 @@ impl Matrix {
     async fn run_job(&self, job: &Job<'_>, suite: &Suite, on_event: &dyn Fn(Event)) {
         let faults = job.faults.map(|(faults, seed)| faults.with_seed(seed));
         let SelectedTarget { target, rerun, .. } = job.chosen;
-        let test_run = CommandRun { test: &self.test, target, faults: faults.as_ref(), name: &job.place.name, rerun };
+        let command_run =
+            CommandRun { test: &self.test, target, faults: faults.as_ref(), name: &job.place.name, rerun };
         on_event(Event::CellBegan(&job.place));
-        let cell = suite.run_cell(&job.place, async |context| test_run.run(context).await).await;
+        let cell = suite.run_cell(&job.place, async |context| command_run.run(context).await).await;
         on_event(Event::CellEnded { left: suite.record(&cell), cell: &cell });
     }
 

@@ -14,7 +14,7 @@ use crate::support::wait_until;
 use crate::support::wire::Frame;
 
 /// More addresses for the one apiserver.
-fn doors() -> (Proxy, [SocketAddr; 2]) {
+fn tcp_listeners() -> (Proxy, [SocketAddr; 2]) {
     let route = format!("--tcp=127.0.0.1:0={}", CLUSTER.address);
     let proxy = Proxy::start(&[&route, &route]);
     let addresses = ["tcp-1", "tcp-2"].map(|name| proxy.listener(name));
@@ -47,7 +47,7 @@ async fn spread(proxy: &Proxy, upstreams: &[SocketAddr], last_octets: &[u8]) -> 
 
 #[tokio::test]
 async fn the_balancer_takes_turns_or_goes_by_address_and_passes_over_a_dead_upstream() {
-    let (_doors, live) = doors();
+    let (_listeners, live) = tcp_listeners();
     let dead = Port::reserve();
     assert_eq!(spread(&balancer(&live, "round-robin"), &live, &[2, 2, 2, 2]).await, [0, 1, 0, 1]);
     assert_eq!(spread(&balancer(&live, "source-hash"), &live, &[2, 2, 3, 3, 2]).await, [1, 1, 0, 0, 1]);
@@ -59,7 +59,7 @@ async fn the_balancer_takes_turns_or_goes_by_address_and_passes_over_a_dead_upst
 
 #[test]
 fn a_partition_of_one_upstream_is_not_routed_around() {
-    let (_doors, live) = doors();
+    let (_listeners, live) = tcp_listeners();
     let proxy = balancer(&live, "source-hash");
     proxy.inject(&format!("match: {{link: kube, upstream: '{}'}}, fault: {{partition: reset}}", live[1]));
     let mut cut = from(2, &proxy);
@@ -101,7 +101,7 @@ async fn goaway_lets_a_watch_go_on_and_is_skipped_without_http2() {
 
 #[test]
 fn the_tcp_link_needs_no_keys_and_can_be_cut() {
-    let (proxy, [address, _]) = doors();
+    let (proxy, [address, _]) = tcp_listeners();
     let mut api = CLUSTER.connect(address, Http::Two, Some(&CLUSTER.admin));
     api.get("/api/v1/secrets").is(200);
     proxy.inject("match: {link: tcp, listener: tcp-1}, fault: partition");

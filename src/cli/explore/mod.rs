@@ -77,7 +77,7 @@ fn show(event: Event) {
                 print_message(&account(cell, None));
             }
         }
-        Event::Learned { preparation, chosen_trials } => summary::of_lessons(preparation, chosen_trials),
+        Event::Learned { preparation, chosen_trials } => summary::before_the_trials(preparation, chosen_trials),
         Event::Resumed => print_message(
             "going on from earlier runs: first their findings, then what they did not reach; --fresh starts over",
         ),

@@ -14,7 +14,7 @@ fn some_of(mut items: Vec<String>, most: usize) -> Vec<String> {
     items.into_iter().chain((rest > 0).then(|| format!("and {rest} more"))).collect()
 }
 
-pub fn of_lessons(preparation: &Preparation, wanted: usize) {
+pub fn before_the_trials(preparation: &Preparation, wanted: usize) {
     let names =
         preparation.baseline.naming.patterns.iter().filter(|id| id.resource != "events" && id.resource != "leases");
     let fields = preparation

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::rules::plan::Past;
 
-/// The newest sightings are all kept; older ones are thinned to one for each [`History::GRAIN`].
+/// The newest revisions are all kept; older ones are thinned to one for each [`History::GRAIN`].
 const EXACT: usize = 4096;
 
 #[derive(Clone, Copy, Debug)]
@@ -48,7 +48,7 @@ impl History {
     }
 
     /// Notes the answer to a consistent read. If it is behind what was seen before it was asked, the
-    /// cluster was restored or replaced, and the old sightings are about another history.
+    /// cluster was restored or replaced, and the old revisions are about another history.
     pub fn confirm(&self, revision: i64, asked_at: Instant, now: Instant) {
         if self.at(asked_at).is_some_and(|earlier| earlier.revision > revision) {
             self.lock().clear();

@@ -28,7 +28,7 @@ pub trait OutcomeReader: 'static {
 /// The record is written on drop, so that a cancelled call gets one too.
 pub struct Observed<R: OutcomeReader> {
     scope: Rc<Scope>,
-    /// `None` for a call that nothing was curious about.
+    /// `None` for a call that neither a rule nor the journal needs described.
     described: Option<(Rc<Call>, Rc<[Firing]>)>,
     /// `None` unless it is described or measured.
     started: Option<Instant>,

@@ -113,7 +113,7 @@ fn rule_table(rules: &[RuleResult]) -> String {
     )
 }
 
-fn section(index: usize, cell: &Cell, most_calls: usize) -> String {
+fn section(index: usize, cell: &Cell, max_calls: usize) -> String {
     let Cell { place, verdict, duration, .. } = cell;
     let heading = format!(
         r#"<h2>{} / {} <span class="verdict {verdict}">{}</span> <small>{:.1} s</small></h2>"#,
@@ -139,7 +139,7 @@ fn section(index: usize, cell: &Cell, most_calls: usize) -> String {
         // In JSON a `<` stands only inside strings, where it can be written as an escape.
         cell.journal
             .as_ref()
-            .and_then(|journal| timeline::data(journal, most_calls))
+            .and_then(|journal| timeline::data(journal, max_calls))
             .map(|data| format!(r#"<script type="application/json">{}</script>"#, data.replace('<', "\\u003c"))),
     ];
     format!("<section id=\"cell-{index}\">{heading}{}</section>\n", parts.into_iter().flatten().collect::<String>())

@@ -68,12 +68,12 @@ impl Engine {
         }
         let mut choices = Vec::new();
         let mut winner = None;
-        let traits = subject.call.map(BloomFilter::of_call).unwrap_or_default();
+        let call_filter = subject.call.map(BloomFilter::of_call).unwrap_or_default();
         for state in self.plans.values_mut().flat_map(|plan| &mut plan.rules) {
             let Some(window) = state.window else { continue };
             let is_open = |window| seen.as_ref().is_some_and(|seen| seen.get(window).is_some());
             let number = match seen.as_ref().and_then(|seen| seen.get(window.id)) {
-                None if traits.include(&state.needs) && fits(&state.loaded.rule, window, offer, subject) => {
+                None if call_filter.include(&state.needs) && fits(&state.loaded.rule, window, offer, subject) => {
                     state.count_match(subject.call)
                 }
                 Some(Standing::Behind { winner, number }) if !is_open(winner) => number,

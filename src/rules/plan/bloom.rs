@@ -23,12 +23,12 @@ enum Field {
 
 impl BloomFilter {
     pub fn of_call(call: &Call) -> Self {
-        let mut traits = Self::default();
+        let mut filter = Self::default();
         let object = &call.object;
         call.verb
             .into_iter()
             .chain(call.streaming_list.then_some(Verb::List))
-            .for_each(|verb| traits.add(Field::Verb, &[verb as u8]));
+            .for_each(|verb| filter.add(Field::Verb, &[verb as u8]));
         let texts = [
             (Field::Resource, &object.resource),
             (Field::Namespace, &object.namespace),
@@ -38,17 +38,17 @@ impl BloomFilter {
         ];
         let texts = texts.into_iter().filter_map(|(field, text)| Some((field, text.as_ref()?.as_bytes())));
         for (field, value) in texts.chain(call.keys.iter().map(|key| (Field::Key, &key[..]))) {
-            traits.add(field, value);
-            STARTS.iter().filter_map(|length| value.get(..*length)).for_each(|start| traits.add(field, start));
+            filter.add(field, value);
+            STARTS.iter().filter_map(|length| value.get(..*length)).for_each(|start| filter.add(field, start));
         }
-        traits
+        filter
     }
 
     /// What every call that matches has.
     pub fn needed_by(Match { call, .. }: &Match) -> Self {
-        let mut traits = Self::default();
+        let mut filter = Self::default();
         if let [verb] = call.verb[..] {
-            traits.add(Field::Verb, &[verb as u8]);
+            filter.add(Field::Verb, &[verb as u8]);
         }
         // A dot may begin the resource's group.
         let resource =
@@ -67,9 +67,9 @@ impl BloomFilter {
                 Some((start, _)) => STARTS.iter().rev().find_map(|length| start.as_bytes().get(..*length)),
                 None => Some(only.as_str().as_bytes()),
             };
-            known.into_iter().for_each(|known| traits.add(field, known));
+            known.into_iter().for_each(|known| filter.add(field, known));
         }
-        traits
+        filter
     }
 
     /// Only a value's end is hashed, since that is where long ones differ.

@@ -100,7 +100,7 @@ impl RunningTarget {
         }
     }
 
-    /// A program that takes one of this stage's two kubeconfigs.
+    /// A program that takes one of this target's two kubeconfigs.
     pub fn command(&self, program: impl AsRef<OsStr>, kubeconfig: &Path) -> Command {
         let mut command = Command::new(program);
         match &self.backing {

@@ -9,7 +9,7 @@ use super::workload::Workload;
 use crate::lab::state::{Change, Secrets, StoredObject};
 use crate::report::JOURNAL;
 use crate::report::journal::{self, Line};
-use crate::rules::model::{Call, Verb, Word};
+use crate::rules::model::{Call, Link, Verb, Word};
 use crate::rules::plan::Objects;
 use crate::runner::scenario::{Mark, Session, StepFailure};
 use crate::runner::suite::CellContext;
@@ -40,7 +40,8 @@ impl RecordedCall {
 fn calls_of(client: &str, context: &CellContext) -> std::io::Result<Vec<RecordedCall>> {
     let mut calls = Vec::new();
     let keep = |line: Line| {
-        if line.link != "kube" || line.client != client || calls.len() == MAX_CALLS {
+        let is_api_call = Link::parse(&line.link).is_some_and(Link::is_kubernetes_api);
+        if !is_api_call || line.client != client || calls.len() == MAX_CALLS {
             return;
         }
         let call = Call { streaming_list: line.streaming_list, ..line.call() };

@@ -218,8 +218,8 @@ impl Search<'_> {
         let target = &self.settings.chosen.target;
         suite.in_parallel(&places, self.settings.jobs, async |place| {
             (self.settings.on_event)(Event::RunBegan(place));
-            let test_run = CommandRun { test, target, faults: faults.as_ref(), name: &place.name, rerun: &[] };
-            let cell = suite.run_cell(place, async |context| test_run.run(context).await).await;
+            let command_run = CommandRun { test, target, faults: faults.as_ref(), name: &place.name, rerun: &[] };
+            let cell = suite.run_cell(place, async |context| command_run.run(context).await).await;
             suite.record(&cell);
         })?;
         let cells = suite.cells();
