@@ -17,6 +17,8 @@ const MAX_SERIES: usize = 2000;
 const MAX_CRASHES: usize = 20;
 /// What a trial's rank rises by if it is unlikely to show anything.
 const LATE: u32 = 3;
+/// Set together with `deletionTimestamp`, which as a time is not among the paths of a change.
+const DELETION_MARK: &str = "metadata.deletionGracePeriodSeconds";
 
 struct Deriver<'a> {
     run: &'a Recording,
@@ -267,6 +269,8 @@ impl Deriver<'_> {
         };
         let own: HashSet<i64> =
             self.run.calls.iter().filter(|recorded| recorded.writes()).map(|recorded| recorded.revision).collect();
+        let deletions = self.run.calls.iter().filter(|recorded| recorded.call.verb == Some(Verb::Delete));
+        let own_deletions: HashSet<i64> = deletions.map(|recorded| recorded.revision).collect();
         let events: Vec<(&Change, usize)> = self.changes().filter(|(change, _)| is_watched(&change.id)).collect();
         let mut trials = Vec::new();
         let mut stalled = HashSet::new();
@@ -284,7 +288,8 @@ impl Deriver<'_> {
             let (last, last_task) = undoing.copied().unwrap_or((change, task));
             let is_its_own = |change: &Change| own.contains(&change.revision);
             // One call to delete can mark an object, and then remove it.
-            let is_one_call = last.event == EventType::Deleted && last.revision == change.revision + 1;
+            let is_one_call =
+                own_deletions.contains(&last.revision) && change.paths.iter().any(|path| path == DELETION_MARK);
             let rank = match undoing {
                 Some(_) if is_one_call => 0,
                 // What the target would do itself does not come while it sees nothing.

@@ -181,6 +181,27 @@ fn the_first_stale_start_is_from_before_a_deletion_that_was_undone() {
 }
 
 #[test]
+fn the_mark_that_a_deletion_leaves_is_hidden_first_whatever_is_written_before_the_removal() {
+    for writes_between in [0, 1] {
+        let mut run = recording_of(&[(1, Verb::Create, "a"), (1, Verb::Update, "a"), (2, Verb::Delete, "a")]);
+        let mark = Change {
+            event: EventType::Modified,
+            paths: vec!["metadata.deletionGracePeriodSeconds".into()],
+            ..run.changes[2].clone()
+        };
+        run.changes[2].revision += 1 + writes_between;
+        run.calls.last_mut().unwrap().revision = run.changes[2].revision;
+        run.changes.insert(2, mark);
+        let trials = derive(&[run], &[0, 1, 2, 3], &Default::default(), &Masks::new(Vec::new()));
+        let first = trials.into_iter().find(|trial| trial.kind() == Kind::Unseen).unwrap();
+        assert!(
+            matches!(first, Trial::Unseen { event: EventType::Modified, task: 2, .. }),
+            "{writes_between}: {first:?}"
+        );
+    }
+}
+
+#[test]
 fn a_slug_is_a_plain_file_name_that_tells_texts_apart() {
     let [one, other] = ["../a b", "a/b"].map(slug);
     assert!(one != other && one.starts_with("a-b-") && other.starts_with("a-b-"), "{one} {other}");
