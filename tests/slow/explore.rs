@@ -205,7 +205,7 @@ cases:
 ";
     let scenario = folder.write("it.yaml", scenario);
     for (case, code, text) in [
-        ("fault", 1, "Internal error"),
+        ("fault", 1, "kcm has exited with code 1"),
         ("never-ready", 1, "late was not ready in time"),
         ("mistake", 4, "kcm ended while starting"),
     ] {
