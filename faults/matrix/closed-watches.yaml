@@ -5,4 +5,4 @@ rules:
   - name: closed
     match: {link: kube}
     when: {count: 5}
-    fault: {watch: close}
+    fault: {watch: timeout}

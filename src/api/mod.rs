@@ -21,7 +21,7 @@ use crate::lab::kubeconfig;
 use crate::proxy::{self, ListenerConfig, ProxyConfig};
 use crate::rules::document::Source;
 use crate::rules::model::Link;
-use crate::runner::command::{Cluster, Target};
+use crate::runner::command::{Cluster, RunningTarget};
 
 /// A real etcd and kube-apiserver, with the proxy in both links. Dropping it ends them.
 pub struct Lab {
@@ -42,9 +42,9 @@ impl Lab {
     }
 
     fn of(spec: LabSpec) -> Result<Self, Error> {
-        let target = Target::Lab(spec, Arc::new(Store::new(Vec::new(), Box::new(|_| {}))));
+        let store = Arc::new(Store::new(Vec::new(), Box::new(|_| {})));
         let (host, (kubeconfigs, kubectl)) = Host::start(async move |journal| {
-            let running = target.start(journal, None).await.map_err(Error::could_not_run)?;
+            let running = RunningTarget::lab(&spec, &store, journal, None).await.map_err(Error::could_not_run)?;
             let paths = ([running.kubeconfig.clone(), running.direct_kubeconfig.clone()], running.kubectl());
             Ok((running.proxy().control().clone(), paths, running))
         })?;
@@ -86,9 +86,8 @@ impl Proxy {
     pub fn for_kubeconfig(path: impl AsRef<Path>) -> Result<Self, Error> {
         let cluster = Cluster::new(kubeconfig::load(Some(path.as_ref()), None).map_err(Error::bad_input)?)?;
         let (host, kubeconfig) = Host::start(async move |journal| {
-            let target = Target::Cluster(Arc::new(cluster));
-            let running = target.start(journal, None).await.map_err(Error::could_not_run)?;
-            Ok((running.proxy().control().clone(), running.kubeconfig.clone(), (running, target)))
+            let running = RunningTarget::cluster(&cluster, journal).await.map_err(Error::could_not_run)?;
+            Ok((running.proxy().control().clone(), running.kubeconfig.clone(), (running, cluster)))
         })?;
         Ok(Self { host, admin_address: None, kubeconfig: Some(kubeconfig) })
     }

@@ -16,6 +16,8 @@ mod run;
 mod shrink;
 mod target;
 
+use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -28,6 +30,7 @@ use crate::Error;
 use crate::report::journal::Verdict;
 use crate::rules::model::Word;
 use crate::rules::model::units::parse_duration;
+use crate::runner::command::envtest::stand_in;
 
 /// A transparent fault-injection proxy for the Kubernetes control plane.
 #[derive(Parser)]
@@ -54,7 +57,7 @@ enum Command {
     Check(check::Arguments),
     /// Run scenarios against real etcd and Kubernetes programs
     Run(run::Arguments),
-    /// Run a command through the proxy, against a kubeconfig's cluster or a fresh lab
+    /// Run a command through the proxy, against a kubeconfig's cluster, a fresh lab or envtest
     Exec(exec::Arguments),
     /// Run a test command under many plans and seeds, and leave a reproducer for each failure
     Matrix(matrix::Arguments),
@@ -82,6 +85,14 @@ enum Command {
     },
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
+    #[command(name = stand_in::COMMAND, hide = true)]
+    EnvtestApiserver {
+        socket: PathBuf,
+        /// Empty for the suite's own.
+        apiserver: OsString,
+        #[arg(last = true)]
+        arguments: Vec<String>,
+    },
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -165,6 +176,10 @@ async fn dispatch(command: Command) -> Result<Exit, Error> {
             clap_complete::generate(shell, &mut Arguments::command(), "kubefault", &mut script);
             print_result(String::from_utf8_lossy(&script).trim_end());
             Ok(Exit::Held)
+        }
+        Command::EnvtestApiserver { socket, apiserver, arguments } => {
+            let apiserver = (!apiserver.is_empty()).then(|| apiserver.into());
+            stand_in::run(&socket, apiserver, arguments).map(|never| match never {})
         }
         Command::Schema { kind } => {
             let schema = match kind {

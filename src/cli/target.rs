@@ -9,12 +9,14 @@ use super::fetch::Binaries;
 use super::output::print_message;
 use super::positive_duration;
 use crate::Error;
-use crate::lab::binaries::Program;
+use crate::inject::injector::Aim;
+use crate::lab::binaries::{Program, Store};
 use crate::lab::kubeconfig;
 use crate::lab::{LabSpec, Version};
 use crate::report::terminal::printable;
 use crate::report::{Cell, REPRO, shell_words};
 use crate::rules::model::units::show_duration;
+use crate::runner::command::envtest::{Envtest, Programs};
 use crate::runner::command::{Cluster, SelectedTarget, Target, UserCommand};
 
 /// For a cell that nobody is watching.
@@ -25,18 +27,27 @@ const CELL_TIMEOUT: Duration = Duration::from_secs(600);
 #[group(id = "target")]
 pub struct Arguments {
     /// The cluster's kubeconfig [default: $KUBECONFIG, or ~/.kube/config]
-    #[arg(long, value_name = "FILE", conflicts_with = "lab")]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["lab", "envtest"])]
     kubeconfig: Option<PathBuf>,
     /// One of its contexts, in place of the current one
-    #[arg(long, value_name = "NAME", conflicts_with = "lab")]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["lab", "envtest"])]
     context: Option<String>,
     /// Start a fresh etcd and kube-apiserver for each run of the command
     #[arg(long)]
     lab: bool,
-    /// The lab's version of Kubernetes; `matrix` takes several [default: 1.34.3]
+    /// The command is an envtest suite. It keeps its own control planes, and the faults hit only its controller
+    #[arg(long, conflicts_with_all = ["lab", "reset"])]
+    envtest: bool,
+    /// With --envtest: never keep a test waiting for its controller. Fewer calls can then be told to be the controller's
+    #[arg(long, conflicts_with = "all_calls")]
+    no_pause: bool,
+    /// With --envtest: fault the tests' own calls too
+    #[arg(long)]
+    all_calls: bool,
+    /// The version of Kubernetes; `matrix` takes several [default: 1.34.3 in a lab, or else the envtest suite's own]
     #[arg(long, value_name = "VERSION", value_delimiter = ',', value_parser = |text: &str| Program::KubeApiserver.parse_version(text))]
     kubernetes: Vec<Version>,
-    /// The lab's version of etcd [default: one that the version of Kubernetes supports]
+    /// The version of etcd [default: one that the version of Kubernetes supports]
     #[arg(long, value_name = "VERSION", value_parser = |text: &str| Program::Etcd.parse_version(text))]
     etcd: Option<Version>,
     #[command(flatten)]
@@ -50,7 +61,7 @@ pub struct Arguments {
     /// End the command after this long [default: none for exec, or else 10m]
     #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
     timeout: Option<Duration>,
-    /// The command and its arguments. It finds the proxy in $KUBECONFIG
+    /// The command and its arguments. Without --envtest, it finds the proxy in $KUBECONFIG
     #[arg(last = true, required = true, value_name = "COMMAND", help_heading = None::<&str>)]
     command: Vec<OsString>,
 }
@@ -87,27 +98,37 @@ impl Arguments {
 
     /// Nothing tells whether runs that share a cluster have made each other fail, or done each other's work.
     pub fn check_jobs(&self, jobs: u16) -> Result<(), Error> {
-        if jobs > 1 && !self.lab {
+        if jobs > 1 && self.flag_for_fresh_clusters().is_none() {
             return Err(Error::bad_input(
-                "--jobs needs --lab: runs that share a cluster change each other's objects, and so their verdicts",
+                "--jobs needs --lab or --envtest: runs that share a cluster change each other's objects, and so their verdicts",
             ));
         }
         Ok(())
     }
 
+    fn flag_for_fresh_clusters(&self) -> Option<&'static str> {
+        self.lab.then_some("--lab").or(self.envtest.then_some("--envtest"))
+    }
+
     /// clap's `requires` would not do, since it gives way to a flag that conflicts with --lab.
     fn refuse_idle_flags(&self) -> Result<(), Error> {
-        if self.lab && self.allow_destructive {
-            return Err(Error::bad_input("--allow-destructive has no effect with --lab, which permits every fault"));
+        let fresh = self.flag_for_fresh_clusters();
+        if let Some(flag) = fresh.filter(|_| self.allow_destructive) {
+            return Err(Error::bad_input(format!(
+                "--allow-destructive has no effect with {flag}, which permits every fault"
+            )));
+        }
+        if let Some(flag) = self.aim_flag().filter(|_| !self.envtest) {
+            return Err(Error::bad_input(format!("{flag} has no effect without --envtest")));
         }
         let for_a_lab = [
             ("--kubernetes", !self.kubernetes.is_empty()),
             ("--etcd", self.etcd.is_some()),
             ("--bin-dir", !self.binaries.bin_dir.is_empty()),
         ];
-        match for_a_lab.into_iter().find(|(_, is_given)| *is_given && !self.lab) {
+        match for_a_lab.into_iter().find(|(_, is_given)| *is_given && fresh.is_none()) {
             Some((flag, _)) => Err(Error::bad_input(format!(
-                "{flag} has no effect without --lab: the command would run against your kubeconfig's cluster"
+                "{flag} has no effect without --lab or --envtest: the command would run against your kubeconfig's cluster"
             ))),
             None => Ok(()),
         }
@@ -116,7 +137,7 @@ impl Arguments {
     /// One for each version. There is at least one.
     pub fn targets(&self) -> Result<Vec<SelectedTarget>, Error> {
         self.refuse_idle_flags()?;
-        if !self.lab {
+        if self.flag_for_fresh_clusters().is_none() {
             let mut cluster = Cluster::new(
                 kubeconfig::load(self.kubeconfig.as_deref(), self.context.as_deref()).map_err(Error::bad_input)?,
             )?;
@@ -129,10 +150,25 @@ impl Arguments {
             versions.extend((!versions.contains(&version)).then_some(version));
         }
         let store = Arc::new(self.binaries.store()?);
-        Ok(versions
-            .into_iter()
-            .map(|version| self.choose(Target::Lab(LabSpec::plain(version, self.etcd), store.clone()), version))
-            .collect())
+        let target = |version| match self.envtest {
+            true => self.suite(version, store.clone()).map(Target::Envtest),
+            false => Ok(Target::Lab(LabSpec::plain(version, self.etcd), store.clone())),
+        };
+        versions.into_iter().map(|version| Ok(self.choose(target(version)?, version))).collect()
+    }
+
+    fn aim_flag(&self) -> Option<&'static str> {
+        self.no_pause.then_some("--no-pause").or(self.all_calls.then_some("--all-calls"))
+    }
+
+    fn suite(&self, kubernetes: Option<Version>, store: Arc<Store>) -> Result<Envtest, Error> {
+        let aim = match (self.all_calls, self.no_pause) {
+            (true, _) => Aim::AllOfSuite,
+            (_, true) => Aim::ControllerWithoutPauses,
+            _ => Aim::Controller,
+        };
+        let names_programs = kubernetes.is_some() || self.etcd.is_some() || !self.binaries.bin_dir.is_empty();
+        Envtest::new(aim, names_programs.then_some(Programs { store, kubernetes, etcd: self.etcd }))
     }
 
     fn choose(&self, target: Target, kubernetes: Option<Version>) -> SelectedTarget {
@@ -149,7 +185,8 @@ impl Arguments {
         let folders = self.binaries.bin_dir.iter().map(|folder| ("--bin-dir", Some(shown(folder))));
         let settings =
             settings.into_iter().chain(folders).filter_map(|(flag, value)| Some(format!("{flag}={}", value?)));
-        let switches = [self.lab.then_some("--lab"), self.allow_destructive.then_some("--allow-destructive")];
+        let switches =
+            [self.flag_for_fresh_clusters(), self.aim_flag(), self.allow_destructive.then_some("--allow-destructive")];
         let start = ["exec", "--plan", REPRO].into_iter().chain(switches.into_iter().flatten()).map(String::from);
         SelectedTarget { target, kubernetes, rerun: start.chain(settings).chain(["--".into()]).collect() }
     }

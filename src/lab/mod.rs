@@ -40,6 +40,8 @@ use member::Member;
 pub use member::Termination;
 pub use pki::{Authority, Keys};
 use pods::PodSimulator;
+pub use port_forward::accept_with_retry;
+pub use ports::Port;
 pub use process::{Ending, NOT_RUNNABLE, Process, TempFolder, log_tail, on_path};
 pub use process_tree::ProcessTree;
 pub use role::Role;

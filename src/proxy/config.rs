@@ -161,7 +161,7 @@ impl ListenerConfig {
 
     /// Refuses settings that cannot work, or that would give a caller more than it has by itself.
     pub fn check(&self) -> Result<(), &'static str> {
-        let UpstreamTls { ca, identity: own, server_name, without_ca } = &self.upstream_tls;
+        let UpstreamTls { ca, identity: own, server_name, without_ca, .. } = &self.upstream_tls;
         let secure = |upstream: &UpstreamConfig| upstream.endpoint.secure;
         let any_secure = self.upstreams.iter().any(secure);
         let all_secure = self.upstreams.iter().all(secure);

@@ -84,7 +84,10 @@ impl ConnectionFaults {
 
     /// Takes in what has become known about the connection, and offers it to the rules again.
     pub fn reach(&self, stage: Stage, learn: impl FnOnce(&mut Peer)) {
-        learn(&mut self.peer.borrow_mut());
+        let mut peer = self.peer.borrow_mut();
+        learn(&mut peer);
+        peer.initiator = self.injector.initiator_of(&peer);
+        drop(peer);
         self.stage.set(Some(stage));
         self.generation.set(0);
         self.refresh();

@@ -55,6 +55,11 @@ impl Control {
         self.settle().await;
     }
 
+    /// Serves one listener's clients ahead of the others'.
+    pub fn open_listener(&self, name: &str) {
+        self.listeners.iter().filter(|listener| &*listener.name == name).for_each(|listener| listener.opened.cancel());
+    }
+
     /// No plan starts while a guard is in here. Those that are in force stay.
     pub fn failing_guards(&self) -> MutexGuard<'_, BTreeMap<String, Arc<str>>> {
         self.failing_guards.lock()

@@ -43,8 +43,8 @@ impl Gate {
         let state = &mut *self.state.lock();
         let generation = self.injector.generation();
         if std::mem::replace(&mut state.generation, generation) != generation {
-            for firing in self.injector.decide(Offer::Listener, &Subject::connection(&self.peer), Some(&mut state.seen))
-            {
+            let peer = Peer { initiator: self.injector.initiator_of(&self.peer), ..self.peer.clone() };
+            for firing in self.injector.decide(Offer::Listener, &Subject::connection(&peer), Some(&mut state.seen)) {
                 firing.fired();
                 state.refusals.push(firing.window.clone());
                 let takes_all = matches!(firing.fault(), Fault::Partition(it) if it.connections == Connections::All);

@@ -21,6 +21,8 @@ pub struct UpstreamTls {
     /// The name to check its certificate against, in place of its host.
     pub server_name: Option<String>,
     pub without_ca: WithoutCa,
+    /// `ca` is the server's own certificate.
+    pub is_pinned: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

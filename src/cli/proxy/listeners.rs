@@ -119,6 +119,7 @@ impl Listeners {
             ca: self.upstream_ca.clone(),
             identity: pair(&self.upstream_cert, &self.upstream_key),
             server_name: self.upstream_server_name.clone(),
+            is_pinned: false,
         };
         let has_tls_flags = tls.is_some()
             || identity.is_some()

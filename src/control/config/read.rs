@@ -205,6 +205,7 @@ impl Reader<'_> {
                 .map(|_| self.pair(&fields, "cert", "key"))
                 .transpose()?,
             server_name: fields.optional("serverName", Field::string)?,
+            is_pinned: false,
         })
     }
 

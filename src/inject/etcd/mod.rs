@@ -82,6 +82,9 @@ impl Service {
     ) -> Reply {
         let scope = scope.for_request(request.headers());
         let Described { call, operation, message } = describe::request(&self.layout, &scope, &mut request).await;
+        let initiator = scope.injector.attribution.get().and_then(|attribution| attribution.of_etcd_call(&call));
+        let scope = scope.initiated_by(initiator);
+        observed.move_to(scope.clone());
         let list = match &operation {
             Operation::Range(range) | Operation::RangeStream(range)
                 if scope.watches.awaits_lists() && range.has_values() && !call.from_snapshot =>

@@ -22,7 +22,7 @@ pub use pace::Pace;
 use watch::WatchMemory;
 
 use crate::inject::injector::Injector;
-use crate::rules::model::{Call, Peer};
+use crate::rules::model::{Call, Initiator, Peer};
 
 /// How a call ends without a complete answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,6 +71,13 @@ impl Scope {
             return self.clone();
         }
         Rc::new(Self { peer: Peer { user_agent: named.map(user_agent), ..self.peer.clone() }, ..Self::clone(self) })
+    }
+
+    pub fn initiated_by(self: Rc<Self>, initiator: Option<Initiator>) -> Rc<Self> {
+        if initiator == self.peer.initiator {
+            return self;
+        }
+        Rc::new(Self { peer: Peer { initiator, ..self.peer.clone() }, ..Self::clone(&self) })
     }
 
     pub fn note(&self, call: Option<&Call>, message: &str) {

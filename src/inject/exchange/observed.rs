@@ -44,6 +44,11 @@ impl<R: OutcomeReader> Observed<R> {
         Self { scope, described: None, started, reading, body: Body::default(), revision: None, ending: None }
     }
 
+    /// For when more has become known about the caller.
+    pub fn move_to(&mut self, scope: Rc<Scope>) {
+        self.scope = scope;
+    }
+
     pub fn describe(&mut self, call: Rc<Call>, firings: Rc<[Firing]>) {
         self.started.get_or_insert_with(Instant::now);
         self.described = Some((call, firings));

@@ -213,6 +213,9 @@ impl Firing {
                 peer,
                 call,
             });
+            if let Some(attribution) = self.injector.attribution.get().filter(|_| outcome == FaultOutcome::Fired) {
+                attribution.note_fault(self.fault(), Instant::now());
+            }
             self.injector.with_engine(|engine, now| engine.settle(&self.choice, outcome != FaultOutcome::Skipped, now));
         }
     }

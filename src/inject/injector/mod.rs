@@ -1,15 +1,17 @@
 //! The engine with a clock and a lock around it, shared by the data path and the control API.
 
+mod attribution;
 mod budget;
 mod firing;
 mod timer;
 mod wake;
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+pub use attribution::{Aim, Attributed, Attribution, Clues, Finalizers, Sightings};
 pub use budget::{MemoryBudget, Reservation};
 pub use firing::{Firing, Window};
 use parking_lot::{Mutex, MutexGuard};
@@ -21,13 +23,15 @@ pub use wake::Signal;
 use crate::report::journal::{Journal, Record};
 use crate::report::metrics::Metrics;
 use crate::rules::engine::{Change, Engine, Offer, RuleId, Seen, WindowId};
-use crate::rules::model::{Call, Peer, Subject};
+use crate::rules::model::{Call, Initiator, Peer, Subject};
 use crate::rules::plan::Match;
 
 pub struct Injector {
     pub journal: Arc<Journal>,
     pub metrics: Metrics,
     pub held_memory: MemoryBudget,
+    /// Set for a proxy that a test command runs through.
+    pub attribution: OnceLock<Attribution>,
     epoch: Instant,
     state: Mutex<State>,
     /// Grows with every change, so that the data path needs no lock to learn that nothing changed.
@@ -55,6 +59,7 @@ impl Injector {
             epoch: Instant::now(),
             metrics: Metrics::default(),
             held_memory,
+            attribution: OnceLock::new(),
             state: Mutex::new(State { engine: Engine::new(dry_run), ..State::default() }),
             draining: AtomicBool::new(false),
             generation: AtomicU64::new(1),
@@ -111,6 +116,9 @@ impl Injector {
         if matches!(offer, Offer::Call) || (matches!(offer, Offer::Event) && is_known_event) {
             state.observe(subject, now);
         }
+        if subject.peer.is_spared() {
+            return Vec::new();
+        }
         let choices = state.engine.decide(offer, subject, seen, now);
         self.publish(&mut state);
         let firings = choices.into_iter().filter_map(|choice| {
@@ -140,6 +148,11 @@ impl Injector {
         state.tallies.push((matcher, count.clone()));
         self.armed.store(true, Ordering::Release);
         count
+    }
+
+    /// Whose a connection is, or a listener.
+    pub fn initiator_of(&self, connection: &Peer) -> Option<Initiator> {
+        self.attribution.get()?.of_connection(connection)
     }
 
     pub fn note(&self, peer: &Peer, call: Option<&Call>, message: &str) {
@@ -199,7 +212,9 @@ impl Injector {
 
 impl State {
     fn observe(&mut self, subject: &Subject, now: Duration) {
-        self.engine.observe(subject, now);
+        if !subject.peer.is_spared() {
+            self.engine.observe(subject, now);
+        }
         let is_event = subject.call.is_some_and(|call| call.event.is_some());
         for (matcher, count) in &self.tallies {
             if matcher.asks_about_events() == is_event && matcher.matches(subject) {

@@ -53,7 +53,7 @@ fn name_object(call: &mut Call, group: &str, mut rest: &[&str]) {
     match (call.verb, &call.object.name) {
         (Some(Verb::Get), None) => {
             call.verb = Some(if is_set(call, "watch") { Verb::Watch } else { Verb::List });
-            call.object.name = parameter(call, "fieldSelector").and_then(selector::required_name);
+            call.object.name = call.parameter("fieldSelector").and_then(selector::required_name);
         }
         (Some(Verb::Delete), None) => call.verb = Some(Verb::DeleteCollection),
         _ => {}
@@ -62,17 +62,12 @@ fn name_object(call: &mut Call, group: &str, mut rest: &[&str]) {
 }
 
 fn names_snapshot(call: &Call) -> bool {
-    let is_paged = parameter(call, "limit").is_some_and(|limit| limit != "0");
-    let is_exact = match parameter(call, "resourceVersionMatch") {
+    let is_paged = call.parameter("limit").is_some_and(|limit| limit != "0");
+    let is_exact = match call.parameter("resourceVersionMatch") {
         Some(how) => how == "Exact",
         None => asked_revision(call).is_some() && is_paged,
     };
-    is_exact || parameter(call, "continue").is_some()
-}
-
-/// The first value, unless it is empty.
-pub fn parameter<'a>(call: &'a Call, name: &str) -> Option<&'a str> {
-    call.query.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str()).filter(|value| !value.is_empty())
+    is_exact || call.parameter("continue").is_some()
 }
 
 /// A flag is on unless it says `0` or `false`.
@@ -83,7 +78,7 @@ pub fn is_set(call: &Call, name: &str) -> bool {
 
 /// `0` asks for none in particular.
 pub fn asked_revision(call: &Call) -> Option<i64> {
-    parameter(call, "resourceVersion")?.parse().ok().filter(|revision| *revision > 0)
+    call.parameter("resourceVersion")?.parse().ok().filter(|revision| *revision > 0)
 }
 
 /// The path that lists what a call on a resource is about.

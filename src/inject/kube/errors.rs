@@ -11,12 +11,12 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, Ver
 use parking_lot::Mutex;
 
 use super::RequestHead;
-use super::describe::{is_set, parameter};
+use super::describe::is_set;
 use super::encoding::{Encoding, JSON, header};
 use super::status::{Details, Status};
 use crate::inject::exchange::Body;
 use crate::rules::model::units::parse_duration;
-use crate::rules::model::{Preset, Verb};
+use crate::rules::model::{Preset, Verb, resources};
 use crate::rules::plan::{Failure, RetryAfter};
 
 const TEXT: &str = "text/plain; charset=utf-8";
@@ -90,7 +90,7 @@ impl RequestHead {
 
     /// A write's handler gives up first. Otherwise a filter does, which knows no encodings.
     pub(super) fn timeout(&self) -> (Duration, Response<Body>) {
-        let head = parameter(&self.call, "timeout").and_then(|text| parse_duration(text).ok());
+        let head = self.call.parameter("timeout").and_then(|text| parse_duration(text).ok());
         let deadline = head
             .filter(|head| !head.is_zero() && !self.call.is_long_running())
             .unwrap_or(REQUEST_TIMEOUT)
@@ -110,14 +110,15 @@ impl RequestHead {
     fn negotiated(&self, status: &Status) -> Response<Body> {
         let is_a_person =
             ["curl", "Wget", "Mozilla"].iter().any(|name| header(&self.headers, USER_AGENT).starts_with(name));
-        let pretty = parameter(&self.call, "pretty").map_or(is_a_person, |_| is_set(&self.call, "pretty"));
+        let pretty = self.call.parameter("pretty").map_or(is_a_person, |_| is_set(&self.call, "pretty"));
         let encoding = Encoding::for_status(&self.headers);
         self.response(status.code, encoding.content_type(), status.encode(encoding, pretty))
     }
 
     fn failed_watch(&self, status: &Status) -> Response<Body> {
         // Custom resources have no protobuf form.
-        let is_protobuf = Encoding::for_status(&self.headers) == Encoding::Protobuf && self.is_built_in();
+        let is_protobuf =
+            Encoding::for_status(&self.headers) == Encoding::Protobuf && resources::is_built_in(&self.call.object);
         let mut response = match is_protobuf {
             true => self.response(
                 200,

@@ -10,11 +10,10 @@ use http::{Response, StatusCode};
 use tokio::time::Instant;
 
 use super::RequestHead;
-use super::describe::parameter;
 use super::encoding::{Document, Encoding};
 use crate::inject::exchange::{Body, Frame, OutcomeReader, Source};
 use crate::report::metrics::Operation;
-use crate::rules::model::{Call, Verb, Word};
+use crate::rules::model::{Call, Verb, Word, resources};
 
 /// Past this the apiserver compresses, and no copy is kept.
 pub const MAX_COPY_BYTES: usize = 128 << 10;
@@ -35,14 +34,15 @@ pub fn revision_of(call: &Call, start: &[u8]) -> Option<i64> {
 }
 
 pub fn from(head: &Rc<RequestHead>, response: Response<Body>) -> Response<Body> {
-    let is_stored = head.call.is_about_whole_objects() && parameter(&head.call, "dryRun").is_none();
+    let is_stored = head.call.is_about_whole_objects() && head.call.parameter("dryRun").is_none();
     if !is_stored || !response.status().is_success() || response.body().is_over() {
         return response;
     }
     let is_list = head.call.verb == Some(Verb::List);
     let is_plain = !response.headers().contains_key(CONTENT_ENCODING);
     let encoding = Encoding::of_body(response.headers()).filter(|_| is_plain && !is_list);
-    let wanted = if is_list && is_plain && head.is_built_in() { LIST_START } else { MAX_COPY_BYTES };
+    let wanted =
+        if is_list && is_plain && resources::is_built_in(&head.call.object) { LIST_START } else { MAX_COPY_BYTES };
     response.map(|body| {
         Body::streaming(ResponseObserver { head: head.clone(), body, encoding, wanted, start: Some(Vec::new()) })
     })
@@ -90,7 +90,7 @@ pub struct Outcome {
 
 impl Outcome {
     pub fn new(call: Rc<Call>, wants_revision: bool) -> Self {
-        let is_stored = wants_revision && call.is_about_whole_objects() && parameter(&call, "dryRun").is_none();
+        let is_stored = wants_revision && call.is_about_whole_objects() && call.parameter("dryRun").is_none();
         Self { shows_revision: is_stored && call.verb != Some(Verb::Watch), call, status: StatusCode::OK }
     }
 }

@@ -6,7 +6,7 @@ use http::{HeaderValue, Request, Response, StatusCode, Uri};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::describe::{collection_path, parameter};
+use super::describe::collection_path;
 use super::encoding::{Document, header};
 use super::{RequestHead, selector};
 use crate::inject::exchange::{Body, Reply, Upstream};
@@ -74,10 +74,10 @@ impl<U: Upstream> Lists<'_, U> {
         let call = &self.head.call;
         let mut query = form_urlencoded::Serializer::new(String::new());
         for name in ["labelSelector", "shardSelector", "includeObject"] {
-            query.extend_pairs(parameter(call, name).map(|value| (name, value)));
+            query.extend_pairs(call.parameter(name).map(|value| (name, value)));
         }
         let by_name = call.object.name.as_ref().map(|name| selector::for_name(name));
-        let by_fields = parameter(call, "fieldSelector").filter(|_| call.verb != Some(Verb::Get));
+        let by_fields = call.parameter("fieldSelector").filter(|_| call.verb != Some(Verb::Get));
         query.extend_pairs(by_fields.or(by_name.as_deref()).map(|selector| ("fieldSelector", selector)));
         let path = format!("{}?{}", collection_path(call), query.extend_pairs(settings).finish());
         let mut uri = self.head.uri.clone().into_parts();
@@ -120,10 +120,10 @@ impl<U: Upstream> Lists<'_, U> {
     /// The caller's list, as it would have been answered then.
     pub async fn page_at(&self, revision: i64) -> Result<Response<Body>, ListError> {
         // The watch cache, which answers for revision 0, knows no pages.
-        let is_cached = parameter(&self.head.call, "resourceVersion") == Some("0");
+        let is_cached = self.head.call.parameter("resourceVersion") == Some("0");
         let limit =
-            parameter(&self.head.call, "limit").filter(|limit| *limit != "0" && !is_cached).unwrap_or(NO_REAL_LIMIT);
-        let pretty = parameter(&self.head.call, "pretty").map(|pretty| ("pretty", pretty));
+            self.head.call.parameter("limit").filter(|limit| *limit != "0" && !is_cached).unwrap_or(NO_REAL_LIMIT);
+        let pretty = self.head.call.parameter("pretty").map(|pretty| ("pretty", pretty));
         let settings: Vec<_> = [("limit", limit)].into_iter().chain(pretty).collect();
         Ok(self.exact(revision, header(&self.head.headers, ACCEPT), &settings).await?.0)
     }

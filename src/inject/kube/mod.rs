@@ -1,5 +1,6 @@
 //! The kube link: what a request to the apiserver means, and how each fault is carried out on it.
 
+mod attribution;
 mod conflict;
 mod describe;
 mod encoding;
@@ -20,7 +21,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use describe::parameter;
 use encoding::{Document, Encoding};
 use errors::FlowSchemas;
 use http::header::{ACCEPT_ENCODING, UPGRADE};
@@ -96,6 +96,8 @@ impl Service {
             body = request.body_mut().peek(MAX_BODY_BYTES).await.clone();
             call.object.name = call.object.name.or_else(|| name_in(request.headers(), &body));
         }
+        let attributed = attribution::attribute(&scope, &call, request.headers(), &body);
+        let scope = scope.initiated_by(attributed.as_ref().and_then(|attributed| attributed.initiator));
         let head = Rc::new(self.ask(scope, call, &request));
         let RequestHead { scope, call, .. } = &*head;
         let firings: Rc<[Firing]> = scope.injector.decide(Offer::Call, &head.subject_of_rules(), None).into();
@@ -126,6 +128,10 @@ impl Service {
             Some(initial) => watch::follow(&head, initial, response),
             None => learn::from(&head, response),
         });
+        let reply = match attributed {
+            Some(attributed) => attribution::deliver(&scope.injector, attributed, reply).await,
+            None => reply,
+        };
         match observed {
             Some(observed) => observed.follow(reply),
             None => reply,
@@ -188,18 +194,12 @@ impl Cluster {
 }
 
 impl RequestHead {
-    fn is_built_in(&self) -> bool {
-        let group = self.call.object.group.as_deref();
-        let plural = self.call.object.resource.as_deref();
-        resources::BUILT_IN.iter().any(|known| Some(known.plural) == plural && Some(known.group) == group)
-    }
-
     /// Names the revisions that the call's own can be compared with; `""` is the cluster's etcd. Events often have
     /// another etcd, and any other API group may have a server of its own.
     fn store(&self) -> &str {
         match (self.call.object.group.as_deref(), self.call.object.resource.as_deref()) {
             (_, Some("events")) => "events",
-            (Some(group), _) if !self.is_built_in() => group,
+            (Some(group), _) if !resources::is_built_in(&self.call.object) => group,
             _ => "",
         }
     }
@@ -208,7 +208,7 @@ impl RequestHead {
     fn selection(&self) -> [u8; 32] {
         let object = &self.call.object;
         let words = [&object.group, &object.resource, &object.namespace, &object.name].map(Option::as_deref);
-        let selectors = ["labelSelector", "fieldSelector", "shardSelector"].map(|name| parameter(&self.call, name));
+        let selectors = ["labelSelector", "fieldSelector", "shardSelector"].map(|name| self.call.parameter(name));
         fingerprint(words.into_iter().chain(selectors).map(|part| part.unwrap_or_default().as_bytes()))
     }
 

@@ -6,7 +6,7 @@ use http::header::AUTHORIZATION;
 use http::{HeaderName, StatusCode};
 
 use super::RequestHead;
-use super::describe::{asked_revision, parameter};
+use super::describe::asked_revision;
 use super::encoding::{header, json_at};
 use super::status::{Cause, Details, ListMeta, Status};
 use crate::rules::model::{Preset, Verb};
@@ -117,7 +117,7 @@ impl RequestHead {
     /// In the form for a watch that has got to `revision`, for a later page, or for a list.
     pub(super) fn expired(&self, revision: i64) -> Status {
         let status = |message: &str| Status::new(410, "Expired", message);
-        match parameter(&self.call, "continue") {
+        match self.call.parameter("continue") {
             // Events have no watch cache.
             _ if self.call.verb == Some(Verb::Watch) && self.call.object.resource.as_deref() == Some("events") => {
                 status("The resourceVersion for the provided watch is too old.")

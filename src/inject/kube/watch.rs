@@ -298,7 +298,7 @@ impl Source for Stream {
                     Poll::Ready(Frame::End(_)) => self.has_ended = true,
                     Poll::Ready(abort) => return Poll::Ready(abort),
                     Poll::Pending if self.poll_initial_events_over(cx) => self.begin_faults(),
-                    Poll::Pending if can_insert && self.alarm.has_passed(self.watcher.next_due(), cx) => {}
+                    Poll::Pending if can_insert && self.alarm.has_passed(self.watcher.next_deadline(), cx) => {}
                     Poll::Pending => return Poll::Pending,
                 }
             }

@@ -30,6 +30,7 @@ impl Connector {
         let ca = tls.ca.clone().or((tls.without_ca != WithoutCa::Refuse).then(|| "the system's store".into()));
         let config = |ca: &PathBuf| {
             let verifier = match (&tls.ca, tls.without_ca) {
+                (Some(own), _) if tls.is_pinned => UpstreamVerifier::pinned(own)?,
                 (Some(ca), _) => UpstreamVerifier::new(ca)?,
                 (None, WithoutCa::TrustAny) => UpstreamVerifier::trusting_any(),
                 (None, _) => UpstreamVerifier::of_system().map_err(|error| TlsError::new(ca, error))?,

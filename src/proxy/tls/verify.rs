@@ -163,6 +163,13 @@ impl UpstreamVerifier {
         Self::trusting(authorities, store).map_err(|error| TlsError::new(ca, error))
     }
 
+    pub fn pinned(own: &Path) -> Result<Self, TlsError> {
+        let chain = files::certificates(own)?;
+        let mut store = RootCertStore::empty();
+        store.add_parsable_certificates(chain.iter().cloned());
+        Self::trusting(chain, Arc::new(store)).map_err(|error| TlsError::new(own, error))
+    }
+
     pub fn of_system() -> Result<Self, VerifierBuilderError> {
         let authorities = rustls_native_certs::load_native_certs().certs;
         let mut store = RootCertStore::empty();

@@ -29,6 +29,7 @@ pub struct Line {
     pub source: String,
     pub client: String,
     pub user_agent: String,
+    pub initiator: String,
 
     verb: String,
     group: Option<String>,
@@ -125,7 +126,14 @@ pub fn hits(path: &Path, plan: &str) -> Option<Vec<Hit>> {
     let keep = |line: Line| {
         is_whole &= line.kind != "dropped" && hits.len() < MAX_HITS;
         if is_whole && line.plan == plan && line.outcome == "fired" {
-            hits.push(Hit { call: line.call(), number: line.nth, number_of_kind: line.nth_of_kind, rule: line.rule });
+            hits.push(Hit {
+                call: line.call(),
+                initiator: Word::parse(&line.initiator),
+                number: line.nth,
+                number_of_kind: line.nth_of_kind,
+                rule: line.rule,
+                listener: line.listener,
+            });
         }
     };
     read(path, &["fault", "dropped"], keep).ok()?;

@@ -39,6 +39,18 @@ pub enum Stage {
     Requested,
 }
 
+words! {
+    /// Which part of a test suite made a call.
+    pub enum Initiator {
+        Controller = "controller",
+        /// Also a call or connection that could be the test's.
+        Test = "test",
+        SetUp = "set-up",
+        /// It meets faults, but a failure under them is not laid on the controller.
+        Unknown = "unknown",
+    }
+}
+
 /// One client connection.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -56,12 +68,28 @@ pub struct Peer {
     /// Of the connection's first request.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub user_agent: Option<Arc<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub initiator: Option<Initiator>,
 }
 
 impl Peer {
     /// A listener by itself, before any client is known.
     pub fn listener(link: Link, listener: Arc<str>) -> Self {
-        Self { link, listener, connection: 0, source: None, upstream: None, client: None, user_agent: None }
+        Self {
+            link,
+            listener,
+            connection: 0,
+            source: None,
+            upstream: None,
+            client: None,
+            user_agent: None,
+            initiator: None,
+        }
+    }
+
+    /// No rule sees it.
+    pub fn is_spared(&self) -> bool {
+        matches!(self.initiator, Some(Initiator::Test | Initiator::SetUp))
     }
 }
 
@@ -174,10 +202,18 @@ impl Call {
         self.object.resource.is_some() && self.object.subresource.as_deref().is_none_or(|name| name == "status")
     }
 
+    /// The first value of a query parameter, unless it is empty.
+    pub fn parameter(&self, name: &str) -> Option<&str> {
+        self.query
+            .iter()
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| value.as_str())
+            .filter(|value| !value.is_empty())
+    }
+
     /// Whether a correct server may answer this read with less than the newest data.
     pub fn accepts_old_data(&self) -> bool {
-        let version = self.query.iter().find(|(name, _)| name == "resourceVersion");
-        self.serializable == Some(true) || version.is_some_and(|(_, version)| !version.is_empty())
+        self.serializable == Some(true) || self.parameter("resourceVersion").is_some()
     }
 
     /// Such as "update nodes worker-1".

@@ -10,7 +10,7 @@ pub mod shapes;
 pub mod units;
 mod word;
 
-pub use call::{Call, CallKind, Effects, EventType, Object, Peer, Stage, Subject, Verb};
+pub use call::{Call, CallKind, Effects, EventType, Initiator, Object, Peer, Stage, Subject, Verb};
 pub use codes::{Access, ETCD_METHODS, GrpcCode, Http2Code};
 pub use fingerprint::fingerprint;
 pub use link::Link;

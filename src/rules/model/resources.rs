@@ -1,5 +1,7 @@
 //! Kubernetes' built-in resources: their names, and where the apiserver stores them.
 
+use super::Object;
+
 pub struct Resource {
     pub plural: &'static str,
     pub group: &'static str,
@@ -116,6 +118,11 @@ pub const BUILT_IN: &[Resource] = &[
         .at("apiextensions.k8s.io/customresourcedefinitions"),
     cluster("apiregistration.k8s.io", "apiservices", "").at("apiregistration.k8s.io/apiservices"),
 ];
+
+pub fn is_built_in(object: &Object) -> bool {
+    let (group, plural) = (object.group.as_deref(), object.resource.as_deref());
+    BUILT_IN.iter().any(|known| Some(known.plural) == plural && Some(known.group) == group)
+}
 
 /// Finds a resource by its plural, singular, kind or short name, in any case.
 pub fn by_any_name(name: &str) -> Option<&'static Resource> {

@@ -4,16 +4,18 @@ use serde_yaml::{Mapping, Value};
 
 use super::{Deployment, Plan, Rule, Trigger, Unit};
 use crate::rules::document::{API_VERSION, Field, Invalid, Source};
-use crate::rules::model::{Call, CallKind, Verb, Word};
+use crate::rules::model::{Call, CallKind, Initiator, Verb, Word};
 
 /// A rule that fired more often is left as it is.
 const MAX_PINNED: usize = 10_000;
 const MAX_LISTED: usize = 10;
 
 /// A unit on which a rule fired.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Hit {
     pub rule: String,
+    pub listener: String,
+    pub initiator: Option<Initiator>,
     pub number: u64,
     pub number_of_kind: Option<u64>,
     /// Empty for a connection.
@@ -68,6 +70,27 @@ impl Draft {
         self.keeping(|rule| hits.iter().any(|hit| hit.rule == rule.name))
     }
 
+    /// For proxies that each counted by themselves: a copy of the rules for each proxy where some fired, which matches
+    /// only there. `proxy_of` tells that from a listener's name. The hits come back under their copies' names.
+    pub fn split_by_proxy(&self, hits: &[Hit], proxy_of: impl Fn(&str) -> &str) -> (Self, Vec<Hit>) {
+        let mut proxies: Vec<&str> = hits.iter().map(|hit| proxy_of(&hit.listener)).collect();
+        proxies.sort_unstable();
+        proxies.dedup();
+        let (mut rules, mut renamed_hits) = (Vec::new(), Vec::new());
+        for (number, proxy) in (1..).zip(proxies) {
+            let renamed = |name: &str| if number == 1 { name.into() } else { format!("{name}.{number}") };
+            let own: Vec<Hit> = hits.iter().filter(|hit| proxy_of(&hit.listener) == proxy).cloned().collect();
+            for mut each in self.without_unfired(&own).rules {
+                let listener = own.iter().find(|hit| hit.rule == each.rule.name).map(|hit| &*hit.listener);
+                each.section("match").insert("listener".into(), listener.unwrap_or_default().into());
+                each.rename(renamed);
+                rules.push(each);
+            }
+            renamed_hits.extend(own.into_iter().map(|hit| Hit { rule: renamed(&hit.rule), ..hit }));
+        }
+        (Self { seed: self.seed, rules }, renamed_hits)
+    }
+
     /// Makes the chosen rules fire on exactly these units.
     pub fn pinned(mut self, hits: &[Hit], chosen: impl Fn(&Rule) -> bool) -> Self {
         for each in self.rules.iter_mut().filter(|each| chosen(&each.rule)) {
@@ -113,6 +136,17 @@ impl DraftRule {
                 Value::Mapping(mapping) => return mapping,
                 _ => *section = Mapping::new().into(),
             }
+        }
+    }
+
+    /// Also the rule that it waits for.
+    fn rename(&mut self, renamed: impl Fn(&str) -> String) {
+        self.rule.name = renamed(&self.rule.name);
+        self.written.insert("name".into(), self.rule.name.clone().into());
+        if let Some(Trigger::Rule(awaited)) = &mut self.rule.when.trigger {
+            *awaited = renamed(awaited);
+            let trigger = Mapping::from_iter([("rule".into(), awaited.clone().into())]);
+            self.section("when").get_mut("trigger").into_iter().for_each(|written| *written = trigger.clone().into());
         }
     }
 
@@ -201,6 +235,7 @@ mod tests {
                 number,
                 number_of_kind: Some(of_kind),
                 call: Call { verb: Some(verb), object, ..Call::default() },
+                ..Hit::default()
             }
         };
         let (_, draft) = draft(&format!("apiVersion: kubefault/v1\nkind: Plan\nrules: [{{name: r, {rule}}}]"));

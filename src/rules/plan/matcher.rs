@@ -74,6 +74,12 @@ impl Match {
         Self { link: Link::Kube, connection: Default::default(), call: Default::default(), not: Vec::new() }
     }
 
+    /// Every streaming list.
+    pub fn of_streaming_lists() -> Self {
+        let query = vec![("sendInitialEvents".into(), vec![Pattern::new("true")])];
+        Self { call: CallMatch { query, ..CallMatch::default() }, ..Self::of_api() }
+    }
+
     /// A client's calls on the kube link, or only those for one subresource.
     pub fn of_client(name: &str, subresource: Option<&str>) -> Self {
         let connection = ConnectionMatch { client: vec![Pattern::new(name)], ..ConnectionMatch::default() };
@@ -129,9 +135,9 @@ impl Match {
     }
 
     /// Whether traffic of this listener and upstream can ever match.
-    pub fn reaches(&self, link: Link, listener: &str, upstream: &str) -> bool {
+    pub fn reaches(&self, link: Link, listener: Option<&str>, upstream: &str) -> bool {
         self.link == link
-            && allows(&self.connection.listener, [listener])
+            && listener.is_none_or(|name| allows(&self.connection.listener, [name]))
             && allows(&self.connection.upstream, [upstream])
     }
 }

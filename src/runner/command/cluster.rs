@@ -171,7 +171,13 @@ fn upstream_tls(Context { cluster, user, .. }: &Context, folder: &Path) -> Resul
         _ => return Err(user.problem("`client-certificate` and `client-key` go together").into()),
     };
     let without_ca = if skips_verification(cluster) { WithoutCa::TrustAny } else { WithoutCa::TrustSystem };
-    Ok(UpstreamTls { ca, identity, server_name: cluster.text("tls-server-name").map(String::from), without_ca })
+    Ok(UpstreamTls {
+        ca,
+        identity,
+        server_name: cluster.text("tls-server-name").map(String::from),
+        without_ca,
+        is_pinned: false,
+    })
 }
 
 /// Gives the listener certificates that exist for this run alone, and makes the context go with them.

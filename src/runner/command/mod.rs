@@ -1,28 +1,36 @@
 //! One run of the user's command through the proxy, under one plan.
 
+mod armed;
 mod cluster;
 mod credentials;
+pub mod envtest;
 mod error;
+mod go;
+mod named_plan;
 mod supervise;
 mod target;
+mod verdict;
 
-use std::ffi::OsString;
+use std::convert::Infallible;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
+use armed::{ArmedProxy, Traffic};
 pub use cluster::Cluster;
+use envtest::{ControlPlanes, Envtest};
 pub use error::ClusterError;
+pub use named_plan::NamedPlan;
 use supervise::Ended;
 pub use target::{RunningTarget, SelectedTarget, Target};
+use verdict::Evidence;
 
-use crate::Error;
 use crate::control::admin::{Admin, AdminConfig};
-use crate::lab::{Ending, NOT_RUNNABLE, log_tail};
-use crate::report::journal::{Record, RuleResult, Verdict};
-use crate::rules::files;
-use crate::rules::plan::{Deployment, Draft, Match, Plan, name_after};
+use crate::inject::injector::Aim;
+use crate::lab::{Ending, log_tail};
+use crate::report::journal::{Record, Verdict};
 use crate::runner::suite::{CellContext, CellResult, Repro};
 
 const COMMAND_LOG: &str = "command.log";
@@ -40,19 +48,10 @@ pub struct UserCommand {
     pub is_attached: bool,
 }
 
-#[derive(Clone)]
-pub struct NamedPlan {
-    pub name: String,
-    pub plan: Plan,
-    pub draft: Draft,
-    /// A test need not give it a chance to fire, since the user did not ask for this very plan.
-    pub is_offered: bool,
-}
-
 pub struct CommandRun<'a> {
     pub test: &'a UserCommand,
     pub target: &'a Target,
-    /// `None` for a baseline.
+    /// `None` for a baseline, or for an `exec` that leaves the faults to the command.
     pub faults: Option<&'a NamedPlan>,
     /// What the command sees as `KUBEFAULT_CELL`.
     pub name: &'a str,
@@ -60,44 +59,11 @@ pub struct CommandRun<'a> {
     pub rerun: &'a [String],
 }
 
-impl NamedPlan {
-    /// From files, folders or built-in names.
-    pub fn read_all(paths: &[PathBuf], deployment: &Deployment) -> Result<Vec<Self>, Error> {
-        let plans = files::read_all(paths, |path, source| {
-            let (plan, draft) = Draft::read(source, deployment)?;
-            Ok(Self { name: name_after(path), plan, draft, is_offered: false })
-        })?;
-        files::require_distinct("plan", plans.iter().map(|faults| &faults.name))?;
-        Ok(plans)
-    }
-
-    pub fn read(path: &Path, deployment: &Deployment) -> Result<Self, Error> {
-        match path.is_dir() {
-            true => Err(Error::bad_input(format!("{} is a folder; only `matrix` takes several plans", path.display()))),
-            false => Ok(Self::read_all(&[path.into()], deployment)?.remove(0)),
-        }
-    }
-
-    pub fn with_seed(&self, seed: u64) -> Self {
-        let mut seeded = self.clone();
-        (seeded.plan.seed, seeded.draft.seed) = (Some(seed), Some(seed));
-        seeded
-    }
-}
-
 impl CommandRun<'_> {
     pub async fn run(&self, context: &CellContext<'_>) -> CellResult {
-        let started = tokio::select! {
-            started = self.target.start(context.journal.clone(), Some(&context.folder)) => started,
-            _ = context.suite.signals.interrupted() => Err("interrupted".into()),
-        };
-        let concluded = match started {
-            Ok(running) => self.run_on(running, context).await,
-            Err(reason) => Err(reason),
-        };
-        let mut conclusion = concluded.unwrap_or_else(CellResult::could_not_run);
+        let mut conclusion = self.start_and_run(context).await.unwrap_or_else(CellResult::could_not_run);
         match (conclusion.verdict, self.faults) {
-            (Verdict::Failed, None) => {
+            (Verdict::Failed, None) if self.is_baseline() => {
                 conclusion.verdict = Verdict::CouldNotRun;
                 conclusion.reason.insert_str(0, "even without faults, ");
             }
@@ -109,32 +75,95 @@ impl CommandRun<'_> {
         conclusion
     }
 
+    fn is_baseline(&self) -> bool {
+        self.faults.is_none() && !self.test.is_attached
+    }
+
     fn repro(&self, faults: &NamedPlan, context: &CellContext) -> Repro {
-        let exact = context
-            .hits(&faults.name)
-            .map(|hits| faults.draft.without_unfired(&hits).pinned(&hits, |rule| rule.when.probability.is_some()));
+        let exact = context.hits(&faults.name).map(|hits| {
+            let (draft, hits) = self.target.locate(&faults.draft, hits);
+            draft.without_unfired(&hits).pinned(&hits, |rule| rule.when.probability.is_some())
+        });
         // With its seed, the plan itself is the next best thing.
         let text = exact.filter(|exact| exact.plan().is_ok()).as_ref().unwrap_or(&faults.draft).text();
         Repro { text, rerun: self.rerun.into() }
+    }
+
+    async fn start_and_run(&self, context: &CellContext<'_>) -> Result<CellResult, String> {
+        let journal = context.journal.clone();
+        let running = match self.target {
+            Target::Lab(spec, store) => {
+                unless_interrupted(context, RunningTarget::lab(spec, store, journal, Some(&context.folder))).await?
+            }
+            Target::Cluster(cluster) => unless_interrupted(context, RunningTarget::cluster(cluster, journal)).await?,
+            Target::Envtest(envtest) => return self.run_suite(envtest, context).await,
+        };
+        self.run_on(running, context).await
     }
 
     async fn run_on(&self, running: RunningTarget, context: &CellContext<'_>) -> Result<CellResult, String> {
         self.reset(&running, context).await?;
         let control = running.proxy().control().clone();
         let admin = Admin::bind(&AdminConfig::at("127.0.0.1:0")).await.map_err(|error| error.to_string())?;
-        let calls = control.injector.tally(Match::of_api());
-        if let Some(NamedPlan { name, plan, .. }) = self.faults {
-            control.load_for_first_call(name, plan.clone()).await.map_err(|error| error.to_string())?;
+        let armed = ArmedProxy::new(&control, self.faults, Aim::AllCalls).await?;
+        let mut command = running.command(self.program()?, &running.kubeconfig);
+        command.env("KUBEFAULT_ADMIN", &admin.address);
+        let ended = self.supervise(command, admin.serve(control, Default::default()), context).await?;
+        let trouble = match (self.target, ended.ending) {
+            (Target::Cluster(_), Ending::Exited(0) | Ending::Interrupted) => None,
+            (Target::Cluster(cluster), _) => cluster.accepts_user().await.err(),
+            _ => running.exited_component(),
+        };
+        // Once for a matrix, with its baseline.
+        let remark = running.remark().filter(|_| self.faults.is_none() || self.test.is_attached);
+        drop(running);
+        let mut conclusion = self.judge(&ended, Aim::AllCalls, armed.traffic(), context);
+        conclusion.reason.extend(remark.map(|remark| format!("\n{remark}")));
+        Ok(match trouble {
+            Some(trouble) => {
+                CellResult::new(Verdict::CouldNotRun, format!("{trouble}\n{}", conclusion.reason), conclusion.rules)
+            }
+            None => conclusion,
+        })
+    }
+
+    async fn run_suite(&self, envtest: &Envtest, context: &CellContext<'_>) -> Result<CellResult, String> {
+        let aim = match envtest.aim {
+            // A test that sets off its own faults also sets the pace.
+            Aim::Controller if self.faults.is_none() && !self.is_baseline() => Aim::ControllerWithoutPauses,
+            aim => aim,
+        };
+        let starting = ControlPlanes::new(envtest, context.journal.clone(), self.faults, aim);
+        let planes = unless_interrupted(context, starting).await?;
+        let ended = self.supervise(planes.command(self.program()?), planes.serve(), context).await?;
+        match planes.finish(ended.ending) {
+            Ok(traffic) => Ok(self.judge(&ended, aim, traffic, context)),
+            Err(trouble) => {
+                let output = self.output(context).unwrap_or_default();
+                Err(format!("{trouble}\nthe command {}\n{output}", ended.ending))
+            }
         }
-        let (program, arguments) = self.test.command.split_first().ok_or("there is no command")?;
-        let mut command = running.command(program, &running.kubeconfig);
-        command.args(arguments).env("KUBEFAULT_ADMIN", &admin.address).env("KUBEFAULT_CELL", self.name);
+    }
+
+    fn program(&self) -> Result<&OsStr, String> {
+        Ok(self.test.command.first().ok_or("there is no command")?)
+    }
+
+    /// Runs the command to its end, and `serve` for as long.
+    async fn supervise(
+        &self,
+        mut command: Command,
+        serve: impl Future<Output = Infallible>,
+        context: &CellContext<'_>,
+    ) -> Result<Ended, String> {
+        command.args(self.test.command.iter().skip(1)).env("KUBEFAULT_CELL", self.name);
+        go::disable_test_cache(&mut command);
         let log = (!self.test.is_attached).then(|| File::create(context.folder.join(COMMAND_LOG))).transpose();
         let log = log.map_err(|error| format!("cannot write {COMMAND_LOG}: {error}"))?;
         let started = Instant::now();
         let ended = tokio::select! {
             ended = supervise::run(command, log, self.test.limit, &context.suite.signals) => ended.map_err(explain)?,
-            never = admin.serve(control.clone(), Default::default()) => match never {},
+            never = serve => match never {},
         };
         let held = ended.ending == Ending::Exited(0);
         context.journal.write(Record::Step {
@@ -144,30 +173,7 @@ impl CommandRun<'_> {
             held,
             duration_ms: started.elapsed(),
         });
-        let trouble = match self.target {
-            Target::Cluster(cluster) if !held && ended.ending != Ending::Interrupted => {
-                cluster.accepts_user().await.err()
-            }
-            _ => running.exited_component(),
-        };
-        // Once for a matrix, with its baseline.
-        let remark = running.remark().filter(|_| self.faults.is_none() || self.test.is_attached);
-        drop(running);
-        // A test may have loaded plans of its own through the control API.
-        let rules =
-            control.statuses().into_iter().flat_map(|status| match self.faults.filter(|own| own.name == status.name) {
-                Some(own) => RuleResult::of_plan(&own.plan, &status.rules),
-                None => RuleResult::of_status(&status),
-            });
-        let made_calls = calls.load(std::sync::atomic::Ordering::Relaxed) > 0;
-        let mut conclusion = self.judge(&ended, rules.collect(), made_calls, context);
-        conclusion.reason.extend(remark.map(|remark| format!("\n{remark}")));
-        Ok(match trouble {
-            Some(trouble) => {
-                CellResult::new(Verdict::CouldNotRun, format!("{trouble}\n{}", conclusion.reason), conclusion.rules)
-            }
-            None => conclusion,
-        })
+        Ok(ended)
     }
 
     async fn reset(&self, running: &RunningTarget, context: &CellContext<'_>) -> Result<(), String> {
@@ -183,44 +189,26 @@ impl CommandRun<'_> {
         }
     }
 
-    fn advice_on_no_calls(&self) -> &'static str {
-        match self.target {
-            Target::Lab(..) => "the command made no call through the proxy; does it use $KUBECONFIG?",
-            Target::Cluster(_) => {
-                "the command made no call through the proxy; does it use $KUBECONFIG? An envtest suite needs --lab"
-            }
-        }
+    fn output(&self, context: &CellContext) -> Option<String> {
+        let tail = || log_tail(&context.folder.join(COMMAND_LOG), SHOWN_LINES);
+        (!self.test.is_attached)
+            .then(|| format!("{}\n{}", tail(), context.point_to(COMMAND_LOG)).trim_start_matches('\n').into())
     }
 
-    fn judge(&self, ended: &Ended, mut rules: Vec<RuleResult>, made_calls: bool, context: &CellContext) -> CellResult {
-        let is_idle = self.faults.is_some() && rules.iter().all(|rule| rule.fired == 0);
-        if is_idle && self.faults.is_some_and(|faults| faults.is_offered) {
-            rules.iter_mut().for_each(|rule| rule.never_fired = false);
-        }
-        let verdict = match ended.ending {
-            Ending::Exited(0) if is_idle && rules.iter().all(|rule| !rule.never_fired) => Verdict::NotApplicable,
-            Ending::Exited(0) => Verdict::Passed,
-            Ending::Exited(code) if NOT_RUNNABLE.contains(&code) => Verdict::CouldNotRun,
-            Ending::Interrupted => Verdict::CouldNotRun,
-            _ => Verdict::Failed,
-        };
-        let has_failed = ended.ending != Ending::Exited(0);
-        let has_log = has_failed && !self.test.is_attached;
-        let lines = [
-            (verdict == Verdict::NotApplicable).then(|| "the command gave no rule a chance to fire".into()),
-            has_failed.then(|| format!("the command {}", ended.ending)),
-            has_log.then(|| log_tail(&context.folder.join(COMMAND_LOG), SHOWN_LINES)),
-            has_log.then(|| context.point_to(COMMAND_LOG)),
-            (!made_calls).then(|| self.advice_on_no_calls().into()),
-            (made_calls && is_idle && verdict == Verdict::Failed)
-                .then(|| "no fault had fired, so the cause lies elsewhere".into()),
-            (!ended.left_behind.is_empty()).then(|| {
-                format!("the command left processes running, and they were ended: {}", ended.left_behind.join(", "))
-            }),
-        ];
-        let reason =
-            lines.into_iter().flatten().filter(|line: &String| !line.is_empty()).collect::<Vec<_>>().join("\n");
-        CellResult::new(verdict, reason, rules).require_rules_fired("the command passed")
+    fn judge(&self, ended: &Ended, aim: Aim, traffic: Traffic, context: &CellContext) -> CellResult {
+        let failed_under = self.faults.filter(|_| ended.ending != Ending::Exited(0));
+        let hits = failed_under.and_then(|faults| context.hits(&faults.name)).unwrap_or_default();
+        Evidence { ended, faults: self.faults, aim, traffic, hits, output: self.output(context) }.judge()
+    }
+}
+
+async fn unless_interrupted<T>(
+    context: &CellContext<'_>,
+    start: impl Future<Output = Result<T, String>>,
+) -> Result<T, String> {
+    tokio::select! {
+        started = start => started,
+        _ = context.suite.signals.interrupted() => Err("interrupted".into()),
     }
 }
 

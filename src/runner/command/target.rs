@@ -9,14 +9,13 @@ use std::time::Duration;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Cluster;
+use super::envtest::{self, Envtest, USE_EXISTING_CLUSTER};
 use crate::lab::binaries::Store;
 use crate::lab::{self, Lab, LabError, LabSpec, TempFolder, Version, environment};
 use crate::proxy::Proxy;
 use crate::report::journal::Journal;
-use crate::rules::plan::Deployment;
+use crate::rules::plan::{Deployment, Draft, Hit};
 
-/// Has envtest take the cluster in `KUBECONFIG`, in place of starting one.
-const USE_EXISTING_CLUSTER: &str = "USE_EXISTING_CLUSTER";
 const RENEWAL_PERIOD: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
@@ -24,6 +23,8 @@ pub enum Target {
     /// A fresh one each time.
     Lab(LabSpec, Arc<Store>),
     Cluster(Arc<Cluster>),
+    /// The control planes that the command starts by itself.
+    Envtest(Envtest),
 }
 
 /// Dropping it ends the proxy, and a lab with it.
@@ -46,35 +47,17 @@ impl Target {
                 let advice = Some("A kubeconfig leads only to the kube link. A rule for etcd needs --lab.");
                 Deployment { advice, ..cluster.proxy.deployment() }
             }
+            Self::Envtest(_) => envtest::deployment(),
         }
     }
 
-    /// The error says why it could not be set up.
-    pub async fn start(&self, journal: Arc<Journal>, logs: Option<&Path>) -> Result<RunningTarget, String> {
+    /// The draft and the hits to pin a reproducer by.
+    pub fn locate(&self, draft: &Draft, hits: Vec<Hit>) -> (Draft, Vec<Hit>) {
         match self {
-            Self::Lab(spec, store) => {
-                let options =
-                    lab::Options { store, journal, logs, seed: None, variables: Vec::new(), on_starting: &|_| {} };
-                let lab = Lab::start(spec, options).await.map_err(|error| error.to_string())?;
-                let [kubeconfig, direct_kubeconfig] = lab.shell.kubeconfigs();
-                Ok(RunningTarget { backing: Backing::Lab(Box::new(lab)), kubeconfig, direct_kubeconfig })
-            }
-            Self::Cluster(cluster) => {
-                cluster.reach().await?;
-                in_front_of(cluster, journal).await.map_err(|error| error.to_string())
-            }
+            Self::Envtest(_) if !hits.is_empty() => draft.split_by_proxy(&hits, envtest::package_of),
+            _ => (draft.clone(), hits),
         }
     }
-}
-
-async fn in_front_of(cluster: &Cluster, journal: Arc<Journal>) -> Result<RunningTarget, LabError> {
-    let proxy = Proxy::start(&cluster.proxy, journal)?;
-    let folder = TempFolder::new(&std::env::temp_dir(), "kubefault-")?;
-    let [kubeconfig, direct_kubeconfig] = ["kubeconfig", "direct.kubeconfig"].map(|name| folder.path().join(name));
-    cluster.write_kubeconfigs(proxy.addresses()[0].1, &kubeconfig, &direct_kubeconfig)?;
-    proxy.control().open().await;
-    let _renewing = AbortOnDropHandle::new(tokio::spawn(follow_certificates(&proxy)));
-    Ok(RunningTarget { backing: Backing::Cluster { proxy, folder, _renewing }, kubeconfig, direct_kubeconfig })
 }
 
 /// Takes up each new certificate of a credential plugin.
@@ -93,6 +76,33 @@ fn follow_certificates(proxy: &Proxy) -> impl Future<Output = ()> + use<> {
 }
 
 impl RunningTarget {
+    pub async fn lab(
+        spec: &LabSpec,
+        store: &Arc<Store>,
+        journal: Arc<Journal>,
+        logs: Option<&Path>,
+    ) -> Result<Self, String> {
+        let options = lab::Options { store, journal, logs, seed: None, variables: Vec::new(), on_starting: &|_| {} };
+        let lab = Lab::start(spec, options).await.map_err(|error| error.to_string())?;
+        let [kubeconfig, direct_kubeconfig] = lab.shell.kubeconfigs();
+        Ok(Self { backing: Backing::Lab(Box::new(lab)), kubeconfig, direct_kubeconfig })
+    }
+
+    pub async fn cluster(cluster: &Cluster, journal: Arc<Journal>) -> Result<Self, String> {
+        cluster.reach().await?;
+        Self::in_front_of(cluster, journal).await.map_err(|error| error.to_string())
+    }
+
+    async fn in_front_of(cluster: &Cluster, journal: Arc<Journal>) -> Result<Self, LabError> {
+        let proxy = Proxy::start(&cluster.proxy, journal)?;
+        let folder = TempFolder::new(&std::env::temp_dir(), "kubefault-")?;
+        let [kubeconfig, direct_kubeconfig] = ["kubeconfig", "direct.kubeconfig"].map(|name| folder.path().join(name));
+        cluster.write_kubeconfigs(proxy.addresses()[0].1, &kubeconfig, &direct_kubeconfig)?;
+        proxy.control().open().await;
+        let _renewing = AbortOnDropHandle::new(tokio::spawn(follow_certificates(&proxy)));
+        Ok(Self { backing: Backing::Cluster { proxy, folder, _renewing }, kubeconfig, direct_kubeconfig })
+    }
+
     pub fn proxy(&self) -> &Proxy {
         match &self.backing {
             Backing::Lab(lab) => lab.proxy(),

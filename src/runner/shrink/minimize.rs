@@ -165,7 +165,13 @@ mod tests {
                     Some(rule) => {
                         hurt.push((rule.name.clone(), write));
                         let call = Call { verb: Some(Verb::Create), object: object.clone(), ..Call::default() };
-                        hits.push(Hit { rule: rule.name.clone(), number, number_of_kind: Some(number), call });
+                        hits.push(Hit {
+                            rule: rule.name.clone(),
+                            number,
+                            number_of_kind: Some(number),
+                            call,
+                            ..Hit::default()
+                        });
                     }
                     None if write == 20 => break,
                     None => write += 1,

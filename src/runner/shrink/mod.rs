@@ -178,7 +178,8 @@ impl Search<'_> {
         let Some(failed) = cells.iter().find(|cell| cell.verdict == Verdict::Failed) else { return Ok(None) };
         self.symptom = Some(headline(failed).into());
         let failures = self.failures(&cells);
-        Ok(failures.first().map(|hits| (draft, hits.clone(), failures.len())))
+        let located = failures.first().map(|hits| self.settings.chosen.target.locate(&draft, hits.clone()));
+        Ok(located.map(|(draft, hits)| (draft, hits, failures.len())))
     }
 
     /// What fired in each of the runs that failed as the plan did.

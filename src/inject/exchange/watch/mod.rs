@@ -30,6 +30,9 @@ use crate::rules::engine::{Offer, Seen};
 use crate::rules::model::{Call, Link, Subject};
 use crate::rules::plan::{EventEdit, Failure, Fault, WatchFault};
 
+/// client-go takes an empty watch that ends within a second for a failure.
+const SHORTEST_EMPTY_WATCH: Duration = Duration::from_millis(1200);
+
 /// How a fault ends a watch.
 #[derive(Debug)]
 pub enum Ending {
@@ -60,6 +63,8 @@ pub struct Watcher {
     /// The first revision that the client has not been told about.
     position: i64,
     ending: Option<Ending>,
+    /// When a `timeout` is to close it.
+    timeout: Option<(Instant, Firing)>,
     _counted: Open,
 }
 
@@ -90,6 +95,7 @@ impl Watcher {
             backlog,
             position,
             ending: None,
+            timeout: None,
         };
         for mark in watcher.scope.watches.marks(&watcher.id) {
             watcher.resume_fault(mark, from);
@@ -123,6 +129,7 @@ impl Watcher {
         for stall in self.stalls.extract_if(.., |stall| !stall.window.is_open()) {
             stall.firing.inspect(|firing| firing.skipped("nothing arrived on the watch while the window was open"));
         }
+        self.timeout.take_if(|(_, firing)| !firing.window.is_open());
         if self.damage.iter().any(|damage| !damage.window.is_open()) {
             self.expire_because("the fault that changed its events has stopped, so the watch is expired");
         }
@@ -139,6 +146,10 @@ impl Watcher {
             WatchFault::Hold => return self.stall(None, firing),
             WatchFault::Lag(lag) => return self.stall(Some(*lag), firing),
             WatchFault::Event { .. } => return,
+            WatchFault::Timeout => {
+                self.timeout.get_or_insert((Instant::now() + SHORTEST_EMPTY_WATCH, firing));
+                return;
+            }
             WatchFault::Close => Ending::Close,
             WatchFault::Error(failure) => Ending::Error(firing.window.failure_now(failure)),
             WatchFault::Expire => {
@@ -252,10 +263,18 @@ impl Watcher {
         self.due(self.oldest()?)
     }
 
+    /// When it next has something to do by itself.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.next_due().into_iter().chain(self.timeout.as_ref().map(|(deadline, _)| *deadline)).min()
+    }
+
     pub fn pop(&mut self, now: Instant) -> Option<Bytes> {
         self.next_due().filter(|due| *due <= now && self.ending.is_none())?;
         let (message, next_revision) = self.backlog.pop()?;
         next_revision.inspect(|revision| self.advance_to(*revision));
+        if let Some((deadline, _)) = &mut self.timeout {
+            *deadline = now;
+        }
         Some(message)
     }
 
@@ -269,6 +288,11 @@ impl Watcher {
 
     /// Once this gives an ending, the watcher is of no further use.
     pub fn take_ending(&mut self) -> Option<Ending> {
+        let is_due = |(deadline, _): &mut (Instant, Firing)| self.ending.is_none() && *deadline <= Instant::now();
+        if let Some((_, firing)) = self.timeout.take_if(is_due) {
+            firing.fired();
+            return Some(Ending::Close);
+        }
         let ending = self.ending.take()?;
         if matches!(ending, Ending::Expire) {
             self.scope.watches.damage.expired(&self.id, &std::mem::take(&mut self.damage), self.position);

@@ -18,6 +18,8 @@ pub enum WatchFault {
     Hold,
     Lag(Duration),
     Close,
+    /// Closes only once client-go would resume. It lists again after a watch that was empty and lasted under a second.
+    Timeout,
     Expire,
     Error(Failure),
     /// Acts on single events, and not on the watch as a whole.
@@ -67,11 +69,13 @@ impl FaultSyntax for WatchFault {
         };
         if !settings.is_map() {
             return match settings
-                .choice(&["hold", "close", "expire", "drop", "duplicate", "stripPrevKv", "lag", "error"])?
+                .choice(&["hold", "close", "timeout", "expire", "drop", "duplicate", "stripPrevKv", "lag", "error"])?
                 .0
             {
                 "hold" => Ok(Self::Hold),
                 "close" => Ok(Self::Close),
+                "timeout" if link.is_kubernetes_api() => Ok(Self::Timeout),
+                "timeout" => Err(settings.problem("etcd's watches have no timeout; use `close`")),
                 "expire" => Ok(Self::Expire),
                 "lag" => Err(settings.problem("`lag` needs a setting, such as `{lag: 5s}`")),
                 "error" => Err(settings.problem("`error` needs a setting, such as `{error: too-many-requests}`")),
@@ -93,7 +97,7 @@ impl FaultSyntax for WatchFault {
 
     fn schema() -> Value {
         json!([
-            {"enum": ["hold", "close", "expire"]},
+            {"enum": ["hold", "close", "timeout", "expire"]},
             words::<EventEdit>(),
             only("lag", reference("duration")),
             only("error", json!({"anyOf": [words::<Preset>(), object(failure::schema_properties(), &[])]})),
@@ -112,6 +116,7 @@ impl FaultKind for WatchFault {
             Self::Hold => "holds events back while the window is open".into(),
             Self::Lag(lag) => format!("delivers events {} late", show_duration(*lag)),
             Self::Close => "closes the watch".into(),
+            Self::Timeout => "closes the watch after its next event, or after a second, so that it is resumed".into(),
             Self::Expire => "expires the watch, so that its owner has to list again".into(),
             Self::Error(failure) => format!("ends the watch with {failure}"),
             Self::Event { edit, heal } => event_effect(*edit, *heal),
@@ -120,7 +125,7 @@ impl FaultKind for WatchFault {
 
     fn violation(&self, link: Link, call: &Call) -> Option<Violation> {
         match self {
-            Self::Hold | Self::Lag(_) | Self::Close | Self::Expire => None,
+            Self::Hold | Self::Lag(_) | Self::Close | Self::Timeout | Self::Expire => None,
             Self::Error(failure) => violation_of(failure, link, call, false),
             Self::Event { edit, .. } => match edit {
                 EventEdit::Drop => Some(Violation::FalseAnswer("a watch delivers every event")),
@@ -133,7 +138,7 @@ impl FaultKind for WatchFault {
 
     fn lasting_change(&self, _: &Rule) -> Option<&'static str> {
         match self {
-            Self::Hold | Self::Lag(_) | Self::Close | Self::Expire | Self::Error(_) => None,
+            Self::Hold | Self::Lag(_) | Self::Close | Self::Timeout | Self::Expire | Self::Error(_) => None,
             Self::Event { heal: Some(EventHeal::None), .. } => Some("`heal: none` leaves a watcher's cache wrong"),
             Self::Event { edit, .. } => Some(match edit {
                 EventEdit::Drop => "a cache that lost an event stays wrong if the proxy cannot expire its watch",

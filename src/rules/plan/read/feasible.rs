@@ -24,6 +24,11 @@ pub struct ListenerShape {
     pub verifies_clients: bool,
 }
 
+impl ListenerShape {
+    /// For listeners that are opened later, under names that nobody knows yet.
+    pub const ANY_NAME: &str = "*";
+}
+
 /// Takes a field out of a match.
 type Clear = fn(&mut CallMatch);
 
@@ -153,7 +158,8 @@ fn check_deployment(rule: &Rule, fields: &Fields, deployment: &Deployment) -> Pa
 
 pub fn check_reach(matcher: &Match, field: &Field, deployment: &Deployment) -> Parsed<()> {
     let reaches = |shape: &&ListenerShape| {
-        shape.upstreams.iter().any(|upstream| matcher.reaches(shape.link, &shape.name, upstream))
+        let name = Some(&*shape.name).filter(|name| *name != ListenerShape::ANY_NAME);
+        shape.upstreams.iter().any(|upstream| matcher.reaches(shape.link, name, upstream))
     };
     let reached: Vec<_> = deployment.listeners.iter().filter(reaches).collect();
     if reached.is_empty() {

@@ -1,0 +1,7 @@
+.PHONY: test build
+
+test:
+	go test ./...
+
+build:
+	go build -o bin/manager ./cmd
