@@ -8,7 +8,7 @@ rules:
     match: {link: etcd, header: {hasleader: "true"}}
     fault: {error: no-leader}
   - name: calls-time-out
-    match: {link: etcd, method: [Range, RangeStream, Txn, Put, DeleteRange, LeaseGrant], not: {serializable: true}}
+    match: {link: etcd, method: [Range, Txn, Put, DeleteRange, LeaseGrant], not: {serializable: true}}
     fault: timeout
   - name: watches-end
     match: {link: etcd, header: {hasleader: "true"}}

@@ -8,7 +8,7 @@ use super::{Exit, target};
 use crate::Error;
 use crate::report::journal::Verdict;
 use crate::report::tally;
-use crate::report::terminal::grid;
+use crate::report::terminal::{grid, indented};
 use crate::runner::matrix::{Event, Matrix};
 
 #[derive(clap::Args)]
@@ -53,6 +53,8 @@ fn show(event: Event, target: &target::Arguments) {
             print_message(&format!("{}; {left} to go", cell_line(cell)));
             if cell.verdict > Verdict::Passed || (cell.verdict == Verdict::Passed && !cell.reason.is_empty()) {
                 print_message(&format!("{}\n", target.account(cell)));
+            } else if let Some((_, why)) = cell.reason.split_once('\n') {
+                print_message(&indented("  note: ", why));
             }
         }
     }

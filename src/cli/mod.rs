@@ -27,6 +27,7 @@ use output::print_result;
 use rustix::process::Signal;
 
 use crate::Error;
+use crate::lab::sandbox;
 use crate::report::journal::Verdict;
 use crate::rules::model::Word;
 use crate::rules::model::units::parse_duration;
@@ -85,6 +86,8 @@ enum Command {
     },
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
+    #[command(name = sandbox::COMMAND, hide = true)]
+    PodSandbox { config: PathBuf },
     #[command(name = stand_in::COMMAND, hide = true)]
     EnvtestApiserver {
         socket: PathBuf,
@@ -176,6 +179,9 @@ async fn dispatch(command: Command) -> Result<Exit, Error> {
             clap_complete::generate(shell, &mut Arguments::command(), "kubefault", &mut script);
             print_result(String::from_utf8_lossy(&script).trim_end());
             Ok(Exit::Held)
+        }
+        Command::PodSandbox { config } => {
+            sandbox::run(&config).map(|never| match never {}).map_err(Error::could_not_run)
         }
         Command::EnvtestApiserver { socket, apiserver, arguments } => {
             let apiserver = (!apiserver.is_empty()).then(|| apiserver.into());

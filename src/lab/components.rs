@@ -10,16 +10,17 @@ use std::sync::Arc;
 use tokio::task::JoinSet;
 
 use super::binaries::{Binary, ETCD_ARCH_VARIABLE, go_arch};
-use super::environment::lab_kubeconfig;
+use super::environment::{lab_kubeconfig, remove_for_pod};
 use super::jail::{self, Jail, JailConfig};
-use super::member::Member;
+use super::member::{Isolation, Member};
+use super::pod::{self, PodRunner, ServiceProxy};
 use super::port_forward::PortForward;
 use super::readiness::ReadinessProbe;
 use super::releases::{ReleaseFact, facts};
-use super::shell::Shell;
+use super::shell::{Shell, words_for};
 use super::streaming_lists::StreamingLists;
 use super::topology::{ADMINISTRATORS, Topology};
-use super::{Component, LabError, LabSpec, ProcessTree, Role, client_config, log_path};
+use super::{Component, LabError, LabSpec, PodSource, Pods, ProcessTree, Role, client_config, log_path};
 use crate::rules::plan::Match;
 
 /// What fills the `{name}` places of the table.
@@ -54,6 +55,8 @@ pub struct Assembler<'a> {
     pub root: &'a Path,
     pub logs: &'a Path,
     pub streaming_lists: StreamingLists,
+    /// If a program runs as in a pod.
+    pub services: Option<&'a ServiceProxy>,
     /// They last as long as the lab.
     pub port_forwards: &'a mut JoinSet<()>,
 }
@@ -66,15 +69,18 @@ impl Assembler<'_> {
         fs::create_dir_all(&home)?;
         File::create(&log)?;
         let port_forward = component.role.is_api_client().then(|| self.admit(component, &home)).transpose()?.flatten();
-        let (mut command, jail, probes) = match binary {
-            Some(binary) => self.command(component, binary, &home, port_forward)?,
-            None if component.role == Role::Program => (self.program(component), None, Vec::new()),
-            None => return Ok(None),
+        let (mut command, isolation, probes) = match (binary, &component.pod) {
+            (Some(binary), _) => self.command(component, binary, &home, port_forward)?,
+            (None, Some(source)) => self.program_in_pod(component, source, &home, port_forward)?,
+            (None, None) if component.role == Role::Program => (self.program(component), Isolation::None, Vec::new()),
+            (None, None) => return Ok(None),
         };
-        command.args(&component.flags).envs(component.env.iter().cloned());
+        if component.pod.is_none() {
+            command.args(&component.flags).envs(component.env.iter().cloned());
+        }
         let process_tree = (component.role == Role::Program).then(ProcessTree::new).transpose()?;
         process_tree.iter().for_each(|process_tree| process_tree.include(&mut command));
-        Ok(Some(Member::new(component.name.clone(), log, command, jail, probes, process_tree)))
+        Ok(Some(Member::new(component.name.clone(), log, command, isolation, probes, process_tree)))
     }
 
     fn kubeconfig(&self, client: &Component) -> PathBuf {
@@ -87,8 +93,7 @@ impl Assembler<'_> {
             self.topology.write_unusable_kubeconfig(&self.kubeconfig(client))?;
             return Ok(None);
         };
-        let source = client.address.unwrap_or(Ipv4Addr::new(127, 0, 1, self.spec.client_number(client)));
-        let port_forward = PortForward { source, target };
+        let port_forward = PortForward { source: self.spec.address_of(client), target };
         let trust = &self.topology.kubernetes;
         let is_node = client.role == Role::Node;
         let files = trust
@@ -115,10 +120,38 @@ impl Assembler<'_> {
     }
 
     fn program(&self, program: &Component) -> Command {
-        let arguments = if program.flags.is_empty() { "" } else { r#" "$@""# };
-        let mut command = self.shell.command(&format!("{}{arguments}", program.command.trim_end()), true);
+        let mut command = self.shell.command(&script_of(program, !program.flags.is_empty()), true);
         command.envs(lab_kubeconfig(&self.kubeconfig(program)));
         command
+    }
+
+    fn program_in_pod(
+        &self,
+        program: &Component,
+        source: &PodSource,
+        home: &Path,
+        port_forward: Option<PortForward>,
+    ) -> Result<Launch, LabError> {
+        let (port_forward, services) =
+            port_forward.zip(self.services).ok_or_else(|| io::Error::other("a pod needs an apiserver"))?;
+        let mut command = pod::command(home)?;
+        self.shell.adopt(&mut command);
+        remove_for_pod(&mut command);
+        let has_arguments = !program.flags.is_empty() || matches!(source, PodSource::Deployment { .. });
+        let runner = PodRunner {
+            program: program.clone(),
+            source: source.clone(),
+            shell_command: words_for(&script_of(program, has_arguments)).into(),
+            home: home.into(),
+            address: Ipv4Addr::new(10, 244, 0, self.spec.client_number(program)),
+            has_node: self.spec.pods == Pods::Simulated,
+            api: self.topology.api(self.spec)?,
+            ca: self.topology.kubernetes.ca().into(),
+            webhook_authority: self.topology.webhooks.clone(),
+            endpoints: services.endpoints.clone(),
+            port_forward,
+        };
+        Ok((command, Isolation::Pod(runner.into()), self.probes(program, Vec::new())?))
     }
 
     fn values(&self, component: &Component, home: &Path) -> Result<Values, LabError> {
@@ -176,7 +209,7 @@ impl Assembler<'_> {
     ) -> Result<Launch, LabError> {
         let values = self.values(component, home)?;
         let facts = facts(component.role, binary.version);
-        let (mut command, jail) = match port_forward.filter(|_| component.role == Role::Node) {
+        let (mut command, isolation) = match port_forward.filter(|_| component.role == Role::Node) {
             Some(port_forward) => {
                 write_kubelet_config(component, facts.clone(), home)?;
                 let has_own_cgroups = facts.clone().any(|each| each == ReleaseFact::GetsOwnCgroups);
@@ -186,7 +219,8 @@ impl Assembler<'_> {
                     address: self.example_address(component),
                     has_own_cgroups,
                 };
-                Jail::around(&binary.path, &confines).map(|(jail, command)| (command, Some((jail, port_forward))))?
+                Jail::around(&binary.path, &confines)
+                    .map(|(jail, command)| (command, Isolation::Jail(jail, port_forward)))?
             }
             None if component.role == Role::Node => return Err(io::Error::other("a node needs an apiserver").into()),
             None => {
@@ -194,7 +228,13 @@ impl Assembler<'_> {
                 // etcd reads settings from its environment, and Go reads proxies from it.
                 command.current_dir(home).env_clear().env("HOME", home).env("TMPDIR", home);
                 command.envs((go_arch() != "amd64").then_some((ETCD_ARCH_VARIABLE, go_arch())));
-                (command, None)
+                if let Some(services) = self.services.filter(|_| component.role == Role::Apiserver) {
+                    command.env("HTTPS_PROXY", &services.url);
+                }
+                if component.role == Role::Apiserver && self.spec.issues_serving_certificates() {
+                    command.env("SSL_CERT_FILE", &self.topology.webhooks.files.cert);
+                }
+                (command, Isolation::None)
             }
         };
         // A flag of the user's takes the place of ours, where the program might have joined the two.
@@ -206,13 +246,16 @@ impl Assembler<'_> {
         for each in facts {
             match each {
                 ReleaseFact::Flag(flag) if !is_replaced(flag) => drop(command.arg(values.fill(flag))),
+                ReleaseFact::TokenFlag(flag) if self.services.is_some() && !is_replaced(flag) => {
+                    command.arg(values.fill(flag));
+                }
                 ReleaseFact::Variable(name, value) => drop(command.env(name, value)),
                 ReleaseFact::HasStreamingListGate => drop(command.args(self.streaming_lists.flag_for(component))),
                 ReleaseFact::ReadyAt(path) => paths.push(values.fill(path)),
                 _ => {}
             }
         }
-        Ok((command, jail, self.probes(component, paths)?))
+        Ok((command, isolation, self.probes(component, paths)?))
     }
 
     fn probes(&self, component: &Component, paths: Vec<String>) -> io::Result<Vec<ReadinessProbe>> {
@@ -231,7 +274,11 @@ impl Assembler<'_> {
     }
 }
 
-type Launch = (Command, Option<(Jail, PortForward)>, Vec<ReadinessProbe>);
+type Launch = (Command, Isolation, Vec<ReadinessProbe>);
+
+fn script_of(program: &Component, has_arguments: bool) -> String {
+    format!("{}{}", program.command.trim_end(), if has_arguments { r#" "$@""# } else { "" })
+}
 
 fn write_kubelet_config(node: &Component, facts: impl Iterator<Item = ReleaseFact>, home: &Path) -> io::Result<()> {
     let mut config = node.config.clone();

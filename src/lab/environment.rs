@@ -57,6 +57,17 @@ pub fn lab_kubeconfig(path: &Path) -> Variables {
     ["KUBECONFIG"].into_iter().chain(aliases).map(|name| (name, path.into())).collect()
 }
 
+/// A pod's network leads only to the API, and a client takes the pod's account only if it finds no kubeconfig.
+pub fn remove_for_pod(command: &mut Command) {
+    let is_foreign =
+        |name: &str| name.starts_with("ETCDCTL_") || name == "KUBEFAULT_ETCD_PROXY" || name.ends_with("KUBECONFIG");
+    let set = command.get_envs().filter_map(|(name, _)| name.to_str()).filter(|name| is_foreign(name));
+    let set: Vec<String> = set.map(String::from).collect();
+    for name in set.iter().map(String::as_str).chain(KUBECONFIG_ALIASES).chain(PROXY_VARIABLES) {
+        command.env_remove(name);
+    }
+}
+
 /// Go never sends loopback traffic to an HTTP proxy. curl and Python do, credentials and all.
 pub fn loopback_without_proxy() -> Variables {
     if PROXY_VARIABLES.into_iter().all(|name| non_empty(name).is_none()) {

@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::fs::File;
-use std::io;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 use std::time::Duration;
@@ -12,6 +11,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::jail::Jail;
+use super::pod::{PodError, PodRunner, RunningPod};
 use super::port_forward::PortForward;
 use super::process::POLL_PERIOD;
 use super::readiness::ReadinessProbe;
@@ -26,17 +26,24 @@ pub struct Member {
     pub name: String,
     pub log: PathBuf,
     command: RefCell<Command>,
-    jail: Option<(Jail, PortForward)>,
+    isolation: Isolation,
     probes: Vec<ReadinessProbe>,
     running: RefCell<Option<Running>>,
     /// For a user's program, whose real work may be done in another process group, as under `timeout`.
     process_tree: Option<ProcessTree>,
 }
 
+pub enum Isolation {
+    None,
+    Jail(Jail, PortForward),
+    Pod(Box<PodRunner>),
+}
+
 struct Running {
     process: Process,
     /// They serve the sockets in its jail.
     _helpers: JoinSet<()>,
+    _pod: Option<RunningPod>,
     was_stopped: bool,
 }
 
@@ -52,11 +59,11 @@ impl Member {
         name: String,
         log: PathBuf,
         command: Command,
-        jail: Option<(Jail, PortForward)>,
+        isolation: Isolation,
         probes: Vec<ReadinessProbe>,
         process_tree: Option<ProcessTree>,
     ) -> Self {
-        Self { name, log, command: command.into(), jail, probes, running: None.into(), process_tree }
+        Self { name, log, command: command.into(), isolation, probes, running: None.into(), process_tree }
     }
 
     fn with_running<T>(&self, act: impl FnOnce(&mut Running) -> T) -> Option<T> {
@@ -74,25 +81,37 @@ impl Member {
         self.with_running(|running| running.process.exit_status().is_none()).unwrap_or(false)
     }
 
-    pub fn spawn(&self) -> Result<(), LabError> {
+    pub async fn spawn(&self) -> Result<(), LabError> {
         if self.running.take().is_some() {
             self.process_tree.iter().for_each(|process_tree| process_tree.signal(Signal::KILL));
         }
         self.probes.iter().for_each(ReadinessProbe::reset);
-        let mut command = self.command.borrow_mut();
+        let name = self.name.clone();
+        let failed = |source| LabError::CannotStart { name: name.clone(), source };
+        let log = File::options().append(true).open(&self.log).map_err(failed)?;
         let mut helpers = JoinSet::new();
-        let spawned = File::options().append(true).open(&self.log).and_then(|log| match &self.jail {
-            None => Process::spawn(&mut command, log),
-            Some((jail, port_forward)) => {
-                let (process, sockets) = jail.spawn(&mut command, log)?;
+        let (process, pod) = match &self.isolation {
+            Isolation::None => (Process::spawn(&mut self.command.borrow_mut(), log).map_err(failed)?, None),
+            Isolation::Jail(jail, port_forward) => {
+                let (process, sockets) = jail.spawn(&mut self.command.borrow_mut(), log).map_err(failed)?;
                 helpers.spawn(port_forward.serve(sockets.api));
                 helpers.spawn(runtime::serve(sockets.runtime));
-                Ok(process)
+                (process, None)
             }
-        });
-        let process = spawned.map_err(|source: io::Error| LabError::CannotStart { name: self.name.clone(), source })?;
-        self.running.replace(Some(Running { process, _helpers: helpers, was_stopped: false }));
+            Isolation::Pod(runner) => {
+                let (process, pod) =
+                    self.spawn_in_pod(runner, log).await.map_err(|source| LabError::Pod { name, source })?;
+                (process, Some(pod))
+            }
+        };
+        self.running.replace(Some(Running { process, _helpers: helpers, _pod: pod, was_stopped: false }));
         Ok(())
+    }
+
+    async fn spawn_in_pod(&self, runner: &PodRunner, log: File) -> Result<(Process, RunningPod), PodError> {
+        let prepared = runner.prepare().await?;
+        let (process, channel) = runner.spawn(&mut self.command.borrow_mut(), log)?;
+        Ok((process, runner.attach(prepared, channel).await?))
     }
 
     pub async fn wait_until_ready(&self, deadline: Instant) -> Result<(), LabError> {

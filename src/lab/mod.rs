@@ -1,5 +1,6 @@
 //! A small cluster of real etcd and Kubernetes programs, with the proxy in both links.
 
+mod api;
 pub mod binaries;
 mod client_config;
 mod components;
@@ -8,8 +9,9 @@ mod installation;
 mod jail;
 pub mod kubeconfig;
 mod member;
+mod namespaces;
 mod pki;
-mod pods;
+mod pod;
 mod port_forward;
 mod ports;
 mod process;
@@ -19,6 +21,7 @@ mod releases;
 mod role;
 mod runtime;
 mod shell;
+mod simulation;
 mod spec;
 pub mod state;
 mod streaming_lists;
@@ -31,6 +34,7 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
+use api::ApiError;
 use binaries::{BinaryError, Store};
 use components::Assembler;
 pub use environment::Variables;
@@ -39,14 +43,16 @@ use installation::Installation;
 use member::Member;
 pub use member::Termination;
 pub use pki::{Authority, Keys};
-use pods::PodSimulator;
+pub use pod::sandbox;
+use pod::{PodError, ServiceProxy};
 pub use port_forward::accept_with_retry;
 pub use ports::Port;
 pub use process::{Ending, NOT_RUNNABLE, Process, TempFolder, log_tail, on_path};
 pub use process_tree::ProcessTree;
 pub use role::Role;
 pub use shell::{Shell, could_not_run};
-pub use spec::{Component, LabSpec, Pods, Start};
+pub use simulation::{PodSelector, PodState, Simulation};
+pub use spec::{CertManager, Component, LabSpec, NamespacedName, PodSource, Pods, Start};
 use streaming_lists::{CLIENT_VARIABLE, StreamingLists};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinSet;
@@ -71,6 +77,10 @@ pub enum LabError {
     Io(#[from] io::Error),
     #[error("cannot start {name}: {source}")]
     CannotStart { name: String, source: io::Error },
+    #[error("cannot start {name}: {source}")]
+    Pod { name: String, source: PodError },
+    #[error("cannot set up what the lab simulates: {0}")]
+    Simulation(#[from] ApiError),
     #[error("{name} {problem}. Its log ends:\n{tail}")]
     NotReady { name: String, problem: String, tail: String },
     #[error("{0} is running already")]
@@ -93,8 +103,9 @@ pub struct Options<'a> {
 /// Dropping it ends every process and removes every file, apart from logs that were sent elsewhere.
 pub struct Lab {
     // Fields drop in this order: processes before the folder that they write to.
-    _pods: Option<PodSimulator>,
+    pub simulation: Simulation,
     members: Vec<Member>,
+    _services: Option<ServiceProxy>,
     etcd_members: Vec<String>,
     _port_forwards: JoinSet<()>,
     topology: Topology,
@@ -127,6 +138,8 @@ impl Lab {
             shell.variables.push((CLIENT_VARIABLE, "false".into()));
         }
         topology.proxy.control().open().await;
+        let api = topology.api(spec)?;
+        let services = spec.has_programs_in_pods().then(|| ServiceProxy::start(api.clone())).transpose()?;
         let mut assembler = Assembler {
             spec,
             topology: &topology,
@@ -134,6 +147,7 @@ impl Lab {
             root,
             logs: &logs,
             streaming_lists,
+            services: services.as_ref(),
             port_forwards: &mut port_forwards,
         };
         // Clients come first, so that they end first.
@@ -141,11 +155,12 @@ impl Lab {
             spec.components.iter().rev().map(|each| assembler.assemble(each, installation.binaries.get(&each.name)));
         let members = members.filter_map(Result::transpose).collect::<Result<_, _>>()?;
         let etcd_members = spec.all(Role::Etcd).map(|member| member.name.clone()).collect();
-        let pods = (spec.pods == Pods::Simulated).then(|| topology.simulate_pods(spec)).transpose()?;
+        let simulation = Simulation::start(spec, api, topology.webhooks.clone())?;
         let summary = installation.summary(spec);
         let lab = Self {
-            _pods: pods,
+            simulation,
             members,
+            _services: services,
             etcd_members,
             _port_forwards: port_forwards,
             topology,
@@ -158,6 +173,9 @@ impl Lab {
         for wave in waves(spec).iter().filter(|wave| !wave.is_empty()) {
             (options.on_starting)(wave);
             lab.start_members(wave, START_TIMEOUT).await?;
+            if spec.all(Role::Apiserver).any(|server| wave.contains(&server.name)) {
+                lab.simulation.install().await?;
+            }
         }
         Ok(lab)
     }
@@ -189,7 +207,7 @@ impl Lab {
             if member.is_running() {
                 return Err(LabError::Running(member.name.clone()));
             }
-            member.spawn()?;
+            member.spawn().await?;
         }
         let deadline = Instant::now() + limit;
         try_join_all(self.named(names).map(|member| member.wait_until_ready(deadline))).await.map(drop)

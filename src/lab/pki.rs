@@ -9,8 +9,10 @@ use rcgen::{
     KeyUsagePurpose,
 };
 use rsa::pkcs8::EncodePrivateKey;
+use serde_json::{Value, json};
 
 use super::LabError;
+use super::releases::{API_SERVICE, API_SERVICE_NAMES};
 use crate::proxy::CertifiedKeyFiles;
 
 /// RSA, since some builds of old releases take 60 ms to check one ECDSA signature, and check one for every request.
@@ -41,6 +43,7 @@ impl Keys {
     }
 }
 
+#[derive(Clone)]
 pub struct Authority {
     params: CertificateParams,
     keys: Keys,
@@ -48,11 +51,27 @@ pub struct Authority {
     pub files: CertifiedKeyFiles,
 }
 
+/// In PEM, under the names that the files have in a Secret.
+pub struct ServingCertificate(pub [(&'static str, String); 3]);
+
+impl ServingCertificate {
+    pub fn into_secret(self, name: &str) -> Value {
+        json!({"metadata": {"name": name}, "type": "kubernetes.io/tls", "stringData": Value::from_iter(self.0)})
+    }
+}
+
 fn subject(name: &str, group: Option<&str>) -> DistinguishedName {
     let mut subject = DistinguishedName::new();
     group.into_iter().for_each(|group| subject.push(DnType::OrganizationName, group));
     subject.push(DnType::CommonName, name);
     subject
+}
+
+fn server_params(names: Vec<String>) -> Result<CertificateParams, LabError> {
+    let mut params = CertificateParams::new(names)?;
+    params.distinguished_name = subject("server", None);
+    params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
+    Ok(params)
 }
 
 fn save(folder: &Path, stem: &str, public_part: String, key: &KeyPair) -> Result<CertifiedKeyFiles, LabError> {
@@ -75,12 +94,18 @@ impl Authority {
         Ok(Self { params, keys: keys.clone(), folder, files })
     }
 
-    /// For loopback. It is a client's too, since etcd calls itself with it.
+    /// For loopback, and for the apiserver as a pod knows it. It is a client's too, since etcd calls itself with it.
     pub fn server(&self) -> Result<CertifiedKeyFiles, LabError> {
-        let mut params = CertificateParams::new(["localhost".into(), "127.0.0.1".into()])?;
-        params.distinguished_name = subject("server", None);
-        params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
-        self.issue("server", params)
+        let names = ["localhost", "127.0.0.1", &API_SERVICE.ip().to_string()].map(String::from);
+        self.issue("server", server_params(names.into_iter().chain(API_SERVICE_NAMES.map(String::from)).collect())?)
+    }
+
+    /// It has a key of its own, since it is stored where the cluster's users can read it.
+    pub fn serving(&self, names: Vec<String>) -> Result<ServingCertificate, LabError> {
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+        let certificate = self.sign(server_params(names)?, &key)?;
+        let ca = std::fs::read_to_string(&self.files.cert)?;
+        Ok(ServingCertificate([("tls.crt", certificate), ("tls.key", key.serialize_pem()), ("ca.crt", ca)]))
     }
 
     pub fn client(&self, name: &str, group: Option<&str>) -> Result<CertifiedKeyFiles, LabError> {
@@ -89,16 +114,19 @@ impl Authority {
         self.issue(&format!("clients/{}", name.replace('/', "-")), params)
     }
 
-    fn issue(&self, stem: &str, mut params: CertificateParams) -> Result<CertifiedKeyFiles, LabError> {
+    fn issue(&self, stem: &str, params: CertificateParams) -> Result<CertifiedKeyFiles, LabError> {
+        save(&self.folder, stem, self.sign(params, &self.keys.holders)?, &self.keys.holders)
+    }
+
+    fn sign(&self, mut params: CertificateParams, key: &KeyPair) -> Result<String, LabError> {
         params.key_usages.push(KeyUsagePurpose::DigitalSignature);
         params.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
         // Python insists on it from 3.13 on.
         params.use_authority_key_identifier_extension = true;
         // It would otherwise follow from the key.
         params.serial_number = Some(rand::random::<u64>().into());
-        let key = &*self.keys.holders;
         let issuer = Issuer::from_params(&self.params, &*self.keys.authorities);
-        save(&self.folder, stem, params.signed_by(key, &issuer)?.pem(), key)
+        Ok(params.signed_by(key, &issuer)?.pem())
     }
 
     /// The key that signs service account tokens, with its public half in place of a certificate.

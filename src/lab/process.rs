@@ -189,7 +189,8 @@ pub fn log_tail(log: &Path, lines: usize) -> String {
     if let Err(error) = read {
         return format!("(cannot read {}: {error})", log.display());
     }
-    let text = String::from_utf8_lossy(&bytes);
+    // Ginkgo colours its output even in a file.
+    let text = anstream::adapter::strip_str(&String::from_utf8_lossy(&bytes)).to_string();
     let all: Vec<&str> = text.lines().filter(|line| !line.trim().is_empty()).collect();
     // A program that dislikes a flag says so first, and then prints all of its usage.
     let complaint =

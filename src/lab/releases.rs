@@ -1,5 +1,7 @@
 //! All that differs between releases of the lab's programs.
 
+use std::net::{Ipv4Addr, SocketAddrV4};
+
 use super::Role::{self, Apiserver, ControllerManager, Etcd, Node, Scheduler};
 use super::Version;
 
@@ -20,10 +22,17 @@ pub const ETCD_OF_EACH_SERIES: [Version; 7] = [
     Version::new(3, 7, 1),
 ];
 
+/// The first address of the range for Services.
+pub const API_SERVICE: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(10, 96, 0, 1), 443);
+pub const API_SERVICE_NAMES: [&str; 4] =
+    ["kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"];
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ReleaseFact {
     /// `{name}` is filled in by the lab.
     Flag(&'static str),
+    /// Only for a lab in which a program needs the token of a service account.
+    TokenFlag(&'static str),
     /// A key of the KubeletConfiguration, with its value in JSON.
     Setting(&'static str, &'static str),
     /// A path that answers 200 once the component is ready.
@@ -37,7 +46,8 @@ pub enum ReleaseFact {
     HasStreamingListGate,
 }
 use ReleaseFact::{
-    Flag, GetsOwnCgroups, HasStreamingListGate, NeedsCgroupsV1, ReadyAt, ServesStreamingLists, Setting, Variable,
+    Flag, GetsOwnCgroups, HasStreamingListGate, NeedsCgroupsV1, ReadyAt, ServesStreamingLists, Setting, TokenFlag,
+    Variable,
 };
 
 const FIRST: u32 = 0;
@@ -62,7 +72,7 @@ const TABLE: &[(Role, u32, u32, &[ReleaseFact])] = &[
         Flag("--advertise-address={example-address}"), Flag("--service-cluster-ip-range=10.96.0.0/16"),
         Flag("--tls-cert-file={cert}"), Flag("--tls-private-key-file={key}"), Flag("--client-ca-file={ca}"),
         Flag("--etcd-servers={etcd}"), Flag("--etcd-cafile={etcd-ca}"), Flag("--etcd-certfile={etcd-cert}"), Flag("--etcd-keyfile={etcd-key}"),
-        Flag("--authorization-mode=Node,RBAC"), Flag("--service-account-key-file={token-public-key}"),
+        Flag("--allow-privileged=true"), Flag("--authorization-mode=Node,RBAC"), Flag("--service-account-key-file={token-public-key}"),
         // It can appear a moment after the server is ready.
         ReadyAt("/api/v1/namespaces/default"),
     ]),
@@ -75,6 +85,7 @@ const TABLE: &[(Role, u32, u32, &[ReleaseFact])] = &[
     (Apiserver, 16, LAST, &[ReadyAt("/readyz")]),
     (Apiserver, FIRST, 19, &[Flag("--insecure-port=0")]),
     (Apiserver, 20, LAST, &[Flag("--service-account-issuer=https://kubernetes.default.svc"), Flag("--service-account-signing-key-file={token-key}")]),
+    (Apiserver, 13, 19, &[TokenFlag("--service-account-issuer=https://kubernetes.default.svc"), TokenFlag("--service-account-signing-key-file={token-key}")]),
     (Apiserver, 32, 32, &[ServesStreamingLists, HasStreamingListGate]),
     (Apiserver, 34, LAST, &[ServesStreamingLists, HasStreamingListGate]),
 

@@ -24,6 +24,10 @@ pub fn could_not_run(code: i32, output: &str) -> bool {
         || output.lines().any(|line| line.starts_with(SHELL_NAME) && line.ends_with("not found"))
 }
 
+pub fn words_for(script: &str) -> [String; 4] {
+    ["sh", "-c", script, SHELL_NAME].map(String::from)
+}
+
 pub struct Shell {
     pub folder: PathBuf,
     /// Holds the tools.
@@ -57,12 +61,17 @@ impl Shell {
 
     /// `sh -c script`
     pub fn command(&self, script: &str, through_proxy: bool) -> Command {
-        let mut command = Command::new("sh");
-        command.args(["-c", script, SHELL_NAME]).current_dir(&self.folder);
-        self.apply_environment(&mut command);
-        self.process_tree.include(&mut command);
+        let [shell, arguments @ ..] = words_for(script);
+        let mut command = Command::new(shell);
+        self.adopt(command.args(arguments));
         command.envs(self.proxied.iter().filter(|_| through_proxy).cloned());
         command
+    }
+
+    /// Has a command run in its folder, with its variables, and end with it.
+    pub fn adopt(&self, command: &mut Command) {
+        self.apply_environment(command.current_dir(&self.folder));
+        self.process_tree.include(command);
     }
 
     /// Gives a command the tools, and the variables that bypass the proxy.

@@ -1,6 +1,7 @@
 //! What a lab is made of, and how its parts are joined through the proxy.
 
-use std::net::Ipv4Addr;
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr};
 
 use super::binaries::Program;
 use super::{Role, Version};
@@ -19,6 +20,7 @@ pub struct LabSpec {
     pub components: Vec<Component>,
     pub balance: Balance,
     pub pods: Pods,
+    pub cert_manager: CertManager,
     /// For the PATH of commands.
     pub tools: Vec<(Program, Version)>,
 }
@@ -26,6 +28,30 @@ pub struct LabSpec {
 words! {
     #[derive(Default)]
     pub enum Pods { #[default] Pending = "pending", Simulated = "simulated" }
+}
+
+words! {
+    #[derive(Default)]
+    pub enum CertManager { #[default] None = "none", Simulated = "simulated" }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NamespacedName {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl fmt::Display for NamespacedName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+/// What a program that runs as in a pod takes that pod from.
+#[derive(Clone, Debug, PartialEq)]
+pub enum PodSource {
+    ServiceAccount(NamespacedName),
+    Deployment { deployment: NamespacedName, container: Option<String> },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -44,6 +70,7 @@ pub struct Component {
     pub config: serde_json::Map<String, serde_json::Value>,
     /// A program's shell command.
     pub command: String,
+    pub pod: Option<PodSource>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,6 +112,7 @@ impl Component {
             address: Default::default(),
             config: Default::default(),
             command: Default::default(),
+            pod: None,
         }
     }
 
@@ -142,6 +170,29 @@ impl LabSpec {
             None if self.all(Role::Apiserver).count() > 1 => BALANCER.into(),
             index => format!("{}-{}", Link::Kube, index.unwrap_or(0) + 1),
         }
+    }
+
+    pub(super) fn has_programs_in_pods(&self) -> bool {
+        self.components.iter().any(|component| component.pod.is_some())
+    }
+
+    pub(super) fn issues_serving_certificates(&self) -> bool {
+        self.has_programs_in_pods() || self.cert_manager == CertManager::Simulated
+    }
+
+    /// Where the proxy sees a client come from, if that goes through a port forward.
+    pub fn address_of(&self, client: &Component) -> Ipv4Addr {
+        client.address.unwrap_or(Ipv4Addr::new(127, 0, 1, self.client_number(client)))
+    }
+
+    /// A program is known by its address whatever its credentials, unless it shares that.
+    pub(super) fn program_names(&self) -> Vec<(IpAddr, String)> {
+        let clients = || self.components.iter().filter(|each| each.role.is_api_client());
+        let is_own = |address: Ipv4Addr| {
+            address != Ipv4Addr::LOCALHOST && clients().filter(|other| self.address_of(other) == address).count() == 1
+        };
+        let named = self.all(Role::Program).map(|program| (self.address_of(program), program.name.clone()));
+        named.filter(|(address, _)| is_own(*address)).map(|(address, name)| (address.into(), name)).collect()
     }
 
     /// Its place among the API's clients, from 1.

@@ -12,9 +12,9 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
+use super::api::Api;
 use super::environment::lab_kubeconfig;
 use super::pki::{Authority, Keys};
-use super::pods::PodSimulator;
 use super::ports::Port;
 use super::shell::Shell;
 use super::{LabError, LabSpec, Role, client_config};
@@ -59,6 +59,8 @@ pub struct Topology {
     pub proxy: Proxy,
     pub etcd: Trust,
     pub kubernetes: Trust,
+    /// Signs serving certificates for the cluster's own workloads. None of those opens a door in the lab.
+    pub webhooks: Authority,
     pub token_key: CertifiedKeyFiles,
     /// Each component's own, and one for etcd's peers.
     ports: HashMap<String, [Port; 2]>,
@@ -95,13 +97,15 @@ impl Topology {
                 },
                 identity: Some(identity),
                 balance: spec.balance,
+                client_names: if link.is_kubernetes_api() { spec.program_names() } else { Vec::new() },
                 ..ListenerConfig::new(name, link, "127.0.0.1:0".into(), Vec::new())
             })
         };
         let listeners = spec.deployment().listeners.into_iter().map(listener).collect::<io::Result<_>>()?;
         let proxy =
             Proxy::start(&ProxyConfig { listeners, seed, allow_destructive: true, ..ProxyConfig::default() }, journal)?;
-        Ok(Self { proxy, token_key: kubernetes.authority.signing_key()?, etcd, kubernetes, ports })
+        let webhooks = Authority::new(&root.join("pki"), "webhooks", &Keys::quick()?)?;
+        Ok(Self { proxy, webhooks, token_key: kubernetes.authority.signing_key()?, etcd, kubernetes, ports })
     }
 
     pub fn port(&self, component: &str) -> &Port {
@@ -138,9 +142,9 @@ impl Topology {
         TlsConnector::from(Arc::new(config)).connect(std::net::IpAddr::from(Ipv4Addr::LOCALHOST).into(), socket).await
     }
 
-    pub fn simulate_pods(&self, spec: &LabSpec) -> io::Result<PodSimulator> {
+    pub fn api(&self, spec: &LabSpec) -> io::Result<Api> {
         let servers = spec.all(Role::Apiserver).map(|server| self.kubernetes.http_client(self.port(&server.name)));
-        PodSimulator::start(servers.collect::<io::Result<_>>()?)
+        Ok(Api::new(servers.collect::<io::Result<_>>()?))
     }
 
     /// Points the shell's `kubectl` and `etcdctl` at this lab.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
 use rustls::pki_types::ServerName;
@@ -49,6 +49,8 @@ pub struct ListenerConfig {
     pub exposes_upstream: bool,
     /// Admits only root and the proxy's own user on this host.
     pub own_user_only: bool,
+    /// What rules and the journal call the clients at these addresses. It has no say in whom the upstream takes them for.
+    pub client_names: Vec<(IpAddr, String)>,
 }
 
 #[derive(Clone, Debug)]
@@ -110,6 +112,7 @@ impl ListenerConfig {
             allowed_client_certs: Vec::new(),
             exposes_upstream: false,
             own_user_only: false,
+            client_names: Vec::new(),
         }
     }
 

@@ -103,7 +103,8 @@ async fn open_and_relay(
         }
     };
     credentials.identity.admit(&caller).inspect_err(|cause| listener.health.note_turned_away(cause))?;
-    faults.reach(Stage::Handshaken, |peer| peer.client = shown.and_then(|shown| shown.name.clone()));
+    let name = source.and_then(|source| listener.name_of_client(source)).or_else(|| shown?.name.clone());
+    faults.reach(Stage::Handshaken, |peer| peer.client = name);
     let upstream_identity = credentials.identity.upstream_identity(&caller, &server.trusted_headers);
     let certificate = fingerprint(shown.map(|shown| &shown.leaf[..]));
     let endpoint = server.endpoint.clone();

@@ -43,6 +43,7 @@ pub struct Listener {
     /// Cancelled once it is to serve clients.
     pub opened: CancellationToken,
     pub base_path: Option<String>,
+    client_names: Vec<(IpAddr, String)>,
     upstreams: Vec<Upstream>,
     balance: Balance,
     next_upstream: AtomicUsize,
@@ -89,6 +90,7 @@ impl Listener {
             admission: Admission::new(config, &targets),
             targets,
             base_path: config.base_path.clone(),
+            client_names: config.client_names.clone(),
             balance: config.balance,
             upstreams: config.upstreams.iter().map(upstream).collect(),
             health: Health::default(),
@@ -109,6 +111,10 @@ impl Listener {
         };
         let first = turn % self.upstreams.len();
         self.upstreams[first..].iter().chain(&self.upstreams[..first])
+    }
+
+    pub fn name_of_client(&self, source: SocketAddr) -> Option<Arc<str>> {
+        self.client_names.iter().find(|(address, _)| *address == source.ip()).map(|(_, name)| name.as_str().into())
     }
 
     pub fn upstreams(&self) -> &[Upstream] {

@@ -154,6 +154,7 @@ impl Reader<'_> {
         let listener = ListenerConfig {
             base_path: None,
             own_user_only: false,
+            client_names: Vec::new(),
             exposes_upstream: fields.or_default("exposeUpstream", Field::boolean)?,
             allowed_client_certs: fields
                 .or_default("allowClientCerts", |files| files.one_or_more(|it| self.path(it)))?,

@@ -181,9 +181,9 @@ impl<U: Upstream> Protocol for Exchange<'_, U> {
 
     async fn serve_past(&self, firing: &Firing, past: Past) -> Attempt {
         match &self.operation {
-            Operation::Range(range) => stale::serve(self, firing, past, range).await,
+            Operation::Range(range) | Operation::RangeStream(range) => stale::serve(self, firing, past, range).await,
             Operation::Txn(txn) => rewind::serve(self, firing, past, txn).await,
-            Operation::RangeStream(_) | Operation::Other => Err("this method cannot be answered from history".into()),
+            Operation::Other => Err("this method cannot be answered from history".into()),
         }
     }
 

@@ -9,6 +9,7 @@ mod observed;
 mod pace;
 pub mod past;
 pub mod watch;
+pub mod websocket;
 
 use std::net::IpAddr;
 use std::rc::Rc;
@@ -35,10 +36,15 @@ pub enum Abort {
 
 pub type Reply = Result<Response<Body>, Abort>;
 
+pub type BodyFilter = Box<dyn FnOnce(Body) -> Body>;
+
 /// The server, reached as the caller: over the caller's own upstream connection, which a clone keeps open.
 pub trait Upstream: Clone + 'static {
     /// The call may start before the future is polled. Dropping the future or the response's body cancels the call.
     fn send(&self, request: Request<Body>) -> impl Future<Output = Reply>;
+
+    /// After a 101, has all that the server sends pass through this. Only HTTP/1.1 has upgrades.
+    fn filter_upgraded(&self, _: BodyFilter) {}
 
     /// Whether the client is spoken to over TLS.
     fn is_secure(&self) -> bool;

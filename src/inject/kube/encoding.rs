@@ -20,9 +20,10 @@ const ENVELOPE_OBJECT: u64 = 2;
 pub const METADATA: u64 = 1;
 pub const LIST_ITEMS: u64 = 2;
 const LIST_REVISION: u64 = 2;
+const LIST_CONTINUE: u64 = 3;
 const NAME: u64 = 1;
 const NAMESPACE: u64 = 3;
-const OBJECT_REVISION: u64 = 6;
+pub const OBJECT_REVISION: u64 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
@@ -121,6 +122,10 @@ impl<'a> Document<'a> {
     pub fn list_revision(self) -> Option<i64> {
         self.metadata("resourceVersion", LIST_REVISION)?.parse().ok()
     }
+
+    pub fn continue_token(self) -> Option<String> {
+        self.metadata("continue", LIST_CONTINUE)
+    }
 }
 
 /// The `apiVersion` and `kind` of a protobuf body.
@@ -139,6 +144,18 @@ pub fn envelope(api_version: &str, kind: &str, object: &[u8]) -> Vec<u8> {
         protobuf::put_bytes(&mut body, number, bytes);
     }
     body
+}
+
+/// An event of a watch over plain HTTP, with its framing.
+pub fn watch_event(encoding: Encoding, kind: &str, object: &[u8]) -> Vec<u8> {
+    if encoding != Encoding::Protobuf {
+        return [format!(r#"{{"type":"{kind}","object":"#).as_bytes(), object.trim_ascii_end(), b"}\n"].concat();
+    }
+    let (mut event, mut wrapped) = (Vec::new(), Vec::new());
+    protobuf::put_bytes(&mut wrapped, 1, object);
+    protobuf::put_bytes(&mut event, 1, kind.as_bytes());
+    protobuf::put_bytes(&mut event, 2, &wrapped);
+    [&(event.len() as u32).to_be_bytes(), &event[..]].concat()
 }
 
 /// The text of the value at this path of keys. A list stands for its first item. It reads no further than that value.

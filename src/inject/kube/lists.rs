@@ -9,13 +9,14 @@ use serde_json::value::RawValue;
 use super::describe::collection_path;
 use super::encoding::{Document, header};
 use super::{RequestHead, selector};
-use crate::inject::exchange::{Body, Reply, Upstream};
+use crate::inject::exchange::{Abort, Body, Reply, Upstream};
 use crate::rules::model::Verb;
 
 /// How much of a list is read to check or search it.
 const MAX_LIST_BYTES: usize = 16 << 20;
 /// Servers before 1.19 take a revision as exact only together with a limit.
 const NO_REAL_LIMIT: &str = "1000000000";
+const WATCH_PAGE: &str = "100";
 const ONLY_METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
 #[derive(Debug)]
@@ -60,6 +61,23 @@ impl<U: Upstream> Lists<'_, U> {
         self.upstream.send(self.request(self.head.uri.clone())).await
     }
 
+    /// The caller's streaming list, as a plain watch that starts after this revision.
+    pub async fn watch_from(&self, revision: i64) -> Reply {
+        let replaced = ["sendInitialEvents", "resourceVersionMatch", "resourceVersion"];
+        let kept = self.head.call.query.iter().filter(|(name, _)| !replaced.contains(&&**name));
+        let mut query = form_urlencoded::Serializer::new(String::new());
+        let query = query.extend_pairs(kept).append_pair("resourceVersion", &revision.to_string()).finish();
+        let uri = self.uri_with(&format!("{}?{query}", self.head.uri.path())).ok_or(Abort::Disconnected)?;
+        self.upstream.send(self.request(uri)).await
+    }
+
+    /// `None` if it is too long.
+    fn uri_with(&self, path_and_query: &str) -> Option<Uri> {
+        let mut uri = self.head.uri.clone().into_parts();
+        uri.path_and_query = Some(path_and_query.parse().ok()?);
+        Uri::from_parts(uri).ok()
+    }
+
     fn request(&self, uri: Uri) -> Request<Body> {
         let mut request = Request::new(Body::default());
         (*request.uri_mut(), *request.version_mut()) = (uri, self.head.version);
@@ -80,9 +98,7 @@ impl<U: Upstream> Lists<'_, U> {
         let by_fields = call.parameter("fieldSelector").filter(|_| call.verb != Some(Verb::Get));
         query.extend_pairs(by_fields.or(by_name.as_deref()).map(|selector| ("fieldSelector", selector)));
         let path = format!("{}?{}", collection_path(call), query.extend_pairs(settings).finish());
-        let mut uri = self.head.uri.clone().into_parts();
-        uri.path_and_query = path.parse().ok();
-        let mut request = self.request(Uri::from_parts(uri).map_err(|_| closed("its URL is too long"))?);
+        let mut request = self.request(self.uri_with(&path).ok_or_else(|| closed("its URL is too long"))?);
         request.headers_mut().remove(ACCEPT_ENCODING);
         if let Ok(accept) = HeaderValue::try_from(accept) {
             request.headers_mut().insert(ACCEPT, accept);
@@ -130,9 +146,23 @@ impl<U: Upstream> Lists<'_, U> {
 
     /// A list of the one object that the caller asks for, in the form that it asks for.
     pub async fn around_object_at(&self, revision: i64) -> Result<Bytes, ListError> {
-        let accept =
-            header(&self.head.headers, ACCEPT).replace("as=PartialObjectMetadata", "as=PartialObjectMetadataList");
-        Ok(self.exact(revision, &accept, &[("limit", NO_REAL_LIMIT), ("pretty", "false")]).await?.1)
+        Ok(self.exact(revision, &self.accept_for_items(), &[("limit", NO_REAL_LIMIT), ("pretty", "false")]).await?.1)
+    }
+
+    /// A page of what the caller's watch began with then. The token is that of the page before.
+    pub async fn page_for_watch(&self, revision: i64, token: Option<&str>) -> Result<Bytes, ListError> {
+        let accept = self.accept_for_items();
+        let settings = [("limit", WATCH_PAGE), ("pretty", "false")];
+        let (_, page) = match token {
+            None => self.exact(revision, &accept, &settings).await?,
+            Some(token) => self.list(&accept, &[&settings[..], &[("continue", token)]].concat()).await?,
+        };
+        if page.len() < MAX_LIST_BYTES { Ok(page) } else { Err(ListError::Closed("a page of it is too large".into())) }
+    }
+
+    /// Asks for a list of objects in the form that the caller wants each in.
+    fn accept_for_items(&self) -> String {
+        header(&self.head.headers, ACCEPT).replace("as=PartialObjectMetadata", "as=PartialObjectMetadataList")
     }
 
     pub async fn summary_at(&self, revision: i64) -> Result<Summary, ListError> {

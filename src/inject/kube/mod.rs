@@ -5,6 +5,7 @@ mod conflict;
 mod describe;
 mod encoding;
 mod errors;
+mod event_format;
 mod learn;
 mod lists;
 mod presets;
@@ -125,7 +126,7 @@ impl Service {
             scope.watches.listed(&head.watch_id());
         }
         let reply = reply.map(|response| match initial {
-            Some(initial) => watch::follow(&head, initial, response),
+            Some(initial) => watch::follow(&head, upstream, initial, response),
             None => learn::from(&head, response),
         });
         let reply = match attributed {

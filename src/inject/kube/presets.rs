@@ -9,7 +9,7 @@ use super::RequestHead;
 use super::describe::asked_revision;
 use super::encoding::{header, json_at};
 use super::status::{Cause, Details, ListMeta, Status};
-use crate::rules::model::{Preset, Verb};
+use crate::rules::model::{Preset, Verb, fingerprint};
 use crate::rules::plan::{Failure, RetryAfter};
 
 const INTERNAL: &str = "Internal error occurred: ";
@@ -169,9 +169,10 @@ impl RequestHead {
         };
         match &self.scope.peer.client {
             _ if !impersonated.is_empty() => impersonated.into(),
-            Some(name) => name.to_string(),
-            None if token.is_empty() => "system:anonymous".into(),
-            None => in_token().unwrap_or_else(|| "unknown".into()),
+            // A lab also names its programs that have no certificate.
+            Some(name) if self.scope.certificate != fingerprint([]) => name.to_string(),
+            _ if token.is_empty() => "system:anonymous".into(),
+            _ => in_token().unwrap_or_else(|| "unknown".into()),
         }
     }
 }

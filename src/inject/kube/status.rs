@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::encoding::{Encoding, envelope};
+use super::encoding::{Encoding, envelope, watch_event};
 use crate::inject::protobuf::{put_bytes, put_integer};
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -103,15 +103,7 @@ impl Status {
 
     /// The ERROR event of a watch, with its framing.
     pub fn encode_event(&self, encoding: Encoding) -> Vec<u8> {
-        if encoding != Encoding::Protobuf {
-            return [br#"{"type":"ERROR","object":"#, &as_go_writes(serde_json::to_string(&self.typed()))[..], b"}\n"]
-                .concat();
-        }
-        let mut event = texts(&["ERROR"]);
-        let mut object = Vec::new();
-        put_bytes(&mut object, 1, &self.encode(encoding, false));
-        put_bytes(&mut event, 2, &object);
-        [&(event.len() as u32).to_be_bytes(), &event[..]].concat()
+        watch_event(encoding, "ERROR", &self.encode(encoding, false))
     }
 
     /// Go writes empty fields too.

@@ -6,25 +6,24 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::Response;
-use http::header::CONTENT_ENCODING;
+use http::header::{CONTENT_ENCODING, UPGRADE};
+use http::{Response, StatusCode};
 use tokio::time::Instant;
 
 use super::RequestHead;
 use super::describe::{asked_revision, is_set};
-use super::encoding::{Document, Encoding, json_at};
+use super::encoding::{Document, Encoding, header};
+use super::event_format::{Decoded, Format};
 use super::lists::Lists;
-use crate::inject::exchange::watch::{Deadline, Ending, Framing, Piece, Splitter, Watcher};
-use crate::inject::exchange::{Body, Frame, Source, Upstream};
+use crate::inject::exchange::watch::{Deadline, Ending, Piece, Splitter, Watcher};
+use crate::inject::exchange::{Body, BodyFilter, Frame, Source, Upstream};
 use crate::inject::injector::Signal;
-use crate::inject::protobuf;
 use crate::rules::engine::Offer;
-use crate::rules::model::{Call, EventType, Object, Preset, Word};
+use crate::rules::model::{Call, EventType, Object, Preset, Word, resources};
 use crate::rules::plan::{EventEdit, Rule, Unit};
 
 /// client-go refuses a larger one.
 const MAX_EVENT_BYTES: usize = 16 << 20;
-const LENGTH_PREFIX: usize = 4;
 /// Initial events come in one burst. Where no bookmark marks their end, a fault waits for this much silence.
 const INITIAL_EVENTS_GAP: Duration = Duration::from_millis(250);
 
@@ -65,20 +64,44 @@ impl Initial {
 }
 
 /// Every watch is followed from its start, since a window may open on it at any time.
-pub fn follow(head: &Rc<RequestHead>, initial: Initial, response: Response<Body>) -> Response<Body> {
-    if response.status().as_u16() > 200 {
-        return response;
-    }
-    let is_plain = response.status().is_success() && !response.headers().contains_key(CONTENT_ENCODING);
-    let (encoding, framing) = match Encoding::of_body(response.headers()).filter(|_| is_plain) {
-        Some(Encoding::Json) => (Encoding::Json, Framing::Lines),
-        Some(Encoding::Protobuf) => (Encoding::Protobuf, Framing::Prefixed(LENGTH_PREFIX)),
-        _ => {
-            let reason = "only watches in JSON or protobuf over plain HTTP can be followed";
-            [Offer::Watch, Offer::Event].into_iter().for_each(|offer| head.skip(offer, reason));
-            return response;
+pub fn follow(
+    head: &Rc<RequestHead>,
+    upstream: &impl Upstream,
+    initial: Initial,
+    response: Response<Body>,
+) -> Response<Body> {
+    let headers = response.headers();
+    let encoding = Encoding::of_body(headers).filter(|_| !headers.contains_key(CONTENT_ENCODING));
+    match (response.status(), encoding) {
+        (StatusCode::OK, Some(encoding @ (Encoding::Json | Encoding::Protobuf))) => {
+            return response.map(filter(head, initial, Format { encoding, is_websocket: false }));
         }
-    };
+        (StatusCode::SWITCHING_PROTOCOLS, _) if header(headers, UPGRADE).eq_ignore_ascii_case("websocket") => {
+            let format = Format { encoding: head.encoding_of_websocket(), is_websocket: true };
+            upstream.filter_upgraded(filter(head, initial, format));
+        }
+        (StatusCode::OK | StatusCode::SWITCHING_PROTOCOLS, _) => {
+            let reason = "only watches in JSON or protobuf can be followed";
+            [Offer::Watch, Offer::Event].into_iter().for_each(|offer| head.skip(offer, reason));
+        }
+        _ => {}
+    }
+    response
+}
+
+impl RequestHead {
+    /// A 101 names no content type. Custom resources have no protobuf.
+    fn encoding_of_websocket(&self) -> Encoding {
+        let has_protobuf = resources::is_built_in(&self.call.object);
+        if has_protobuf && Encoding::for_status(&self.headers) == Encoding::Protobuf {
+            Encoding::Protobuf
+        } else {
+            Encoding::Json
+        }
+    }
+}
+
+fn filter(head: &Rc<RequestHead>, initial: Initial, format: Format) -> BodyFilter {
     let from =
         asked_revision(&head.call).filter(|_| !head.call.streaming_list).map(|revision| revision.saturating_add(1));
     let scope = head.scope.clone();
@@ -93,12 +116,14 @@ pub fn follow(head: &Rc<RequestHead>, initial: Initial, response: Response<Body>
         Initial::UntilBookmark => FaultsBegin::AtBookmark,
         Initial::UpTo(_) => FaultsBegin::At(Instant::now() + INITIAL_EVENTS_GAP),
     };
-    response.map(|body| {
+    let splitter = Splitter::new(format.framing(), MAX_EVENT_BYTES).counted_in(&head.scope.injector.held_memory);
+    let head = head.clone();
+    Box::new(move |body| {
         Body::streaming(Stream {
-            head: head.clone(),
+            head,
             body,
-            encoding,
-            splitter: Splitter::new(framing, MAX_EVENT_BYTES).counted_in(&head.scope.injector.held_memory),
+            format,
+            splitter,
             watcher,
             signal,
             alarm: Deadline::default(),
@@ -107,6 +132,7 @@ pub fn follow(head: &Rc<RequestHead>, initial: Initial, response: Response<Body>
             ready: VecDeque::new(),
             has_ended: false,
             holds_error: false,
+            closing_frame: None,
         })
     })
 }
@@ -124,7 +150,7 @@ enum FaultsBegin {
 struct Stream {
     head: Rc<RequestHead>,
     body: Body,
-    encoding: Encoding,
+    format: Format,
     splitter: Splitter,
     watcher: Watcher,
     signal: Signal,
@@ -135,21 +161,8 @@ struct Stream {
     /// The server has ended the watch cleanly.
     has_ended: bool,
     holds_error: bool,
-}
-
-/// An event's type and object.
-fn decode(encoding: Encoding, framed: &[u8]) -> Option<(&str, Document<'_>)> {
-    if encoding == Encoding::Json {
-        let kind = json_at(framed, &["type"])?.trim_matches('"');
-        // The object comes last, so it is known without a walk over all of it.
-        let rest = framed.strip_prefix(format!(r#"{{"type":"{kind}","object":"#).as_bytes());
-        return Some((kind, Document::Json(rest.or_else(|| json_at(framed, &["object"]).map(str::as_bytes))?)));
-    }
-    let event = framed.get(LENGTH_PREFIX..)?;
-    Some((
-        str::from_utf8(protobuf::find(event, &[1])?.bytes).ok()?,
-        Document::of(protobuf::find(event, &[2, 1])?.bytes),
-    ))
+    /// That of a WebSocket, which has to follow the events that are held.
+    closing_frame: Option<Bytes>,
 }
 
 impl Stream {
@@ -178,7 +191,15 @@ impl Stream {
 
     fn receive_event(&mut self, framed: Bytes) {
         let now = Instant::now();
-        let (kind, object) = decode(self.encoding, &framed).unwrap_or(("", Document::Json(&[])));
+        let (kind, object) = match self.format.decode(&framed) {
+            Decoded::Event(kind, object) => (kind, object),
+            Decoded::Unreadable => ("", Document::Json(&[])),
+            Decoded::Control => return self.ready.push_back(Frame::Data(framed)),
+            Decoded::End => {
+                (self.closing_frame, self.has_ended) = (Some(framed), true);
+                return;
+            }
+        };
         let change = EventType::parse(kind);
         let revision = object.revision();
         revision.inspect(|revision| self.head.scope.history.observe(*revision, now));
@@ -254,7 +275,8 @@ impl Stream {
             Ending::Error(failure) if failure.preset != Some(Preset::Expired) => Some(self.head.status(&failure)),
             Ending::Expire | Ending::Error(_) => Some(self.head.expired(self.watcher.position() - 1)),
         };
-        self.ready.extend(status.map(|status| Frame::Data(status.encode_event(self.encoding).into())));
+        self.ready.extend(status.map(|status| Frame::Data(self.format.error_event(&status))));
+        self.ready.extend(self.format.end().map(Frame::Data));
         self.ready.push_back(Frame::End(None));
     }
 
@@ -291,6 +313,7 @@ impl Source for Stream {
                 self.ready.extend(
                     (!unfinished.is_empty() && self.watcher.oldest().is_none()).then_some(Frame::Data(unfinished)),
                 );
+                self.ready.extend(self.closing_frame.take().map(Frame::Data));
                 self.ready.push_back(Frame::End(None));
             } else {
                 match if self.has_ended { Poll::Pending } else { self.body.poll_frame(cx) } {

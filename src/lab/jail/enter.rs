@@ -1,20 +1,20 @@
 //! What a child does between fork and exec. Nothing here may allocate or take a lock.
 
 use std::ffi::CStr;
-use std::io::{self, IoSlice};
-use std::mem::MaybeUninit;
+use std::io;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixDatagram;
 
-use rustix::fs::{Mode, OFlags, mkdir, open};
+use rustix::fs::{Mode, mkdir};
 use rustix::io::{Errno, Result};
-use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_bind, mount_change};
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+use rustix::mount::{MountFlags, mount, mount_bind};
+use rustix::net::{AddressFamily, SocketAddrUnix};
 use rustix::process::{DumpableBehavior, Gid, Uid, chdir, getegid, geteuid, set_dumpable_behavior};
-use rustix::thread::{UnshareFlags, set_thread_groups, set_thread_res_gid, set_thread_res_uid, unshare_unsafe};
+use rustix::thread::{UnshareFlags, set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
-use super::JailConfig;
-use super::network::Network;
+use super::{API_PORT, JailConfig, RUNTIME_SOCKET};
+use crate::lab::namespaces::{Namespaces, listening, send_sockets};
 use crate::rules::model::words;
 
 const NOBODY: u32 = 65534;
@@ -41,32 +41,30 @@ words! {
 
 pub struct JailSetup {
     drops_root: bool,
-    uid_map: String,
-    gid_map: String,
-    hostname: String,
     has_own_cgroups: bool,
-    network: Network,
+    namespaces: Namespaces,
+    runtime: SocketAddrUnix,
     channel: UnixDatagram,
 }
 
 impl JailSetup {
     pub fn prepare(confines: &JailConfig, channel: UnixDatagram) -> io::Result<Self> {
         let drops_root = geteuid().is_root();
-        let [uid_map, gid_map] =
-            [geteuid().as_raw(), getegid().as_raw()].map(|id| format!("0 {} 1", if drops_root { NOBODY } else { id }));
-        let hostname = confines.hostname.chars().take(63).collect();
-        let network = Network::prepare(confines.address)?;
-        Ok(Self { drops_root, uid_map, gid_map, hostname, has_own_cgroups: confines.has_own_cgroups, network, channel })
+        let outside = if drops_root { [NOBODY; 2] } else { [geteuid().as_raw(), getegid().as_raw()] };
+        let namespaces = Namespaces::prepare([0; 2], outside, confines.hostname, &[confines.address]);
+        let runtime = SocketAddrUnix::new(RUNTIME_SOCKET)?;
+        Ok(Self { drops_root, has_own_cgroups: confines.has_own_cgroups, namespaces, runtime, channel })
     }
 
     /// Tells the parent its sockets, or else the step that failed.
     pub fn enter(&self) -> io::Result<()> {
         let tell = |step: Step| move |error: Errno| self.channel.send(&[step as u8]).err().unwrap_or(error.into());
         self.drop_root().map_err(tell(Step::DropRoot))?;
-        self.unshare().map_err(tell(Step::Unshare))?;
+        self.namespaces.enter(UnshareFlags::NEWCGROUP).map_err(tell(Step::Unshare))?;
         make_read_only().map_err(tell(Step::ReadOnly))?;
         self.mount().map_err(tell(Step::Mount))?;
-        Ok(self.hand_over(self.network.set_up().map_err(tell(Step::Network))?)?)
+        let sockets = self.listen().map_err(tell(Step::Network))?;
+        Ok(send_sockets(&self.channel, &[u8::MAX], &sockets.each_ref().map(AsFd::as_fd))?)
     }
 
     /// It has to come before the user namespace. After it, the machine's sysctls would still be root's to write.
@@ -80,26 +78,6 @@ impl JailSetup {
         }
         // Otherwise its own files in /proc stay root's.
         set_dumpable_behavior(DumpableBehavior::Dumpable)
-    }
-
-    fn unshare(&self) -> Result<()> {
-        let own = UnshareFlags::NEWUSER
-            | UnshareFlags::NEWNS
-            | UnshareFlags::NEWNET
-            | UnshareFlags::NEWUTS
-            | UnshareFlags::NEWIPC;
-        #[allow(unsafe_code, reason = "a system call")]
-        // SAFETY: only unsharing the table of descriptors can break an invariant, and that is not asked for.
-        unsafe { unshare_unsafe(own | UnshareFlags::NEWCGROUP) }?;
-        for (file, text) in [
-            (c"/proc/self/setgroups", "deny"),
-            (c"/proc/self/uid_map", &self.uid_map),
-            (c"/proc/self/gid_map", &self.gid_map),
-        ] {
-            rustix::io::write(open(file, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?, text.as_bytes())?;
-        }
-        mount_change(c"/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
-        rustix::system::sethostname(self.hostname.as_bytes())
     }
 
     fn mount(&self) -> Result<()> {
@@ -127,12 +105,11 @@ impl JailSetup {
         Ok(())
     }
 
-    fn hand_over(&self, sockets: [OwnedFd; 2]) -> Result<()> {
-        let sockets = sockets.each_ref().map(AsFd::as_fd);
-        let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-        let mut attached = SendAncillaryBuffer::new(&mut room);
-        attached.push(SendAncillaryMessage::ScmRights(&sockets));
-        sendmsg(&self.channel, &[IoSlice::new(&[u8::MAX])], &mut attached, SendFlags::empty()).map(drop)
+    /// Gives the sockets for the API and for the container runtime.
+    fn listen(&self) -> Result<[OwnedFd; 2]> {
+        self.namespaces.set_up_network()?;
+        let api = listening(AddressFamily::INET, &SocketAddrV4::new(Ipv4Addr::LOCALHOST, API_PORT))?;
+        Ok([api, listening(AddressFamily::UNIX, &self.runtime)?])
     }
 }
 

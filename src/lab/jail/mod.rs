@@ -4,11 +4,9 @@
 //! are made inside and served from outside. If kubefault runs as root, the kubelet runs as nobody.
 
 mod enter;
-mod network;
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, IoSliceMut};
-use std::mem::MaybeUninit;
+use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
@@ -18,9 +16,9 @@ use std::path::Path;
 use std::process::Command;
 
 use enter::{JailSetup, SYSCTLS, Step};
-use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 
 use super::Process;
+use super::namespaces::receive_sockets;
 use crate::rules::model::Word;
 
 /// Where things are, seen from inside.
@@ -78,21 +76,15 @@ impl Jail {
     pub fn spawn(&self, command: &mut Command, log: File) -> io::Result<(Process, Sockets)> {
         let spawned = Process::spawn(command, log);
         let mut failed_step = [u8::MAX];
-        let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-        let mut attached = RecvAncillaryBuffer::new(&mut room);
-        recvmsg(&self.channel, &mut [IoSliceMut::new(&mut failed_step)], &mut attached, RecvFlags::CMSG_CLOEXEC).ok();
+        let (_, sockets) = receive_sockets(&self.channel, &mut failed_step).unwrap_or_default();
         let process = spawned.map_err(|error| match Step::ALL.get(usize::from(failed_step[0])) {
             Some(step) => {
                 io::Error::other(format!("this host cannot jail a kubelet: it cannot {step}: {}", error.kind()))
             }
             None => error,
         })?;
-        let descriptors = attached.drain().flat_map(|message| match message {
-            RecvAncillaryMessage::ScmRights(descriptors) => descriptors.collect(),
-            _ => Vec::new(),
-        });
         let [api, runtime]: [OwnedFd; 2] =
-            descriptors.collect::<Vec<_>>().try_into().map_err(|_| io::Error::other("the jail sent no sockets"))?;
+            sockets.try_into().map_err(|_| io::Error::other("the jail sent no sockets"))?;
         Ok((process, Sockets { api: api.into(), runtime: runtime.into() }))
     }
 }

@@ -2,6 +2,7 @@
 
 mod body;
 mod pool;
+mod upgraded;
 
 use std::cell::Cell;
 use std::future::poll_fn;
@@ -47,6 +48,9 @@ pub async fn relay(route: Rc<Route>, mut client: Buffered, upstream: Buffered) -
     pool.adopt(upstream).await;
     let (served, mut client) = serve_requests(&route, &pool, client).await;
     match pool.take_upgraded().await.filter(|_| served.is_ok()) {
+        Some(upstream) if let Some(filter) = pool.take_filter() => {
+            upgraded::relay(&route.faults, client, upstream, filter).await
+        }
         Some(upstream) => tcp_relay::relay(&route.faults, client, upstream).await,
         None => {
             drop(pool);

@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::body::{self, Outgoing};
 use super::{MAX_HEAD_BYTES, MAX_HEADERS};
-use crate::inject::exchange::{Abort, Body, Frame, Reply, Source, Upstream};
+use crate::inject::exchange::{Abort, Body, BodyFilter, Frame, Reply, Source, Upstream};
 use crate::proxy::route::Route;
 use crate::proxy::transport::Buffered;
 
@@ -30,6 +30,7 @@ struct Inner {
     failure: Abort,
     idle: RefCell<Vec<Connection>>,
     upgraded: Cell<Option<Connection>>,
+    filter: Cell<Option<BodyFilter>>,
 }
 
 struct Connection {
@@ -40,7 +41,13 @@ struct Connection {
 
 impl Pool {
     pub fn new(route: Rc<Route>, failure: Abort) -> Self {
-        Self(Rc::new(Inner { route, failure, idle: RefCell::default(), upgraded: Cell::new(None) }))
+        Self(Rc::new(Inner {
+            route,
+            failure,
+            idle: RefCell::default(),
+            upgraded: Cell::new(None),
+            filter: Cell::new(None),
+        }))
     }
 
     pub async fn adopt(&self, io: Buffered) {
@@ -85,6 +92,10 @@ impl Pool {
     /// The connection that answered 101, if one did.
     pub async fn take_upgraded(&self) -> Option<(Buffered, Bytes)> {
         self.0.upgraded.take()?.driver.await.ok()?
+    }
+
+    pub fn take_filter(&self) -> Option<BodyFilter> {
+        self.0.filter.take()
     }
 }
 
@@ -131,6 +142,10 @@ impl Upstream for Pool {
             answer.release_if_over();
             if answer.is_over() { Body::default() } else { Body::streaming(answer) }
         }))
+    }
+
+    fn filter_upgraded(&self, filter: BodyFilter) {
+        self.0.filter.set(Some(filter));
     }
 
     fn is_secure(&self) -> bool {

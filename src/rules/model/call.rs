@@ -62,7 +62,7 @@ pub struct Peer {
     pub source: Option<SocketAddr>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub upstream: Option<Arc<str>>,
-    /// The common name of a verified client certificate.
+    /// The common name of a verified client certificate, or the name of a lab's program.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub client: Option<Arc<str>>,
     /// Of the connection's first request.
@@ -200,6 +200,12 @@ impl Call {
     /// Whether its answer holds stored objects, and not a log, a token or a scale.
     pub fn is_about_whole_objects(&self) -> bool {
         self.object.resource.is_some() && self.object.subresource.as_deref().is_none_or(|name| name == "status")
+    }
+
+    /// The names that a rule's `method` can know it by. A `RangeStream` is a `Range` in several messages.
+    pub fn methods(&self) -> impl Iterator<Item = &str> {
+        let own = self.method.as_deref();
+        own.into_iter().chain((own == Some("RangeStream")).then_some("Range"))
     }
 
     /// The first value of a query parameter, unless it is empty.

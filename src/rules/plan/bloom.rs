@@ -33,10 +33,10 @@ impl BloomFilter {
             (Field::Resource, &object.resource),
             (Field::Namespace, &object.namespace),
             (Field::Name, &object.name),
-            (Field::Method, &call.method),
             (Field::Path, &call.path),
         ];
         let texts = texts.into_iter().filter_map(|(field, text)| Some((field, text.as_ref()?.as_bytes())));
+        let texts = texts.chain(call.methods().map(|method| (Field::Method, method.as_bytes())));
         for (field, value) in texts.chain(call.keys.iter().map(|key| (Field::Key, &key[..]))) {
             filter.add(field, value);
             STARTS.iter().filter_map(|length| value.get(..*length)).for_each(|start| filter.add(field, start));

@@ -173,7 +173,7 @@ impl CallMatch {
             && self.is_about(object)
             && allows(&self.subresource, subresource)
             && among(&self.event, call.event)
-            && allows(&self.method, &call.method)
+            && allows(&self.method, call.methods())
             && allows(&self.key, &call.keys)
             && among(&self.serializable, call.serializable)
             && allows(&self.path, &call.path)

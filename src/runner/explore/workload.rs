@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_yaml::{Mapping, Value};
 
 use super::spec::{self, Span, to_yaml};
-use crate::lab::{Component, Start};
+use crate::lab::{Component, Role, Start};
 use crate::rules::document::{Source, suggest};
 use crate::rules::model::units::show_duration;
 use crate::runner::scenario::{self, Action, Case, Cycle, Probe, Scenario, Shell, Step, read_scenarios};
@@ -37,7 +37,7 @@ pub struct Task<'a> {
 impl Task<'_> {
     /// Otherwise it only waits or looks.
     pub fn acts(&self) -> bool {
-        self.step.is_none_or(|step| matches!(step.action, Action::Run(_) | Action::Cycle(..)))
+        self.step.is_none_or(|step| matches!(step.action, Action::Run(_) | Action::Cycle(..) | Action::Pod { .. }))
     }
 
     pub fn cycle_of(&self, component: &String) -> Option<Cycle> {
@@ -101,10 +101,17 @@ impl<'a> Workload<'a> {
         };
         let mut lab = case.written_lab.clone();
         let mut tasks = Vec::new();
-        if target.start == Start::WithLab {
+        let mut set = |key: &str, value: Value| {
             let lists =
                 lab.as_mapping_mut().into_iter().flat_map(Mapping::values_mut).filter_map(Value::as_sequence_mut);
-            lists.flatten().filter(|each| each["name"] == *target.name).for_each(|own| own["start"] = false.into());
+            lists.flatten().filter(|each| each["name"] == *target.name).for_each(|own| own[key] = value.clone());
+        };
+        // A program is then known by its address, whatever its credentials.
+        if target.role == Role::Program && target.pod.is_none() {
+            set("address", case.lab.address_of(target).to_string().into());
+        }
+        if target.start == Start::WithLab {
+            set("start", false.into());
             tasks
                 .push(Task { step: None, written: Mapping::from_iter([("start".into(), target.name.clone().into())]) });
         }

@@ -24,8 +24,8 @@ pub use run::{CaseObserver, Options, run_case_with};
 pub use schema::schema;
 pub use session::{Event, Mark, Session, StepFailure};
 
-use crate::lab::LabSpec;
 use crate::lab::state::{FieldSelection, Masks, Selection};
+use crate::lab::{LabSpec, PodSelector, PodState};
 use crate::rules::model::{Word, words};
 use crate::rules::plan::{Draft, Match, Plan};
 
@@ -107,6 +107,12 @@ pub enum Action {
     /// Acts on these components, within the limit.
     Cycle(Cycle, Vec<String>, Duration),
     Sleep(Duration),
+    Pod {
+        pods: PodSelector,
+        state: PodState,
+        /// For the next such pod that starts, and not for those that run.
+        is_for_next: bool,
+    },
     Enable {
         rules: Vec<String>,
         /// The checks of logs and calls do not start anew.
@@ -198,6 +204,7 @@ impl Action {
             Self::Run(_) => "run",
             Self::Cycle(cycle, ..) => cycle.as_str(),
             Self::Sleep(_) => "sleep",
+            Self::Pod { .. } => "pod",
             Self::Enable { .. } => "enable",
             Self::Disable(_) => "disable",
             Self::Expect(_) => "expect",

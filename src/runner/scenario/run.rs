@@ -15,6 +15,7 @@ use crate::lab::binaries::Store;
 use crate::lab::state::Line;
 use crate::lab::{self, Lab};
 use crate::report::journal::{Record, RuleResult, Verdict};
+use crate::report::terminal::counted;
 use crate::report::{JOURNAL, REPRO};
 use crate::runner::suite::{CellContext, CellResult, Repro};
 
@@ -115,7 +116,10 @@ impl Run<'_> {
             while session.is_reacting() {
                 tokio::time::sleep(REACTION_TIME).await;
             }
-            Ok(())
+            let awaited = session.lab.simulation.pods.still_awaited();
+            awaited.map_or(Ok(()), |pods| {
+                Err(StepFailure::failed(format!("a step has waited in vain for a next pod {pods}")))
+            })
         };
         let failed_reaction = async {
             has_failed.notified().await;
@@ -254,6 +258,13 @@ async fn perform(session: &Session<'_>, step: &Step) -> Result<Observation, Step
             }
         },
         Action::Cycle(cycle, names, limit) => session.cycle(*cycle, names, *limit).await.map(|()| done("")),
+        Action::Pod { pods, state, is_for_next: false } => {
+            Ok(done(&counted(session.set_pods(pods, *state).await?, "pod")))
+        }
+        Action::Pod { pods, state, is_for_next: true } => {
+            session.lab.simulation.pods.set_next(pods, *state);
+            Ok(done(""))
+        }
         Action::Sleep(duration) => {
             tokio::time::sleep(*duration).await;
             Ok(done(""))

@@ -6,8 +6,8 @@ use super::Presence;
 use super::read::{
     CASE_KEYS, CHECK_KEYS, COMPONENT_KEYS, FIELD_KEYS, LAB_KEYS, OBJECT_KEYS, SCENARIO_KEYS, STEP_KEYS, TOOLS,
 };
-use crate::lab::Pods;
 use crate::lab::state::MASK_KEYS;
+use crate::lab::{CertManager, PodState, Pods};
 use crate::proxy::Balance;
 use crate::rules::document::schema::{self as shared, document, object, one_or_more, reference, words};
 use crate::rules::model::Word;
@@ -51,6 +51,8 @@ fn setting(key: &str) -> Value {
         "config" => json!({"type": "object"}),
         "balance" => words::<Balance>(),
         "pods" => words::<Pods>(),
+        "certManager" => words::<CertManager>(),
+        "becomes" => json!({"anyOf": [words::<PodState>(), holds_a_variable()]}),
         "mask" => one_or_more(object(properties(MASK_KEYS), &[])),
         "objects" | "created" => object(properties(OBJECT_KEYS), &["resource"]),
         "sameWithoutFaults" => object(properties(FIELD_KEYS), &["resource", "field"]),
@@ -77,7 +79,7 @@ fn setting(key: &str) -> Value {
         "seed" | "exit" | "atLeast" | "atMost" => {
             json!({"anyOf": [{"type": "integer", "minimum": 0}, holds_a_variable()]})
         }
-        "faults" | "proxy" | "keepCounts" => json!({"type": "boolean"}),
+        "faults" | "proxy" | "keepCounts" | "next" => json!({"type": "boolean"}),
         _ => scalar,
     }
 }

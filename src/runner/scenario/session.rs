@@ -15,7 +15,9 @@ use tokio::sync::{Mutex, MutexGuard};
 use super::text::last_lines;
 use super::{Action, Case, Check, Cycle, Probe, Scenario, Shell, Step};
 use crate::lab::state::{Line, Mirror, StateError};
-use crate::lab::{Ending, Lab, LabError, NOT_RUNNABLE, Process, Role, Termination, could_not_run};
+use crate::lab::{
+    Ending, Lab, LabError, NOT_RUNNABLE, PodSelector, PodState, Process, Role, Termination, could_not_run,
+};
 use crate::report;
 use crate::report::journal::Verdict;
 use crate::rules::engine::{EngineError, RuleStatus};
@@ -226,6 +228,14 @@ impl<'a> Session<'a> {
             }
             _ => StepFailure::could_not_run(error),
         })
+    }
+
+    /// Returns how many running pods it was.
+    pub async fn set_pods(&self, pods: &PodSelector, state: PodState) -> Result<usize, StepFailure> {
+        match self.lab.simulation.pods.set(pods, state).await.map_err(StepFailure::could_not_run)? {
+            0 => Err(StepFailure::failed(format!("no pod {pods} is running; wait for one first, or say `next: true`"))),
+            count => Ok(count),
+        }
     }
 
     pub fn calls(&self, step: usize) -> u64 {

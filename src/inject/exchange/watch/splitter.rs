@@ -2,6 +2,7 @@
 
 use bytes::{Bytes, BytesMut};
 
+use crate::inject::exchange::websocket;
 use crate::inject::injector::{MemoryBudget, Reservation};
 
 /// A message up to this size is always put together. Its stream's own buffers are larger.
@@ -13,6 +14,7 @@ pub enum Framing {
     Prefixed(usize),
     /// Each message ends with a newline.
     Lines,
+    WebSocket,
 }
 
 /// Pieces keep their framing, so that sending them all on gives the original bytes.
@@ -76,15 +78,22 @@ impl Splitter {
 
     /// How much of the chunk belongs to the current message, and how much is missing after that, if any is.
     fn measure(&self) -> (usize, Option<usize>) {
-        let Framing::Prefixed(header) = self.framing else {
-            return memchr::memchr(b'\n', &self.chunk)
-                .map_or((self.chunk.len(), Some(usize::MAX)), |end| (end + 1, None));
+        let start = self.partial.iter().chain(&self.chunk).copied();
+        let whole = match self.framing {
+            Framing::Lines => {
+                return memchr::memchr(b'\n', &self.chunk)
+                    .map_or((self.chunk.len(), Some(usize::MAX)), |end| (end + 1, None));
+            }
+            _ if self.oversize.is_some() => self.oversize,
+            Framing::Prefixed(header) => {
+                let mut length = start.skip(header - 4);
+                let mut length =
+                    || Some(u32::from_be_bytes([length.next()?, length.next()?, length.next()?, length.next()?]));
+                length().map(|length| header + length as usize)
+            }
+            Framing::WebSocket => websocket::lengths(start).map(|(header, payload)| header.saturating_add(payload)),
         };
-        let wanted = self.oversize.or_else(|| {
-            let mut length = self.partial.iter().chain(&self.chunk).skip(header - 4).copied();
-            let length = u32::from_be_bytes([length.next()?, length.next()?, length.next()?, length.next()?]);
-            Some(header + length as usize - self.partial.len())
-        });
+        let wanted = whole.map(|whole| whole - self.partial.len());
         let wanted = wanted.unwrap_or(usize::MAX);
         let take = wanted.min(self.chunk.len());
         (take, (take < wanted).then_some(wanted - take))

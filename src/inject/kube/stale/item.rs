@@ -22,23 +22,26 @@ fn from_protobuf(list: &[u8], message: &[u8]) -> Option<Option<Bytes>> {
 }
 
 fn from_json(json: &[u8]) -> Option<Option<Bytes>> {
-    let JsonList { kind, api_version, items } = serde_json::from_slice(json).ok()?;
-    let Some(item) = items.iter().flatten().next().map(|item| item.get()) else { return Some(None) };
-    let answer = if kind == "Table" {
+    let list: JsonList = serde_json::from_slice(json).ok()?;
+    let Some(item) = list.items.iter().flatten().next().map(|item| item.get()) else { return Some(None) };
+    let answer = if list.kind == "Table" {
         // The table of one object has that object's revision as its own.
         let table = Document::Json(json);
         let field = |revision: i64| format!(r#""resourceVersion":"{revision}""#);
         let own = table.list_revision()?;
         let of_object = table.without_table().revision()?;
         str::from_utf8(json).ok()?.replacen(&field(own), &field(of_object), 1)
-    } else if json_at(item.as_bytes(), &["kind"]).is_some() {
-        format!("{item}\n")
     } else {
-        format!(
-            "{{\"kind\":{:?},\"apiVersion\":{api_version:?},{}\n",
-            kind.strip_suffix("List")?,
-            item.strip_prefix('{')?
-        )
+        with_kind(&list, item)? + "\n"
     };
     Some(Some(answer.into()))
+}
+
+/// The items of a built-in list leave their kind out.
+pub fn with_kind(list: &JsonList, item: &str) -> Option<String> {
+    if json_at(item.as_bytes(), &["kind"]).is_some() {
+        return Some(item.into());
+    }
+    let kind = list.kind.strip_suffix("List")?;
+    Some(format!("{{\"kind\":{kind:?},\"apiVersion\":{:?},{}", list.api_version, item.strip_prefix('{')?))
 }

@@ -2,12 +2,13 @@
 
 mod copies;
 mod item;
+mod streaming;
 
 use std::time::Duration;
 
 use bytes::Bytes;
 pub use copies::Copies;
-use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING, VARY};
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE, VARY};
 use http::{Response, StatusCode};
 use tokio::time::Instant;
 
@@ -25,6 +26,9 @@ use crate::rules::plan::{Failure, Past};
 const UNCHANGED: &str = "nothing has been written since";
 
 pub async fn serve<U: Upstream>(lists: &Lists<'_, U>, firing: &Firing, past: Past) -> Attempt {
+    if lists.head.call.streaming_list && lists.head.headers.contains_key(UPGRADE) {
+        return Err("a streaming list over WebSocket is not answered from history".into());
+    }
     // The real answer comes first, so that a bad request, or a caller who has lost its rights, gets nothing old.
     let mut reply = lists.repeat().await;
     let Ok(real) = &mut reply else { return Ok(reply) };
@@ -43,7 +47,10 @@ async fn serve_list<U: Upstream>(lists: &Lists<'_, U>, firing: &Firing, past: Pa
     let current = lists.current_revision().await?;
     lists.head.scope.history.confirm(current, asked_at, Instant::now());
     let revision = Search { lists, object: None, current }.resolve(firing, past, asked_at).await?;
-    let response = lists.page_at(revision).await?;
+    let response = match lists.head.call.streaming_list {
+        true => streaming::at(lists, firing, revision).await?,
+        false => lists.page_at(revision).await?,
+    };
     firing.fired_with(&format!("answers from revision {revision}"));
     Ok(response)
 }

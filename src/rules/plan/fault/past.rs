@@ -7,7 +7,6 @@ use serde_json::{Value, json};
 
 use crate::rules::document::schema::only;
 use crate::rules::document::{Field, Parsed};
-use crate::rules::model::Call;
 use crate::rules::model::units::show_duration;
 
 /// Which moment of history a read is taken from.
@@ -44,13 +43,6 @@ pub fn read(field: &Field, forms: &[&'static str]) -> Parsed<Past> {
 
 pub fn versions_schema() -> Value {
     only("versions", json!({"type": "integer", "minimum": 1, "maximum": Past::MAX_VERSIONS}))
-}
-
-pub fn obstacle(call: &Call) -> Option<&'static str> {
-    if call.streaming_list {
-        return Some("a streaming list cannot be answered from history");
-    }
-    (call.method.as_deref() == Some("RangeStream")).then_some("a RangeStream cannot be answered from history")
 }
 
 impl Display for Past {

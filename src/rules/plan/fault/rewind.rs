@@ -52,10 +52,6 @@ impl FaultKind for Rewind {
         call.effects.reads_latest || call.effects.conditional
     }
 
-    fn obstacle(&self, _: Link, call: &Call) -> Option<&'static str> {
-        past::obstacle(call)
-    }
-
     fn acts_on(&self) -> &'static str {
         "Range and Txn"
     }

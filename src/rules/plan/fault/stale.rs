@@ -56,12 +56,8 @@ impl FaultKind for Stale {
         call.effects.reads_latest
     }
 
-    fn obstacle(&self, _: Link, call: &Call) -> Option<&'static str> {
-        past::obstacle(call)
-    }
-
     fn acts_on(&self) -> &'static str {
-        "reads of whole objects that are no stream"
+        "reads of whole objects"
     }
 
     fn harmless_match(&self, link: Link) -> Option<&'static str> {

@@ -42,6 +42,7 @@ const SOCKET: &str = "socket";
 const STAND_IN: &str = "kube-apiserver";
 const MAX_CONTROL_PLANES: usize = 256;
 const MAX_REGISTRATION_BYTES: u64 = 1 << 20;
+const HOW_TO_SEE_LOGS: &str = "KUBEBUILDER_ATTACH_CONTROL_PLANE_OUTPUT=true has envtest show its log";
 const NO_CONTROL_PLANE: &str = "the command started no control plane through envtest
 A suite is out of reach if it sets TEST_ASSET_KUBE_APISERVER, the apiserver's Path, DownloadBinaryAssets or UseExistingCluster.
 If it found no etcd, set KUBEBUILDER_ASSETS, or have kubefault supply the programs with --kubernetes VERSION.";
@@ -182,7 +183,7 @@ impl<'a> ControlPlanes<'a> {
         drop(plane);
         if let Some(traffic) = seen.running.remove(&name).map(|armed| armed.traffic()) {
             if !traffic.has_calls {
-                seen.problem = Some(format!("the apiserver of {name} ended before it was ready"));
+                seen.problem = Some(format!("the apiserver of {name} ended before it was ready; {HOW_TO_SEE_LOGS}"));
             }
             seen.traffic.add(traffic);
         }

@@ -5,10 +5,10 @@ use std::net::Ipv4Addr;
 
 use super::Selector;
 use crate::lab::binaries::Program;
-use crate::lab::{Component, LabSpec, Pods, Role, Start, Version};
+use crate::lab::{Component, LabSpec, NamespacedName, PodSource, Pods, Role, Start, Version};
 use crate::rules::document::{Field, Fields, Parsed};
 use crate::rules::model::Word;
-use crate::rules::plan::read_name;
+use crate::rules::plan::{is_name, read_name};
 
 pub const ROLE_KEYS: [(&str, Role); 6] = [
     ("etcd", Role::Etcd),
@@ -28,10 +28,24 @@ pub const LAB_KEYS: &[&str] = &[
     "programs",
     "balance",
     "pods",
+    "certManager",
     "tools",
 ];
-pub const COMPONENT_KEYS: &[&str] =
-    &["name", "version", "flags", "env", "start", "apiserver", "address", "config", "command", "cases"];
+pub const COMPONENT_KEYS: &[&str] = &[
+    "name",
+    "version",
+    "flags",
+    "env",
+    "start",
+    "apiserver",
+    "address",
+    "config",
+    "command",
+    "serviceAccount",
+    "deployment",
+    "container",
+    "cases",
+];
 pub const TOOLS: [Program; 3] = [Program::Kubectl, Program::Kubeadm, Program::Etcdctl];
 const MAX_PER_KIND: usize = 32;
 
@@ -43,6 +57,7 @@ pub fn read_lab(field: Option<&Field>, selector: &Selector) -> Parsed<LabSpec> {
         components: Vec::new(),
         balance: fields.or_default("balance", Field::word)?,
         pods: fields.or_default("pods", Field::word)?,
+        cert_manager: fields.or_default("certManager", Field::word)?,
         tools: fields.or_default("tools", tools)?,
     };
     for (key, role) in ROLE_KEYS {
@@ -59,6 +74,9 @@ pub fn read_lab(field: Option<&Field>, selector: &Selector) -> Parsed<LabSpec> {
     }
     if spec.pods == Pods::Simulated && (spec.all(Role::Node).count() > 0 || spec.all(Role::Apiserver).count() == 0) {
         fields.forbid(&["pods"], "needs an apiserver and no nodes, whose kubelets would report on the same pods")?;
+    }
+    if spec.all(Role::Apiserver).count() == 0 {
+        fields.forbid(&["certManager"], "needs an apiserver")?;
     }
     let mut names = HashSet::new();
     match spec.components.iter().find(|component| !names.insert(&component.name)) {
@@ -100,6 +118,9 @@ fn component(fields: &Fields, plain: Component, earlier: &LabSpec) -> Parsed<Com
     for (key, is_for_this_role) in [
         ("version", role != Role::Program),
         ("command", role == Role::Program),
+        ("serviceAccount", role == Role::Program),
+        ("deployment", role == Role::Program),
+        ("container", role == Role::Program),
         ("config", role == Role::Node),
         ("apiserver", role.is_api_client()),
         ("address", role.is_api_client()),
@@ -123,6 +144,8 @@ fn component(fields: &Fields, plain: Component, earlier: &LabSpec) -> Parsed<Com
     };
     let config =
         |config: &Field| Ok(config.entries()?.iter().map(|(key, value)| (key.to_string(), value.to_json())).collect());
+    // Whether a step starts it shows later.
+    let start = if fields.optional("start", Field::boolean)? == Some(false) { Start::Never } else { Start::WithLab };
     Ok(Component {
         role,
         name: fields.optional("name", |field| name(field, role))?.unwrap_or(plain.name),
@@ -131,13 +154,41 @@ fn component(fields: &Fields, plain: Component, earlier: &LabSpec) -> Parsed<Com
             .map_or(Ok(None), |program| fields.optional("version", |field| version(field, program)))?,
         flags,
         env: fields.or_default("env", |env| env.entries()?.iter().map(variable).collect())?,
-        // Whether a step starts it shows later.
-        start: if fields.optional("start", Field::boolean)? == Some(false) { Start::Never } else { Start::WithLab },
+        start,
         apiserver: fields.optional("apiserver", apiserver)?,
         address: fields.optional("address", address)?,
         config: fields.or_default("config", config)?,
         command: if role == Role::Program { fields.required("command")?.string()? } else { String::new() },
+        pod: pod_source(fields, start, earlier)?,
     })
+}
+
+fn pod_source(fields: &Fields, start: Start, earlier: &LabSpec) -> Parsed<Option<PodSource>> {
+    if earlier.all(Role::Apiserver).count() == 0 {
+        fields.forbid(&["serviceAccount", "deployment"], "needs an apiserver")?;
+    }
+    if start == Start::WithLab {
+        fields.forbid(
+            &["deployment"],
+            "must exist before the program starts; set `start: false`, and start it in a step after its manifests",
+        )?;
+    }
+    let Some(deployment) = fields.optional("deployment", namespaced_name)? else {
+        fields.forbid(&["container"], "goes with `deployment`")?;
+        return Ok(fields.optional("serviceAccount", namespaced_name)?.map(PodSource::ServiceAccount));
+    };
+    fields.forbid(&["serviceAccount"], "is taken from the `deployment`")?;
+    Ok(Some(PodSource::Deployment { deployment, container: fields.optional("container", Field::string)? }))
+}
+
+fn namespaced_name(field: &Field) -> Parsed<NamespacedName> {
+    let is_object_name = |name: &str| is_name(name) && !name.contains(|c: char| c.is_uppercase() || c == '_');
+    match field.text()?.split_once('/') {
+        Some((namespace, name)) if is_object_name(namespace) && is_object_name(name) => {
+            Ok(NamespacedName { namespace: namespace.into(), name: name.into() })
+        }
+        _ => Err(field.problem("expected NAMESPACE/NAME in lower case, such as `default/operator`")),
+    }
 }
 
 fn name(field: &Field, role: Role) -> Parsed<String> {

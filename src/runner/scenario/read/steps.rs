@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use regex::{Regex, RegexBuilder};
 
-use crate::lab::LabSpec;
 use crate::lab::state::{FieldSelection, Has, Selection};
+use crate::lab::{LabSpec, PodSelector, Pods};
 use crate::rules::document::{Field, Fields, Parsed, suggest};
 use crate::rules::model::Word;
 use crate::rules::plan::{Match, Objects, Pattern, Plan, check_reach, read_match};
@@ -13,10 +13,10 @@ use crate::runner::scenario::{Action, Check, Cycle, Probe, Shell, Step};
 
 #[rustfmt::skip]
 pub const STEP_KEYS: &[&str] = &[
-    "run", "start", "stop", "kill", "restart", "sleep", "settle", "enable", "disable", "expect", "symptom", "wait",
-    "timeout", "proxy", "keepCounts", "cases",
+    "run", "start", "stop", "kill", "restart", "sleep", "settle", "enable", "disable", "expect", "symptom", "wait", "pod",
+    "timeout", "proxy", "keepCounts", "becomes", "next", "cases",
 ];
-const ACTIONS: &[&str] = STEP_KEYS.split_at(12).0;
+const ACTIONS: &[&str] = STEP_KEYS.split_at(13).0;
 #[rustfmt::skip]
 pub const CHECK_KEYS: &[&str] = &[
     "run", "log", "exited", "running", "fired", "calls", "objects", "created", "sameWithoutFaults",
@@ -73,6 +73,9 @@ pub fn read_step(field: &Field, number: usize, names: &Names) -> Parsed<Step> {
     if key != "enable" {
         fields.forbid(&["keepCounts"], "goes beside `enable`")?;
     }
+    if key != "pod" {
+        fields.forbid(&["becomes", "next"], "goes beside `pod`")?;
+    }
     let timeout = fields.optional("timeout", Field::positive_duration)?.unwrap_or(DEFAULT_TIMEOUT);
     let action = match key {
         _ if let Some(cycle) = cycle => Action::Cycle(cycle, value.one_or_more(|name| names.component(name))?, timeout),
@@ -85,6 +88,15 @@ pub fn read_step(field: &Field, number: usize, names: &Names) -> Parsed<Step> {
         "wait" => {
             value.require(value.peek("within").is_some(), "`within` is missing; it says how long to wait at most")?;
             Action::Wait(check(value, names)?)
+        }
+        "pod" => {
+            value.require(names.lab.pods == Pods::Simulated, "needs `pods: simulated` in the lab")?;
+            let (namespace, name) = value.text()?.split_once('/').unwrap_or(("default", value.text()?));
+            Action::Pod {
+                pods: PodSelector { namespace: Pattern::new(namespace), name: Pattern::new(name) },
+                state: fields.required("becomes")?.word()?,
+                is_for_next: fields.or_default("next", Field::boolean)?,
+            }
         }
         "sleep" => Action::Sleep(value.duration()?),
         "enable" => Action::Enable {

@@ -1,7 +1,10 @@
-//! `stale` and `rewind` for a Range: etcd is asked for the old revision, and the answer says that it is current.
+//! `stale` and `rewind` for a Range or a RangeStream: etcd is asked for the old revision, and the answer says that it is current.
+
+mod stream;
 
 use bytes::Bytes;
 
+use super::describe::Operation;
 use super::messages::{self, HEADER, HEADER_REVISION, RANGE_REVISION, Range};
 use super::{Exchange, grpc, past};
 use crate::inject::exchange::faults::Attempt;
@@ -15,9 +18,15 @@ pub const NOT_EDITABLE: &str = "the message could not be edited";
 pub async fn serve<U: Upstream>(exchange: &Exchange<'_, U>, firing: &Firing, past: Past, range: &Range) -> Attempt {
     let revision = past::resolve(exchange, firing, past, range).await?;
     let request = protobuf::with_integer(&exchange.message, RANGE_REVISION, revision).map_err(|_| NOT_EDITABLE)?;
-    let mut response = exchange.client.send(messages::RANGE, &request).await.map_err(|_| "etcd gave no answer")?;
+    let is_stream = matches!(exchange.operation, Operation::RangeStream(_));
+    let method = if is_stream { messages::RANGE_STREAM } else { messages::RANGE };
+    let mut response = exchange.client.send(method, &request).await.map_err(|_| "etcd gave no answer")?;
     grpc::first_bytes(&mut response).await.map_err(past::reason)?;
-    backdate(response.body_mut(), revision).await.map_err(|_| NOT_EDITABLE)?;
+    if is_stream {
+        response = response.map(|body| stream::backdated(body, revision));
+    } else {
+        backdate(response.body_mut(), revision).await.map_err(|_| NOT_EDITABLE)?;
+    }
     response.headers_mut().remove(http::header::CONTENT_LENGTH);
     firing.fired_with(&format!("answers from revision {revision}"));
     Ok(Ok(response))

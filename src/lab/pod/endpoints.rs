@@ -1,0 +1,79 @@
+//! The programs that run as in pods now, and the way into each one's network.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::io::{AsyncWriteExt, Interest};
+use tokio::net::{TcpSocket, TcpStream, UnixStream};
+use tokio::time::Instant;
+
+use super::manifest::Manifest;
+use crate::lab::namespaces::receive_sockets;
+
+/// A program counts as started from its first call, which can come before it listens.
+const TIME_TO_LISTEN: Duration = Duration::from_secs(10);
+const RETRY_PAUSE: Duration = Duration::from_millis(25);
+const SANDBOX_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub struct Endpoint {
+    pub manifest: Manifest,
+    /// To its sandbox.
+    channel: tokio::sync::Mutex<UnixStream>,
+    started: Instant,
+}
+
+#[derive(Clone, Default)]
+pub struct Endpoints(Arc<Mutex<Vec<Weak<Endpoint>>>>);
+
+impl Endpoints {
+    /// It is listed until the result is dropped.
+    pub fn add(&self, manifest: Manifest, channel: UnixStream) -> Arc<Endpoint> {
+        let endpoint = Arc::new(Endpoint { manifest, channel: channel.into(), started: Instant::now() });
+        self.0.lock().push(Arc::downgrade(&endpoint));
+        endpoint
+    }
+
+    /// Each in turn comes first.
+    pub fn running(&self) -> Vec<Arc<Endpoint>> {
+        let mut all = self.0.lock();
+        all.retain(|endpoint| endpoint.strong_count() > 0);
+        let first = all.len().min(1);
+        all.rotate_left(first);
+        all.iter().filter_map(Weak::upgrade).collect()
+    }
+}
+
+impl Endpoint {
+    async fn connect(&self, port: u16) -> io::Result<TcpStream> {
+        let asked = async {
+            let mut channel = self.channel.lock().await;
+            channel.write_u8(0).await?;
+            channel.async_io(Interest::READABLE, || receive_sockets(&*channel, &mut [0])).await
+        };
+        let socket = tokio::time::timeout(SANDBOX_TIMEOUT, asked).await??.1.pop().ok_or(io::ErrorKind::BrokenPipe)?;
+        TcpSocket::from_std_stream(socket.into()).connect(SocketAddr::new(self.manifest.address.into(), port)).await
+    }
+}
+
+/// To the first of these ports that takes the connection.
+pub async fn connect_to_any(ports: &[(Arc<Endpoint>, u16)]) -> io::Result<TcpStream> {
+    loop {
+        let mut is_starting = false;
+        for (endpoint, port) in ports {
+            match endpoint.connect(*port).await {
+                Ok(stream) => return Ok(stream),
+                Err(error) => {
+                    is_starting |=
+                        error.kind() == io::ErrorKind::ConnectionRefused && endpoint.started.elapsed() < TIME_TO_LISTEN
+                }
+            }
+        }
+        if !is_starting {
+            return Err(io::ErrorKind::ConnectionRefused.into());
+        }
+        tokio::time::sleep(RETRY_PAUSE).await;
+    }
+}

@@ -1,0 +1,87 @@
+//! The process that gives a program the surroundings of a pod, and then stays as its parent.
+//!
+//! Its stdin is a channel to the lab. It first sends there the socket on which the program reaches the API, or else what
+//! went wrong. Later it sends a new socket for each byte that comes, with which the lab can reach the program's ports.
+
+use std::convert::Infallible;
+use std::fs;
+use std::io::{self, Read};
+use std::net::Ipv4Addr;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+
+use rustix::net::AddressFamily;
+use rustix::process::{getegid, geteuid};
+use rustix::thread::UnshareFlags;
+use serde::{Deserialize, Serialize};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use super::root::{self, Mount};
+use crate::lab::Ending;
+use crate::lab::namespaces::{Namespaces, listening, send_sockets, stream_socket};
+use crate::lab::releases::API_SERVICE;
+
+/// The hidden subcommand that calls [`run`].
+pub const COMMAND: &str = "pod-sandbox";
+const NEEDS_USER_NAMESPACES: &str = "It needs unprivileged user namespaces, which a container's seccomp profile can forbid, and so can \
+    the sysctls user.max_user_namespaces and kernel.apparmor_restrict_unprivileged_userns";
+
+#[derive(Serialize, Deserialize)]
+pub struct SandboxConfig {
+    pub hostname: String,
+    pub address: Ipv4Addr,
+    /// An empty folder.
+    pub root: PathBuf,
+    pub mounts: Vec<Mount>,
+    pub command: Vec<String>,
+    pub env: Vec<(String, String)>,
+}
+
+/// Exits as the program does.
+pub fn run(config: &Path) -> io::Result<Infallible> {
+    let (mut program, api) = start(config).inspect_err(|error| {
+        rustix::io::write(io::stdin(), error.to_string().as_bytes()).ok();
+    })?;
+    send_sockets(io::stdin(), &[0], &[api.as_fd()])?;
+    drop(api);
+    std::thread::spawn(hand_out_sockets);
+    std::process::exit(Ending::from(program.wait()?).exit_code().unwrap_or(1))
+}
+
+fn start(config: &Path) -> io::Result<(Child, OwnedFd)> {
+    let config: SandboxConfig = serde_json::from_slice(&fs::read(config)?)?;
+    let api = enter(&config).map_err(|(step, error)| match error.kind() {
+        io::ErrorKind::PermissionDenied | io::ErrorKind::StorageFull | io::ErrorKind::InvalidInput => io::Error::other(
+            format!("this host cannot run a program as in a pod: it cannot {step}: {error}. {NEEDS_USER_NAMESPACES}"),
+        ),
+        _ => io::Error::other(format!("cannot {step}: {error}")),
+    })?;
+    // They are sent to the whole group, and the program decides what comes of them.
+    for signal in [SIGHUP, SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, Arc::default())?;
+    }
+    let (program, arguments) = config.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    Ok((Command::new(program).args(arguments).envs(config.env).stdin(Stdio::null()).spawn()?, api))
+}
+
+/// Gives the socket for the API, or the step that failed.
+fn enter(config: &SandboxConfig) -> Result<OwnedFd, (&'static str, io::Error)> {
+    let own = [geteuid().as_raw(), getegid().as_raw()];
+    let namespaces = Namespaces::prepare(own, own, &config.hostname, &[*API_SERVICE.ip(), config.address]);
+    namespaces.enter(UnshareFlags::empty()).map_err(|error| ("make a user namespace", error.into()))?;
+    let api = namespaces.set_up_network().and_then(|()| listening(AddressFamily::INET, &API_SERVICE));
+    let api = api.map_err(|error| ("set up a network namespace", error.into()))?;
+    // As container runtimes do. Where /proc/sys is read-only, only a program with a low port will miss it.
+    fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0").ok();
+    root::enter(&config.root, &config.mounts).map_err(|error| ("mount its volumes", error))?;
+    Ok(api)
+}
+
+fn hand_out_sockets() -> io::Result<()> {
+    loop {
+        io::stdin().read_exact(&mut [0])?;
+        send_sockets(io::stdin(), &[0], &[stream_socket(AddressFamily::INET)?.as_fd()])?;
+    }
+}

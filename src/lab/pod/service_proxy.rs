@@ -1,0 +1,132 @@
+//! Stands in for kube-proxy: the apiservers reach Services and programs' pods through it, as their `HTTPS_PROXY`.
+
+use std::convert::Infallible;
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use http::header::PROXY_AUTHORIZATION;
+use http::{Request, Response, StatusCode};
+use http_body_util::Empty;
+use hyper::body::Incoming;
+use hyper::ext::ReasonPhrase;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use serde_json::Value;
+use subtle::ConstantTimeEq;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+
+use super::endpoints::{Endpoints, connect_to_any};
+use crate::lab::api::{Api, items, text};
+use crate::lab::port_forward::accept_with_retry;
+use crate::proxy::Thread;
+
+/// Of those that have not been admitted yet.
+const MAX_WAITING: usize = 256;
+const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct ServiceProxy {
+    /// With the password that keeps the host's other users out.
+    pub url: String,
+    pub endpoints: Endpoints,
+    _thread: Thread,
+}
+
+struct Router {
+    api: Api,
+    endpoints: Endpoints,
+    authorization: String,
+}
+
+impl ServiceProxy {
+    pub fn start(api: Api) -> io::Result<Self> {
+        let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        listener.set_nonblocking(true)?;
+        let address: SocketAddr = listener.local_addr()?;
+        let user = format!("apiserver:{}", hex::encode(rand::random::<[u8; 16]>()));
+        let endpoints = Endpoints::default();
+        let router = Router {
+            api,
+            endpoints: endpoints.clone(),
+            authorization: format!("Basic {}", BASE64_STANDARD.encode(&user)),
+        };
+        let thread = Thread::spawn("services", move || serve(listener, Rc::new(router)))?;
+        Ok(Self { url: format!("http://{user}@{address}"), endpoints, _thread: thread })
+    }
+}
+
+async fn serve(listener: std::net::TcpListener, router: Rc<Router>) {
+    let Ok(listener) = TcpListener::from_std(listener) else { return };
+    let room = Arc::new(Semaphore::new(MAX_WAITING));
+    while let Ok(permit) = room.clone().acquire_owned().await {
+        let (stream, _) = accept_with_retry(|| listener.accept()).await;
+        stream.set_nodelay(true).ok();
+        let router = router.clone();
+        tokio::task::spawn_local(async move {
+            let service = service_fn(|request| async { Ok::<_, Infallible>(router.answer(request).await) });
+            let mut server = hyper::server::conn::http1::Builder::new();
+            server.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
+            server.serve_connection(TokioIo::new(stream), service).with_upgrades().await.ok();
+            drop(permit);
+        });
+    }
+}
+
+impl Router {
+    async fn answer(&self, request: Request<Incoming>) -> Response<Empty<Bytes>> {
+        let mut response = Response::default();
+        let shown = request.headers().get(PROXY_AUTHORIZATION).map_or(&[][..], |value| value.as_bytes());
+        if !bool::from(shown.ct_eq(self.authorization.as_bytes())) {
+            *response.status_mut() = StatusCode::PROXY_AUTHENTICATION_REQUIRED;
+            return response;
+        }
+        let host = request.uri().host().unwrap_or_default().trim_matches(['[', ']']);
+        match self.connect(host, request.uri().port_u16().unwrap_or_default()).await {
+            Ok(server) => drop(tokio::task::spawn_local(tunnel(request, server))),
+            Err(error) => {
+                *response.status_mut() = StatusCode::BAD_GATEWAY;
+                // Go gives this as the whole error.
+                let reason = format!("dial tcp {}: {error}", request.uri());
+                ReasonPhrase::try_from(reason)
+                    .into_iter()
+                    .for_each(|reason| drop(response.extensions_mut().insert(reason)));
+            }
+        }
+        response
+    }
+
+    async fn connect(&self, host: &str, port: u16) -> io::Result<TcpStream> {
+        let running = self.endpoints.running();
+        if let Some(pod) = running.iter().find(|endpoint| endpoint.manifest.address.to_string() == host) {
+            return connect_to_any(&[(pod.clone(), port)]).await;
+        }
+        let services = self.api.list("/api/v1/services").await.map_err(io::Error::other)?;
+        let is_meant = |service: &&Value| {
+            let name =
+                format!("{}.{}.svc", text(&service["metadata"]["name"]), text(&service["metadata"]["namespace"]));
+            host.trim_end_matches(".cluster.local") == name || service["spec"]["clusterIP"] == host
+        };
+        let service = match services.iter().find(is_meant) {
+            Some(service) => service,
+            None if host.ends_with(".svc") => return Err(io::Error::other("there is no such Service")),
+            // A webhook at a URL is reached as it would be without this proxy.
+            None => return TcpStream::connect((host, port)).await,
+        };
+        let target = items(&service["spec"]["ports"]).find(|it| it["port"] == port).map(|it| &it["targetPort"]);
+        let selected = running.into_iter().filter(|endpoint| endpoint.manifest.is_selected_by(service));
+        let ports = selected.filter_map(|endpoint| Some((endpoint.clone(), endpoint.manifest.port(target?)?)));
+        connect_to_any(&ports.collect::<Vec<_>>()).await
+    }
+}
+
+async fn tunnel(request: Request<Incoming>, mut server: TcpStream) {
+    if let Ok(client) = hyper::upgrade::on(request).await {
+        server.set_nodelay(true).ok();
+        tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut server).await.ok();
+    }
+}
