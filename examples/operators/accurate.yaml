@@ -1,6 +1,6 @@
 apiVersion: kubefault/v1
 kind: Scenario
-description: Cybozu's Accurate makes a sub-namespace, behind admission and conversion webhooks, with its settings in a volume.
+description: Cybozu's Accurate makes a sub-namespace, behind its admission webhooks, with its settings in a volume.
 source: https://github.com/cybozu-go/accurate
 lab:
   certManager: simulated
@@ -17,7 +17,6 @@ steps:
       {"apiVersion": "accurate.cybozu.com/v2", "kind": "SubNamespace", "metadata": {"namespace": "shop", "name": "cart"}}
       END
   - expect: {objects: {resource: namespaces, name: cart, has: metadata.labels.team=sales}, within: 30s}
-  - expect: {run: kubectl get -n shop subnamespaces.v1.accurate.cybozu.com -o yaml, contains: accurate.cybozu.com/v1}
   - expect: {run: kubectl delete namespace shop, contains: denied the request}
   - run: kubectl delete -n shop subnamespace cart --wait=false
   - expect: {objects: {resource: namespaces, name: cart}, atMost: 0, within: 60s}

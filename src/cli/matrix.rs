@@ -49,6 +49,12 @@ pub fn run(Arguments { plan, seeds, seed, parallelism, output, target }: Argumen
 fn show(event: Event, target: &target::Arguments) {
     match event {
         Event::CellBegan(place) => begin_activity(&place.name),
+        Event::RetryingWithoutPauses(place) => {
+            print_message(&format!(
+                "{} failed while its tests waited for their controller; trying --no-pause",
+                place.name
+            ));
+        }
         Event::CellEnded { cell, left } => {
             print_message(&format!("{}; {left} to go", cell_line(cell)));
             if cell.verdict > Verdict::Passed || (cell.verdict == Verdict::Passed && !cell.reason.is_empty()) {

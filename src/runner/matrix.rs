@@ -2,8 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::command::{CommandRun, NamedPlan, SelectedTarget, UserCommand};
-use super::suite::{CellResult, Finished, Output, Parallelism, Shard, Suite};
+use parking_lot::Mutex;
+
+use super::command::{CommandRun, FAILS_WITHOUT_FAULTS, NamedPlan, SelectedTarget, UserCommand};
+use super::suite::{CellContext, CellResult, Finished, Output, Parallelism, Shard, Suite};
 use crate::Error;
 use crate::control::signals::INTERRUPTIONS;
 use crate::report::journal::Verdict;
@@ -13,6 +15,9 @@ use crate::rules::plan::Draft;
 
 const BASELINE: &str = "baseline";
 const NO_BASELINE: &str = "it was not run, since the baseline did not pass";
+const PAUSES_DROPPED: &str =
+    "the suite fails when its tests wait for their controller, so all cells run as with --no-pause
+Unless the controller is marked, a failure after a fault on a write is then inconclusive";
 const MAX_CELLS: usize = 10_000;
 
 pub struct Matrix {
@@ -28,7 +33,12 @@ pub struct Matrix {
 
 pub enum Event<'a> {
     CellBegan(&'a CellId),
-    CellEnded { cell: &'a Cell, left: usize },
+    /// A baseline has failed, which may be due to the pauses.
+    RetryingWithoutPauses(&'a CellId),
+    CellEnded {
+        cell: &'a Cell,
+        left: usize,
+    },
 }
 
 struct Job<'a> {
@@ -51,16 +61,23 @@ impl Matrix {
         let suite = Suite::begin(output.of_shard(shard), listed.collect(), &self.plans, &INTERRUPTIONS)?;
         let own = all.iter().filter(|job| job.elsewhere.is_none());
         let (baselines, cells): (Vec<&Job>, Vec<&Job>) = own.partition(|job| job.faults.is_none());
-        suite.in_parallel(&baselines, width, async |job| self.run_job(job, &suite, on_event).await)?;
+        let replaced = Mutex::new(Vec::new());
+        suite.in_parallel(&baselines, width, async |job| {
+            let replacement = self.run_baseline(job, &suite, on_event).await;
+            replaced.lock().extend(replacement);
+        })?;
 
-        let earlier = suite.cells();
+        let (earlier, replaced) = (suite.cells(), replaced.into_inner());
         suite.in_parallel(&cells, width, async |job| {
             // Each suite starts with its baseline.
             let baseline = earlier.iter().find(|cell| cell.place.suite == job.place.suite);
             if baseline.is_some_and(|baseline| baseline.verdict != Verdict::Passed) {
                 suite.record(&suite.run_cell(&job.place, async |_| CellResult::could_not_run(NO_BASELINE)).await);
             } else {
-                self.run_job(job, &suite, on_event).await;
+                let chosen = replaced.iter().find(|it| it.kubernetes == job.chosen.kubernetes).unwrap_or(job.chosen);
+                on_event(Event::CellBegan(&job.place));
+                let cell = self.run_job(job, chosen, None, &suite).await;
+                on_event(Event::CellEnded { left: suite.record(&cell), cell: &cell });
             }
         })?;
         let cells = suite.cells();
@@ -69,14 +86,33 @@ impl Matrix {
         Ok(suite.finish(if is_whole { report::overall(&cells) } else { report::worst(&cells) }))
     }
 
-    async fn run_job(&self, job: &Job<'_>, suite: &Suite, on_event: &dyn Fn(Event)) {
+    /// Gives the target for the cells, if it is not the chosen one.
+    async fn run_baseline(&self, job: &Job<'_>, suite: &Suite, on_event: &dyn Fn(Event)) -> Option<SelectedTarget> {
+        on_event(Event::CellBegan(&job.place));
+        let mut cell = self.run_job(job, job.chosen, None, suite).await;
+        // Some tests count on their own timing, as when they name objects after the second.
+        let replacement = job.chosen.without_pauses().filter(|_| cell.reason.starts_with(FAILS_WITHOUT_FAULTS));
+        if let Some(target) = &replacement {
+            on_event(Event::RetryingWithoutPauses(&job.place));
+            cell = self.run_job(job, target, Some(PAUSES_DROPPED), suite).await;
+        }
+        on_event(Event::CellEnded { left: suite.record(&cell), cell: &cell });
+        replacement
+    }
+
+    /// The remark is added if it passes.
+    async fn run_job(&self, job: &Job<'_>, chosen: &SelectedTarget, remark: Option<&str>, suite: &Suite) -> Cell {
         let faults = job.faults.map(|(faults, seed)| faults.with_seed(seed));
-        let SelectedTarget { target, rerun, .. } = job.chosen;
+        let SelectedTarget { target, rerun, .. } = chosen;
         let command_run =
             CommandRun { test: &self.test, target, faults: faults.as_ref(), name: &job.place.name, rerun };
-        on_event(Event::CellBegan(&job.place));
-        let cell = suite.run_cell(&job.place, async |context| command_run.run(context).await).await;
-        on_event(Event::CellEnded { left: suite.record(&cell), cell: &cell });
+        let work = async |context: &CellContext<'_>| {
+            let mut result = command_run.run(context).await;
+            let remark = remark.filter(|_| result.verdict == Verdict::Passed);
+            result.reason.extend(remark.map(|remark| format!("\n{remark}")));
+            result
+        };
+        suite.run_cell(&job.place, work).await
     }
 
     /// They never come by chance, so that every shard has the same cells.

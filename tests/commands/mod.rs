@@ -1,5 +1,6 @@
 //! `exec`, `matrix`, `shrink` and `report`, with real kubectl against a real apiserver.
 
+mod envtest;
 mod expiry;
 mod forward_proxies;
 mod kubeconfigs;

@@ -442,3 +442,16 @@ async fn a_truncated_answer_ends_in_a_reset_and_has_no_status() {
     rig.proxy.lift();
     assert_eq!(rig.client.values("k").await, ["applied"]);
 }
+
+#[tokio::test]
+async fn a_range_stream_takes_a_rules_count_only_if_etcd_serves_it() {
+    let rig = rig();
+    let stream =
+        async |client: &Client| client.call::<()>("KV/RangeStream", range("/a/")).await.map_err(|it| it.code());
+    let is_served = stream(&rig.direct).await.is_ok();
+    rig.proxy.inject("match: {link: etcd, verb: list}, when: {count: 1}, fault: {error: no-leader}");
+    let expected = if is_served { Code::Unavailable } else { Code::Unimplemented };
+    assert_eq!(stream(&rig.client).await, Err(expected));
+    assert_eq!(rig.client.get("/a/").await.is_ok(), is_served);
+    assert_eq!(rig.proxy.counters(), Counters { matched: 1, fired: 1, skipped: 0 });
+}

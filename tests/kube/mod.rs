@@ -10,6 +10,7 @@ mod stale;
 mod transparency;
 mod truncate;
 mod watches;
+mod websockets;
 
 use std::sync::LazyLock;
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::json;
 
-use super::{CLUSTER, room};
+use super::{CLUSTER, ETCD_VERSION, room};
 use crate::support::api::{Api, BOTH, Http, PROTOBUF, Reply};
 use crate::support::cluster::{Room, config_map};
 use crate::support::wait_until;
@@ -205,4 +205,36 @@ async fn a_stale_answer_never_crosses_from_one_caller_to_another() {
 
     CLUSTER.direct().send(&format!("DELETE {rbac}/rolebindings/get"), "").is(200);
     wait_until("a caller who lost its rights gets nothing old", || reader.get(&path).status == 403);
+}
+
+#[test]
+fn a_streaming_list_starts_in_the_past_and_then_catches_up() {
+    for (http, accept) in [(Http::One, "application/json"), (Http::Two, PROTOBUF)] {
+        let room = room();
+        let query = "watch=1&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true";
+        let stream = || room.client(http).with("accept", accept).watching(&format!("{}?{query}", room.maps));
+        let end = "k8s.io/initial-events-end";
+        room.set("a", "old");
+        room.client(Http::Two).get(&room.maps).is(200);
+        stale(&room, "frozen");
+        let changed = room.set("a", "new").revision();
+        if ETCD_VERSION < "3.5" {
+            // The apiserver refuses streaming lists there, and a fault must not make one work.
+            stream().expect(&["ERROR"]);
+            continue;
+        }
+        let mut watch = stream();
+        watch.expect(&["old"]);
+        let bookmark = watch.event().unwrap();
+        assert!(bookmark.contains(end) && bookmark.contains("ConfigMap"), "{bookmark}");
+        assert!(accept == PROTOBUF || revision_in(&bookmark) < changed.parse().unwrap(), "{bookmark}");
+        watch.expect(&["new"]);
+        room.proxy.lift();
+        stream().expect(&["new", end]);
+    }
+}
+
+fn revision_in(event: &str) -> u64 {
+    let event: serde_json::Value = serde_json::from_str(event).unwrap();
+    event["object"]["metadata"]["resourceVersion"].as_str().unwrap().parse().unwrap()
 }

@@ -1,6 +1,6 @@
 //! With no rule firing, a client cannot tell the proxy from the apiserver.
 
-use std::io::{Read, Write};
+use std::io::Write;
 use std::net::SocketAddr;
 
 use serde_json::json;
@@ -16,18 +16,9 @@ const TABLE: &str = "application/json;as=Table;g=meta.k8s.io;v=v1";
 const METADATA: &str = "application/vnd.kubernetes.protobuf;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 
 /// The first message of a watch over WebSocket.
-fn websocket_event(api: Api, path: &str) -> Reply {
-    let upgrade = [("connection", "Upgrade"), ("upgrade", "websocket"), ("origin", "http://localhost")];
-    let handshake = [("sec-websocket-version", "13"), ("sec-websocket-key", "a3ViZWZhdWx0IHRlc3RzIQ==")];
-    let mut api = upgrade.into_iter().chain(handshake).fold(api, |api, (name, value)| api.with(name, value));
-    api.start(&format!("GET {path}"), "");
-    let head = api.head().unwrap().is(101);
-    let mut frame = [0; 4];
-    api.raw().read_exact(&mut frame).unwrap();
-    assert_eq!(frame[..2], [0x81, 126]);
-    let mut body = vec![0; u16::from_be_bytes([frame[2], frame[3]]).into()];
-    api.raw().read_exact(&mut body).unwrap();
-    Reply { body, ..head }
+fn websocket_event(mut api: Api, path: &str) -> Reply {
+    let head = api.open_websocket(path).is(101);
+    Reply { body: api.event().unwrap().into(), ..head }
 }
 
 /// Leaves the room as it found it.

@@ -229,3 +229,22 @@ async fn a_watch_is_ended_only_after_its_initial_events() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn timeout_closes_a_watch_only_once_client_go_would_resume_it() {
+    in_each_encoding(async |room, watch| {
+        let mut busy = opened(room, watch);
+        room.proxy.inject(&format!("{WATCHES}, fault: {{watch: timeout}}"));
+        let last = room.set("a", "last").revision();
+        // On a slow machine the watch has gone idle, and was closed before this event.
+        if let Some(event) = busy.event() {
+            assert!(event.contains("last"), "{event}");
+            assert_eq!(busy.event(), None);
+        }
+        let start = Instant::now();
+        assert_eq!(watch(&format!("resourceVersion={last}")).event(), None);
+        assert!(start.elapsed() > Duration::from_secs(1));
+        room.proxy.has_fired(2).await;
+    })
+    .await;
+}

@@ -92,6 +92,18 @@ fn a_finding_about_a_secret_is_kept_shrunk_and_reproduced_until_the_bug_is_fixed
 }
 
 #[test]
+fn a_target_is_known_and_killed_under_its_service_account() {
+    let _share = MACHINE.read();
+    let folder = Folder::new();
+    let grant = "kubectl create rolebinding all --clusterrole=cluster-admin --serviceaccount=default:default";
+    let scenario = INSTALLER.replace("start: false", "start: false, serviceAccount: default/default");
+    let scenario = folder.write("it.yaml", scenario.replace("echo spare", grant));
+    write_installer(&folder, HALF_DONE);
+    let found = explore(&scenario, "--target=installer --only=crash --patience=3s --budget=1s", &folder).exited(1);
+    assert_contains(&found.stdout, "installer is killed right after `create secrets default/db`");
+}
+
+#[test]
 fn no_digest_of_a_secret_reaches_a_finding_by_a_name_or_a_log() {
     let _share = MACHINE.read();
     let folder = Folder::new();

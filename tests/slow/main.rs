@@ -4,6 +4,7 @@
 #![allow(clippy::duplicate_mod, reason = "the etcd tests run once for each version")]
 
 mod browser;
+mod envtest;
 mod examples;
 mod explore;
 mod incidents;
@@ -14,6 +15,7 @@ mod legacy_pki;
 mod limits;
 mod live_page;
 mod network;
+mod pods;
 mod ready_made;
 mod report_page;
 #[allow(dead_code, reason = "the first suite uses the rest")]

@@ -18,6 +18,7 @@ mod scenario_matrix;
 mod scenarios;
 mod schemas;
 mod scripted;
+mod simulation;
 #[path = "../staging/mod.rs"]
 mod staging;
 mod stored_objects;

@@ -1,13 +1,7 @@
-//! The steps and checks that read what a lab stores, a rule's `then`, and simulated pods.
+//! The steps and checks that read what a lab stores, and a rule's `then`.
 
 use crate::support::assert_contains;
-use crate::support::process::{Finished, Folder, kubefault, run};
-
-fn kubefault_on(command: &str, body: &str, flags: &[&str]) -> Finished {
-    let folder = Folder::new();
-    let file = folder.write("it.yaml", format!("apiVersion: kubefault/v1\nkind: Scenario\n{body}"));
-    run(kubefault().args([command, &file]).args(flags))
-}
+use crate::support::process::{Folder, kubefault_on};
 
 #[test]
 fn checks_count_objects_and_creations_and_say_what_is_there_instead() {
@@ -103,20 +97,6 @@ steps:
 }
 
 #[test]
-fn simulated_pods_become_ready_succeed_and_go() {
-    let scenario = r#"
-lab: {pods: simulated, apiservers: {flags: [--disable-admission-plugins=ServiceAccount]}}
-steps:
-  - run: kubectl run server --image=none --overrides='{"spec":{"nodeName":"far"}}' && kubectl run task --image=none --restart=Never
-  - expect: {objects: {resource: pods, name: server, has: "status.conditions[Ready].status=True"}, within: 60s}
-  - expect: {objects: {resource: pods, name: task, has: status.phase=Succeeded}, within: 60s}
-  - run: kubectl delete pod server --wait=false --grace-period=3600
-  - expect: {objects: {resource: pods, name: server}, atMost: 0, within: 60s}
-"#;
-    kubefault_on("run", scenario, &[]).succeeded();
-}
-
-#[test]
 fn a_rules_then_runs_once_it_has_fired_and_can_fail_the_case() {
     let scenario = |then: &str| {
         format!(
@@ -183,7 +163,6 @@ fn what_could_not_work_is_refused_with_its_reason() {
         ("lab: {apiservers: {flags: [--etcd-prefix=/a]}}\nsteps: [settle: 1s]", "--etcd-prefix"),
         ("lab: {apiservers: {flags: [--encryption-provider-config=a]}}\nsteps: [settle: 1s]", "--encryption-provider"),
         ("steps: [{sleep: 1s, keepCounts: true}]", "goes beside `enable`"),
-        ("lab: {pods: simulated, nodes: [{}]}\nsteps: [run: 'true']", "needs an apiserver and no nodes"),
         (&format!("rules: [{{{rule}, then: [settle: 1s]}}]\nsteps: [run: 'true']"), "cannot stand in a `then`"),
     ] {
         assert_contains(&kubefault_on("check", body, &[]).exited(2).stderr, reason);

@@ -65,6 +65,7 @@ pub struct Api {
     /// Of a watch.
     unread_events: Vec<u8>,
     is_protobuf: bool,
+    is_websocket: bool,
     was_reset: bool,
 }
 
@@ -86,8 +87,15 @@ impl Api {
                 }
             }
         };
-        Self { connection, headers: Vec::new(), unread_events: Vec::new(), is_protobuf: false, was_reset: false }
-            .with("user-agent", "tests")
+        Self {
+            connection,
+            headers: Vec::new(),
+            unread_events: Vec::new(),
+            is_protobuf: false,
+            is_websocket: false,
+            was_reset: false,
+        }
+        .with("user-agent", "tests")
     }
 
     /// Sets a header for all later requests.
@@ -222,8 +230,45 @@ impl Api {
         self
     }
 
-    /// With its framing. `None` at the clean end of the watch.
+    /// Asks to upgrade this HTTP/1.1 connection, and gives the server's answer.
+    pub fn open_websocket(&mut self, path: &str) -> Reply {
+        let upgrade = [("connection", "Upgrade"), ("upgrade", "websocket"), ("origin", "http://localhost")];
+        let handshake = [("sec-websocket-version", "13"), ("sec-websocket-key", "a3ViZWZhdWx0IHRlc3RzIQ==")];
+        self.headers.extend(upgrade.into_iter().chain(handshake).map(|(name, value)| (name.into(), value.into())));
+        self.start(&format!("GET {path}"), "");
+        let head = self.head().unwrap();
+        self.is_websocket = head.status == 101;
+        head
+    }
+
+    /// `None` for the frame that closes it.
+    fn websocket_message(&mut self) -> Option<Vec<u8>> {
+        let mut read = |length: usize| {
+            let mut bytes = vec![0; length];
+            self.raw().read_exact(&mut bytes).expect("the WebSocket broke off");
+            bytes
+        };
+        let number = |bytes: Vec<u8>| bytes.into_iter().fold(0, |number, byte| number << 8 | usize::from(byte));
+        let start = read(2);
+        let length = match start[1] {
+            126 => number(read(2)),
+            127 => number(read(8)),
+            short => short.into(),
+        };
+        let payload = read(length);
+        match start[0] {
+            0x81 => assert_eq!(payload[0], b'{'),
+            0x82 => assert_ne!(payload[0], b'{'),
+            other => assert_eq!(other, 0x88),
+        }
+        (start[0] != 0x88).then_some(payload)
+    }
+
+    /// With its framing, except over WebSocket. `None` at the clean end of the watch.
     pub fn event(&mut self) -> Option<String> {
+        if self.is_websocket {
+            return self.websocket_message().map(|message| String::from_utf8_lossy(&message).into());
+        }
         loop {
             let length = match self.unread_events.first_chunk() {
                 Some(prefix) if self.is_protobuf => Some(4 + u32::from_be_bytes(*prefix) as usize),

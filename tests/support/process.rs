@@ -28,6 +28,13 @@ pub fn kubefault() -> Command {
     command
 }
 
+/// Runs a subcommand on a scenario that has this body.
+pub fn kubefault_on(command: &str, body: &str, flags: &[&str]) -> Finished {
+    let folder = Folder::new();
+    let file = folder.write("it.yaml", format!("apiVersion: kubefault/v1\nkind: Scenario\n{body}"));
+    run(kubefault().args([command, &file]).args(flags))
+}
+
 /// The path of a program such as `etcd@3.4.16`, which kubefault fetches if it has to.
 pub fn program(wanted: &str) -> PathBuf {
     static PATHS: LazyLock<Mutex<HashMap<String, PathBuf>>> = LazyLock::new(Mutex::default);

@@ -9,6 +9,7 @@ use prost::Message;
 use super::grpc::{self, Status};
 use super::messages::{self, Range, RangeResponse, StatusResponse};
 use crate::inject::exchange::{Body, Reply, Upstream};
+use crate::rules::model::GrpcCode;
 
 pub struct Client<'a, U> {
     pub(super) upstream: &'a U,
@@ -58,6 +59,12 @@ impl<'a, U: Upstream> Client<'a, U> {
 
     pub(super) async fn range(&self, range: &Range) -> Result<RangeResponse, Status> {
         self.call(messages::RANGE, range).await
+    }
+
+    /// etcd has `RangeStream` from 3.7 on, and then refuses a request without a key before it reads anything.
+    pub(super) async fn lacks_range_stream(&self) -> bool {
+        let answer = self.call::<()>(messages::RANGE_STREAM, &()).await;
+        answer.is_err_and(|status| status.code == GrpcCode::Unimplemented.number())
     }
 
     pub(super) async fn status(&self) -> Result<StatusResponse, Status> {

@@ -93,7 +93,14 @@ impl Service {
             }
             _ => None,
         };
-        let firings = scope.injector.decide(Offer::Call, &Subject::call(&scope.peer, &call, request.headers()), None);
+        // An apiserver tries it on an older etcd too, and then lists by Range. The fault is for that list.
+        let is_unserved = matches!(operation, Operation::RangeStream(_))
+            && scope.injector.is_armed()
+            && Box::pin(async { Client::in_place_of(upstream, &request).lacks_range_stream().await }).await;
+        let firings = match is_unserved {
+            true => Vec::new(),
+            false => scope.injector.decide(Offer::Call, &Subject::call(&scope.peer, &call, request.headers()), None),
+        };
         let watches =
             (request.uri().path() == messages::WATCH).then(|| watch::follow(&self.layout, &scope, &mut request));
         let members = self.members.as_ref().filter(|_| request.uri().path() == messages::MEMBER_LIST);

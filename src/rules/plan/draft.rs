@@ -259,6 +259,23 @@ mod tests {
     }
 
     #[test]
+    fn each_proxy_gets_its_own_copy_of_the_rules_that_fired_there() {
+        let (_, draft) = draft(
+            "{apiVersion: kubefault/v1, kind: Plan, rules: [{name: first, match: {link: kube}, fault: hang},
+              {name: then, match: {link: kube}, when: {trigger: {rule: first}}, fault: hang}]}",
+        );
+        let hits = [("first", "a"), ("first", "b"), ("then", "b")].map(|(rule, listener)| Hit {
+            rule: rule.into(),
+            listener: listener.into(),
+            ..Hit::default()
+        });
+        let (split, hits) = draft.split_by_proxy(&hits, |listener| listener);
+        assert_eq!(Vec::from_iter(hits.iter().map(|hit| &hit.rule)), ["first", "first.2", "then.2"]);
+        assert_eq!(split.plan().unwrap().rules[2].when.trigger, Some(Trigger::Rule("first.2".into())));
+        assert_eq!(["listener: a", "listener: b"].map(|key| split.text().matches(key).count()), [1, 2]);
+    }
+
+    #[test]
     fn hits_of_one_kind_are_counted_within_that_kind() {
         let chance = "match: {link: kube}, when: {after: 1s, probability: 0.5, count: 9}";
         assert_eq!(

@@ -33,6 +33,8 @@ use crate::lab::{Ending, log_tail};
 use crate::report::journal::{Record, Verdict};
 use crate::runner::suite::{CellContext, CellResult, Repro};
 
+/// How the reason of a baseline starts if the command ran, and failed.
+pub const FAILS_WITHOUT_FAULTS: &str = "even without faults, ";
 const COMMAND_LOG: &str = "command.log";
 const RESET_LOG: &str = "reset.log";
 const SHOWN_LINES: usize = 15;
@@ -65,7 +67,7 @@ impl CommandRun<'_> {
         match (conclusion.verdict, self.faults) {
             (Verdict::Failed, None) if self.is_baseline() => {
                 conclusion.verdict = Verdict::CouldNotRun;
-                conclusion.reason.insert_str(0, "even without faults, ");
+                conclusion.reason.insert_str(0, FAILS_WITHOUT_FAULTS);
             }
             (Verdict::Failed, Some(faults)) if !self.rerun.is_empty() => {
                 conclusion.repro = Some(self.repro(faults, context))

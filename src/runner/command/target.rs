@@ -10,6 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Cluster;
 use super::envtest::{self, Envtest, USE_EXISTING_CLUSTER};
+use crate::inject::injector::Aim;
 use crate::lab::binaries::Store;
 use crate::lab::{self, Lab, LabError, LabSpec, TempFolder, Version, environment};
 use crate::proxy::Proxy;
@@ -159,4 +160,17 @@ pub struct SelectedTarget {
     pub kubernetes: Option<Version>,
     /// The arguments that run a reproducer against it.
     pub rerun: Vec<String>,
+}
+
+impl SelectedTarget {
+    /// What `--no-pause` would have made of it, if that is anything else.
+    pub fn without_pauses(&self) -> Option<Self> {
+        let Target::Envtest(envtest @ Envtest { aim: Aim::Controller, .. }) = &self.target else { return None };
+        let mut rerun = self.rerun.clone();
+        // Before the `--` at its end.
+        rerun.insert(rerun.len().saturating_sub(1), "--no-pause".into());
+        let mut envtest = envtest.clone();
+        envtest.aim = Aim::ControllerWithoutPauses;
+        Some(Self { target: Target::Envtest(envtest), kubernetes: self.kubernetes, rerun })
+    }
 }

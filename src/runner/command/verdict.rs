@@ -104,13 +104,12 @@ impl Evidence<'_> {
             return Some(format!("the command made no call through the proxy; {hint}"));
         }
         match (self.has_failed(), self.faults) {
-            (true, None) => (self.aim == Aim::Controller).then(|| {
-                "if the suite passes by itself, it may count on being quicker than its controller; try --no-pause"
-                    .into()
+            (true, None) => (self.aim == Aim::Controller)
+                .then(|| "if the suite passes by itself, it may count on its own timing; try --no-pause".into()),
+            (true, Some(_)) if self.is_idle() => (verdict != Verdict::CouldNotRun).then(|| {
+                let hint = if self.aim == Aim::Controller { "; if it fails every time, try --no-pause" } else { "" };
+                format!("no fault had fired, so the cause lies elsewhere{hint}")
             }),
-            (true, Some(_)) if self.is_idle() => {
-                (verdict != Verdict::CouldNotRun).then(|| "no fault had fired, so the cause lies elsewhere".into())
-            }
             (true, Some(_)) => (self.has_hit_unknown() && !sightings.is_marked && self.aim != Aim::Controller)
                 .then(|| format!("to be sure, {HOW_TO_MARK}")),
             (false, Some(faults)) if self.is_idle() => self.why_idle(&faults.plan.rules),

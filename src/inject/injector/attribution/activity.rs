@@ -15,8 +15,10 @@ const QUIET_AFTER_SYNC: Duration = Duration::from_millis(400);
 const QUIET_AFTER_FAILURE: Duration = Duration::from_millis(1500);
 /// Some controllers never rest.
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
-/// An informer's fourth try in a row can come after 6.4 s.
 const LONGEST_PAUSE_UNDER_FAULTS: Duration = Duration::from_secs(10);
+/// client-go's reflector waits up to this long after a failure, and twice as long after each further one.
+const FIRST_BACKOFF: Duration = Duration::from_millis(1600);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 const MAX_INFORMERS: usize = 4096;
 const MAX_NAME_BYTES: usize = 512;
 
@@ -47,6 +49,27 @@ impl Part {
     }
 }
 
+/// Those of one resource.
+#[derive(Default)]
+struct Informers {
+    watches: isize,
+    failures: u32,
+    /// One that has not come back by then was stopped.
+    back_by: Option<Instant>,
+}
+
+impl Informers {
+    fn note_failure(&mut self, now: Instant) {
+        let backoff = FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(self.failures)).min(LONGEST_BACKOFF);
+        self.back_by = Some(now + (backoff + QUIET_AFTER_FAILURE).max(LONGEST_PAUSE_UNDER_FAULTS));
+        self.failures = self.failures.saturating_add(1);
+    }
+
+    fn is_backing_off(&self, now: Instant) -> bool {
+        self.watches == 0 && self.back_by.is_some_and(|back_by| now < back_by)
+    }
+}
+
 #[derive(Default)]
 pub struct Activity {
     controller_calls: isize,
@@ -56,24 +79,36 @@ pub struct Activity {
     test_writes: isize,
     pauses: isize,
     certain_pauses: isize,
-    /// How many watches each informer's resource has open.
-    informers: HashMap<String, isize>,
+    informers: HashMap<String, Informers>,
     busy_until: Option<Instant>,
     last_failure: Option<Instant>,
     last_slowdown: Option<Instant>,
+    /// Of an informer that was backing off.
+    last_return: Option<Instant>,
 }
 
 impl Activity {
     pub fn begin(&mut self, part: &Part, now: Instant) {
+        if let Part::Informer { resource, .. } = part
+            && self.informers.get(resource).is_some_and(|informers| informers.is_backing_off(now))
+        {
+            self.last_return = Some(now);
+        }
         self.count(part, 1, now);
     }
 
     pub fn end(&mut self, part: &Part, now: Instant) {
         self.count(part, -1, now);
+        let follows_failure = self.last_failure.is_some_and(|failure| now < failure + QUIET_AFTER_FAILURE);
+        if let Part::Informer { resource, .. } = part
+            && let Some(informers) = self.informers.get_mut(resource).filter(|_| follows_failure)
+        {
+            informers.note_failure(now);
+        }
     }
 
     pub fn note_answer(&mut self, part: &mut Part, is_throttled: bool, now: Instant) {
-        self.end(part, now);
+        self.count(part, -1, now);
         match part {
             Part::TestWrite { is_answered, .. } => *is_answered = true,
             // The apiserver turns away the first watches of a new custom resource for a second or two.
@@ -110,7 +145,7 @@ impl Activity {
 
     fn count_watch(&mut self, resource: &str, change: isize) {
         if self.has_informer(resource) || (self.informers.len() < MAX_INFORMERS && resource.len() <= MAX_NAME_BYTES) {
-            *self.informers.entry(resource.into()).or_default() += change;
+            self.informers.entry(resource.into()).or_default().watches += change;
         }
     }
 
@@ -151,12 +186,15 @@ impl Activity {
 
     pub fn is_controller_busy(&self, answered: Instant, lag: Duration, now: Instant) -> bool {
         let is_recovering = self.last_failure.is_some_and(|failure| now < failure + LONGEST_PAUSE_UNDER_FAULTS);
-        let has_lost_informer = is_recovering && self.informers.values().any(|watches| *watches == 0);
         let is_waiting = self.controller_calls + self.doubtful_calls > 0;
         let is_slowed = self.last_slowdown.is_some_and(|slowdown| slowdown >= answered);
         let is_hindered = is_recovering || is_slowed || !lag.is_zero();
         let limit = if is_hindered { LONGEST_PAUSE_UNDER_FAULTS } else { LONGEST_PAUSE };
         let quiet_at = self.busy_until.unwrap_or(answered).max(answered + QUIET) + lag;
-        now < answered + limit && (is_waiting || has_lost_informer || now < quiet_at)
+        let lacks_informer = self.informers.values().any(|informers| informers.is_backing_off(now));
+        let has_work = is_waiting || now < quiet_at;
+        // What an informer learns when it is back needs its own time.
+        let began = self.last_return.map_or(answered, |returned| returned.max(answered));
+        now < answered + 2 * LONGEST_BACKOFF && (lacks_informer || (has_work && now < began + limit))
     }
 }

@@ -80,9 +80,13 @@ impl Attribution {
 
     /// A fault on a connection or a listener hits all who share it.
     pub fn of_connection(&self, peer: &Peer) -> Option<Initiator> {
+        self.of_peer(peer, self.sightings())
+    }
+
+    fn of_peer(&self, peer: &Peer, sightings: Sightings) -> Option<Initiator> {
         match peer.link {
             Link::Kube if is_marked(peer) => Some(Initiator::Controller),
-            Link::Kube => (self.aim.seeks_controller() || self.sightings().is_marked).then_some(Initiator::Test),
+            Link::Kube => (self.aim.seeks_controller() || sightings.is_marked).then_some(Initiator::Test),
             Link::Etcd | Link::Tcp => self.aim.seeks_controller().then_some(Initiator::Unknown),
         }
     }
@@ -118,10 +122,10 @@ impl Attribution {
             return (Some(Initiator::SetUp), Part::Discovery);
         }
         if !self.aim.seeks_controller() {
-            return (self.of_connection(peer), Part::None);
+            return (self.of_peer(peer, state.sightings), Part::None);
         }
         let Some(resource) = resource_of(call) else {
-            return (self.of_connection(peer), Part::Discovery);
+            return (self.of_peer(peer, state.sightings), Part::Discovery);
         };
         if state.sightings.is_marked && !is_marked(peer) {
             return (Some(Initiator::Test), self.part_of_test(state, call, resource, true));

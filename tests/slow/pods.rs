@@ -1,0 +1,153 @@
+//! Programs that run as in their pods.
+
+use std::process::Command;
+use std::sync::PoisonError;
+
+use crate::envtest::EXAMPLE;
+use crate::labs::MACHINE;
+use crate::support::assert_contains;
+use crate::support::process::{Folder, kubefault, kubefault_on, run};
+
+const HEAD: &str = "apiVersion: kubefault/v1\nkind: Scenario\n";
+
+#[test]
+fn kubectl_finds_its_account_and_has_only_its_rights() {
+    let scenario = r#"
+lab:
+  programs:
+    - name: reader
+      serviceAccount: default/reader
+      start: false
+      command: kubectl auth whoami; kubectl get secrets; until kubectl get configmap hello; do sleep 0.1; done; exec sleep 600
+rules: [{name: own, match: {link: kube, client: reader, resource: configmaps}, when: {count: 1}, fault: {error: internal}}]
+steps:
+  - run: >-
+      kubectl create serviceaccount reader && kubectl create configmap hello &&
+      kubectl create role reader --verb=get --resource=configmaps &&
+      kubectl create rolebinding reader --role=reader --serviceaccount=default:reader
+  - start: reader
+  - expect: {log: reader, matches: "^hello ", within: 60s}
+  - expect: {log: reader, matches: "^Username +system:serviceaccount:default:reader"}
+  - expect: {log: reader, contains: cannot list resource "secrets"}
+  - expect: {log: reader, contains: InternalError}
+"#;
+    kubefault_on("run", scenario, &[]).succeeded();
+}
+
+#[test]
+fn a_deployment_gives_its_variables_arguments_volumes_and_pod() {
+    let folder = Folder::new();
+    folder.write(
+        "manifests.yml",
+        r#"
+{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {colour: "red; $(false) 'x'"}}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: shop}
+spec:
+  selector: {matchLabels: {app: shop}}
+  template:
+    metadata: {labels: {app: shop}}
+    spec:
+      volumes: [{name: settings, configMap: {name: settings}}]
+      containers:
+        - {name: sidecar, image: none, args: [wrong]}
+        - name: manager
+          image: none
+          command: [/manager, --pod=$(POD)]
+          args: ["--colour=$(COLOUR)"]
+          env:
+            - {name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: COLOUR, valueFrom: {configMapKeyRef: {name: settings, key: colour}}}
+          volumeMounts: [{name: settings, mountPath: /etc/kubefault-test}]
+"#,
+    );
+    folder.script(
+        "manager",
+        r#"echo "$1|$2|$(hostname)|$(cat /etc/kubefault-test/colour)"; kubectl version; exec sleep 600"#,
+    );
+    let scenario = r#"
+lab: {programs: [{name: one, deployment: default/shop, start: false, command: $SCENARIO_DIR/manager}]}
+steps:
+  - run: kubectl apply -f $SCENARIO_DIR/manifests.yml
+  - start: one
+  - expect: {log: one, contains: "--pod=shop-one|--colour=red; $(false) 'x'|shop-one|red; $(false) 'x'", within: 60s}
+  - expect: {objects: {resource: pods, name: shop-one, has: status.phase=Running}}
+"#;
+    run(kubefault().args(["run", &folder.write("it.yaml", [HEAD, scenario].concat())])).succeeded();
+    assert!(!std::path::Path::new("/etc/kubefault-test").exists());
+}
+
+#[test]
+fn a_conversion_webhook_is_reached_by_its_service() {
+    let folder = Folder::new();
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/slow/conversion_webhook.go");
+    run(Command::new("go").args(["build", "-o", &folder.join("webhook"), source])).succeeded();
+    folder.write(
+        "crd.yml",
+        r#"
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: widgets.example.com}
+spec:
+  group: example.com
+  scope: Namespaced
+  names: {kind: Widget, plural: widgets}
+  conversion:
+    strategy: Webhook
+    webhook: {conversionReviewVersions: [v1], clientConfig: {service: {namespace: default, name: converter}}}
+  versions:
+    - {name: v1, served: true, storage: true, schema: &any {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
+    - {name: v2, served: true, storage: false, schema: *any}
+"#,
+    );
+    let scenario = r#"
+lab: {programs: [{name: converter, serviceAccount: default/default, start: false, command: 'kubectl version; $SCENARIO_DIR/webhook'}]}
+x-read: &read kubectl get --raw /apis/example.com/v2/namespaces/default/widgets/w
+steps:
+  - run: kubectl create service clusterip converter --tcp=443 && kubectl apply -f $SCENARIO_DIR/crd.yml
+  - start: converter
+  - expect:
+      run: >-
+        echo '{"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "w"}, "spec": {"size": 3}}' | kubectl create -f -
+      within: 60s
+  - expect: {run: *read, contains: '"replicas":3', within: 60s}
+  - kill: converter
+  - expect: {run: *read, contains: conversion webhook, exit: 1}
+"#;
+    run(kubefault().args(["run", &folder.write("it.yaml", [HEAD, scenario].concat())])).succeeded();
+}
+
+#[test]
+fn of_two_replicas_the_leader_is_cut_off_and_the_other_takes_over() {
+    run(Command::new("make").current_dir(EXAMPLE).arg("build")).succeeded();
+    let _turn = MACHINE.write().unwrap_or_else(PoisonError::into_inner);
+    let ran = run(kubefault().current_dir(EXAMPLE).args(["run", "failover.yaml", "--jobs=2"])).succeeded();
+    assert_contains(&ran.stdout, "cases passed");
+}
+
+#[test]
+fn a_missing_account_or_deployment_is_named() {
+    for (key, kind) in [("serviceAccount", "ServiceAccount"), ("deployment", "Deployment")] {
+        let scenario = format!(
+            "lab: {{programs: {{name: it, command: 'true', start: false, {key}: default/absent}}}}\nsteps: [start: it]"
+        );
+        assert_contains(
+            &kubefault_on("run", &scenario, &[]).exited(4).stderr,
+            &format!("there is no {kind} default/absent"),
+        );
+    }
+}
+
+#[test]
+fn a_host_without_user_namespaces_is_told_so() {
+    let folder = Folder::new();
+    let scenario = "lab: {programs: {command: 'true', serviceAccount: default/default}}\nsteps: [run: 'true']";
+    let file = folder.write("it.yaml", [HEAD, scenario].concat());
+    // The limit is that of the new namespace, and not the machine's.
+    let script = r#"echo 0 > /proc/sys/user/max_user_namespaces && exec "$0" run "$1""#;
+    let mut command = Command::new("unshare");
+    command.args(["--map-root-user", "sh", "-c", script, env!("CARGO_BIN_EXE_kubefault"), &file]);
+    assert_contains(&run(&mut command).exited(4).stderr, "It needs unprivileged user namespaces");
+}
