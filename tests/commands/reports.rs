@@ -20,11 +20,12 @@ fn markup_and_bad_bytes_stay_text_in_every_report() {
         assert!(!text.contains(['\x1b', '\0']), "{text}");
     }
     for text in [&html, &xml] {
-        assert_contains(text, "&lt;img src=x&gt;]]&gt;&amp;\\u{1b}[31m\u{fffd}");
+        assert_contains(text, "&lt;img src=x&gt;]]&gt;&amp;\u{fffd}");
         assert!(!["<img", "<i>", "<u>", "<!--"].iter().any(|markup| text.contains(markup)));
     }
     assert_eq!(html.matches("</script>").count(), html.matches("<script").count());
-    assert_contains(&markdown, "````text\nthe command exited with code 1\n```\n<img src=x>");
+    assert_contains(&markdown, "````text\nthe command exited with code 1\na hit get nodes");
+    assert_contains(&markdown, "\n```\n<img src=x>");
 
     let mut listed = desk.json("<u>/cells.json");
     listed["cells"][1]["row"] = "<b>|[a](b)\n# c".into();

@@ -72,7 +72,7 @@ impl Project {
 fn a_correct_controller_gets_no_red_cell_and_resumes_its_closed_watches() {
     let project = Project::new(true);
     project.run("matrix --envtest --jobs 2", CONTROLLER_SUITE).succeeded();
-    assert_eq!(project.plans_with("not-applicable"), ["brief-outage", "stale-reads"]);
+    assert_eq!(project.plans_with("not-applicable"), ["stale-reads", "brief-outage"]);
 
     let resumptions = |cell| {
         let is_resumed = |call: &&Value| call["verb"] == "watch" && call["streamingList"].is_null();

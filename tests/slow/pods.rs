@@ -65,7 +65,7 @@ spec:
     );
     folder.script(
         "manager",
-        r#"echo "$1|$2|$(hostname)|$(cat /etc/kubefault-test/colour)"; kubectl version; exec sleep 600"#,
+        r#"echo "port $KUBERNETES_SERVICE_PORT"; echo "$1|$2|$(hostname)|$(cat /etc/kubefault-test/colour)"; kubectl version; exec sleep 600"#,
     );
     let scenario = r#"
 lab: {programs: [{name: one, deployment: default/shop, start: false, command: $SCENARIO_DIR/manager}]}
@@ -73,6 +73,7 @@ steps:
   - run: kubectl apply -f $SCENARIO_DIR/manifests.yml
   - start: one
   - expect: {log: one, contains: "--pod=shop-one|--colour=red; $(false) 'x'|shop-one|red; $(false) 'x'", within: 60s}
+  - expect: {log: one, contains: port 443}
   - expect: {objects: {resource: pods, name: shop-one, has: status.phase=Running}}
 "#;
     run(kubefault().args(["run", &folder.write("it.yaml", [HEAD, scenario].concat())])).succeeded();

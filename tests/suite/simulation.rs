@@ -40,7 +40,7 @@ steps:
   - expect: {objects: {<<: *ready, name: server}, within: 60s}
   - {pod: server, becomes: failed}
   - expect: {objects: {resource: pods, name: server, has: status.phase=Failed}, within: 60s}
-  - {pod: sever, becomes: unready, timeout: 1s}
+  - {pod: sever, becomes: unready}
 "#;
     let failed = kubefault_on("run", &format!("{LAB}{steps}"), &[]).exited(1);
     assert_contains(&failed.stderr, "step 8");

@@ -23,11 +23,15 @@ const CONFIGURATIONS: [&str; 2] = [
 
 /// Stores it in each Secret for a certificate that the pod mounts and nobody has made. Returns the default folder, unless
 /// the pod has a volume there.
-pub async fn provide(volumes: &Volumes, authority: &Authority, manifest: &Manifest) -> Result<Option<Mount>, PodError> {
+pub async fn provide(
+    volumes: &Volumes,
+    authority: &Authority,
+    manifest: &Manifest,
+    services: &[Value],
+) -> Result<Option<Mount>, PodError> {
     let api = &volumes.api;
-    let services = api.list(&manifest.collection("services")).await?;
-    let own = services.iter().filter(|service| manifest.is_selected_by(service));
-    let hosts = own.map(|service| format!("{}.{}.svc", text(&service["metadata"]["name"]), manifest.namespace()));
+    let hosts =
+        services.iter().map(|service| format!("{}.{}.svc", text(&service["metadata"]["name"]), manifest.namespace()));
     let names: Vec<String> = hosts.flat_map(|host| [format!("{host}.cluster.local"), host]).collect();
     let issue = || authority.serving(names.clone()).map_err(|error| PodError::Certificate(error.to_string()));
     for (mount, volume) in mounted(manifest) {

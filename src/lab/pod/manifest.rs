@@ -99,6 +99,13 @@ impl Manifest {
         number?.try_into().ok()
     }
 
+    /// As far as its container and the Services that select it say.
+    pub fn listens_on(&self, port: u16, services: &[Value]) -> bool {
+        let declared = items(&self.container["ports"]).map(|it| &it["containerPort"]);
+        let targets = services.iter().flat_map(|service| items(&service["spec"]["ports"])).map(|it| &it["targetPort"]);
+        declared.chain(targets).any(|number| *number == port)
+    }
+
     /// A field of the downward API.
     pub fn field(&self, path: &str) -> Result<String, PodError> {
         let metadata = &self.pod["metadata"];

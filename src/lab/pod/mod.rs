@@ -15,7 +15,7 @@ mod volumes;
 
 use std::fs::{self, File};
 use std::io;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -43,6 +43,7 @@ use super::spec::{Component, PodSource};
 use crate::proxy::Thread;
 
 const CONFIG: &str = "sandbox.json";
+const OTHER_API_PORT: u16 = 16443;
 const REFRESH_PERIOD: Duration = Duration::from_millis(500);
 
 /// What a program needs to be started, as often as steps ask for.
@@ -96,7 +97,12 @@ impl PodRunner {
         let volumes = self.volumes();
         let mut mounts =
             vec![volumes.write_service_account(&manifest).await?, Mount { target: "/tmp".into(), source: None }];
-        mounts.extend(certificate::provide(&volumes, &self.webhook_authority, &manifest).await?);
+        let mut services = self.api.list(&manifest.collection("services")).await?;
+        services.retain(|service| manifest.is_selected_by(service));
+        mounts.extend(certificate::provide(&volumes, &self.webhook_authority, &manifest, &services).await?);
+        // The API's socket is in the pod's own network, where it would keep the program from binding that port.
+        let is_taken = manifest.listens_on(API_SERVICE.port(), &services);
+        let api = if is_taken { SocketAddrV4::new(*API_SERVICE.ip(), OTHER_API_PORT) } else { API_SERVICE };
         let is_stored = !manifest.is_from_deployment || self.store(&mut manifest).await?;
         mounts.extend(volumes.write_all(&manifest).await?);
         mounts.push(self.write_hosts(&manifest)?);
@@ -105,10 +111,11 @@ impl PodRunner {
         let config = SandboxConfig {
             hostname: manifest.name().into(),
             address: self.address,
+            api,
             root: self.home.join("root"),
             mounts,
             command: [&self.shell_command[..], &arguments, &self.program.flags].concat(),
-            env: [self.usual_variables(&manifest), own, self.program.env.clone()].concat(),
+            env: [self.usual_variables(&manifest, api), own, self.program.env.clone()].concat(),
         };
         fs::create_dir_all(&config.root)?;
         fs::write(self.home.join(CONFIG), serde_json::to_vec(&config).map_err(io::Error::from)?)?;
@@ -133,12 +140,12 @@ impl PodRunner {
         Ok(Mount { target: "/etc/hosts".into(), source: Some(path) })
     }
 
-    fn usual_variables(&self, manifest: &Manifest) -> Env {
+    fn usual_variables(&self, manifest: &Manifest, api: SocketAddrV4) -> Env {
         let variables = [
-            ("KUBERNETES_SERVICE_HOST", API_SERVICE.ip().to_string()),
-            ("KUBERNETES_SERVICE_PORT", API_SERVICE.port().to_string()),
-            ("KUBERNETES_SERVICE_PORT_HTTPS", API_SERVICE.port().to_string()),
-            ("KUBERNETES_PORT", format!("tcp://{API_SERVICE}")),
+            ("KUBERNETES_SERVICE_HOST", api.ip().to_string()),
+            ("KUBERNETES_SERVICE_PORT", api.port().to_string()),
+            ("KUBERNETES_SERVICE_PORT_HTTPS", api.port().to_string()),
+            ("KUBERNETES_PORT", format!("tcp://{api}")),
             ("HOSTNAME", manifest.name().into()),
             // Many clients prefer the user's ~/.kube/config to the pod's account.
             ("HOME", self.home.display().to_string()),

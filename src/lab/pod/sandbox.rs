@@ -6,7 +6,7 @@
 use std::convert::Infallible;
 use std::fs;
 use std::io::{self, Read};
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -21,7 +21,6 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use super::root::{self, Mount};
 use crate::lab::Ending;
 use crate::lab::namespaces::{Namespaces, listening, send_sockets, stream_socket};
-use crate::lab::releases::API_SERVICE;
 
 /// The hidden subcommand that calls [`run`].
 pub const COMMAND: &str = "pod-sandbox";
@@ -32,6 +31,7 @@ const NEEDS_USER_NAMESPACES: &str = "It needs unprivileged user namespaces, whic
 pub struct SandboxConfig {
     pub hostname: String,
     pub address: Ipv4Addr,
+    pub api: SocketAddrV4,
     /// An empty folder.
     pub root: PathBuf,
     pub mounts: Vec<Mount>,
@@ -69,9 +69,9 @@ fn start(config: &Path) -> io::Result<(Child, OwnedFd)> {
 /// Gives the socket for the API, or the step that failed.
 fn enter(config: &SandboxConfig) -> Result<OwnedFd, (&'static str, io::Error)> {
     let own = [geteuid().as_raw(), getegid().as_raw()];
-    let namespaces = Namespaces::prepare(own, own, &config.hostname, &[*API_SERVICE.ip(), config.address]);
+    let namespaces = Namespaces::prepare(own, own, &config.hostname, &[*config.api.ip(), config.address]);
     namespaces.enter(UnshareFlags::empty()).map_err(|error| ("make a user namespace", error.into()))?;
-    let api = namespaces.set_up_network().and_then(|()| listening(AddressFamily::INET, &API_SERVICE));
+    let api = namespaces.set_up_network().and_then(|()| listening(AddressFamily::INET, &config.api));
     let api = api.map_err(|error| ("set up a network namespace", error.into()))?;
     // As container runtimes do. Where /proc/sys is read-only, only a program with a low port will miss it.
     fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0").ok();

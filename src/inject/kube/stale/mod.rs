@@ -35,6 +35,9 @@ pub async fn serve<U: Upstream>(lists: &Lists<'_, U>, firing: &Firing, past: Pas
     match (lists.head.call.verb, real.status()) {
         (Some(Verb::Get), _) => replace_object(lists, firing, past, real).await.map(|()| reply),
         (_, StatusCode::OK) => {
+            if lists.head.call.streaming_list && streaming::is_refused(real.body_mut()).await {
+                return Err("the read itself got an ERROR event".into());
+            }
             drop(reply);
             serve_list(lists, firing, past).await.map(Ok)
         }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Response, StatusCode};
@@ -20,6 +21,16 @@ use crate::inject::protobuf;
 const END_ANNOTATION: &str = "k8s.io/initial-events-end";
 const ANNOTATIONS: u64 = 12;
 const UNDECODABLE: &str = "its list could not be turned into events";
+/// An event's type lies within these, in JSON and in protobuf.
+const START_OF_EVENT: usize = 16;
+/// An empty list without a bookmark sends nothing at all.
+const FIRST_EVENT_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// An apiserver whose etcd is too old for streaming lists answers 200, and then an error.
+pub async fn is_refused(events: &mut Body) -> bool {
+    let start = tokio::time::timeout(FIRST_EVENT_TIMEOUT, events.peek(START_OF_EVENT)).await;
+    start.is_ok_and(|start| String::from_utf8_lossy(&start[..start.len().min(START_OF_EVENT)]).contains("ERROR"))
+}
 
 pub async fn at<U: Upstream>(lists: &Lists<'_, U>, firing: &Firing, revision: i64) -> Result<Response<Body>, String> {
     let mut initial = VecDeque::new();
