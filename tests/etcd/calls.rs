@@ -135,8 +135,9 @@ async fn no_space_is_what_a_full_etcd_answers() {
 async fn timeout_is_what_an_etcd_without_quorum_answers_after_as_long() {
     let mut members = Etcd::cluster(ETCD_VERSION, 3, "http", &[]);
     let is_leader = |member: &Etcd| {
-        let status = etcdctl(ETCD_VERSION, &member.url, &["endpoint", "status"]).succeeded();
-        status.stdout.split(", ").nth(4) == Some("true")
+        let status = etcdctl(ETCD_VERSION, &member.url, &["endpoint", "status", "--write-out=json"]).succeeded();
+        let status = &serde_json::from_str::<serde_json::Value>(&status.stdout).unwrap()[0]["Status"];
+        status["leader"].is_u64() && status["leader"] == status["header"]["member_id"]
     };
     eventually("a member leads", async || members.iter().any(is_leader)).await;
     // A follower that sees its links break names them in its error. The leader gives the plain text.
@@ -453,5 +454,5 @@ async fn a_range_stream_takes_a_rules_count_only_if_etcd_serves_it() {
     let expected = if is_served { Code::Unavailable } else { Code::Unimplemented };
     assert_eq!(stream(&rig.client).await, Err(expected));
     assert_eq!(rig.client.get("/a/").await.is_ok(), is_served);
-    assert_eq!(rig.proxy.counters(), Counters { matched: 1, fired: 1, skipped: 0 });
+    assert_eq!(rig.proxy.counters(), Counters { matched: 1 + u64::from(is_served), fired: 1, skipped: 0 });
 }

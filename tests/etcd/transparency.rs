@@ -71,7 +71,10 @@ async fn etcdctl_works_through_the_proxy() {
     assert_contains(&through("role add reader"), "created");
     through("defrag");
     through(&format!("snapshot save {}", folder.join("snapshot")));
-    through(&format!("snapshot restore {} --data-dir {}", folder.join("snapshot"), folder.join("restored")));
+    // It ends with its own checksum. From 3.6 on, etcdctl has no command that checks it.
+    let snapshot = std::fs::read(folder.join("snapshot")).unwrap();
+    let (database, checksum) = snapshot.split_at(snapshot.len() - 32);
+    assert_eq!(ring::digest::digest(&ring::digest::SHA256, database).as_ref(), checksum);
 }
 
 #[tokio::test]
