@@ -2,8 +2,9 @@ apiVersion: kubefault/v1
 kind: Plan
 description: A few reads get a 500.
 rules:
+  # Leader election and Events would use up the faults before they reach a reconciler.
   - name: first-read
-    match: &match {link: kube, verb: read, resource: "*"}
+    match: &match {link: kube, verb: read, resource: "*", not: {resource: [leases, events]}}
     when: {count: 1}
     fault: &fault {error: internal}
   - name: later-reads

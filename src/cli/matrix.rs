@@ -55,6 +55,10 @@ fn show(event: Event, target: &target::Arguments) {
                 place.name
             ));
         }
+        Event::RunningOneAtATime(place) => print_message(&format!(
+            "{} failed beside other cells before any fault fired, as if they shared a port or a file; going on one at a time",
+            place.name
+        )),
         Event::CellEnded { cell, left } => {
             print_message(&format!("{}; {left} to go", cell_line(cell)));
             if cell.verdict > Verdict::Passed || (cell.verdict == Verdict::Passed && !cell.reason.is_empty()) {

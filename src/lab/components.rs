@@ -17,7 +17,7 @@ use super::pod::{self, PodRunner, ServiceProxy};
 use super::port_forward::PortForward;
 use super::readiness::ReadinessProbe;
 use super::releases::{ReleaseFact, facts};
-use super::shell::{Shell, words_for};
+use super::shell::{SCENARIO_DIR, Shell, words_for};
 use super::streaming_lists::StreamingLists;
 use super::topology::{ADMINISTRATORS, Topology};
 use super::{Component, LabError, LabSpec, PodSource, Pods, ProcessTree, Role, client_config, log_path};
@@ -143,6 +143,13 @@ impl Assembler<'_> {
             source: source.clone(),
             shell_command: words_for(&script_of(program, has_arguments)).into(),
             home: home.into(),
+            working_folder: self.shell.folder.clone(),
+            scenario_folder: self
+                .shell
+                .variables
+                .iter()
+                .find(|(name, _)| *name == SCENARIO_DIR)
+                .map(|(_, folder)| folder.into()),
             address: Ipv4Addr::new(10, 244, 0, self.spec.client_number(program)),
             has_node: self.spec.pods == Pods::Simulated,
             api: self.topology.api(self.spec)?,

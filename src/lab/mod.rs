@@ -50,7 +50,7 @@ pub use ports::Port;
 pub use process::{Ending, NOT_RUNNABLE, Process, TempFolder, log_tail, on_path};
 pub use process_tree::ProcessTree;
 pub use role::Role;
-pub use shell::{Shell, could_not_run};
+pub use shell::{SCENARIO_DIR, Shell, could_not_run};
 pub use simulation::{PodSelector, PodState, Simulation};
 pub use spec::{CertManager, Component, LabSpec, NamespacedName, PodSource, Pods, Start};
 use streaming_lists::{CLIENT_VARIABLE, StreamingLists};

@@ -2,6 +2,7 @@
 //!
 //! A kubelet's jail does this between fork and exec, so after the preparations nothing here allocates.
 
+use std::ffi::CStr;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::net::Ipv4Addr;
@@ -114,4 +115,23 @@ pub fn receive_sockets(channel: impl AsFd, message: &mut [u8]) -> io::Result<(us
         _ => Vec::new(),
     });
     Ok((received.bytes, sockets.collect()))
+}
+
+/// For a mount and all below it.
+pub fn make_read_only(mount: &CStr) -> Result<()> {
+    // The kernel's `mount_attr`: flags to set, flags to clear, propagation, user namespace.
+    let change: [u64; 4] = [libc::MOUNT_ATTR_RDONLY, 0, 0, 0];
+    #[allow(unsafe_code, reason = "rustix lacks this system call")]
+    // SAFETY: the path and the structure outlive the call, which only reads them.
+    let outcome = unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            libc::AT_FDCWD,
+            mount.as_ptr(),
+            libc::AT_RECURSIVE,
+            change.as_ptr(),
+            size_of_val(&change),
+        )
+    };
+    if outcome == 0 { Ok(()) } else { Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::INVAL)) }
 }

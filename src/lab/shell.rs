@@ -15,6 +15,8 @@ use crate::rules::model::Word;
 const KUBECTL_WRAPPER: &str =
     "#!/bin/sh\nKUBERC=off HOME=\"${0%/*}/../kubectl\" exec \"${0%/*}/../kubectl/kubectl\" \"$@\"\n";
 
+pub const SCENARIO_DIR: &str = "SCENARIO_DIR";
+
 /// What the shell calls itself, so that its complaints can be told from those that a command merely prints.
 const SHELL_NAME: &str = "kubefault-sh";
 

@@ -1,10 +1,14 @@
 //! Runs the user's command under each plan, seed and version, after a baseline without faults.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
-use super::command::{CommandRun, FAILS_WITHOUT_FAULTS, NamedPlan, SelectedTarget, UserCommand};
+use super::command::{
+    CommandRun, FAILS_WITHOUT_FAULTS, NamedPlan, SelectedTarget, UserCommand, has_failed_without_faults,
+};
 use super::suite::{CellContext, CellResult, Finished, Output, Parallelism, Shard, Suite};
 use crate::Error;
 use crate::control::signals::INTERRUPTIONS;
@@ -35,6 +39,8 @@ pub enum Event<'a> {
     CellBegan(&'a CellId),
     /// A baseline has failed, which may be due to the pauses.
     RetryingWithoutPauses(&'a CellId),
+    /// This cell has failed beside others, before any fault fired.
+    RunningOneAtATime(&'a CellId),
     CellEnded {
         cell: &'a Cell,
         left: usize,
@@ -68,22 +74,59 @@ impl Matrix {
         })?;
 
         let (earlier, replaced) = (suite.cells(), replaced.into_inner());
-        suite.in_parallel(&cells, width, async |job| {
+        self.run_cells(&cells, &suite, on_event, async |job| {
             // Each suite starts with its baseline.
             let baseline = earlier.iter().find(|cell| cell.place.suite == job.place.suite);
             if baseline.is_some_and(|baseline| baseline.verdict != Verdict::Passed) {
                 suite.record(&suite.run_cell(&job.place, async |_| CellResult::could_not_run(NO_BASELINE)).await);
-            } else {
-                let chosen = replaced.iter().find(|it| it.kubernetes == job.chosen.kubernetes).unwrap_or(job.chosen);
-                on_event(Event::CellBegan(&job.place));
-                let cell = self.run_job(job, chosen, None, &suite).await;
-                on_event(Event::CellEnded { left: suite.record(&cell), cell: &cell });
+                return None;
             }
+            let chosen = replaced.iter().find(|it| it.kubernetes == job.chosen.kubernetes).unwrap_or(job.chosen);
+            on_event(Event::CellBegan(&job.place));
+            Some(self.run_job(job, chosen, None, &suite).await)
         })?;
         let cells = suite.cells();
         // Whether nothing fired at all shows only once the shards are merged.
         let is_whole = shard.is_none_or(|shard| shard == Shard::WHOLE);
         Ok(suite.finish(if is_whole { report::overall(&cells) } else { report::worst(&cells) }))
+    }
+
+    /// A suite that binds a fixed port, or writes a fixed file, fails beside a copy of itself. That shows as a failure with
+    /// no fault, although the baseline has passed. The cells then run one at a time, and so do those that have failed so far.
+    fn run_cells(
+        &self,
+        jobs: &[&Job],
+        suite: &Suite,
+        on_event: &(dyn Fn(Event) + Sync),
+        run: impl AsyncFn(&Job) -> Option<Cell> + Sync,
+    ) -> Result<(), Error> {
+        let record = |cell: &Cell| on_event(Event::CellEnded { left: suite.record(cell), cell });
+        let is_shared = self.parallelism.jobs > 1 && jobs.len() > 1;
+        let has_clashed = AtomicBool::new(false);
+        let settled = Mutex::new(HashSet::new());
+        suite.in_parallel(jobs, self.parallelism.jobs, async |job| {
+            if has_clashed.load(Ordering::Relaxed) {
+                return;
+            }
+            match run(job).await {
+                Some(cell) if is_shared && has_failed_without_faults(&cell) => {
+                    if !has_clashed.swap(true, Ordering::Relaxed) {
+                        on_event(Event::RunningOneAtATime(&job.place));
+                    }
+                }
+                Some(cell) => {
+                    record(&cell);
+                    settled.lock().extend((cell.verdict <= Verdict::Passed).then_some(cell.place.folder));
+                }
+                None => {}
+            }
+        })?;
+        if !has_clashed.into_inner() {
+            return Ok(());
+        }
+        let settled = settled.into_inner();
+        let left: Vec<_> = jobs.iter().filter(|job| !settled.contains(&job.place.folder)).collect();
+        suite.in_parallel(&left, 1, async |job| run(job).await.iter().for_each(record))
     }
 
     /// Gives the target for the cells, if it is not the chosen one.

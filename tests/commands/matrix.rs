@@ -82,6 +82,26 @@ fn cells_run_side_by_side_with_a_lab_each() {
 }
 
 #[test]
+fn cells_that_clash_are_run_again_one_at_a_time() {
+    let desk = Desk::new();
+    // The first to come holds the lock until the other has failed over it.
+    let script = "MAPS=/api/v1/namespaces/default/configmaps; mkdir lock || { touch clashed; exit 1; }; post a; \
+        until [ $KUBEFAULT_CELL = baseline -o -e clashed ]; do sleep 0.05; done; rmdir lock";
+    let ran = desk.run("matrix --lab --plan slow.yaml --seeds 2 --jobs 2 --timeout 2m", script).succeeded();
+    assert_contains(&ran.stderr, "going on one at a time");
+    assert_eq!(desk.verdicts("kubefault-out"), ["baseline passed", "slow[seed=1] passed", "slow[seed=2] passed"]);
+}
+
+#[test]
+fn the_built_in_plans_spend_no_fault_on_leader_election() {
+    let desk = Desk::new();
+    let script = r#"(MAPS=/apis/coordination.k8s.io/v1/namespaces/${MAPS#*namespaces/}; MAPS=${MAPS%/*}/leases; post lock) && echo elected; post a"#;
+    let ran = desk.run("exec --plan failed-writes", script).exited(1);
+    assert_contains(&ran.stdout, "elected");
+    assert_contains(&ran.stderr, "first-write hit create configmaps");
+}
+
+#[test]
 fn a_reproducer_hits_the_same_calls_without_chance() {
     let desk = Desk::new();
     let rules = "- {name: some, match: {link: kube, verb: write}, when: {probability: 0.4}, fault: {error: internal}}\n\

@@ -33,10 +33,10 @@ impl Project {
         });
         let folder = Folder::new();
         for (name, version) in [("etcd", "3.5.16"), ("kube-apiserver", KUBERNETES), ("kubectl", KUBERNETES)] {
-            // envtest names no address, and a machine with only loopback has none for the apiserver to find.
-            let flag = if name == "kube-apiserver" { "--advertise-address=192.0.2.1" } else { "" };
-            let real = program(&format!("{name}@{version}"));
-            folder.script(&format!("assets/{name}"), &format!("exec '{}' \"$@\" {flag}", real.display()));
+            folder.script(
+                &format!("assets/{name}"),
+                &format!("exec '{}' \"$@\"", program(&format!("{name}@{version}")).display()),
+            );
         }
         Self { folder, is_fixed }
     }

@@ -81,6 +81,51 @@ steps:
 }
 
 #[test]
+fn volumes_behave_as_a_kubelets_and_the_machines_files_stay_whole() {
+    let (folder, host) = (Folder::new(), Folder::new());
+    host.write("data/keep", "mine");
+    host.write("other/keep", "mine");
+    let manifests = r#"
+{apiVersion: v1, kind: ConfigMap, metadata: {name: tools}, data: {greet: echo greetings, spare: x}}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: shop}
+spec:
+  selector: {matchLabels: {app: shop}}
+  template:
+    metadata: {labels: {app: shop}}
+    spec:
+      volumes: [{name: tools, configMap: {name: tools, defaultMode: 0755}}, {name: data, emptyDir: {}}, {name: tmp, emptyDir: {}}]
+      containers:
+        - name: manager
+          image: none
+          volumeMounts: [{name: tools, mountPath: /kubefault-tools}, {name: data, mountPath: HOST/data}, {name: tmp, mountPath: /tmp}]
+"#;
+    let at_host = |text: &str| text.replace("HOST", host.path().to_str().unwrap());
+    folder.write("manifests.yml", at_host(manifests));
+    let script = r#"kubectl version; /kubefault-tools/greet; echo "data holds [$(ls HOST/data)]"
+        rm -r HOST/other; touch HOST/data/new /tmp/new-$$ "$HOME/new" new && echo written
+        while [ -e /kubefault-tools/spare ]; do sleep 0.1; done; echo removed; exec sleep 600"#;
+    folder.script("manager", &at_host(script));
+    let scenario = r#"
+lab: {programs: [{name: one, deployment: default/shop, start: false, command: $SCENARIO_DIR/manager}]}
+steps:
+  - run: kubectl apply -f $SCENARIO_DIR/manifests.yml
+  - start: one
+  - expect: {log: one, contains: written, within: 60s}
+  - expect: {log: one, contains: greetings}
+  - expect: {log: one, contains: "data holds []"}
+  - expect: {log: one, contains: removed, atMost: 0}
+  - run: kubectl patch configmap tools -p '{"data":{"spare":null}}'
+  - expect: {log: one, contains: removed, within: 60s}
+"#;
+    run(kubefault().args(["run", &folder.write("it.yaml", [HEAD, scenario].concat())])).succeeded();
+    assert_eq!(["data/keep", "other/keep"].map(|file| host.read(file)), ["mine"; 2]);
+    assert!(!host.path().join("data/new").exists());
+}
+
+#[test]
 fn a_conversion_webhook_is_reached_by_its_service() {
     let folder = Folder::new();
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/slow/conversion_webhook.go");
@@ -150,5 +195,5 @@ fn a_host_without_user_namespaces_is_told_so() {
     let script = r#"echo 0 > /proc/sys/user/max_user_namespaces && exec "$0" run "$1""#;
     let mut command = Command::new("unshare");
     command.args(["--map-root-user", "sh", "-c", script, env!("CARGO_BIN_EXE_kubefault"), &file]);
-    assert_contains(&run(&mut command).exited(4).stderr, "It needs unprivileged user namespaces");
+    assert_contains(&run(&mut command).exited(4).stderr, "unprivileged user namespaces");
 }

@@ -3,7 +3,7 @@
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, Response};
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -72,8 +72,7 @@ fn metadata_in_protobuf(object: &[u8]) -> (bool, Vec<String>) {
 /// Gives the reply back once its caller may have it.
 pub async fn deliver(injector: &Injector, mut attributed: Attributed, reply: Reply) -> Reply {
     let answered = Instant::now();
-    let is_throttled = reply.as_ref().is_ok_and(|response| response.status() == StatusCode::TOO_MANY_REQUESTS);
-    let lasts_with_body = attributed.note_answer(is_throttled, answered);
+    let lasts_with_body = attributed.note_answer(reply.as_ref().ok().map(Response::status), answered);
     let response = reply?;
     if lasts_with_body {
         return Ok(response.map(|body| Body::streaming(UnderWay { body, _attributed: attributed })));

@@ -14,7 +14,7 @@ use rustix::process::{DumpableBehavior, Gid, Uid, chdir, getegid, geteuid, set_d
 use rustix::thread::{UnshareFlags, set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
 use super::{API_PORT, JailConfig, RUNTIME_SOCKET};
-use crate::lab::namespaces::{Namespaces, listening, send_sockets};
+use crate::lab::namespaces::{Namespaces, listening, make_read_only, send_sockets};
 use crate::rules::model::words;
 
 const NOBODY: u32 = 65534;
@@ -61,7 +61,7 @@ impl JailSetup {
         let tell = |step: Step| move |error: Errno| self.channel.send(&[step as u8]).err().unwrap_or(error.into());
         self.drop_root().map_err(tell(Step::DropRoot))?;
         self.namespaces.enter(UnshareFlags::NEWCGROUP).map_err(tell(Step::Unshare))?;
-        make_read_only().map_err(tell(Step::ReadOnly))?;
+        make_read_only(c"/").map_err(tell(Step::ReadOnly))?;
         self.mount().map_err(tell(Step::Mount))?;
         let sockets = self.listen().map_err(tell(Step::Network))?;
         Ok(send_sockets(&self.channel, &[u8::MAX], &sockets.each_ref().map(AsFd::as_fd))?)
@@ -111,22 +111,4 @@ impl JailSetup {
         let api = listening(AddressFamily::INET, &SocketAddrV4::new(Ipv4Addr::LOCALHOST, API_PORT))?;
         Ok([api, listening(AddressFamily::UNIX, &self.runtime)?])
     }
-}
-
-fn make_read_only() -> Result<()> {
-    // The kernel's `mount_attr`: flags to set, flags to clear, propagation, user namespace.
-    let change: [u64; 4] = [libc::MOUNT_ATTR_RDONLY, 0, 0, 0];
-    #[allow(unsafe_code, reason = "rustix lacks this system call")]
-    // SAFETY: the path and the structure outlive the call, which only reads them.
-    let outcome = unsafe {
-        libc::syscall(
-            libc::SYS_mount_setattr,
-            libc::AT_FDCWD,
-            c"/".as_ptr(),
-            libc::AT_RECURSIVE,
-            change.as_ptr(),
-            size_of_val(&change),
-        )
-    };
-    if outcome == 0 { Ok(()) } else { Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::INVAL)) }
 }

@@ -76,7 +76,7 @@ fn quantity(text: &str) -> Option<f64> {
 }
 
 /// Fills in `$(NAME)`. One that is not known stays, and `$$` stands for `$`.
-fn expand(text: &str, env: &Env) -> String {
+pub fn expand(text: &str, env: &Env) -> String {
     static REFERENCE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\$\$|\$\(([^)]*)\)").expect("it is a constant"));
     let fill = |found: &Captures| match found.get(1) {
         Some(name) => {

@@ -1,6 +1,6 @@
 //! Runs a program as it would run in its pod: under a service account, with a network, a host name and volumes of its own.
 //!
-//! This keeps programs out of each other's way. It is no sandbox for a hostile one, which can reach all of the user's files.
+//! This keeps programs out of each other's way, and off the machine's files. It is no sandbox for a hostile one.
 
 mod certificate;
 mod container;
@@ -53,6 +53,9 @@ pub struct PodRunner {
     /// `sh -c SCRIPT NAME`, which its arguments follow.
     pub shell_command: Vec<String>,
     pub home: PathBuf,
+    pub working_folder: PathBuf,
+    /// Where the program itself is likely to be.
+    pub scenario_folder: Option<PathBuf>,
     pub address: Ipv4Addr,
     pub has_node: bool,
     pub api: Api,
@@ -104,9 +107,17 @@ impl PodRunner {
         let is_taken = manifest.listens_on(API_SERVICE.port(), &services);
         let api = if is_taken { SocketAddrV4::new(*API_SERVICE.ip(), OTHER_API_PORT) } else { API_SERVICE };
         let is_stored = !manifest.is_from_deployment || self.store(&mut manifest).await?;
-        mounts.extend(volumes.write_all(&manifest).await?);
-        mounts.push(self.write_hosts(&manifest)?);
         let own = container::variables(&self.api, &manifest).await?;
+        let own_folders = [&self.home, &self.working_folder];
+        let needed: Vec<&Path> = own_folders
+            .into_iter()
+            .chain(&self.scenario_folder)
+            .map(PathBuf::as_path)
+            .chain([Path::new("/tmp")])
+            .collect();
+        mounts.extend(volumes.write_all(&manifest, &own, &needed).await?);
+        mounts.extend(own_folders.map(|folder| Mount { target: folder.clone(), source: Some(folder.clone()) }));
+        mounts.push(self.write_hosts(&manifest)?);
         let arguments = container::arguments(&manifest, &own);
         let config = SandboxConfig {
             hostname: manifest.name().into(),

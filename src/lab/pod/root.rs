@@ -1,8 +1,9 @@
-//! Shows a program the machine's files, with its volumes among them.
+//! Shows a program the machine's files read-only, with its volumes among them.
 //!
 //! A mount needs its folder to exist, and a user may not make one in `/etc` or `/var/run`. So each folder on the way
 //! there is replaced by one in memory, which has all of the original's entries mounted in it.
 
+use std::ffi::CString;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{chroot, symlink};
@@ -11,10 +12,14 @@ use std::path::{Path, PathBuf};
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_bind_recursive, mount_change};
 use serde::{Deserialize, Serialize};
 
+use crate::lab::namespaces::make_read_only;
+
+const KERNEL_FOLDERS: [&str; 2] = ["/dev", "/proc"];
+
 #[derive(Serialize, Deserialize)]
 pub struct Mount {
     pub target: PathBuf,
-    /// Without one, the program can add files to the folder, which nobody else sees.
+    /// Without one, the folder keeps the machine's entries, and the program can add files that nobody else sees.
     pub source: Option<PathBuf>,
 }
 
@@ -59,11 +64,20 @@ fn mirror(original: &Path, copy: &Path, writable: &[&Path]) -> io::Result<()> {
         } else if path.is_dir() && writable.iter().any(|wanted| wanted.starts_with(&path)) {
             fs::create_dir(&place)?;
             mirror(&path, &place, writable)?;
-        } else if let Err(error) = bind(&path, &place)
+        } else if let Err(error) = share(&path, &place)
             && path.exists()
         {
             return Err(error);
         }
+    }
+    Ok(())
+}
+
+/// What a program clears away in its container must not be lost on the machine.
+fn share(original: &Path, place: &Path) -> io::Result<()> {
+    bind(original, place)?;
+    if !KERNEL_FOLDERS.iter().any(|folder| original.starts_with(folder)) {
+        make_read_only(&CString::new(place.as_os_str().as_encoded_bytes())?)?;
     }
     Ok(())
 }

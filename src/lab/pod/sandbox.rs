@@ -24,7 +24,7 @@ use crate::lab::namespaces::{Namespaces, listening, send_sockets, stream_socket}
 
 /// The hidden subcommand that calls [`run`].
 pub const COMMAND: &str = "pod-sandbox";
-const NEEDS_USER_NAMESPACES: &str = "It needs unprivileged user namespaces, which a container's seccomp profile can forbid, and so can \
+const NEEDS_USER_NAMESPACES: &str = "It needs Linux 5.12 and unprivileged user namespaces, which a container's seccomp profile can forbid, and so can \
     the sysctls user.max_user_namespaces and kernel.apparmor_restrict_unprivileged_userns";
 
 #[derive(Serialize, Deserialize)]
@@ -53,9 +53,12 @@ pub fn run(config: &Path) -> io::Result<Infallible> {
 fn start(config: &Path) -> io::Result<(Child, OwnedFd)> {
     let config: SandboxConfig = serde_json::from_slice(&fs::read(config)?)?;
     let api = enter(&config).map_err(|(step, error)| match error.kind() {
-        io::ErrorKind::PermissionDenied | io::ErrorKind::StorageFull | io::ErrorKind::InvalidInput => io::Error::other(
-            format!("this host cannot run a program as in a pod: it cannot {step}: {error}. {NEEDS_USER_NAMESPACES}"),
-        ),
+        io::ErrorKind::PermissionDenied
+        | io::ErrorKind::StorageFull
+        | io::ErrorKind::Unsupported
+        | io::ErrorKind::InvalidInput => io::Error::other(format!(
+            "this host cannot run a program as in a pod: it cannot {step}: {error}. {NEEDS_USER_NAMESPACES}"
+        )),
         _ => io::Error::other(format!("cannot {step}: {error}")),
     })?;
     // They are sent to the whole group, and the program decides what comes of them.

@@ -1,13 +1,14 @@
 //! Writes out the volumes that a container mounts.
 
-use std::fs;
+use std::fs::{self, Permissions};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Component, Path, PathBuf};
 
 use http::{Method, StatusCode};
 use serde_json::{Value, json};
 
-use super::container::downward;
+use super::container::{Env, downward, expand};
 use super::data::{Data, Reference};
 use super::error::PodError;
 use super::manifest::Manifest;
@@ -53,20 +54,25 @@ impl Volumes {
         files: impl IntoIterator<Item = (&'static str, Vec<u8>)>,
     ) -> Result<Mount, PodError> {
         let source = self.folder.join(name);
-        write(&source, files.into_iter().map(|(name, content)| (name.into(), content)).collect())?;
+        write(&source, files.into_iter().map(|(name, content)| (name.into(), content)).collect(), &Value::Null)?;
         Ok(Mount { target: target.into(), source: Some(source) })
     }
 
-    pub async fn write_all(&self, manifest: &Manifest) -> Result<Vec<Mount>, PodError> {
+    /// An empty volume does not hide the `needed` folders.
+    pub async fn write_all(&self, manifest: &Manifest, env: &Env, needed: &[&Path]) -> Result<Vec<Mount>, PodError> {
         let mut mounts = Vec::new();
         for (mount, volume) in mounted(manifest) {
             let target = Path::new("/").join(text(&mount["mountPath"]));
             let folder = self.folder.join(text(&volume["name"]));
             let files = self.content(manifest, volume).await?;
-            // An emptyDir on /tmp or on a home would hide the very program.
-            let would_hide = files.is_none() && target.exists();
-            write(&folder, files.unwrap_or_default())?;
-            let source = folder.join(text(&mount["subPath"]));
+            let would_hide = files.is_none() && needed.iter().any(|folder| folder.starts_with(&target));
+            fs::create_dir_all(&folder)?;
+            files.map_or(Ok(()), |files| write(&folder, files, volume))?;
+            let sub_path = mount["subPathExpr"].as_str().map_or(text(&mount["subPath"]).into(), |it| expand(it, env));
+            if !Path::new(&sub_path).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+                return Err(PodError::Unsupported(format!("the subPath `{sub_path}` outside its volume")));
+            }
+            let source = folder.join(sub_path);
             if !source.exists() {
                 fs::create_dir_all(&source)?;
             }
@@ -80,7 +86,11 @@ impl Volumes {
         for (_, volume) in
             mounted(manifest).filter(|(_, volume)| Reference::within(volume, "secret", "configMap").is_some())
         {
-            write(&self.folder.join(text(&volume["name"])), self.content(manifest, volume).await?.unwrap_or_default())?;
+            write(
+                &self.folder.join(text(&volume["name"])),
+                self.content(manifest, volume).await?.unwrap_or_default(),
+                volume,
+            )?;
         }
         Ok(())
     }
@@ -138,16 +148,34 @@ impl Volumes {
 }
 
 /// The apiserver has checked that no path leads out of the folder. A reader never sees half a file.
-fn write(folder: &Path, files: Data) -> io::Result<()> {
+fn write(folder: &Path, files: Data, volume: &Value) -> io::Result<()> {
     fs::create_dir_all(folder)?;
+    for entry in fs::read_dir(folder)?.flatten() {
+        if entry.path().is_file() && !files.contains_key(&*entry.file_name().to_string_lossy()) {
+            fs::remove_file(entry.path())?;
+        }
+    }
     for (name, content) in files {
-        let path = folder.join(name);
+        let path = folder.join(&name);
         if fs::read(&path).ok().as_ref() != Some(&content) {
             let staged = folder.with_file_name("next.file");
             fs::write(&staged, content)?;
+            fs::set_permissions(&staged, Permissions::from_mode(mode_of(&name, volume)))?;
             path.parent().map_or(Ok(()), fs::create_dir_all)?;
             fs::rename(staged, path)?;
         }
     }
     Ok(())
+}
+
+/// The lab has to be able to read the file, as a kubelet can.
+fn mode_of(file: &str, volume: &Value) -> u32 {
+    fn fields(object: &Value) -> impl Iterator<Item = &Value> {
+        object.as_object().into_iter().flat_map(|fields| fields.values())
+    }
+    let sources = fields(volume).chain(items(&volume["projected"]["sources"]).flat_map(fields));
+    let item = sources.flat_map(|source| items(&source["items"])).find(|item| item["path"] == file);
+    let default = || fields(volume).find_map(|source| source["defaultMode"].as_u64());
+    let mode = item.and_then(|item| item["mode"].as_u64()).or_else(default).unwrap_or(0o644);
+    mode as u32 & 0o777 | 0o400
 }

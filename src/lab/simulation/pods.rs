@@ -58,7 +58,7 @@ impl PodSimulator {
     /// Returns how many running pods it has put into that state.
     pub async fn set(&self, selector: &PodSelector, state: PodState) -> Result<usize, ApiError> {
         let mut pods = self.api.list("/api/v1/pods?fieldSelector=status.phase%3DRunning").await?;
-        pods.retain(|pod| selector.includes(pod) && !is_leaving(pod));
+        pods.retain(|pod| selector.includes(pod) && !is_leaving(pod) && pod["spec"]["schedulerName"] != NO_SCHEDULER);
         for pod in &pods {
             self.report(pod, state, "uid").await?;
         }

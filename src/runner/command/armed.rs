@@ -25,6 +25,8 @@ pub struct Traffic {
     pub has_calls: bool,
     pub has_streaming_lists: bool,
     pub sightings: Sightings,
+    /// The control planes of an envtest suite.
+    pub listeners: Vec<String>,
 }
 
 impl<'a> ArmedProxy<'a> {
@@ -49,6 +51,7 @@ impl<'a> ArmedProxy<'a> {
             has_calls: self.calls.load(Ordering::Relaxed) > 0,
             has_streaming_lists: self.streaming_lists.load(Ordering::Relaxed) > 0,
             sightings: self.attribution.sightings(),
+            listeners: Vec::new(),
         }
     }
 }
@@ -68,8 +71,6 @@ impl Traffic {
         }
         self.has_calls |= other.has_calls;
         self.has_streaming_lists |= other.has_streaming_lists;
-        self.sightings.is_past_set_up |= other.sightings.is_past_set_up;
-        self.sightings.has_informers |= other.sightings.has_informers;
-        self.sightings.is_marked |= other.sightings.is_marked;
+        self.sightings.add(other.sightings);
     }
 }

@@ -26,6 +26,7 @@ pub use named_plan::NamedPlan;
 use supervise::Ended;
 pub use target::{RunningTarget, SelectedTarget, Target};
 use verdict::Evidence;
+pub use verdict::has_failed_without_faults;
 
 use crate::control::admin::{Admin, AdminConfig};
 use crate::inject::injector::Aim;

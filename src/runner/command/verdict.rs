@@ -1,17 +1,28 @@
 //! Judges a run of the command, and says why.
 
+use std::time::Duration;
+
 use super::armed::Traffic;
 use super::named_plan::NamedPlan;
 use super::supervise::Ended;
 use crate::inject::injector::Aim;
 use crate::lab::{Ending, NOT_RUNNABLE};
+use crate::report::Cell;
 use crate::report::journal::Verdict;
 use crate::rules::model::Initiator;
 use crate::rules::plan::{Fault, Hit, Rule, Unit};
 use crate::runner::suite::CellResult;
 
 const MAX_NAMED_HITS: usize = 10;
+const LONG_PAUSE: Duration = Duration::from_secs(5);
 const HOW_TO_MARK: &str = "mark the controller's config with the Go module's kubefault.Mark";
+const BEFORE_ANY_FAULT: &str = " before any fault fired";
+
+pub fn has_failed_without_faults(cell: &Cell) -> bool {
+    let headline = cell.reason.lines().next().unwrap_or_default();
+    cell.rules.iter().all(|rule| rule.fired == 0)
+        && (cell.verdict == Verdict::Failed || headline.ends_with(BEFORE_ANY_FAULT))
+}
 
 pub struct Evidence<'a> {
     pub ended: &'a Ended,
@@ -58,6 +69,10 @@ impl Evidence<'_> {
         self.hits.iter().any(|hit| hit.initiator == Some(Initiator::Unknown))
     }
 
+    fn has_given_up_in_pause(&self) -> bool {
+        self.faults.is_some() && self.traffic.sightings.has_given_up_in_pause
+    }
+
     fn verdict(&self) -> Verdict {
         let may_stay_idle = self.traffic.rules.iter().all(|rule| !rule.never_fired);
         match self.ended.ending {
@@ -67,13 +82,17 @@ impl Evidence<'_> {
             Ending::Interrupted => Verdict::CouldNotRun,
             // Where the faults are aimed at the controller, a failure says that it is to blame.
             _ if self.aim.seeks_controller() && (self.is_idle() || self.has_hit_unknown()) => Verdict::Inconclusive,
+            _ if self.has_given_up_in_pause() => Verdict::Inconclusive,
             _ => Verdict::Failed,
         }
     }
 
     fn headline(&self, verdict: Verdict) -> String {
         let doubt = match verdict {
-            Verdict::Inconclusive if self.is_idle() => " before any fault fired",
+            Verdict::Inconclusive if self.is_idle() => BEFORE_ANY_FAULT,
+            Verdict::Inconclusive if self.has_given_up_in_pause() => {
+                ", but a test gave up while kubefault kept it paused"
+            }
             Verdict::Inconclusive => ", but kubefault cannot tell whether the faults hit the controller or the test",
             _ => "",
         };
@@ -98,8 +117,10 @@ impl Evidence<'_> {
     }
 
     fn advice(&self, verdict: Verdict) -> Option<String> {
-        let Traffic { has_calls, sightings, .. } = self.traffic;
-        if !has_calls {
+        if self.ended.ending == Ending::Interrupted {
+            return None;
+        }
+        if !self.traffic.has_calls {
             let hint = "does it use $KUBECONFIG? An envtest suite needs --envtest";
             return Some(format!("the command made no call through the proxy; {hint}"));
         }
@@ -110,12 +131,25 @@ impl Evidence<'_> {
                 let hint = if self.aim == Aim::Controller { "; if it fails every time, try --no-pause" } else { "" };
                 format!("no fault had fired, so the cause lies elsewhere{hint}")
             }),
-            (true, Some(_)) => (self.has_hit_unknown() && !sightings.is_marked && self.aim != Aim::Controller)
-                .then(|| format!("to be sure, {HOW_TO_MARK}")),
+            (true, Some(_)) => self.how_to_be_sure(),
             (false, Some(faults)) if self.is_idle() => self.why_idle(&faults.plan.rules),
             (false, None) => self.why_nothing_can_fire(),
             (false, Some(_)) => None,
         }
+    }
+
+    fn how_to_be_sure(&self) -> Option<String> {
+        let sightings = self.traffic.sightings;
+        let is_unknown_api_call = |hit: &Hit| hit.initiator == Some(Initiator::Unknown) && hit.call.path.is_some();
+        if !sightings.is_marked && self.hits.iter().any(is_unknown_api_call) {
+            return Some(format!("to be sure, {HOW_TO_MARK}"));
+        }
+        (sightings.has_given_up_in_pause || sightings.longest_pause >= LONG_PAUSE).then(|| {
+            let seconds = sightings.longest_pause.as_secs_f32();
+            format!(
+                "a test was paused for {seconds:.1}s while its controller worked; if it has a deadline, try --no-pause"
+            )
+        })
     }
 
     fn why_nothing_can_fire(&self) -> Option<String> {
@@ -137,7 +171,10 @@ impl Evidence<'_> {
         let is_shared = self.aim.seeks_controller() && !self.traffic.sightings.is_marked;
         let asks_for_old_data = rules.iter().all(|rule| matches!(rule.fault, Fault::Stale(_)));
         self.why_nothing_can_fire().or_else(|| {
-            if is_shared && rules.iter().any(is_on_connections) {
+            let listeners = &self.traffic.listeners;
+            if !listeners.is_empty() && rules.iter().any(|rule| !rule.matcher.connection.listener.is_empty()) {
+                Some(format!("the suite's listeners are named after its packages: {}", listeners.join(", ")))
+            } else if is_shared && rules.iter().any(is_on_connections) {
                 Some(format!("the controller shares its connection with the test; to cut only its own, {HOW_TO_MARK}"))
             } else {
                 (asks_for_old_data && self.traffic.has_streaming_lists).then(|| {

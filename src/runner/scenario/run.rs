@@ -13,7 +13,7 @@ use super::text::last_lines;
 use super::{Action, Case, Presence, Probe, Scenario, Step, repro, settle};
 use crate::lab::binaries::Store;
 use crate::lab::state::Line;
-use crate::lab::{self, Lab};
+use crate::lab::{self, Lab, SCENARIO_DIR};
 use crate::report::journal::{Record, RuleResult, Verdict};
 use crate::report::terminal::counted;
 use crate::report::{JOURNAL, REPRO};
@@ -172,7 +172,7 @@ impl Run<'_> {
             journal: self.context.journal.clone(),
             logs: Some(&self.context.folder),
             seed: None,
-            variables: vec![("SCENARIO_DIR", self.scenario.folder.clone().into())],
+            variables: vec![(SCENARIO_DIR, self.scenario.folder.clone().into())],
             on_starting: &|names| (self.report)(Event::Starting(names)),
         };
         let lab = Lab::start(&self.case.lab, options).await.map_err(StepFailure::could_not_run)?;

@@ -29,7 +29,6 @@ pub enum Finalizers {
 }
 
 impl Clues {
-    /// Controllers make such writes all the time, and tests seldom.
     pub(super) fn is_typical_of_controller(&self, call: &Call) -> bool {
         let is_status = call.object.subresource.as_deref() == Some("status");
         let is_bookkeeping = matches!(call.object.resource.as_deref(), Some("events" | "leases"));

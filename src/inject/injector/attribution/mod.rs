@@ -15,7 +15,8 @@ use std::time::Duration;
 use activity::{Activity, Part};
 pub use clues::{Clues, Finalizers};
 use clues::{is_from_go_test, is_informers, is_marked, is_set_up, resource_of};
-use known::Known;
+use http::StatusCode;
+use known::{Known, ObjectFinalizers};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -41,12 +42,25 @@ impl Aim {
     }
 }
 
-/// What has been seen, for explaining a run in which nothing fired.
+/// What has been seen, for explaining a verdict.
 #[derive(Clone, Copy, Default)]
 pub struct Sightings {
     pub is_past_set_up: bool,
     pub has_informers: bool,
     pub is_marked: bool,
+    pub longest_pause: Duration,
+    /// A caller has cancelled a write whose reply was being kept back.
+    pub has_given_up_in_pause: bool,
+}
+
+impl Sightings {
+    pub fn add(&mut self, other: Self) {
+        self.is_past_set_up |= other.is_past_set_up;
+        self.has_informers |= other.has_informers;
+        self.is_marked |= other.is_marked;
+        self.longest_pause = self.longest_pause.max(other.longest_pause);
+        self.has_given_up_in_pause |= other.has_given_up_in_pause;
+    }
 }
 
 #[derive(Clone)]
@@ -66,6 +80,9 @@ struct State {
 pub struct Attributed {
     pub initiator: Option<Initiator>,
     part: Part,
+    /// They count once the write has succeeded.
+    finalizers: Option<ObjectFinalizers>,
+    is_pausing: bool,
     state: Arc<Mutex<State>>,
 }
 
@@ -112,7 +129,8 @@ impl Attribution {
         state.sightings.is_past_set_up |= initiator != Some(Initiator::SetUp);
         state.sightings.has_informers |= matches!(part, Part::Informer { .. });
         state.activity.begin(&part, now);
-        Attributed { initiator, part, state: self.state.clone() }
+        let finalizers = state.known.finalizers_after(call, clues).filter(|_| self.aim.seeks_controller());
+        Attributed { initiator, part, finalizers, is_pausing: false, state: self.state.clone() }
     }
 
     fn judge(&self, state: &mut State, peer: &Peer, call: &Call, clues: &Clues) -> (Option<Initiator>, Part) {
@@ -150,24 +168,38 @@ impl Attribution {
         clues: &Clues,
         resource: String,
     ) -> (Option<Initiator>, Part) {
-        let is_typical = state.known.changes_finalizers(call, clues) | clues.is_typical_of_controller(call);
         let Some(is_certain_pause) = state.activity.pause() else {
-            return match (is_typical, self.aim) {
-                (true, Aim::ControllerWithoutPauses) => (Some(Initiator::Unknown), Part::Unknown),
-                // It may come from a timer of the controller's, and pausing that would stop the wrong side.
-                _ if is_typical || state.known.has_controller_made(call) => (Some(Initiator::Test), Part::None),
-                _ => {
-                    let is_certain = state.known.note_test_call(call, &resource, clues);
-                    (Some(Initiator::Test), self.part_of_test(state, call, resource, is_certain))
-                }
-            };
+            return self.judge_outside_pause(state, call, clues, resource);
         };
-        if is_typical || state.known.is_reaction(call, &resource, clues, is_certain_pause) {
-            state.known.note_controller_call(call, resource, is_typical);
-            return (Some(Initiator::Controller), Part::of_controller(call));
+        match state.known.initiator_in_pause(call, &resource, clues, is_certain_pause) {
+            Initiator::Controller => {
+                state.known.note_controller_call(call, &resource, clues);
+                (Some(Initiator::Controller), Part::of_controller(call))
+            }
+            // Whoever it is, the test must not go on while a controller is in the middle of its writes.
+            other => (Some(other), if call.effects.writes { Part::Doubtful } else { Part::TestRead }),
         }
-        // Whoever it is, the test must not go on while a controller is in the middle of its writes.
-        (Some(Initiator::Test), if call.effects.writes { Part::Doubtful } else { Part::TestRead })
+    }
+
+    fn judge_outside_pause(
+        &self,
+        state: &mut State,
+        call: &Call,
+        clues: &Clues,
+        resource: String,
+    ) -> (Option<Initiator>, Part) {
+        let is_typical = state.known.is_typical(call, clues);
+        let part = match (is_typical, self.aim) {
+            (true, Aim::ControllerWithoutPauses) => return (Some(Initiator::Unknown), Part::Unknown),
+            (true, _) if state.known.is_status_of_others(call) => self.part_of_test(state, call, resource, false),
+            // It may come from a timer of the controller's, and pausing that would stop the wrong side.
+            _ if is_typical || state.known.has_controller_made(call) => Part::None,
+            _ => {
+                let is_certain = state.known.note_test_call(call, &resource, clues);
+                self.part_of_test(state, call, resource, is_certain)
+            }
+        };
+        (Some(Initiator::Test), part)
     }
 
     fn part_of_test(&self, state: &mut State, call: &Call, resource: String, is_certain: bool) -> Part {
@@ -185,21 +217,30 @@ impl Attribution {
 }
 
 impl Attributed {
-    /// The server has answered. Returns whether the call counts for as long as that answer streams.
-    pub fn note_answer(&mut self, is_throttled: bool, now: Instant) -> bool {
-        self.state.lock().activity.note_answer(&mut self.part, is_throttled, now);
+    /// The server has answered, or failed to. Returns whether the call counts for as long as that answer streams.
+    pub fn note_answer(&mut self, status: Option<StatusCode>, now: Instant) -> bool {
+        let state = &mut *self.state.lock();
+        if let Some(finalizers) = self.finalizers.filter(|_| status.is_some_and(|status| status.is_success())) {
+            state.known.note_stored(finalizers);
+        }
+        state.activity.note_answer(&mut self.part, status == Some(StatusCode::TOO_MANY_REQUESTS), now);
         matches!(self.part, Part::Informer { .. })
     }
 
     /// Whether a reply that came at that time is still to be kept back. Events reach the controller `lag` late.
-    pub fn keeps_test_paused(&self, answered: Instant, lag: Duration, now: Instant) -> bool {
-        matches!(self.part, Part::TestWrite { pause: Some(_), .. })
-            && self.state.lock().activity.is_controller_busy(answered, lag, now)
+    pub fn keeps_test_paused(&mut self, answered: Instant, lag: Duration, now: Instant) -> bool {
+        let state = &mut *self.state.lock();
+        self.is_pausing = matches!(self.part, Part::TestWrite { pause: Some(_), .. })
+            && state.activity.is_controller_busy(answered, lag, now);
+        state.sightings.longest_pause = state.sightings.longest_pause.max(now - answered);
+        self.is_pausing
     }
 }
 
 impl Drop for Attributed {
     fn drop(&mut self) {
-        self.state.lock().activity.end(&self.part, Instant::now());
+        let state = &mut *self.state.lock();
+        state.sightings.has_given_up_in_pause |= self.is_pausing;
+        state.activity.end(&self.part, Instant::now());
     }
 }

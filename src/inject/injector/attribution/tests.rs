@@ -48,13 +48,13 @@ impl Suite {
     /// The server has answered, and the client has not yet got all of that.
     fn answered(&self, line: &str) -> Attributed {
         let mut call = self.begin(line);
-        call.note_answer(false, Instant::now());
+        call.note_answer(Some(StatusCode::OK), Instant::now());
         call
     }
 }
 
 /// For a write that was answered just now.
-fn pause_of(write: &Attributed) -> Duration {
+fn pause_of(write: &mut Attributed) -> Duration {
     let now = Instant::now();
     (0..).map(|tens| 10 * tens * MS).find(|wait| !write.keeps_test_paused(now, Duration::ZERO, now + *wait)).unwrap()
 }
@@ -96,11 +96,58 @@ async fn what_the_test_has_used_stays_its_own_in_a_pause() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn with_parallel_tests_only_typical_calls_are_the_controllers() {
+async fn with_parallel_tests_no_write_is_known_to_be_the_controllers() {
     let suite = Suite::new(Aim::Controller);
     let _paused = suite.answered("create sites");
     assert_eq!(["create sites", "create secrets"].map(|line| suite.whose(line)), [Some(Test); 2]);
-    assert_eq!(suite.whose("update sites/status"), Some(Controller));
+    assert_eq!(suite.whose("update sites/status"), Some(Unknown));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_test_that_polls_in_a_pause_may_be_the_one_that_goes_on() {
+    for (write, expected) in [("delete sites", Unknown), ("create sites", Controller)] {
+        let suite = Suite::new(Aim::Controller);
+        suite.whose("get sites");
+        let _paused = suite.answered(write);
+        assert_eq!(suite.whose("create services"), Some(Controller));
+        suite.whose("get sites");
+        assert_eq!(suite.whose("create namespaces"), Some(expected));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_status_that_the_controller_never_writes_starts_a_pause() {
+    let suite = Suite::new(Aim::Controller);
+    let _informers = [suite.answered(INFORMER), suite.answered(&INFORMER.replace("sites", "othersites"))];
+    let first = suite.answered("create sites");
+    suite.whose("update sites/status");
+    drop(first);
+    for (write, reaction) in [("update sites/status", Test), ("update othersites/status", Controller)] {
+        let _write = suite.answered(write);
+        assert_eq!(suite.whose("update sites/status"), Some(reaction));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_finalizer_is_the_controllers_until_it_has_been_stored() {
+    let suite = Suite::new(Aim::Controller);
+    let _paused = suite.answered("create sites");
+    let update = |status| {
+        let mut call = suite.begin_with("update sites", Clues { finalizers: Finalizers::Listed([1; 32]), ..OF_SITE });
+        call.note_answer(Some(status), Instant::now());
+        call.initiator
+    };
+    let answers = [StatusCode::CONFLICT, StatusCode::OK, StatusCode::OK];
+    assert_eq!(answers.map(update), [Controller, Controller, Test].map(Some));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_test_that_gives_up_in_a_pause_is_noticed() {
+    let suite = Suite::new(Aim::Controller);
+    pause_of(&mut suite.answered("create sites"));
+    assert!(!suite.attribution.sightings().has_given_up_in_pause);
+    assert!(suite.answered("create secrets").keeps_test_paused(Instant::now(), Duration::ZERO, Instant::now()));
+    assert!(suite.attribution.sightings().has_given_up_in_pause);
 }
 
 #[tokio::test(start_paused = true)]
@@ -128,34 +175,34 @@ async fn a_mark_decides_for_calls_and_connections() {
 #[tokio::test(start_paused = true)]
 async fn without_pauses_a_typical_write_is_of_unknown_origin() {
     let suite = Suite::new(Aim::ControllerWithoutPauses);
-    assert_eq!(pause_of(&suite.answered("create sites")), Duration::ZERO);
+    assert_eq!(pause_of(&mut suite.answered("create sites")), Duration::ZERO);
     assert_eq!(["update sites/status", "create secrets"].map(|line| suite.whose(line)), [Some(Unknown), Some(Test)]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_pause_lasts_while_the_controller_works_and_has_a_limit() {
     let suite = Suite::new(Aim::Controller);
-    let write = suite.answered("create sites");
-    assert_eq!(pause_of(&write), 150 * MS);
+    let mut write = suite.answered("create sites");
+    assert_eq!(pause_of(&mut write), 150 * MS);
     let busy = suite.begin("create secrets");
-    assert_eq!(pause_of(&write), 2000 * MS);
+    assert_eq!(pause_of(&mut write), 2000 * MS);
     suite.attribution.note_fault(&Fault::Watch(WatchFault::Close), Instant::now());
-    assert_eq!(pause_of(&write), 10_000 * MS);
+    assert_eq!(pause_of(&mut write), 10_000 * MS);
     drop(busy);
-    assert_eq!(pause_of(&write), 1500 * MS);
+    assert_eq!(pause_of(&mut write), 1500 * MS);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_pause_outlasts_an_informers_growing_backoff() {
     let suite = Suite::new(Aim::Controller);
-    let write = suite.answered("create sites");
+    let mut write = suite.answered("create sites");
     for _ in 0..5 {
         let _failing = suite.answered(INFORMER);
         suite.attribution.note_fault(&Fault::Watch(WatchFault::Expire), Instant::now());
     }
-    assert_eq!(pause_of(&write), (25_600 + 1500) * MS);
+    assert_eq!(pause_of(&mut write), (25_600 + 1500) * MS);
     let _back = suite.answered(INFORMER);
-    assert_eq!(pause_of(&write), 1500 * MS);
+    assert_eq!(pause_of(&mut write), 1500 * MS);
 }
 
 #[tokio::test(start_paused = true)]
@@ -166,6 +213,6 @@ async fn an_etcd_call_is_the_controllers_only_if_the_test_waits_for_nothing() {
     let mut write = suite.begin("create sites");
     let _reaction = suite.begin("update sites/status");
     assert_eq!(whose(), Some(Test));
-    write.note_answer(false, Instant::now());
+    write.note_answer(Some(StatusCode::OK), Instant::now());
     assert_eq!(whose(), Some(Controller));
 }

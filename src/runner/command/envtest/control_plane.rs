@@ -25,6 +25,8 @@ use crate::rules::plan::{Deployment, ListenerShape};
 const APISERVER: &str = "apiserver";
 const ETCD: &str = "etcd";
 const ETCD_SUFFIX: &str = ":etcd";
+/// An apiserver refuses to advertise loopback, and does not start on a machine that has no other address.
+const EXAMPLE_ADDRESS: &str = "192.0.2.1";
 const PROBE_PAUSE: Duration = Duration::from_millis(25);
 
 #[derive(Debug, thiserror::Error)]
@@ -99,6 +101,9 @@ impl ControlPlane {
         };
         let mut flags = flags.clone();
         flags.set("secure-port", reserved.number);
+        if flags.get("advertise-address").is_none() && host.is_loopback() {
+            flags.set("advertise-address", EXAMPLE_ADDRESS);
+        }
         reissue_clients(&mut kube, &mut flags, files.path())?;
         let listeners = [kube].into_iter().chain(etcd_listener(name, &flags)).collect();
         let proxy =

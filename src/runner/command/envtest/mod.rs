@@ -8,7 +8,7 @@ mod flags;
 pub mod stand_in;
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
 use std::ffi::OsStr;
 use std::fs::{self, Permissions};
@@ -98,7 +98,7 @@ pub struct ControlPlanes<'a> {
 #[derive(Default)]
 struct Seen<'a> {
     /// How many control planes each package has started.
-    started: HashMap<String, usize>,
+    started: BTreeMap<String, usize>,
     running: HashMap<String, ArmedProxy<'a>>,
     /// Of those that have ended.
     traffic: Traffic,
@@ -204,7 +204,8 @@ impl<'a> ControlPlanes<'a> {
 
     /// The error says why the run shows nothing about the suite.
     pub fn finish(self, ending: Ending) -> Result<Traffic, String> {
-        let Seen { running, mut traffic, problem, .. } = self.seen.into_inner();
+        let Seen { started, running, mut traffic, problem } = self.seen.into_inner();
+        traffic.listeners = started.into_keys().collect();
         running.values().for_each(|armed| traffic.add(armed.traffic()));
         match (ending, problem) {
             (Ending::Interrupted, _) => Ok(traffic),
