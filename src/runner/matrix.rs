@@ -108,17 +108,12 @@ impl Matrix {
             if has_clashed.load(Ordering::Relaxed) {
                 return;
             }
-            match run(job).await {
-                Some(cell) if is_shared && has_failed_without_faults(&cell) => {
-                    if !has_clashed.swap(true, Ordering::Relaxed) {
-                        on_event(Event::RunningOneAtATime(&job.place));
-                    }
-                }
-                Some(cell) => {
-                    record(&cell);
-                    settled.lock().extend((cell.verdict <= Verdict::Passed).then_some(cell.place.folder));
-                }
-                None => {}
+            let Some(cell) = run(job).await else { return };
+            if !(is_shared && has_failed_without_faults(&cell)) {
+                record(&cell);
+                settled.lock().extend((cell.verdict <= Verdict::Passed).then_some(cell.place.folder));
+            } else if !has_clashed.swap(true, Ordering::Relaxed) {
+                on_event(Event::RunningOneAtATime(&job.place));
             }
         })?;
         if !has_clashed.into_inner() {

@@ -92,15 +92,22 @@ fn a_finding_about_a_secret_is_kept_shrunk_and_reproduced_until_the_bug_is_fixed
 }
 
 #[test]
-fn a_target_is_known_and_killed_under_its_service_account() {
+fn trials_under_a_service_account_are_listed_picked_and_left_unshrunk() {
     let _share = MACHINE.read();
     let folder = Folder::new();
     let grant = "kubectl create rolebinding all --clusterrole=cluster-admin --serviceaccount=default:default";
     let scenario = INSTALLER.replace("start: false", "start: false, serviceAccount: default/default");
     let scenario = folder.write("it.yaml", scenario.replace("echo spare", grant));
     write_installer(&folder, HALF_DONE);
-    let found = explore(&scenario, "--target=installer --only=crash --patience=3s --budget=1s", &folder).exited(1);
+    let flags = "--target=installer --only=crash --resource=secret --patience=3s";
+    let listed = command(&[vec!["explore", &scenario, "--list"], flags.split(' ').collect()].concat()).succeeded();
+    assert_eq!(listed.stdout.lines().count(), 2, "{}", listed.stdout);
+    assert_contains(&listed.stdout, "killed right after `patch secrets default/db`");
+
+    let found = explore(&scenario, &format!("{flags} --no-shrink"), &folder).exited(1);
     assert_contains(&found.stdout, "installer is killed right after `create secrets default/db`");
+    assert_contains(&found.stdout, "1 finding in 2 trials");
+    assert_contains(&found.stdout, "some may not be needed");
 }
 
 #[test]

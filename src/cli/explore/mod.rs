@@ -13,7 +13,7 @@ use super::{Exit, one_of, positive_duration};
 use crate::Error;
 use crate::report::journal::Verdict;
 use crate::report::terminal::{indented, printable};
-use crate::runner::explore::{Event, Kind, Options, explore};
+use crate::runner::explore::{Event, Filter, Kind, Options, explore};
 
 #[derive(clap::Args)]
 #[command(mut_arg("out", |out| out.default_value("kubefault-out/explore").help("Keep the findings, journals, logs and reports in this folder. A run goes on from the earlier ones in it, and reuses none of their verdicts")))]
@@ -37,6 +37,15 @@ pub struct Arguments {
     /// Try only these kinds of fault, separated by commas [default: all]
     #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = one_of::<Kind>())]
     only: Vec<Kind>,
+    /// Try only faults on these resources, separated by commas [default: all]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    resource: Vec<String>,
+    /// Make the clean runs, print the trials in their order, and try none
+    #[arg(long, conflicts_with_all = ["budget", "fresh", "no_shrink", "out", "junit", "jobs"])]
+    list: bool,
+    /// Leave each finding with all of the workload's steps, and spend the whole budget on trials
+    #[arg(long)]
+    no_shrink: bool,
     /// Start with the first trial, whatever earlier runs have tried, and set their findings aside
     #[arg(long)]
     fresh: bool,
@@ -55,7 +64,9 @@ pub fn run(arguments: Arguments) -> Result<Exit, Error> {
         case: arguments.case,
         budget: arguments.budget,
         patience: arguments.patience,
-        only: arguments.only,
+        filter: Filter { kinds: arguments.only, resources: arguments.resource },
+        only_lists: arguments.list,
+        shrinks: !arguments.no_shrink,
         fresh: arguments.fresh,
         parallelism: arguments.parallelism.into(),
         store: Arc::new(arguments.binaries.store()?),
@@ -78,6 +89,7 @@ fn show(event: Event) {
             }
         }
         Event::Learned { preparation, chosen_trials } => summary::before_the_trials(preparation, chosen_trials),
+        Event::Listed { trials, workload } => summary::list(trials, workload),
         Event::Resumed => print_message(
             "going on from earlier runs: first their findings, then what they did not reach; --fresh starts over",
         ),

@@ -5,7 +5,7 @@ use crate::report::journal::Verdict;
 use crate::report::shell_words;
 use crate::report::terminal::{counted, indented, printable, table};
 use crate::rules::model::Word;
-use crate::runner::explore::{Kind, Preparation, SavedFinding, Summary, Workload};
+use crate::runner::explore::{Kind, Preparation, SavedFinding, Summary, Trial, Workload};
 
 const MAX_LISTED: usize = 12;
 
@@ -38,10 +38,18 @@ pub fn before_the_trials(preparation: &Preparation, wanted: usize) {
     print_message(&format!("{} derived{share}", counted(preparation.trials.len(), "trial")));
 }
 
+pub fn list(trials: &[Trial], workload: &Workload) {
+    let row = |trial: &Trial| {
+        let resource = Some(trial.objects().kind()).filter(|kind| !kind.is_empty()).unwrap_or("-".into());
+        printable(&format!("{:<10} {resource:<24} {}", trial.kind(), trial.in_words(workload))).to_string()
+    };
+    trials.iter().for_each(|trial| print_result(&row(trial)));
+}
+
 fn of_finding(SavedFinding { finding, logs, file }: &SavedFinding, workload: &Workload) -> String {
     let also = (!finding.also.is_empty()).then(|| ("also", some_of(finding.also.clone(), 5).join("\n")));
     let size = match (finding.left_out.len(), finding.is_minimal) {
-        (_, false) => Some("some may not be needed; the next run tries to leave them out".into()),
+        (_, false) => Some("some may not be needed; a next run that shrinks tries to leave them out".into()),
         (0, true) => None,
         (count, true) => Some(format!("{} of the workload could be left out", counted(count, "step"))),
     };

@@ -90,9 +90,7 @@ impl Evidence<'_> {
     fn headline(&self, verdict: Verdict) -> String {
         let doubt = match verdict {
             Verdict::Inconclusive if self.is_idle() => BEFORE_ANY_FAULT,
-            Verdict::Inconclusive if self.has_given_up_in_pause() => {
-                ", but a test gave up while kubefault kept it paused"
-            }
+            Verdict::Inconclusive if !self.has_hit_unknown() => ", but a test gave up while kubefault kept it paused",
             Verdict::Inconclusive => ", but kubefault cannot tell whether the faults hit the controller or the test",
             _ => "",
         };

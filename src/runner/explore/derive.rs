@@ -67,6 +67,10 @@ fn is_heartbeat(resource: &str) -> bool {
     resource == "leases"
 }
 
+fn discovered_group(path: &str) -> Option<&str> {
+    path.trim_start_matches("/openapi/v3").strip_prefix("/apis/")?.split('/').next().filter(|group| !group.is_empty())
+}
+
 impl Deriver<'_> {
     fn family(&self, id: &Id) -> Id {
         self.families.get(id).cloned().unwrap_or_else(|| self.naming.family(id))
@@ -171,7 +175,15 @@ impl Deriver<'_> {
     fn on_calls(&self, calls: &[Occurrence]) -> Vec<(u32, Trial)> {
         let changing: HashSet<&str> = self.changes().map(|(change, _)| &*change.id.resource).collect();
         let mut trials = Vec::new();
+        let used_groups: HashSet<&str> =
+            self.run.calls.iter().filter_map(|recorded| recorded.call.object.group.as_deref()).collect();
+        let mut phases_with_unused_group = HashSet::new();
         for call in calls.iter().filter(|call| call.is_first_of_phase) {
+            // A client walks through all groups, and cannot tell apart those that it has no use for.
+            let group = call.aim.series.path.as_deref().and_then(discovered_group);
+            if group.is_some_and(|group| !used_groups.contains(group)) && !phases_with_unused_group.insert(call.phase) {
+                continue;
+            }
             let Series { verb, family, .. } = &call.aim.series;
             let writes = call.recorded.writes();
             let has_landed = call.recorded.writes() && call.recorded.has_succeeded;

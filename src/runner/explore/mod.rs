@@ -7,6 +7,7 @@ mod confirm;
 mod derive;
 mod evidence;
 mod exploration;
+mod filter;
 mod finding;
 mod history;
 mod judge;
@@ -27,6 +28,7 @@ use std::time::Duration;
 
 pub use confirm::TrialResult;
 pub use exploration::{Event, Options, SavedFinding, Summary, explore};
+pub use filter::Filter;
 pub use finding::Finding;
 pub use history::{EarlierFinding, History};
 pub use learn::{CLEAN_RUNS, Preparation};

@@ -12,7 +12,7 @@ use super::spec::{Selector, to_yaml};
 use super::symptom::{Proof, Symptom};
 use super::trial::Timing;
 use super::workload::Script;
-use super::{Kind, Trial, Workload, slug};
+use super::{Filter, Kind, Trial, Workload, slug};
 use crate::lab::state::{Change, Id, LEADER_ANNOTATION, Line, Masks, StoredObject};
 use crate::rules::document::Source;
 use crate::rules::model::{Call, EventType, Verb, Word};
@@ -142,6 +142,41 @@ const LIFE: [(usize, Verb, &str); 5] = [
     (1, Verb::Delete, "a"),
     (2, Verb::Create, "a"),
 ];
+
+#[test]
+fn of_the_groups_that_the_target_never_uses_only_one_has_its_discovery_fail() {
+    let mut run = recording_of(&LIFE);
+    let get = |call: Call| RecordedCall {
+        call: Call { verb: Some(Verb::Get), ..call },
+        began: Timestamp::UNIX_EPOCH,
+        has_succeeded: true,
+        revision: 0,
+        takes_old_data: false,
+    };
+    for path in ["/apis", "/apis/batch/v1", "/apis/policy/v1", "/openapi/v3/apis/policy/v1", "/apis/apps/v1"] {
+        run.calls.push(get(Call { path: Some(path.into()), ..Call::default() }));
+    }
+    let deployment = Id { group: "apps".into(), resource: "deployments".into(), ..pod("web") };
+    run.calls.push(get(Call { object: deployment.object(), ..Call::default() }));
+    let trials = derive(&[run], &[0, 1, 2, 3], &Default::default(), &Masks::new(Vec::new()));
+    let mut paths = Vec::from_iter(trials.into_iter().filter_map(|trial| match trial {
+        Trial::Call { kind: Kind::Error, aim } => aim.series.path,
+        _ => None,
+    }));
+    paths.sort();
+    assert_eq!(paths, ["/apis", "/apis/apps/v1", "/apis/batch/v1"]);
+}
+
+#[test]
+fn trials_are_picked_by_any_name_of_their_resource() {
+    let trials = trials_of(&LIFE);
+    let filter = |name: &str| Filter { kinds: vec![Kind::Crash], resources: vec![name.into()] };
+    let count = |name| trials.iter().filter(|trial| filter(name).admits(trial)).count();
+    assert_eq!(["pods", "Pod", "po", "pods.apps", "secrets"].map(count), [5, 5, 5, 0, 0]);
+    assert_eq!(filter("po").check(&trials), Ok(()));
+    let refusal = "no trial is about the resource `pds`; there are trials about pods";
+    assert_eq!(filter("pds").check(&trials), Err(refusal.into()));
+}
 
 #[test]
 fn the_first_round_has_every_kind() {

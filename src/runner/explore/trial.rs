@@ -141,6 +141,14 @@ impl Trial {
         }
     }
 
+    /// For a call such as discovery, its resource is empty.
+    pub fn objects(&self) -> &Id {
+        match self {
+            Self::Call { aim, .. } | Self::Stale { write: aim, .. } => &aim.series.family,
+            Self::Stall { collection: id, .. } | Self::Unseen { family: id, .. } => id,
+        }
+    }
+
     /// Aimed at the same call in a workload that lacks these tasks.
     pub fn without(&self, tasks: &[usize]) -> Self {
         match self {

@@ -13,10 +13,11 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, MutexGuard};
 pub use summary::{SavedFinding, Summary};
 
+use super::filter::Filter;
 use super::finding::Finding;
 use super::history::{EarlierFinding, History};
 use super::learn::Preparation;
-use super::trial::{Kind, Trial};
+use super::trial::Trial;
 use super::workload::Workload;
 use super::{Explorer, slug};
 use crate::Error;
@@ -41,8 +42,10 @@ pub struct Options {
     pub case: Option<String>,
     pub budget: Duration,
     pub patience: Duration,
-    /// Empty for all.
-    pub only: Vec<Kind>,
+    pub filter: Filter,
+    /// The trials are only named. Nothing is written, and earlier runs count for nothing.
+    pub only_lists: bool,
+    pub shrinks: bool,
     /// It does not go on from earlier runs.
     pub fresh: bool,
     pub parallelism: Parallelism,
@@ -58,6 +61,10 @@ pub enum Event<'a> {
     Learned {
         preparation: &'a Preparation,
         chosen_trials: usize,
+    },
+    Listed {
+        trials: &'a [Trial],
+        workload: &'a Workload<'a>,
     },
     Resumed,
     FindingSetAside(&'a Path),
@@ -96,8 +103,8 @@ struct Exploration<'a> {
     shard: Shard,
     /// Shards share it, so that each finding is there once.
     out: PathBuf,
-    /// Empty for all.
-    only: Vec<Kind>,
+    filter: Filter,
+    shrinks: bool,
     progress: Mutex<Progress>,
     began: Instant,
     budget: Duration,
@@ -105,7 +112,20 @@ struct Exploration<'a> {
 }
 
 pub fn explore(options: Options, on_event: &(dyn Fn(Event) + Sync)) -> Result<Finished, Error> {
-    let Options { scenario: path, target, case, budget, patience, only, fresh, parallelism, store, output } = options;
+    let Options {
+        scenario: path,
+        target,
+        case,
+        budget,
+        patience,
+        filter,
+        only_lists,
+        shrinks,
+        fresh,
+        parallelism,
+        store,
+        output,
+    } = options;
     let scenarios = files::open(&path).and_then(|source| read_scenarios(&source, &path)).map_err(Error::bad_input)?;
     let (scenario, case) = match select(&scenarios, case.as_slice())?[..] {
         [only] => only,
@@ -126,11 +146,12 @@ pub fn explore(options: Options, on_event: &(dyn Fn(Event) + Sync)) -> Result<Fi
         return Err(Error::bad_input(format!("an exploration has at most {MAX_SHARDS} shards")));
     }
     let out = output.out.clone().unwrap_or_default();
+    let output = if only_lists { Output::default() } else { output };
     let output = output.of_shard(parallelism.shard);
     let replaced =
         [out.join(FINDINGS), out.join(EARLIER_FINDINGS), output.out.clone().unwrap_or_default().join(TRIALS)];
     let is_inside = |folder: &PathBuf| Some(path.canonicalize().ok()?.starts_with(folder.canonicalize().ok()?));
-    if replaced.iter().any(|folder| is_inside(folder) == Some(true)) {
+    if !only_lists && replaced.iter().any(|folder| is_inside(folder) == Some(true)) {
         return Err(Error::bad_input(format!("this run could replace {}; give another --out", path.display())));
     }
     let exploration = Exploration {
@@ -140,20 +161,28 @@ pub fn explore(options: Options, on_event: &(dyn Fn(Event) + Sync)) -> Result<Fi
         progress: Mutex::default(),
         began: Instant::now(),
         out,
-        only,
+        filter,
+        shrinks,
         budget,
         on_event,
     };
     exploration.announce_the_end()?;
-    exploration.load_history(fresh)?;
+    if !only_lists {
+        exploration.load_history(fresh)?;
+    }
     let Some(preparation) = exploration.learn()? else {
         let last_clean_run = exploration.suite.cells().pop();
         let verdict = last_clean_run.map_or(Verdict::CouldNotRun, |cell| cell.verdict.max(Verdict::Inconclusive));
         exploration.mark_the_end(verdict, "there was nothing to explore")?;
         return Ok(exploration.suite.finish(verdict));
     };
+    exploration.filter.check(&preparation.trials).map_err(Error::bad_input)?;
     let trials = exploration.choose_trials(&preparation);
     on_event(Event::Learned { preparation: &preparation, chosen_trials: trials.len() });
+    if only_lists {
+        on_event(Event::Listed { trials: &trials, workload: exploration.workload() });
+        return Ok(exploration.suite.finish(Verdict::Passed));
+    }
     loop {
         exploration.try_all(&preparation, &trials, parallelism.jobs)?;
         exploration.shrink_all(&preparation, parallelism.jobs)?;

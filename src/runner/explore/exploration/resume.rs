@@ -40,7 +40,7 @@ impl Exploration<'_> {
         });
         let found: Vec<String> = progress.unconfirmed.iter().map(|earlier| self.place(&earlier.trial).name).collect();
         let tried: HashMap<&String, usize> = progress.history.tried.iter().zip(0..).collect();
-        trials.retain(|(_, trial)| (self.only.is_empty() || self.only.contains(&trial.kind())) && self.owns(trial));
+        trials.retain(|(_, trial)| self.filter.admits(trial) && self.owns(trial));
         trials.sort_by_key(|(name, _)| (!found.contains(name), tried.get(name).copied()));
         if trials.iter().any(|(name, _)| tried.contains_key(name)) {
             (self.on_event)(Event::Resumed);

@@ -100,7 +100,8 @@ impl Exploration<'_> {
     fn to_shrink(&self) -> Vec<(usize, Finding)> {
         let progress = self.progress();
         let all = progress.findings.iter().cloned().enumerate();
-        all.filter(|(index, finding)| !finding.is_minimal && !progress.unshrinkable.contains(index)).collect()
+        all.filter(|(index, finding)| self.shrinks && !finding.is_minimal && !progress.unshrinkable.contains(index))
+            .collect()
     }
 
     pub(super) fn shrink_all(&self, preparation: &Preparation, jobs: u16) -> Result<(), Error> {
