@@ -16,6 +16,10 @@ pub struct NamedPlan {
 }
 
 impl NamedPlan {
+    pub(super) fn has_rule(&self, name: &str) -> bool {
+        self.plan.rules.iter().any(|rule| rule.name == name)
+    }
+
     /// From files, folders or built-in names.
     pub fn read_all(paths: &[PathBuf], deployment: &Deployment) -> Result<Vec<Self>, Error> {
         let plans = files::read_all(paths, |path, source| {

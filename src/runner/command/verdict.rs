@@ -37,8 +37,8 @@ pub struct Evidence<'a> {
 
 impl Evidence<'_> {
     pub fn judge(mut self) -> CellResult {
-        if self.is_idle() && self.faults.is_some_and(|faults| faults.is_offered) {
-            self.traffic.rules.iter_mut().for_each(|rule| rule.never_fired = false);
+        if let Some(faults) = self.faults.filter(|faults| faults.is_offered && self.is_idle()) {
+            self.traffic.rules.iter_mut().for_each(|rule| rule.never_fired &= !faults.has_rule(&rule.name));
         }
         let verdict = self.verdict();
         let has_failed = self.has_failed();
@@ -61,8 +61,10 @@ impl Evidence<'_> {
         self.ended.ending != Ending::Exited(0)
     }
 
+    /// The faults that a test injects by itself do not count.
     fn is_idle(&self) -> bool {
-        self.faults.is_some() && self.traffic.rules.iter().all(|rule| rule.fired == 0)
+        let fired = || self.traffic.rules.iter().filter(|rule| rule.fired > 0);
+        self.faults.is_some_and(|faults| !fired().any(|rule| faults.has_rule(&rule.name)))
     }
 
     fn has_hit_unknown(&self) -> bool {
