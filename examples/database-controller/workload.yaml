@@ -16,7 +16,7 @@ steps:
   - run: kubectl create -f "$SCENARIO_DIR/database.yml"
   - expect: {objects: {<<: *orders, has: status.running=2}, within: 10s}
   - run: kubectl delete database orders --wait=false
-  - expect: {objects: *orders, atMost: 0, within: 10s}
+  - expect: {objects: {resource: [databases, pods]}, atMost: 0, within: 10s}
   - run: kubectl create -f "$SCENARIO_DIR/database.yml"
   - expect: {objects: {<<: *orders, has: status.running=2}, within: 10s}
   - run: "kubectl patch database orders --type=merge --patch='{\"spec\": {\"replicas\": 1}}'"

@@ -48,6 +48,6 @@ impl Host {
 impl Drop for Host {
     fn drop(&mut self) {
         drop(self.thread.take());
-        self.control.injector.journal.flush();
+        self.control.injector.journal().flush();
     }
 }

@@ -44,7 +44,7 @@ impl Lab {
     fn of(spec: LabSpec) -> Result<Self, Error> {
         let store = Arc::new(Store::new(Vec::new(), Box::new(|_| {})));
         let (host, (kubeconfigs, kubectl)) = Host::start(async move |journal| {
-            let running = RunningTarget::lab(&spec, &store, journal, None).await.map_err(Error::could_not_run)?;
+            let running = RunningTarget::lab(&spec, &store, journal, None, None).await.map_err(Error::could_not_run)?;
             let paths = ([running.kubeconfig.clone(), running.direct_kubeconfig.clone()], running.kubectl());
             Ok((running.proxy().control().clone(), paths, running))
         })?;

@@ -10,6 +10,7 @@ use crate::report::journal::Verdict;
 use crate::report::tally;
 use crate::report::terminal::{grid, indented};
 use crate::runner::matrix::{Event, Matrix};
+use crate::runner::suite::Jobs;
 
 #[derive(clap::Args)]
 #[command(mut_arg("out", |out| out.default_value("kubefault-out")))]
@@ -23,6 +24,9 @@ pub struct Arguments {
     /// The first seed [default: 1]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
+    /// With --lab: start a new lab for each cell, in place of resetting an earlier one
+    #[arg(long)]
+    fresh_labs: bool,
     #[command(flatten)]
     parallelism: ParallelismArguments,
     #[command(flatten)]
@@ -31,7 +35,11 @@ pub struct Arguments {
     target: target::Arguments,
 }
 
-pub fn run(Arguments { plan, seeds, seed, parallelism, output, target }: Arguments) -> Result<Exit, Error> {
+pub fn run(Arguments { plan, seeds, seed, fresh_labs, parallelism, output, target }: Arguments) -> Result<Exit, Error> {
+    if fresh_labs && !target.lab {
+        return Err(Error::bad_input("--fresh-labs has no effect without --lab"));
+    }
+    let parallelism = parallelism.or(Jobs::ONE);
     target.check_jobs(parallelism.jobs)?;
     let matrix = Matrix {
         test: target.test(false),
@@ -39,7 +47,8 @@ pub fn run(Arguments { plan, seeds, seed, parallelism, output, target }: Argumen
         plans: plan,
         seeds,
         first_seed: seed,
-        parallelism: parallelism.into(),
+        parallelism,
+        labs: (!fresh_labs).then(Default::default),
     };
     let finished = matrix.run(output.into(), &|event| show(event, &target))?;
     print_result(&format!("\n{}{}", grid(&finished.cells), tally(&finished.cells)));

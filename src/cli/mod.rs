@@ -5,6 +5,7 @@ mod ctl;
 mod exec;
 mod explore;
 mod fetch;
+mod init;
 mod lab;
 mod list;
 mod matrix;
@@ -64,6 +65,8 @@ enum Command {
     Matrix(matrix::Arguments),
     /// Cut a plan that makes a command fail down to the fewest rules and firings
     Shrink(shrink::Arguments),
+    /// Write a workload for `explore`, from an operator's repository
+    Init(init::Arguments),
     /// Find a controller's bugs from a workload alone, with no plan
     Explore(explore::Arguments),
     /// Merge runs, shards and journals into one report
@@ -168,6 +171,7 @@ async fn dispatch(command: Command) -> Result<Exit, Error> {
         Command::Exec(arguments) => exec::run(arguments),
         Command::Matrix(arguments) => matrix::run(arguments),
         Command::Shrink(arguments) => shrink::run(arguments),
+        Command::Init(arguments) => init::run(arguments),
         Command::Explore(arguments) => explore::run(arguments),
         Command::Report(arguments) => report::run(arguments),
         Command::Lab(arguments) => lab::run(arguments).await,

@@ -8,7 +8,7 @@ use crate::Error;
 use crate::report::Cell;
 use crate::report::journal::Verdict;
 use crate::report::terminal::{indented, printable, rule_table};
-use crate::runner::suite::{Finished, Output, Parallelism, Shard};
+use crate::runner::suite::{Finished, Jobs, Output, Parallelism, Shard};
 
 #[derive(clap::Args)]
 pub struct OutputArguments {
@@ -22,9 +22,9 @@ pub struct OutputArguments {
 
 #[derive(clap::Args)]
 pub struct ParallelismArguments {
-    /// How many cases or cells run side by side
-    #[arg(long, short, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u16).range(1..=256))]
-    pub jobs: u16,
+    /// How many cases or cells run side by side; `auto` follows the cores and the memory at hand [default: 1]
+    #[arg(long, short, value_name = "N|auto")]
+    jobs: Option<Jobs>,
     /// Run only share I of N, into DIR/shard-I-of-N. `kubefault report DIR` merges them
     #[arg(long, value_name = "I/N")]
     pub shard: Option<Shard>,
@@ -36,9 +36,9 @@ impl From<OutputArguments> for Output {
     }
 }
 
-impl From<ParallelismArguments> for Parallelism {
-    fn from(ParallelismArguments { jobs, shard }: ParallelismArguments) -> Self {
-        Self { jobs, shard }
+impl ParallelismArguments {
+    pub fn or(self, default: Jobs) -> Parallelism {
+        Parallelism { jobs: self.jobs.unwrap_or(default), shard: self.shard }
     }
 }
 

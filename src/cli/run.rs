@@ -15,6 +15,7 @@ use crate::report::CellId;
 use crate::report::journal::Verdict;
 use crate::report::terminal::{grid, indented, printable};
 use crate::runner::scenario::{Event, Options, run_cases};
+use crate::runner::suite::Jobs;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -41,8 +42,9 @@ pub struct Arguments {
 pub fn run(
     Arguments { scenarios, case, no_faults, seed, parallelism, binaries, output }: Arguments,
 ) -> Result<Exit, Error> {
-    let options = Options { no_faults, seed, store: Arc::new(binaries.store()?), reference: None };
-    let is_alone = parallelism.jobs == 1;
+    let options = Options { no_faults, seed, store: Arc::new(binaries.store()?), reference: None, shared_labs: None };
+    let parallelism = parallelism.or(Jobs::ONE);
+    let is_alone = parallelism.jobs == Jobs::ONE;
     // Cases that run side by side each tell their story in one piece, at their end.
     let stories = Mutex::new(HashMap::<PathBuf, Vec<String>>::new());
     let on_event = |place: &CellId, event: Event| {
@@ -54,7 +56,7 @@ pub fn run(
             print_message(&std::mem::take(story).join("\n"));
         }
     };
-    let finished = run_cases(&scenarios, &case, &options, parallelism.into(), output.into(), &on_event)?;
+    let finished = run_cases(&scenarios, &case, &options, parallelism, output.into(), &on_event)?;
     let cells = &finished.cells;
     for cell in cells {
         let name = printable(&cell.place.name);

@@ -10,6 +10,7 @@ use crate::report::rerun_line;
 use crate::runner::command::SelectedTarget;
 use crate::runner::repeat::Repeats;
 use crate::runner::shrink::{Event, Shrink, ShrinkError, size};
+use crate::runner::suite::Jobs;
 
 #[derive(clap::Args)]
 #[command(mut_arg("out", |out| out.default_value("kubefault-out/shrink")))]
@@ -33,7 +34,7 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { plan, tries, seed, jobs, output, target }: Arguments) -> Result<Exit, Error> {
-    target.check_jobs(jobs)?;
+    target.check_jobs(Jobs::Fixed(jobs))?;
     let chosen = &target.one_target()?;
     let on_event = &|event: Event| show(event, &target, chosen, tries);
     let shrink = Shrink { test: target.test(false), chosen, plan, tries: tries.into(), seed, jobs, on_event };

@@ -18,6 +18,7 @@ use crate::report::{Cell, REPRO, shell_words};
 use crate::rules::model::units::show_duration;
 use crate::runner::command::envtest::{Envtest, Programs};
 use crate::runner::command::{Cluster, SelectedTarget, Target, UserCommand};
+use crate::runner::suite::Jobs;
 
 /// For a cell that nobody is watching.
 const CELL_TIMEOUT: Duration = Duration::from_secs(600);
@@ -32,9 +33,9 @@ pub struct Arguments {
     /// One of its contexts, in place of the current one
     #[arg(long, value_name = "NAME", conflicts_with_all = ["lab", "envtest"])]
     context: Option<String>,
-    /// Start a fresh etcd and kube-apiserver for each run of the command
+    /// Give each run of the command an empty etcd and kube-apiserver
     #[arg(long)]
-    lab: bool,
+    pub lab: bool,
     /// The command is an envtest suite. It keeps its own control planes, and the faults hit only its controller
     #[arg(long, conflicts_with_all = ["lab", "reset"])]
     envtest: bool,
@@ -97,8 +98,8 @@ impl Arguments {
     }
 
     /// Nothing tells whether runs that share a cluster have made each other fail, or done each other's work.
-    pub fn check_jobs(&self, jobs: u16) -> Result<(), Error> {
-        if jobs > 1 && self.flag_for_fresh_clusters().is_none() {
+    pub fn check_jobs(&self, jobs: Jobs) -> Result<(), Error> {
+        if jobs != Jobs::ONE && self.flag_for_fresh_clusters().is_none() {
             return Err(Error::bad_input(
                 "--jobs needs --lab or --envtest: runs that share a cluster change each other's objects, and so their verdicts",
             ));

@@ -97,7 +97,7 @@ impl Guard {
         control.failing_guards().remove(name);
         if self.status().tripped {
             control.injector.with_engine(|engine, _| engine.unbar(name));
-            control.injector.journal.notice(&format!("guard {name} holds again"));
+            control.injector.journal().notice(&format!("guard {name} holds again"));
         }
         GuardStatus { name: name.clone(), has_ever_held: true, ..GuardStatus::default() }
     }
@@ -111,13 +111,13 @@ impl Guard {
         control.failing_guards().insert(name.clone(), failing.as_str().into());
         if failures == *limit {
             let reason = format!("guard {name} has tripped: {url} failed {limit} times in a row ({problem})");
-            control.injector.journal.warn(&reason);
+            control.injector.journal().warn(&reason);
             // Otherwise there is nothing to lift, and the plans that wait for it go on waiting.
             if before.has_ever_held {
                 control.injector.with_engine(|engine, now| engine.bar(name, &reason, now));
             }
         } else if failures == 1 && !before.has_ever_held {
-            control.injector.journal.warn(&format!("{failing}; no plan starts until it does"));
+            control.injector.journal().warn(&format!("{failing}; no plan starts until it does"));
         }
         GuardStatus { tripped: failures >= *limit, failures, problem: Some(problem), ..before }
     }

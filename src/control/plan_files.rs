@@ -76,9 +76,9 @@ impl PlanFiles {
             match control.load_with(&name, plan, options).await {
                 Ok(_) => {}
                 Err(EngineError::Overtaken(_)) => {
-                    control.injector.journal.notice(&format!("{name} was lifted while it waited"))
+                    control.injector.journal().notice(&format!("{name} was lifted while it waited"))
                 }
-                Err(error) => control.injector.journal.warn(&format!("{name} does not start: {error}")),
+                Err(error) => control.injector.journal().warn(&format!("{name} does not start: {error}")),
             }
         }
     }

@@ -23,13 +23,12 @@ pub fn keep_reloading(
         loop {
             tokio::time::sleep(PERIOD).await;
             for (path, result) in plans.catch_up(&control).await {
-                health.report(&path.display().to_string(), result, &control.injector.journal);
+                health.report(&path.display().to_string(), result, &control.injector.journal());
             }
             for other in &others {
-                other
-                    .reload()
-                    .into_iter()
-                    .for_each(|result| health.report(other.subject(), result.map(|()| ""), &control.injector.journal));
+                other.reload().into_iter().for_each(|result| {
+                    health.report(other.subject(), result.map(|()| ""), &control.injector.journal())
+                });
             }
         }
     })

@@ -1,17 +1,20 @@
 //! The lab's own calls to its apiservers, in JSON. They bypass the proxy.
 
+use std::cell::RefCell;
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use http::header::CONTENT_TYPE;
+use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{Method, Request, StatusCode};
 use serde_json::Value;
 use tokio::time::Instant;
 
-use crate::proxy::{Answer, HttpClient};
+use crate::proxy::{Answer, Connection, HttpClient};
 
 pub const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+const JSON: &str = "application/json";
+const ONLY_METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 const DISCOVERY_PAUSE: Duration = Duration::from_millis(25);
 const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(15);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
@@ -45,6 +48,11 @@ pub fn unless_refused<T>(written: Result<T, ApiError>) -> Result<(), ApiError> {
 #[derive(Clone)]
 pub struct Api(Arc<[HttpClient]>);
 
+thread_local! {
+    /// The last one that this thread has used, with the client that made it. A handshake costs more than most calls.
+    static IDLE_CONNECTION: RefCell<Option<(Weak<[HttpClient]>, Connection)>> = const { RefCell::new(None) };
+}
+
 /// Empty for anything but a string.
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
@@ -71,15 +79,22 @@ impl Api {
         Self(servers.into())
     }
 
-    async fn open(&self, method: &Method, path: &str, body: &Value) -> Result<Answer, ApiError> {
-        let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+    async fn open(&self, method: &Method, path: &str, body: &Value, accept: &str) -> Result<Answer, ApiError> {
+        let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
         let body = if body.is_null() { String::new() } else { body.to_string() };
+        let request =
+            Request::builder().method(method).uri(path).header(CONTENT_TYPE, content_type).header(ACCEPT, accept);
+        let request: Request<_> =
+            request.body(body.into()).map_err(|error| ApiError::Unreachable(error.to_string()))?;
+        // Its server may have closed it, or ended, since.
+        if let Some((_, idle)) = IDLE_CONNECTION.take().filter(|(api, _)| api.ptr_eq(&Arc::downgrade(&self.0)))
+            && let Ok(answer) = in_time(idle.send(request.clone())).await
+        {
+            return Ok(answer);
+        }
         let mut failure = "the lab has none".to_owned();
         for server in self.0.iter() {
-            let request = Request::builder().method(method).uri(path).header(CONTENT_TYPE, content_type);
-            let request =
-                request.body(body.clone().into()).map_err(|error| ApiError::Unreachable(error.to_string()))?;
-            match in_time(server.send(request)).await {
+            match in_time(server.send(request.clone())).await {
                 Ok(answer) => return Ok(answer),
                 Err(cause) => failure = cause,
             }
@@ -88,15 +103,20 @@ impl Api {
     }
 
     pub async fn send(&self, method: Method, path: &str, body: &Value) -> Result<Value, ApiError> {
-        let mut answer = self.open(&method, path, body).await?;
+        self.send_accepting(method, path, body, JSON).await
+    }
+
+    async fn send_accepting(&self, method: Method, path: &str, body: &Value, accept: &str) -> Result<Value, ApiError> {
+        let mut answer = self.open(&method, path, body, accept).await?;
         let bytes = in_time(answer.read_to_end(MAX_LIST_BYTES)).await.map_err(ApiError::Unreachable)?;
         let object: Value = serde_json::from_slice(&bytes).unwrap_or_default();
-        if answer.status.is_success() {
+        let Answer { status, connection, .. } = answer;
+        IDLE_CONNECTION.set(Some((Arc::downgrade(&self.0), connection)));
+        if status.is_success() {
             return Ok(object);
         }
-        let message =
-            object["message"].as_str().map_or_else(|| format!("{path} answered {}", answer.status), String::from);
-        Err(ApiError::Refused { status: answer.status, message })
+        let message = object["message"].as_str().map_or_else(|| format!("{path} answered {status}"), String::from);
+        Err(ApiError::Refused { status, message })
     }
 
     /// `None` if there is no such thing.
@@ -110,6 +130,11 @@ impl Api {
     /// Empty for a resource that is not served.
     pub async fn list(&self, path: &str) -> Result<Vec<Value>, ApiError> {
         Ok(items(&self.get(path).await?.unwrap_or_default()["items"]).cloned().collect())
+    }
+
+    pub async fn list_metadata(&self, path: &str) -> Result<Vec<Value>, ApiError> {
+        let list = self.send_accepting(Method::GET, path, &Value::Null, ONLY_METADATA).await?;
+        Ok(items(&list["items"]).map(|item| item["metadata"].clone()).collect())
     }
 
     /// `None` if it exists already.
@@ -162,7 +187,7 @@ impl Api {
             handle(object, false).await?;
         }
         let watch = format!("{collection}?watch=1&resourceVersion={}", text(&list["metadata"]["resourceVersion"]));
-        let mut events = self.open(&Method::GET, &watch, &Value::Null).await?;
+        let mut events = self.open(&Method::GET, &watch, &Value::Null, JSON).await?;
         while let Some(line) = events.read_line(MAX_EVENT_BYTES).await.map_err(ApiError::Unreachable)? {
             let event: Value = serde_json::from_slice(&line).unwrap_or_default();
             if let kind @ ("ADDED" | "MODIFIED" | "DELETED") = text(&event["type"]) {

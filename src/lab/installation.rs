@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 use super::binaries::{Binary, Program, Store};
 use super::releases::{self, DEFAULT_KUBERNETES, ReleaseFact};
@@ -17,8 +18,12 @@ pub struct Installation {
 }
 
 impl Installation {
-    /// Blocks.
-    pub fn obtain(spec: &LabSpec, store: &Store) -> Result<Self, LabError> {
+    pub async fn obtain(spec: &LabSpec, store: &Arc<Store>) -> Result<Self, LabError> {
+        let (spec, store) = (spec.clone(), store.clone());
+        tokio::task::spawn_blocking(move || Self::obtain_blocking(&spec, &store)).await.map_err(io::Error::other)?
+    }
+
+    fn obtain_blocking(spec: &LabSpec, store: &Store) -> Result<Self, LabError> {
         let mut binaries = HashMap::new();
         let mut kubernetes = spec.kubernetes;
         let started = || spec.components.iter().filter(|component| component.start != Start::Never);

@@ -1,13 +1,12 @@
 //! One component of a running lab, which can be stopped and started again.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fs::File;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 use rustix::process::Signal;
-use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::jail::Jail;
@@ -16,6 +15,7 @@ use super::port_forward::PortForward;
 use super::process::POLL_PERIOD;
 use super::readiness::ReadinessProbe;
 use super::{LabError, Process, ProcessTree, log_tail, runtime};
+use crate::proxy::Thread;
 
 const PROBE_PAUSE: Duration = Duration::from_millis(100);
 /// For a process to vanish after SIGKILL.
@@ -29,6 +29,8 @@ pub struct Member {
     isolation: Isolation,
     probes: Vec<ReadinessProbe>,
     running: RefCell<Option<Running>>,
+    /// It has been stopped or paused at some time.
+    was_interrupted: Cell<bool>,
     /// For a user's program, whose real work may be done in another process group, as under `timeout`.
     process_tree: Option<ProcessTree>,
 }
@@ -41,8 +43,8 @@ pub enum Isolation {
 
 struct Running {
     process: Process,
-    /// They serve the sockets in its jail.
-    _helpers: JoinSet<()>,
+    /// It serves the sockets in its jail.
+    _jail_thread: Option<Thread>,
     _pod: Option<RunningPod>,
     was_stopped: bool,
 }
@@ -63,7 +65,16 @@ impl Member {
         probes: Vec<ReadinessProbe>,
         process_tree: Option<ProcessTree>,
     ) -> Self {
-        Self { name, log, command: command.into(), isolation, probes, running: None.into(), process_tree }
+        Self {
+            name,
+            log,
+            command: command.into(),
+            isolation,
+            probes,
+            running: None.into(),
+            was_interrupted: false.into(),
+            process_tree,
+        }
     }
 
     fn with_running<T>(&self, act: impl FnOnce(&mut Running) -> T) -> Option<T> {
@@ -81,21 +92,40 @@ impl Member {
         self.with_running(|running| running.process.exit_status().is_none()).unwrap_or(false)
     }
 
+    pub fn has_run_without_a_break(&self) -> bool {
+        self.is_running() && !self.was_interrupted.get()
+    }
+
+    pub fn pause(&self) {
+        self.was_interrupted.set(true);
+        self.with_running(|running| running.process.pause());
+        self.process_tree.iter().for_each(|process_tree| process_tree.signal(Signal::STOP));
+    }
+
+    pub fn resume(&self) {
+        self.with_running(|running| running.process.signal(Signal::CONT));
+        self.process_tree.iter().for_each(|process_tree| process_tree.signal(Signal::CONT));
+    }
+
     pub async fn spawn(&self) -> Result<(), LabError> {
         if self.running.take().is_some() {
+            self.was_interrupted.set(true);
             self.process_tree.iter().for_each(|process_tree| process_tree.signal(Signal::KILL));
         }
         self.probes.iter().for_each(ReadinessProbe::reset);
         let name = self.name.clone();
         let failed = |source| LabError::CannotStart { name: name.clone(), source };
         let log = File::options().append(true).open(&self.log).map_err(failed)?;
-        let mut helpers = JoinSet::new();
+        let mut jail_thread = None;
         let (process, pod) = match &self.isolation {
             Isolation::None => (Process::spawn(&mut self.command.borrow_mut(), log).map_err(failed)?, None),
             Isolation::Jail(jail, port_forward) => {
                 let (process, sockets) = jail.spawn(&mut self.command.borrow_mut(), log).map_err(failed)?;
-                helpers.spawn(port_forward.serve(sockets.api));
-                helpers.spawn(runtime::serve(sockets.runtime));
+                let port_forward = *port_forward;
+                let serve = move || async move {
+                    tokio::join!(port_forward.serve(sockets.api), runtime::serve(sockets.runtime));
+                };
+                jail_thread = Some(Thread::spawn("jail", serve).map_err(failed)?);
                 (process, None)
             }
             Isolation::Pod(runner) => {
@@ -104,7 +134,7 @@ impl Member {
                 (process, Some(pod))
             }
         };
-        self.running.replace(Some(Running { process, _helpers: helpers, _pod: pod, was_stopped: false }));
+        self.running.replace(Some(Running { process, _jail_thread: jail_thread, _pod: pod, was_stopped: false }));
         Ok(())
     }
 
@@ -131,6 +161,7 @@ impl Member {
 
     /// Sends SIGTERM, and SIGKILL once `patience` has run out.
     pub async fn stop(&self, patience: Duration) {
+        let may_be_paused = self.was_interrupted.replace(true);
         self.with_running(|running| running.was_stopped |= running.process.exit_status().is_none());
         if !patience.is_zero() {
             self.with_running(|running| {
@@ -139,6 +170,9 @@ impl Member {
                     .iter()
                     .for_each(|process_tree| process_tree.signal_outside(running.process.group(), Signal::TERM));
             });
+            if may_be_paused {
+                self.resume();
+            }
             tokio::time::timeout(patience, self.has_ended()).await.ok();
         }
         self.with_running(|running| running.process.kill());

@@ -4,6 +4,7 @@ mod api;
 pub mod binaries;
 mod client_config;
 mod components;
+mod control_plane;
 pub mod environment;
 mod installation;
 mod jail;
@@ -12,6 +13,7 @@ mod member;
 mod namespaces;
 mod pki;
 mod pod;
+mod pool;
 mod port_forward;
 mod ports;
 mod process;
@@ -22,6 +24,7 @@ mod role;
 mod runtime;
 mod shell;
 mod simulation;
+mod snapshot;
 mod spec;
 pub mod state;
 mod streaming_lists;
@@ -35,16 +38,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use api::ApiError;
+pub use api::{items, text};
 use binaries::{BinaryError, Store};
-use components::Assembler;
+use components::{Assembler, ClientAssembler, ClientNetwork, log_path};
+use control_plane::ControlPlane;
 pub use environment::Variables;
 use futures_util::future::{join_all, try_join_all};
 use installation::Installation;
 use member::Member;
 pub use member::Termination;
 pub use pki::{Authority, Keys};
+use pod::PodError;
 pub use pod::sandbox;
-use pod::{PodError, ServiceProxy};
+use pool::Checkout;
+pub use pool::{Pool, Reuse};
 pub use port_forward::accept_with_retry;
 pub use ports::Port;
 pub use process::{Ending, NOT_RUNNABLE, Process, TempFolder, log_tail, on_path};
@@ -54,12 +61,10 @@ pub use shell::{SCENARIO_DIR, Shell, could_not_run};
 pub use simulation::{PodSelector, PodState, Simulation};
 pub use spec::{CertManager, Component, LabSpec, NamespacedName, PodSource, Pods, Start};
 use streaming_lists::{CLIENT_VARIABLE, StreamingLists};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::task::JoinSet;
 use tokio::time::Instant;
-use topology::Topology;
 pub use version::Version;
 
+use crate::inject::etcd::DirectClient;
 use crate::proxy::{Proxy, StartError};
 use crate::report::journal::Journal;
 
@@ -85,6 +90,8 @@ pub enum LabError {
     NotReady { name: String, problem: String, tail: String },
     #[error("{0} is running already")]
     Running(String),
+    #[error("{0} is not running")]
+    NotRunning(String),
 }
 
 pub struct Options<'a> {
@@ -96,109 +103,164 @@ pub struct Options<'a> {
     pub seed: Option<u64>,
     /// For the user's commands and programs.
     pub variables: Variables,
+    /// Without it, the lab has a control plane of its own.
+    pub reuse: Option<&'a Reuse>,
     /// Is told the names that are being waited for.
     pub on_starting: &'a dyn Fn(&[String]),
 }
 
-/// Dropping it ends every process and removes every file, apart from logs that were sent elsewhere.
+impl Options<'_> {
+    fn is_crowded(&self) -> bool {
+        self.reuse.is_some_and(|reuse| reuse.is_crowded)
+    }
+}
+
+/// Dropping it ends every process and removes every file, apart from logs that were sent elsewhere, and a pool's control plane.
 pub struct Lab {
-    // Fields drop in this order: processes before the folder that they write to.
+    // Fields drop in this order: processes before the folder that they write to, and clients before their servers.
     pub simulation: Simulation,
-    members: Vec<Member>,
-    _services: Option<ServiceProxy>,
-    etcd_members: Vec<String>,
-    _port_forwards: JoinSet<()>,
-    topology: Topology,
+    clients: Vec<Member>,
+    _network: ClientNetwork,
     pub shell: Shell,
     /// What runs, such as "etcd 3.5.16, kube-apiserver 1.34.3".
     pub summary: String,
     pub logs: PathBuf,
     /// Its etcd is too old for them.
     pub lacks_streaming_lists: bool,
+    control_plane: Checkout,
     _scratch: TempFolder,
+}
+
+/// One that has been reset, or else one whose servers are still to be started.
+async fn check_out(spec: &LabSpec, options: &Options<'_>, logs: &Path) -> Result<Checkout, LabError> {
+    let Options { store, journal, seed, reuse, .. } = options;
+    let pool = reuse.map(|reuse| reuse.pool.clone());
+    let kept_logs = options.logs.map(Path::to_owned);
+    if let Some(mut idle) = reuse.filter(|reuse| !reuse.starts_anew).and_then(|reuse| reuse.pool.take(spec)) {
+        if idle.spec != *spec {
+            idle.installation = Installation::obtain(spec, store).await?;
+        }
+        match Box::pin(idle.reset(spec, journal.clone())).await {
+            Ok(()) => return Ok(Checkout::new(idle, pool, kept_logs)),
+            Err(error) => {
+                journal.notice(&format!("the lab starts afresh, since the last one cannot be reset: {error}"))
+            }
+        }
+    }
+    let installation = Installation::obtain(spec, store).await?;
+    let logs = pool.is_none().then_some(logs);
+    Ok(Checkout::new(
+        ControlPlane::new(spec, installation, journal.clone(), *seed, logs, options.is_crowded()).await?,
+        pool,
+        kept_logs,
+    ))
 }
 
 impl Lab {
     pub async fn start(spec: &LabSpec, options: Options<'_>) -> Result<Self, LabError> {
-        let wanted = spec.clone();
-        let store = options.store.clone();
-        let installation = tokio::task::spawn_blocking(move || Installation::obtain(&wanted, &store))
-            .await
-            .map_err(io::Error::other)??;
+        let (reuse, on_starting) = (options.reuse, options.on_starting);
+        let lab = Self::assemble(spec, options).await?;
+        let start = async |wave: &[String]| {
+            on_starting(wave);
+            lab.start_members(wave, START_TIMEOUT).await
+        };
+        let [server_waves @ .., controllers, programs] = waves(spec);
+        for wave in server_waves.iter().filter(|wave| !wave.is_empty() && !lab.is_reused()) {
+            start(wave).await?;
+            if spec.all(Role::Apiserver).any(|server| wave.contains(&server.name)) {
+                lab.simulation.install().await?;
+            }
+        }
+        if reuse.is_some_and(|reuse| !reuse.defers_snapshot) {
+            lab.take_snapshot().await;
+        }
+        for wave in [controllers, programs].iter().filter(|wave| !wave.is_empty()) {
+            start(wave).await?;
+        }
+        Ok(lab)
+    }
+
+    async fn assemble(spec: &LabSpec, options: Options<'_>) -> Result<Self, LabError> {
         let scratch = TempFolder::new(&std::env::temp_dir(), "kubefault-")?;
         let root = scratch.path();
         let logs = options.logs.map_or_else(|| root.join("logs"), Path::to_owned);
         std::fs::create_dir_all(&logs)?;
-        let topology = Topology::new(spec, root, options.journal, options.seed)?;
-        let mut port_forwards = JoinSet::new();
+        let is_crowded = options.is_crowded();
+        let control_plane = check_out(spec, &options, &logs).await?;
+        let ControlPlane { topology, installation, services, .. } = &*control_plane;
         let mut shell = Shell::new(root, &installation.tools, options.variables)?;
         topology.apply_environment(spec, &mut shell)?;
         let streaming_lists = installation.streaming_lists;
         if streaming_lists != StreamingLists::Served && std::env::var_os(CLIENT_VARIABLE).is_none() {
             shell.variables.push((CLIENT_VARIABLE, "false".into()));
         }
-        topology.proxy.control().open().await;
-        let api = topology.api(spec)?;
-        let services = spec.has_programs_in_pods().then(|| ServiceProxy::start(api.clone())).transpose()?;
-        let mut assembler = Assembler {
-            spec,
-            topology: &topology,
-            shell: &shell,
-            root,
-            logs: &logs,
-            streaming_lists,
-            services: services.as_ref(),
-            port_forwards: &mut port_forwards,
-        };
-        // Clients come first, so that they end first.
-        let members =
-            spec.components.iter().rev().map(|each| assembler.assemble(each, installation.binaries.get(&each.name)));
-        let members = members.filter_map(Result::transpose).collect::<Result<_, _>>()?;
-        let etcd_members = spec.all(Role::Etcd).map(|member| member.name.clone()).collect();
-        let simulation = Simulation::start(spec, api, topology.webhooks.clone())?;
-        let summary = installation.summary(spec);
-        let lab = Self {
-            simulation,
-            members,
-            _services: services,
-            etcd_members,
-            _port_forwards: port_forwards,
-            topology,
+        let mut network = ClientNetwork::default();
+        let common =
+            Assembler { spec, topology, installation, services: services.as_ref(), root, logs: &logs, is_crowded };
+        let mut assembler = ClientAssembler { common, shell: &shell, network: &mut network };
+        // Programs come first, so that they end first.
+        let clients = spec.clients().rev().filter_map(|client| assembler.client(client).transpose());
+        Ok(Self {
+            clients: clients.collect::<Result<_, _>>()?,
+            simulation: Simulation::start(spec, topology.api(spec)?, topology.webhooks.clone())?,
+            _network: network,
             shell,
-            summary,
+            summary: installation.summary(spec),
             logs,
             lacks_streaming_lists: streaming_lists == StreamingLists::TurnedOff,
+            control_plane,
             _scratch: scratch,
-        };
-        for wave in waves(spec).iter().filter(|wave| !wave.is_empty()) {
-            (options.on_starting)(wave);
-            lab.start_members(wave, START_TIMEOUT).await?;
-            if spec.all(Role::Apiserver).any(|server| wave.contains(&server.name)) {
-                lab.simulation.install().await?;
-            }
+        })
+    }
+
+    /// Whether its control plane has served an earlier lab.
+    pub fn is_reused(&self) -> bool {
+        self.control_plane.resets > 0
+    }
+
+    /// Fixes the state that later labs of its pool start from, unless it has itself started from that.
+    pub async fn take_snapshot(&self) {
+        if !self.is_reused()
+            && let Err(error) = Box::pin(self.control_plane.take_snapshot()).await
+        {
+            self.proxy().control().injector.journal().notice(&format!("the lab will not be reused: {error}"));
         }
-        Ok(lab)
+        self.control_plane.note_started();
     }
 
     pub fn proxy(&self) -> &Proxy {
-        &self.topology.proxy
+        &self.control_plane.topology.proxy
     }
 
     pub fn log(&self, name: &str) -> PathBuf {
-        log_path(&self.logs, name)
+        let is_server = self.control_plane.spec.servers().any(|server| server.name == name);
+        log_path(if is_server { &self.control_plane.logs } else { &self.logs }, name)
     }
 
     /// Bypasses the proxy. Each number is a member's, in turn.
-    pub async fn connect_to_etcd(
-        &self,
-        number: usize,
-    ) -> io::Result<impl AsyncRead + AsyncWrite + Send + Unpin + use<>> {
-        let member = self.etcd_members.iter().cycle().nth(number % self.etcd_members.len().max(1));
-        self.topology.connect_to_etcd(member.ok_or(io::ErrorKind::NotFound)?).await
+    pub async fn connect_to_etcd(&self, number: usize) -> io::Result<DirectClient> {
+        self.control_plane.connect_to_etcd(number).await
+    }
+
+    fn members(&self) -> impl Iterator<Item = &Member> {
+        self.clients.iter().chain(&self.control_plane.servers)
     }
 
     fn named(&self, names: &[String]) -> impl Iterator<Item = &Member> {
-        self.members.iter().filter(|member| names.contains(&member.name))
+        self.members().filter(|member| names.contains(&member.name))
+    }
+
+    /// Stops their processes, as a machine that freezes would.
+    pub fn pause_members(&self, names: &[String]) -> Result<(), LabError> {
+        if let Some(name) = names.iter().find(|name| !self.is_running(name)) {
+            return Err(LabError::NotRunning(name.clone()));
+        }
+        self.named(names).for_each(Member::pause);
+        Ok(())
+    }
+
+    pub fn resume_members(&self, names: &[String]) {
+        self.named(names).for_each(Member::resume);
     }
 
     /// Starts them together, and waits until all are ready.
@@ -220,15 +282,15 @@ impl Lab {
 
     /// The components that have ended.
     pub fn ended(&self) -> impl Iterator<Item = (&str, ExitStatus)> {
-        self.members.iter().filter_map(|member| Some((&*member.name, member.termination()?.status)))
+        self.members().filter_map(|member| Some((&*member.name, member.termination()?.status)))
     }
 
     pub fn termination_of(&self, name: &str) -> Option<Termination> {
-        self.members.iter().find(|member| member.name == name)?.termination()
+        self.members().find(|member| member.name == name)?.termination()
     }
 
     pub fn is_running(&self, name: &str) -> bool {
-        self.members.iter().any(|member| member.name == name && member.is_running())
+        self.members().any(|member| member.name == name && member.is_running())
     }
 }
 
@@ -247,8 +309,4 @@ fn waves(spec: &LabSpec) -> [Vec<String>; 5] {
         names(&[Role::ControllerManager, Role::Scheduler, Role::Node]),
         names(&[Role::Program]),
     ]
-}
-
-fn log_path(logs: &Path, name: &str) -> PathBuf {
-    logs.join(format!("{name}.log"))
 }

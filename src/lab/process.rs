@@ -112,6 +112,12 @@ impl Process {
         }
     }
 
+    pub fn pause(&mut self) {
+        self.signal(Signal::STOP);
+        // The watchdog cannot ignore that one, and has to stay awake.
+        kill_process(self.group(), Signal::CONT).ok();
+    }
+
     pub fn kill(&mut self) {
         // The watchdog is not yet reaped, so its id cannot have gone to another group.
         kill_process_group(self.group(), Signal::KILL).ok();

@@ -38,6 +38,9 @@ pub enum ReleaseFact {
     /// A path that answers 200 once the component is ready.
     ReadyAt(&'static str),
     Variable(&'static str, &'static str),
+    /// For a lab among many, where CPU counts for more than speed, and nothing has to outlast a crash.
+    CrowdedFlag(&'static str),
+    CrowdedVariable(&'static str, &'static str),
     NeedsCgroupsV1,
     GetsOwnCgroups,
     /// Unless a feature gate says otherwise.
@@ -46,8 +49,8 @@ pub enum ReleaseFact {
     HasStreamingListGate,
 }
 use ReleaseFact::{
-    Flag, GetsOwnCgroups, HasStreamingListGate, NeedsCgroupsV1, ReadyAt, ServesStreamingLists, Setting, TokenFlag,
-    Variable,
+    CrowdedFlag, CrowdedVariable, Flag, GetsOwnCgroups, HasStreamingListGate, NeedsCgroupsV1, ReadyAt,
+    ServesStreamingLists, Setting, TokenFlag, Variable,
 };
 
 const FIRST: u32 = 0;
@@ -64,7 +67,10 @@ const TABLE: &[(Role, u32, u32, &[ReleaseFact])] = &[
         // The peer port serves the whole client API too, to any user of the host who can connect.
         Flag("--peer-cert-file={cert}"), Flag("--peer-key-file={key}"), Flag("--peer-client-cert-auth=true"), Flag("--peer-trusted-ca-file={etcd-ca}"),
         ReadyAt("/health"),
+        // Go's idle threads spin, and wake each other.
+        CrowdedVariable("GOMAXPROCS", "1"), CrowdedVariable("GOGC", "400"),
     ]),
+    (Etcd, 5, LAST, &[CrowdedFlag("--unsafe-no-fsync")]),
 
     (Apiserver, FIRST, LAST, &[
         Flag("--bind-address=127.0.0.1"), Flag("--secure-port={port}"), Flag("--cert-dir={home}"),
@@ -75,6 +81,7 @@ const TABLE: &[(Role, u32, u32, &[ReleaseFact])] = &[
         Flag("--allow-privileged=true"), Flag("--authorization-mode=Node,RBAC"), Flag("--service-account-key-file={token-public-key}"),
         // It can appear a moment after the server is ready.
         ReadyAt("/api/v1/namespaces/default"),
+        CrowdedVariable("GOMAXPROCS", "1"), CrowdedVariable("GOGC", "300"),
     ]),
     (Apiserver, FIRST, 9, &[Flag("--admission-control=NamespaceLifecycle,NodeRestriction")]),
     // The second would refuse every pod until a controller-manager has made the default account.
@@ -93,6 +100,7 @@ const TABLE: &[(Role, u32, u32, &[ReleaseFact])] = &[
         Flag("--kubeconfig={kubeconfig}"), Flag("--leader-elect=false"), Flag("--flex-volume-plugin-dir={home}/plugins"),
         Flag("--service-account-private-key-file={token-key}"), Flag("--root-ca-file={ca}"),
         Flag("--cluster-signing-cert-file={ca}"), Flag("--cluster-signing-key-file={ca-key}"),
+        CrowdedVariable("GOGC", "400"),
     ]),
     (ControllerManager, FIRST, 21, &[Flag("--address=127.0.0.1"), Flag("--port=0")]),
     (ControllerManager, 10, LAST, &[Flag("--secure-port=0")]),

@@ -11,9 +11,8 @@ use super::environment::{self, Variables};
 use super::{NOT_RUNNABLE, ProcessTree};
 use crate::rules::model::Word;
 
-/// Keeps kubectl's caches, and the user's own preferences, apart from each other.
-const KUBECTL_WRAPPER: &str =
-    "#!/bin/sh\nKUBERC=off HOME=\"${0%/*}/../kubectl\" exec \"${0%/*}/../kubectl/kubectl\" \"$@\"\n";
+/// Keeps kubectl's caches, and the user's own preferences, apart from each other. Go's settings save a third of its CPU.
+const KUBECTL_WRAPPER: &str = "#!/bin/sh\nGOGC=400 GOMAXPROCS=1 KUBERC=off HOME=\"${0%/*}/../kubectl\" exec \"${0%/*}/../kubectl/kubectl\" \"$@\"\n";
 
 pub const SCENARIO_DIR: &str = "SCENARIO_DIR";
 

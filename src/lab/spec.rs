@@ -41,6 +41,17 @@ pub struct NamespacedName {
     pub name: String,
 }
 
+impl NamespacedName {
+    /// Of a program that takes its pod from this Deployment.
+    pub fn pod_name(&self, program: &str) -> String {
+        format!("{}-{}", self.name, as_host_name(program))
+    }
+}
+
+pub(super) fn as_host_name(program: &str) -> String {
+    program.to_lowercase().replace(['_', '.'], "-")
+}
+
 impl fmt::Display for NamespacedName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.namespace, self.name)
@@ -148,6 +159,21 @@ impl LabSpec {
         self.components.iter().filter(move |component| component.role == role)
     }
 
+    /// The members of etcd, and then the apiservers.
+    pub(super) fn servers(&self) -> impl DoubleEndedIterator<Item = &Component> {
+        self.components.iter().filter(|component| !component.role.is_api_client())
+    }
+
+    pub(super) fn clients(&self) -> impl DoubleEndedIterator<Item = &Component> {
+        self.components.iter().filter(|component| component.role.is_api_client())
+    }
+
+    /// Whether one control plane can serve both.
+    pub(super) fn has_servers_of(&self, other: &Self) -> bool {
+        let settings = |it: &Self| (it.kubernetes, it.balance, it.pods, it.cert_manager, it.has_programs_in_pods());
+        self.servers().eq(other.servers()) && settings(self) == settings(other)
+    }
+
     /// The proxy that this lab will have: a listener for each server, and a balancer.
     pub fn deployment(&self) -> Deployment {
         let shape = |name, link, upstreams| ListenerShape { name, link, upstreams, verifies_clients: true };
@@ -187,9 +213,9 @@ impl LabSpec {
 
     /// A program is known by its address whatever its credentials, unless it shares that.
     pub(super) fn program_names(&self) -> Vec<(IpAddr, String)> {
-        let clients = || self.components.iter().filter(|each| each.role.is_api_client());
         let is_own = |address: Ipv4Addr| {
-            address != Ipv4Addr::LOCALHOST && clients().filter(|other| self.address_of(other) == address).count() == 1
+            address != Ipv4Addr::LOCALHOST
+                && self.clients().filter(|other| self.address_of(other) == address).count() == 1
         };
         let named = self.all(Role::Program).map(|program| (self.address_of(program), program.name.clone()));
         named.filter(|(address, _)| is_own(*address)).map(|(address, name)| (address.into(), name)).collect()

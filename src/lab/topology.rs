@@ -17,7 +17,7 @@ use super::environment::lab_kubeconfig;
 use super::pki::{Authority, Keys};
 use super::ports::Port;
 use super::shell::Shell;
-use super::{LabError, LabSpec, Role, client_config};
+use super::{Component, LabError, LabSpec, Role, client_config};
 use crate::proxy::{
     CertifiedKeyFiles, IdentityMode, ListenerConfig, Proxy, ProxyConfig, ServerTls, UpstreamConfig, UpstreamTls,
     authorities, certified_key, crypto_provider,
@@ -62,7 +62,7 @@ pub struct Topology {
     /// Signs serving certificates for the cluster's own workloads. None of those opens a door in the lab.
     pub webhooks: Authority,
     pub token_key: CertifiedKeyFiles,
-    /// Each component's own, and one for etcd's peers.
+    /// Each server's own, and one for etcd's peers.
     ports: HashMap<String, [Port; 2]>,
 }
 
@@ -71,8 +71,7 @@ impl Topology {
         let keys = Keys::generate()?;
         let etcd = Trust::new(root, &keys, "etcd", "etcdctl", None)?;
         let kubernetes = Trust::new(root, &keys, "kubernetes", "admin", Some(ADMINISTRATORS))?;
-        let ports =
-            spec.components.iter().map(|component| Ok((component.name.clone(), [Port::reserve()?, Port::reserve()?])));
+        let ports = spec.servers().map(|component| Ok((component.name.clone(), [Port::reserve()?, Port::reserve()?])));
         let ports: HashMap<_, _> = ports.collect::<io::Result<_>>()?;
         let listener = |ListenerShape { name, link, upstreams, .. }| {
             let (trust, identity, own_certificate) = match link {
@@ -108,8 +107,8 @@ impl Topology {
         Ok(Self { proxy, webhooks, token_key: kubernetes.authority.signing_key()?, etcd, kubernetes, ports })
     }
 
-    pub fn port(&self, component: &str) -> &Port {
-        &self.ports[component][0]
+    pub fn port(&self, server: &str) -> &Port {
+        &self.ports[server][0]
     }
 
     pub fn peer_url(&self, member: &str) -> String {
@@ -143,7 +142,11 @@ impl Topology {
     }
 
     pub fn api(&self, spec: &LabSpec) -> io::Result<Api> {
-        let servers = spec.all(Role::Apiserver).map(|server| self.kubernetes.http_client(self.port(&server.name)));
+        self.api_of(spec.all(Role::Apiserver))
+    }
+
+    pub fn api_of<'a>(&self, apiservers: impl IntoIterator<Item = &'a Component>) -> io::Result<Api> {
+        let servers = apiservers.into_iter().map(|server| self.kubernetes.http_client(self.port(&server.name)));
         Ok(Api::new(servers.collect::<io::Result<_>>()?))
     }
 

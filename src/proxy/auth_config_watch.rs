@@ -42,7 +42,7 @@ pub async fn follow(listener: Arc<Listener>, endpoint: Endpoint, known: watch::S
             }
             Err(cause) => {
                 if !std::mem::replace(&mut has_warned, true) {
-                    listener.injector.journal.warn(&format!(
+                    listener.injector.journal().warn(&format!(
                         "cannot learn which headers {endpoint} trusts ({cause}); until then, callers with a \
                          certificate can send only the usual headers of Kubernetes clients"
                     ));

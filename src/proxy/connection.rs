@@ -34,7 +34,7 @@ pub async fn serve(listener: Arc<Listener>, accepted: Accepted) {
     let task = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
     let faults = Rc::new(ConnectionFaults::new(listener.gate.clone(), listener.unread.clone(), resets, peer, at, task));
     let mut signal = Signal::new(&injector);
-    injector.journal.write(Record::Connection { peer: &faults.peer(), open: true });
+    injector.journal().write(Record::Connection { peer: &faults.peer(), open: true });
     let mut relay = Box::pin(async {
         if let Err(problem) = open_and_relay(listener.clone(), faults.clone(), stream).await {
             listener.health.note_failure();
@@ -54,7 +54,7 @@ pub async fn serve(listener: Arc<Listener>, accepted: Accepted) {
         if is_over { Poll::Ready(()) } else { Poll::Pending }
     })
     .await;
-    injector.journal.write(Record::Connection { peer: &faults.peer(), open: false });
+    injector.journal().write(Record::Connection { peer: &faults.peer(), open: false });
 }
 
 /// The error is worth a note in the journal. A client that merely leaves is none.

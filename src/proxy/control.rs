@@ -1,7 +1,7 @@
 //! Loads, switches and lifts plans. Each action is in force when it returns.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -133,6 +133,13 @@ impl Control {
         self.settle().await;
     }
 
+    /// Readies the proxy for new clients, to whom nothing before this revision ever happened.
+    pub async fn reset(&self, revision: i64, client_names: &[(IpAddr, String)]) {
+        self.injector.reset(revision);
+        self.listeners.iter().for_each(|listener| listener.reset(client_names));
+        self.settle().await;
+    }
+
     pub async fn abort(&self, reason: &str) {
         self.injector.with_engine(|engine, now| engine.abort(reason, now));
         self.settle().await;
@@ -161,6 +168,11 @@ impl Control {
 
     pub fn open_connections(&self) -> i64 {
         self.addresses.iter().map(|(name, _)| self.injector.metrics.open_on(name)[0]).sum()
+    }
+
+    pub fn has_api_clients(&self) -> bool {
+        let mut on_api = self.listeners.iter().filter(|listener| listener.link.is_kubernetes_api());
+        on_api.any(|listener| self.injector.metrics.open_on(&listener.name)[0] > 0)
     }
 
     pub fn status(&self, plan: &str) -> Result<PlanStatus, EngineError> {

@@ -1,4 +1,4 @@
-//! kubefault's own HTTP requests, each on a new connection. They use no HTTP proxy.
+//! kubefault's own HTTP requests. They use no HTTP proxy.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,6 +10,7 @@ use http::header::{HOST, USER_AGENT};
 use http::{HeaderValue, Request, StatusCode};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
+use hyper::client::conn::http1::SendRequest;
 use hyper_util::rt::TokioIo;
 use rustls::sign::CertifiedKey;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -39,12 +40,19 @@ pub struct HttpClient {
 
 type Driver = Fuse<LocalBoxFuture<'static, ()>>;
 
+pub struct Connection {
+    sender: SendRequest<Full<Bytes>>,
+    host: Option<HeaderValue>,
+    driver: Driver,
+}
+
 pub struct Answer {
     pub status: StatusCode,
     body: Incoming,
     /// Read beyond the last line.
     unread: BytesMut,
-    driver: Driver,
+    /// It takes another request once the body has been read.
+    pub connection: Connection,
 }
 
 impl HttpClient {
@@ -57,7 +65,7 @@ impl HttpClient {
         self.send(Request::get(path).body(Full::default()).map_err(|error| error.to_string())?).await
     }
 
-    /// The error says why there is no answer.
+    /// On a new connection. The error says why there is no answer.
     pub async fn send(&self, request: Request<Full<Bytes>>) -> Result<Answer, String> {
         let endpoint = match &self.destination {
             Destination::Unix(path) => {
@@ -84,14 +92,24 @@ fn explain(error: hyper::Error) -> String {
 pub(super) async fn exchange(
     io: impl AsyncRead + AsyncWrite + Unpin + 'static,
     host: &str,
-    mut request: Request<Full<Bytes>>,
+    request: Request<Full<Bytes>>,
 ) -> Result<Answer, String> {
-    request.headers_mut().extend(HeaderValue::from_str(host).map(|host| (HOST, host)));
-    request.headers_mut().entry(USER_AGENT).or_insert(HeaderValue::from_static("kubefault"));
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(io)).await.map_err(explain)?;
-    let mut driver = connection.map(drop).boxed_local().fuse();
-    let (head, body) = driven(&mut driver, sender.send_request(request)).await.map_err(explain)?.into_parts();
-    Ok(Answer { status: head.status, body, unread: BytesMut::new(), driver })
+    let (sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(io)).await.map_err(explain)?;
+    let driver = connection.map(drop).boxed_local().fuse();
+    Connection { sender, host: HeaderValue::from_str(host).ok(), driver }.send(request).await
+}
+
+impl Connection {
+    pub async fn send(mut self, mut request: Request<Full<Bytes>>) -> Result<Answer, String> {
+        request.headers_mut().extend(self.host.clone().map(|host| (HOST, host)));
+        request.headers_mut().entry(USER_AGENT).or_insert(HeaderValue::from_static("kubefault"));
+        let answered = async {
+            self.sender.ready().await?;
+            self.sender.send_request(request).await
+        };
+        let (head, body) = driven(&mut self.driver, answered).await.map_err(explain)?.into_parts();
+        Ok(Answer { status: head.status, body, unread: BytesMut::new(), connection: self })
+    }
 }
 
 async fn driven<T>(driver: &mut Driver, work: impl Future<Output = T>) -> T {
@@ -130,7 +148,7 @@ impl Answer {
 
     /// `None` at the end.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, String> {
-        let frame = driven(&mut self.driver, self.body.frame()).await.transpose().map_err(explain)?;
+        let frame = driven(&mut self.connection.driver, self.body.frame()).await.transpose().map_err(explain)?;
         Ok(frame.and_then(|frame| frame.into_data().ok()))
     }
 }

@@ -4,6 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -43,7 +44,7 @@ pub struct Listener {
     /// Cancelled once it is to serve clients.
     pub opened: CancellationToken,
     pub base_path: Option<String>,
-    client_names: Vec<(IpAddr, String)>,
+    client_names: Mutex<Vec<(IpAddr, String)>>,
     upstreams: Vec<Upstream>,
     balance: Balance,
     next_upstream: AtomicUsize,
@@ -90,7 +91,7 @@ impl Listener {
             admission: Admission::new(config, &targets),
             targets,
             base_path: config.base_path.clone(),
-            client_names: config.client_names.clone(),
+            client_names: config.client_names.clone().into(),
             balance: config.balance,
             upstreams: config.upstreams.iter().map(upstream).collect(),
             health: Health::default(),
@@ -114,7 +115,18 @@ impl Listener {
     }
 
     pub fn name_of_client(&self, source: SocketAddr) -> Option<Arc<str>> {
-        self.client_names.iter().find(|(address, _)| *address == source.ip()).map(|(_, name)| name.as_str().into())
+        let names = self.client_names.lock();
+        names.iter().find(|(address, _)| *address == source.ip()).map(|(_, name)| name.as_str().into())
+    }
+
+    /// Forgets its earlier clients, and what their calls have shown.
+    pub fn reset(&self, client_names: &[(IpAddr, String)]) {
+        self.history.clear();
+        self.next_upstream.store(0, Ordering::Relaxed);
+        if let Some(Service::Kube(service)) = &self.service {
+            service.reset();
+            *self.client_names.lock() = client_names.into();
+        }
     }
 
     pub fn upstreams(&self) -> &[Upstream] {

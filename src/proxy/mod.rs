@@ -48,7 +48,7 @@ pub use control::Control;
 pub use endpoint::{Endpoint, host_and_port};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-pub use http_client::{Answer, Destination, HttpClient};
+pub use http_client::{Answer, Connection, Destination, HttpClient};
 #[cfg(any(test, fuzzing))]
 pub use http2::fuzz::fuzz_frames;
 pub use http2::with_any_authority;

@@ -12,6 +12,7 @@ use crate::report::journal::{self, Line, RuleResult, Verdict};
 pub const JOURNAL: &str = "journal.jsonl";
 /// The whole reason. It quotes commands and their output, which the journal must not hold.
 pub const FAILURE: &str = "failure.txt";
+pub const FINDING: &str = "finding.json";
 pub const REPRO: &str = "repro.yaml";
 const MAX_QUOTE_LENGTH: u64 = 64 << 10;
 

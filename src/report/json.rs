@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use super::finding::findings;
 use super::{Cell, overall};
 
 pub fn render(cells: &[Cell]) -> String {
@@ -18,5 +19,10 @@ pub fn render(cells: &[Cell]) -> String {
             "rerun": cell.rerun(None),
         })
     };
-    format!("{:#}\n", json!({"v": 1, "verdict": overall(cells), "cells": cells.iter().map(one).collect::<Vec<_>>()}))
+    let mut report = json!({"v": 1, "verdict": overall(cells), "cells": cells.iter().map(one).collect::<Vec<_>>()});
+    let findings = findings(cells);
+    if !findings.is_empty() {
+        report["findings"] = json!(findings);
+    }
+    format!("{report:#}\n")
 }

@@ -1,5 +1,6 @@
 //! The report for a CI job's summary page.
 
+use super::finding::{FindingReport, findings};
 use super::grid::{Grid, grids, label};
 use super::terminal::{printable, printable_lines, rule_table};
 use super::{Cell, tally};
@@ -9,12 +10,12 @@ use crate::report::journal::Verdict;
 const LONGEST: usize = 800 << 10;
 
 /// As character references, which no dialect takes for markup.
-fn text(raw: &str) -> String {
+pub fn text(raw: &str) -> String {
     let is_markup = |c: char| "\\`*_[]<>&|~#!$@:\"'".contains(c);
     printable(raw).chars().map(|c| if is_markup(c) { format!("&#{};", c as u32) } else { c.into() }).collect()
 }
 
-fn block(content: &str) -> String {
+pub fn block(content: &str) -> String {
     let longest_run = content.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest_run.max(2) + 1);
     format!("{fence}text\n{}\n{fence}\n\n", printable_lines(content))
@@ -38,12 +39,18 @@ fn details(cell: &Cell) -> String {
     [heading, block(&cell.explanation())].into_iter().chain(rules).chain(rerun).collect()
 }
 
+fn finding(found: &FindingReport) -> String {
+    let FindingReport { title, fault, seen, runs, .. } = found;
+    let account = block(&format!("fault: {fault}\nseen: {seen}\nruns: {runs}\n{}", found.command()));
+    format!("### Finding: {}\n\n{account}", text(title))
+}
+
 pub fn render(cells: &[Cell]) -> String {
     let mut page = format!("## kubefault: {}\n\n", tally(cells));
     let tables: Vec<String> = grids(cells).iter().map(|grid| table(grid, cells)).collect();
     let with_notes = cells.iter().filter(|cell| cell.verdict == Verdict::Passed && !cell.reason.is_empty());
     let explained = cells.iter().filter(|cell| cell.verdict > Verdict::Passed).chain(with_notes);
-    for part in tables.into_iter().chain(explained.map(details)) {
+    for part in findings(cells).iter().map(finding).chain(tables).chain(explained.map(details)) {
         if page.len() + part.len() > LONGEST {
             return page + "The rest is in report.html.\n";
         }

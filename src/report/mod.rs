@@ -1,6 +1,7 @@
 //! What happened: the journal and the metrics, and their forms for people and for CI systems.
 
 mod cell;
+mod finding;
 mod grid;
 pub mod html;
 pub mod journal;
@@ -8,14 +9,15 @@ mod json;
 mod junit;
 pub mod log;
 mod manifest;
-mod markdown;
+pub mod markdown;
 pub mod metrics;
 pub mod terminal;
 
 use std::io;
 use std::path::Path;
 
-pub use cell::{Cell, CellId, FAILURE, JOURNAL, REPRO, rerun_line, shell_words};
+pub use cell::{Cell, CellId, FAILURE, FINDING, JOURNAL, REPRO, rerun_line, shell_words};
+pub use finding::FindingReport;
 pub use manifest::{Manifest, ManifestEntry, collect};
 
 use crate::report::journal::Verdict;

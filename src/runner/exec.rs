@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::command::{CommandRun, NamedPlan, SelectedTarget, UserCommand};
-use super::suite::{Finished, Output, Suite};
+use super::suite::{Finished, Jobs, Output, Suite};
 use crate::Error;
 use crate::control::signals::RELAYED;
 use crate::report::{self, CellId, ManifestEntry};
@@ -33,9 +33,15 @@ pub fn exec(
     };
     let cells = vec![ManifestEntry { place: place.clone(), elsewhere: None }];
     let suite = Suite::begin(output, cells, plan.map(PathBuf::from).as_slice(), &RELAYED)?;
-    let command_run =
-        CommandRun { test, target: &chosen.target, faults: faults.as_ref(), name: &place.name, rerun: &chosen.rerun };
-    suite.in_parallel(&[command_run], 1, async |command_run| {
+    let command_run = CommandRun {
+        test,
+        target: &chosen.target,
+        faults: faults.as_ref(),
+        name: &place.name,
+        rerun: &chosen.rerun,
+        labs: None,
+    };
+    suite.in_parallel(&[command_run], Jobs::ONE, async |command_run| {
         suite.record(&suite.run_cell(&place, async |context| command_run.run(context).await).await);
     })?;
     Ok((suite.finish(report::worst(&suite.cells())), seed))

@@ -64,6 +64,7 @@ impl InteractiveLab {
             logs: self.out.as_deref(),
             seed: self.seed,
             variables: Vec::new(),
+            reuse: None,
             on_starting: &|names| on_event(Event::Starting(names)),
         };
         let lab = tokio::select! {

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
@@ -9,9 +10,10 @@ use parking_lot::Mutex;
 use super::command::{
     CommandRun, FAILS_WITHOUT_FAULTS, NamedPlan, SelectedTarget, UserCommand, has_failed_without_faults,
 };
-use super::suite::{CellContext, CellResult, Finished, Output, Parallelism, Shard, Suite};
+use super::suite::{CellContext, CellResult, Finished, Jobs, Output, Parallelism, Shard, Suite};
 use crate::Error;
 use crate::control::signals::INTERRUPTIONS;
+use crate::lab::Pool;
 use crate::report::journal::Verdict;
 use crate::report::{self, Cell, CellId, ManifestEntry};
 use crate::rules::catalog;
@@ -33,6 +35,8 @@ pub struct Matrix {
     pub seeds: Option<u16>,
     pub first_seed: Option<u64>,
     pub parallelism: Parallelism,
+    /// Without it, each cell that needs a lab gets a fresh one.
+    pub labs: Option<Arc<Pool>>,
 }
 
 pub enum Event<'a> {
@@ -101,7 +105,7 @@ impl Matrix {
         run: impl AsyncFn(&Job) -> Option<Cell> + Sync,
     ) -> Result<(), Error> {
         let record = |cell: &Cell| on_event(Event::CellEnded { left: suite.record(cell), cell });
-        let is_shared = self.parallelism.jobs > 1 && jobs.len() > 1;
+        let is_shared = self.parallelism.jobs != Jobs::ONE && jobs.len() > 1;
         let has_clashed = AtomicBool::new(false);
         let settled = Mutex::new(HashSet::new());
         suite.in_parallel(jobs, self.parallelism.jobs, async |job| {
@@ -121,7 +125,7 @@ impl Matrix {
         }
         let settled = settled.into_inner();
         let left: Vec<_> = jobs.iter().filter(|job| !settled.contains(&job.place.folder)).collect();
-        suite.in_parallel(&left, 1, async |job| run(job).await.iter().for_each(record))
+        suite.in_parallel(&left, Jobs::ONE, async |job| run(job).await.iter().for_each(record))
     }
 
     /// Gives the target for the cells, if it is not the chosen one.
@@ -142,8 +146,14 @@ impl Matrix {
     async fn run_job(&self, job: &Job<'_>, chosen: &SelectedTarget, remark: Option<&str>, suite: &Suite) -> Cell {
         let faults = job.faults.map(|(faults, seed)| faults.with_seed(seed));
         let SelectedTarget { target, rerun, .. } = chosen;
-        let command_run =
-            CommandRun { test: &self.test, target, faults: faults.as_ref(), name: &job.place.name, rerun };
+        let command_run = CommandRun {
+            test: &self.test,
+            target,
+            faults: faults.as_ref(),
+            name: &job.place.name,
+            rerun,
+            labs: self.labs.as_ref(),
+        };
         let work = async |context: &CellContext<'_>| {
             let mut result = command_run.run(context).await;
             let remark = remark.filter(|_| result.verdict == Verdict::Passed);

@@ -3,6 +3,7 @@
 pub mod command;
 pub mod exec;
 pub mod explore;
+pub mod init;
 pub mod interactive;
 pub mod matrix;
 pub mod repeat;

@@ -9,6 +9,7 @@ mod library;
 mod matrix;
 mod processes;
 mod reports;
+mod reused_labs;
 mod shrink;
 
 use std::process::Command;

@@ -1,7 +1,9 @@
 //! `kubefault explore`, from a workload to a finding that `kubefault run` reproduces.
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
+use crate::browser::Browser;
 use crate::labs::MACHINE;
 use crate::support::process::{Finished, Folder, kubefault, run};
 use crate::support::{assert_contains, below};
@@ -45,7 +47,8 @@ fn explore(scenario: &str, flags: &str, folder: &Folder) -> Finished {
 }
 
 fn only_finding(folder: &Folder) -> String {
-    let findings = below(folder.path().join("out/findings"));
+    let mut findings = below(folder.path().join("out/findings"));
+    findings.retain(|file| file.extension().unwrap() == "yaml");
     assert_eq!(findings.len(), 1, "{findings:?}");
     findings[0].display().to_string()
 }
@@ -160,7 +163,8 @@ steps:
   - expect: {run: ./tool}
   - wait: {log: moody, contains: done, within: 60s}
 ";
-    let flags = "--target=moody --only=error --patience=2s";
+    // Its runs share files.
+    let flags = "--target=moody --only=error --patience=2s --jobs=1";
     let explored = explore(&folder.write("it.yaml", scenario), flags, &folder).exited(1);
     for line in [
         "a-rare: moody exits, but only in 1 of 3 runs",
@@ -245,23 +249,102 @@ fn merged_shards_are_not_green_if_one_is_missing_or_nothing_was_tried() {
     }
 }
 
-/// However small the budget, each run tries one more. What is sought has to be among the likeliest two.
-fn early_finding_in_the_example(flags: &str) -> String {
+fn explore_the_example(flags: &str, folder: &Folder) -> Finished {
     let _share = MACHINE.read();
-    let folder = Folder::new();
-    let flags = format!("--target=controller {flags} --patience=5s --budget=1s");
-    let next = || explore(&format!("{EXAMPLES}/database-controller/workload.yaml"), &flags, &folder);
-    let first = next();
-    if first.stdout.contains("0 findings in 1 trial") { next() } else { first }.exited(1).stdout
+    let flags = format!("--target=controller {flags} --patience=5s --no-shrink --jobs=3");
+    explore(&format!("{EXAMPLES}/database-controller/workload.yaml"), &flags, folder)
 }
 
 #[test]
 fn a_stale_start_shows_a_deletion_that_is_carried_out_twice() {
-    assert_contains(&early_finding_in_the_example("--case=stale-read --only=stale"), "is deleted and made again");
+    let found = explore_the_example("--case=stale-read --only=stale --resource=secrets", &Folder::new()).exited(1);
+    assert_contains(&found.stdout, "is deleted and made again");
 }
 
 #[test]
-fn an_unseen_state_shows_what_waits_for_its_event() {
-    let found = early_finding_in_the_example("--case=missed-event --only=unseen");
-    assert_contains(&found, "persistentvolumeclaims default/orders-1 is left over");
+fn an_unseen_state_is_found_in_a_reused_lab_confirmed_in_a_fresh_one_and_reported_first() {
+    let folder = Folder::new();
+    let found = explore_the_example("--case=missed-event --only=unseen --resource=pods", &folder).exited(1);
+    let title = "persistentvolumeclaims default/orders-1 is left over";
+    assert_contains(&found.stdout, title);
+    let journals: Vec<PathBuf> =
+        below(folder.path().join("out/trials")).into_iter().filter(|file| file.ends_with("journal.jsonl")).collect();
+    // The first step makes the CRD, which a lab that was reset has already.
+    let is_fresh = |journal: &&PathBuf| std::fs::read_to_string(journal).unwrap().contains(r#""step":1,"#);
+    let (repeats, trials): (Vec<_>, Vec<_>) = journals.iter().partition(|it| it.to_string_lossy().contains("/again-"));
+    assert!(repeats.len() >= 3 && repeats.iter().any(is_fresh));
+    assert!(trials.len() > 3 && !trials.iter().all(is_fresh));
+
+    let text = std::fs::read_to_string(only_finding(&folder).replace(".yaml", ".md")).unwrap();
+    for part in [
+        title,
+        "1 at the end, and 0 without faults",
+        "delete pods default/orders-1  200",
+        "kube-apiserver 1.",
+        "kubefault run ",
+    ] {
+        assert_contains(&text, part);
+    }
+    let page = Browser::open(&format!("file://{}", folder.join("out/report.html")));
+    page.shows("main > section:not([hidden]) h3", title);
+    page.shows("#findings dd", "the watch stalls before");
+    page.click("#findings li a");
+    page.shows("main > section:not([hidden]) h2", "unseen MODIFIED pods default/orders-1");
+    assert_eq!(page.errors(), [""; 0]);
+}
+
+/// It cleans up after a failure, and takes it that this cannot fail as well.
+const CARELESS: &str = r#"
+post() { echo "{\"metadata\": {\"name\": \"$1\"}}" | kubectl create --raw /api/v1/namespaces/default/configmaps -f -; }
+until post wanted; do post marker; kubectl delete --raw /api/v1/namespaces/default/configmaps/marker; done
+echo installed
+"#;
+
+#[test]
+fn a_second_fault_shows_a_cleanup_that_is_not_retried() {
+    let _share = MACHINE.read();
+    let folder = Folder::new();
+    folder.write("install.sh", CARELESS);
+    let flags = "--target=installer --only=error,second-fault --patience=2s --no-shrink";
+    let found = explore(&folder.write("it.yaml", INSTALLER), flags, &folder).exited(1);
+    assert_contains(&found.stdout, "configmaps default/marker is left over");
+    assert_contains(
+        &found.stdout,
+        "default/wanted` fails with 500; then `delete configmaps default/marker` fails with 500",
+    );
+    assert_contains(&found.stderr, "passed         error create configmaps default/wanted");
+    command(&["run", &only_finding(&folder)]).exited(1);
+}
+
+#[test]
+fn a_target_that_cannot_run_beside_itself_is_run_one_at_a_time() {
+    let _share = MACHINE.read();
+    let folder = Folder::new();
+    folder.write("install.sh", "exec 9> lock; flock -n 9 || exit 1; kubectl get --raw /api/v1/secrets; echo installed");
+    let scenario = folder.write("it.yaml", INSTALLER.replace("within: 60s", "within: 10s"));
+    let explored = explore(&scenario, "--target=installer --only=error,timeout --patience=8s", &folder).succeeded();
+    assert_contains(&explored.stderr, "going on one at a time");
+    assert_contains(&explored.stdout, "0 findings in 2 trials");
+}
+
+#[test]
+fn the_workload_that_init_writes_runs_and_a_successor_takes_over_from_a_frozen_or_cut_off_leader() {
+    let operator = format!("{EXAMPLES}/site-operator");
+    run(Command::new("make").current_dir(&operator).arg("build")).succeeded();
+    let _share = MACHINE.read();
+    let folder = Folder::new();
+    let sample = "{apiVersion: web.example.com/v1, kind: Site, metadata: {name: shop}, spec: {content: Open}}";
+    let (sample, workload) = (folder.write("site.yml", sample), folder.join("workload.yaml"));
+    command(&["init", &operator, "--sample", &sample, "--out", &workload]).succeeded();
+    let flags = "--target=operator --only=pause,partition --resource=configmaps --patience=6s --jobs=3";
+    let explored = explore(&workload, flags, &folder).succeeded();
+    for kind in ["pause", "partition"] {
+        assert_contains(&explored.stderr, &format!("passed         {kind} create configmaps default/shop"));
+        let journals =
+            below(folder.path().join("out/trials").join(kind)).into_iter().filter(|it| it.ends_with("journal.jsonl"));
+        let journals: String = journals.map(|file| std::fs::read_to_string(file).unwrap()).collect();
+        let is_successors =
+            |line: &str| line.contains(r#""client":"operator-2""#) && line.contains(r#""verb":"update""#);
+        assert!(journals.lines().any(is_successors));
+    }
 }

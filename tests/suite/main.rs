@@ -11,6 +11,7 @@ mod endurance;
 mod etcd;
 mod explore;
 mod formats;
+mod init;
 #[path = "../kube/mod.rs"]
 mod kube;
 mod proxy_files;

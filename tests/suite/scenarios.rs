@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
 
-use crate::support::process::{Finished, Folder, Running, kubefault, program, run};
+use crate::support::process::{Finished, Folder, Running, kubefault, kubefault_on, program, run};
 use crate::support::{assert_contains, wait_until};
 
 const HEADER: &str = "apiVersion: kubefault/v1\nkind: Scenario\n";
@@ -199,4 +199,29 @@ fn check_finds_a_labs_mistakes_before_anything_starts() {
         let file = folder.write("it.yaml", format!("{HEADER}lab: {lab}\nsteps: [{{{step}}}]"));
         assert_contains(&run(kubefault().args(["check", &file])).exited(2).stderr, cause);
     }
+}
+
+#[test]
+fn a_paused_program_does_nothing_until_it_is_resumed_and_can_be_stopped() {
+    let scenario = r#"
+lab:
+  apiservers: []
+  programs: [{name: it, command: 'trap "exit 7" TERM; echo up; setsid sh -c "until rm go; do sleep 0.05; done; echo went" & wait; sleep 600 & wait'}]
+steps:
+  - expect: {log: it, contains: go, within: 60s}
+  - {pause: it, cases: [paused]}
+  - run: touch go
+  - symptom: {log: it, contains: went, within: 2s}
+  - resume: it
+  - expect: {log: it, contains: went, within: 60s}
+  - pause: it
+  - stop: it
+  - expect: {exited: it, exit: 7}
+cases:
+  paused: {symptom: absent}
+  control: {symptom: present}
+"#;
+    assert_contains(&kubefault_on("run", scenario, &[]).succeeded().stdout, "2 of 2 cases passed");
+    let idle = "lab: {apiservers: [], programs: [{name: it, command: 'true', start: false}]}\nsteps: [pause: it]";
+    assert_contains(&kubefault_on("run", idle, &[]).exited(1).stderr, "it is not running");
 }

@@ -14,10 +14,11 @@ use crate::Error;
 use crate::report::journal::Verdict;
 use crate::report::terminal::{indented, printable};
 use crate::runner::explore::{Event, Filter, Kind, Options, explore};
+use crate::runner::suite::Jobs;
 
 #[derive(clap::Args)]
 #[command(mut_arg("out", |out| out.default_value("kubefault-out/explore").help("Keep the findings, journals, logs and reports in this folder. A run goes on from the earlier ones in it, and reuses none of their verdicts")))]
-#[command(mut_arg("jobs", |jobs| jobs.help("How many trials run side by side. Each gets a lab")))]
+#[command(mut_arg("jobs", |jobs| jobs.help("How many trials run side by side; `auto` follows the cores and the memory at hand [default: auto, or 1 with --fresh-labs]")))]
 pub struct Arguments {
     /// A scenario whose steps are a workload. It needs no rules, and any that it has are left out
     #[arg(value_name = "SCENARIO")]
@@ -41,7 +42,7 @@ pub struct Arguments {
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = clap::builder::NonEmptyStringValueParser::new())]
     resource: Vec<String>,
     /// Make the clean runs, print the trials in their order, and try none
-    #[arg(long, conflicts_with_all = ["budget", "fresh", "no_shrink", "out", "junit", "jobs"])]
+    #[arg(long, conflicts_with_all = ["budget", "fresh", "no_shrink", "fresh_labs", "out", "junit"])]
     list: bool,
     /// Leave each finding with all of the workload's steps, and spend the whole budget on trials
     #[arg(long)]
@@ -49,6 +50,12 @@ pub struct Arguments {
     /// Start with the first trial, whatever earlier runs have tried, and set their findings aside
     #[arg(long)]
     fresh: bool,
+    /// Start a new lab for each run, in place of resetting an earlier one
+    #[arg(long)]
+    fresh_labs: bool,
+    /// Try the trials in a random order from this seed [default: those most unlike the earlier ones first]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
     #[command(flatten)]
     parallelism: ParallelismArguments,
     #[command(flatten)]
@@ -68,7 +75,9 @@ pub fn run(arguments: Arguments) -> Result<Exit, Error> {
         only_lists: arguments.list,
         shrinks: !arguments.no_shrink,
         fresh: arguments.fresh,
-        parallelism: arguments.parallelism.into(),
+        fresh_labs: arguments.fresh_labs,
+        seed: arguments.seed,
+        parallelism: arguments.parallelism.or(if arguments.fresh_labs { Jobs::ONE } else { Jobs::Auto }),
         store: Arc::new(arguments.binaries.store()?),
         output: arguments.output.into(),
     };
@@ -88,6 +97,13 @@ fn show(event: Event) {
                 print_message(&account(cell, None));
             }
         }
+        Event::RunningOneAtATime => print_message(
+            "side by side, the runs did not all end as the first did, as if they shared a port or a file; going on one at a time\n  a program that runs as in its pod has ports of its own",
+        ),
+        Event::NotReusingLabs(difference) => print_message(&format!(
+            "in a lab that was reset, the workload ends otherwise: {}; each run gets a fresh lab",
+            printable(difference)
+        )),
         Event::Learned { preparation, chosen_trials } => summary::before_the_trials(preparation, chosen_trials),
         Event::Listed { trials, workload } => summary::list(trials, workload),
         Event::Resumed => print_message(

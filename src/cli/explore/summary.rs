@@ -41,7 +41,7 @@ pub fn before_the_trials(preparation: &Preparation, wanted: usize) {
 pub fn list(trials: &[Trial], workload: &Workload) {
     let row = |trial: &Trial| {
         let resource = Some(trial.objects().kind()).filter(|kind| !kind.is_empty()).unwrap_or("-".into());
-        printable(&format!("{:<10} {resource:<24} {}", trial.kind(), trial.in_words(workload))).to_string()
+        printable(&format!("{:<12} {resource:<24} {}", trial.kind(), trial.in_words(workload))).to_string()
     };
     trials.iter().for_each(|trial| print_result(&row(trial)));
 }
@@ -54,7 +54,8 @@ fn of_finding(SavedFinding { finding, logs, file }: &SavedFinding, workload: &Wo
         (count, true) => Some(format!("{} of the workload could be left out", counted(count, "step"))),
     };
     let parts = finding.account(workload).into_iter().chain(also).chain(size.map(|size| ("steps", size)));
-    let parts = parts.chain([("logs", logs.display().to_string())]);
+    let parts = parts
+        .chain([("logs", logs.display().to_string()), ("report", file.with_extension("md").display().to_string())]);
     let parts: Vec<String> = parts.map(|(label, text)| indented(&format!("  {label:<6} "), &text)).collect();
     format!(
         "{}\n{}\n  kubefault run {}\n",

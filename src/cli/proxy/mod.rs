@@ -41,7 +41,7 @@ pub fn ready_line(control: &Control, admin: Option<&str>) -> String {
 }
 
 pub fn summarize(control: &Control) {
-    let lost_records = control.injector.journal.flush();
+    let lost_records = control.injector.journal().flush();
     let plans = control.statuses();
     if !plans.is_empty() {
         print_message(rule_table(&plans.iter().flat_map(RuleResult::of_status).collect::<Vec<_>>()).trim_end());

@@ -28,7 +28,7 @@ pub fn events(Service { control, access, .. }: &Service, faults_only: bool) -> R
     let full = || {
         Refusal::new(StatusCode::TOO_MANY_REQUESTS, format!("the events have {MAX_FEEDS} readers, which is the limit"))
     };
-    let feed = Feed::open(&control.injector.journal, !faults_only).ok_or_else(full)?;
+    let feed = Feed::open(&control.injector.journal(), !faults_only).ok_or_else(full)?;
     let batches =
         futures_util::stream::unfold(feed, |feed| async { Some((Ok(Frame::data(feed.next().await.into())), feed)) });
     let (token, first) = (access.token.clone(), access.token.as_ref().map(|token| token.get()));
@@ -42,14 +42,14 @@ pub fn status(Service { control, health, .. }: &Service) -> Value {
         json!({"name": name, "link": shape.link, "address": address, "connections": connections, "watches": watches})
     };
     json!({
-        "name": control.injector.journal.proxy,
+        "name": control.injector.journal().proxy,
         "version": env!("CARGO_PKG_VERSION"),
         "time": jiff::Timestamp::now(),
         "dryRun": control.injector.with_engine(|engine, _| engine.is_dry_run()),
         "draining": control.injector.is_draining(),
         "listeners": control.addresses.iter().zip(&control.deployment.listeners).map(listener).collect::<Vec<_>>(),
         "guards": health.guards.iter().map(Guard::status).collect::<Vec<_>>(),
-        "problems": health.reloads().problems.values().cloned().chain(control.injector.journal.problems()).collect::<Vec<_>>(),
+        "problems": health.reloads().problems.values().cloned().chain(control.injector.journal().problems()).collect::<Vec<_>>(),
         "plans": control.statuses().iter().map(in_detail).collect::<Vec<_>>(),
     })
 }
@@ -80,7 +80,7 @@ pub fn metrics(Service { control, health, .. }: &Service) -> Answer {
     register_plans(&mut registry, control.statuses());
     registry.register("held_bytes", "What faults hold in memory", ConstGauge::new(injector.held_memory.bytes() as i64));
     registry.register("unread_bytes", "What waits for its receiver", ConstGauge::new(control.unread_bytes() as i64));
-    let (by_files, by_readers) = injector.journal.losses();
+    let (by_files, by_readers) = injector.journal().losses();
     let dropped = counters("output", [("journal", by_files), ("events", by_readers)]);
     registry.register("journal_dropped_records", "Records that an output was too slow or too full for", dropped);
     registry.register(

@@ -14,7 +14,7 @@ pub async fn start(config: &DaemonConfig, proxy: &Proxy, admin: Option<&str>) ->
     }
     proxy.self_test().await?;
     let all = Interception::start_all(&config.proxy.listeners, proxy)?;
-    all.iter().for_each(|interception| proxy.control().injector.journal.notice(&interception.in_words()));
+    all.iter().for_each(|interception| proxy.control().injector.journal().notice(&interception.in_words()));
     Ok(all)
 }
 

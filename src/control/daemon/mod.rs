@@ -98,7 +98,7 @@ impl Daemon {
         let plans = std::mem::take(&mut self.first_plans);
         let Self { proxy, interceptions, config, health, .. } = &self;
         let control = proxy.control().clone();
-        let journal = control.injector.journal.clone();
+        let journal = control.injector.journal().clone();
         // It stays until the drain is over, so that the control API answers during that too.
         let mut serving = pin!(async {
             start_plans(&control, health, &mut plan_files, plans).await?;
@@ -177,7 +177,7 @@ async fn start_plans(
 }
 
 async fn drain(control: &Control, cause: &str, limit: Duration) {
-    let journal = &control.injector.journal;
+    let journal = &control.injector.journal();
     journal.notice(&format!("{cause}: lifting every fault, and draining for up to {}", show_duration(limit)));
     tokio::time::timeout(limit, control.drain(&format!("the proxy is stopping, after {cause}"))).await.ok();
 }

@@ -19,7 +19,7 @@ pub async fn rewrite_key<U: Upstream>(exchange: &Exchange<'_, U>) -> Result<(), 
     if !keeps_value_on_request(&version) {
         return Err(format!("etcd {version} cannot rewrite a key with its own value"));
     }
-    let put = Put { key: guard.key.clone(), ignore_value: true, ignore_lease: true };
+    let put = Put { key: guard.key.clone(), ignore_value: true, ignore_lease: true, ..Put::default() };
     let rival = Txn {
         compare: txn.compare.clone(),
         success: vec![Op { put: Some(put), ..Op::default() }],

@@ -15,12 +15,16 @@ use tonic::{Request, Status, Streaming};
 use tonic_prost::ProstCodec;
 
 use super::messages::{
-    RANGE, Range, RangeResponse, STATUS, StatusResponse, WATCH, WatchCreate, WatchRequest, WatchResponse,
+    DELETE_RANGE, DeleteRange, PUT, Put, PutResponse, RANGE, Range, RangeResponse, STATUS, StatusResponse, WATCH,
+    WatchCreate, WatchRequest, WatchResponse,
 };
 
 /// What a watch can have waiting between two looks.
 const WINDOW_BYTES: u32 = 16 << 20;
 const MAX_MESSAGE_BYTES: usize = 256 << 20;
+
+/// As both ends of a range, it stands for all keys.
+const EVERYTHING: Bytes = Bytes::from_static(&[0]);
 
 pub struct GrpcClient(Grpc<Channel>);
 
@@ -49,9 +53,23 @@ impl GrpcClient {
         Ok(self.call::<StatusResponse>(STATUS, ()).await?.header.revision)
     }
 
+    /// At the current revision, if `revision` is 0.
+    pub(super) async fn read_everything(&self, revision: i64, keys_only: bool) -> Result<RangeResponse, Status> {
+        self.call(RANGE, Range { key: EVERYTHING, range_end: EVERYTHING, revision, keys_only, ..Range::default() })
+            .await
+    }
+
+    /// Returns the revision of the write.
+    pub(super) async fn put(&self, key: Bytes, value: Bytes) -> Result<i64, Status> {
+        Ok(self.call::<PutResponse>(PUT, Put { key, value, ..Put::default() }).await?.header.revision)
+    }
+
+    pub(super) async fn delete(&self, key: Bytes) -> Result<(), Status> {
+        self.call(DELETE_RANGE, DeleteRange { key, range_end: Bytes::new() }).await
+    }
+
     pub(super) async fn watch_everything(&self, start_revision: i64) -> Result<Streaming<WatchResponse>, Status> {
-        let everything = Bytes::from_static(&[0]);
-        let create = WatchCreate { key: everything.clone(), range_end: everything, start_revision };
+        let create = WatchCreate { key: EVERYTHING, range_end: EVERYTHING, start_revision };
         // The watch would end with its requests.
         let requests = stream::iter([WatchRequest { create: Some(create) }]).chain(stream::pending());
         let path = PathAndQuery::from_static(WATCH);

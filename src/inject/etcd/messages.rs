@@ -100,10 +100,18 @@ pub struct RangeResponse {
 pub struct Put {
     #[prost(bytes = "bytes", tag = "1")]
     pub key: Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub value: Bytes,
     #[prost(bool, tag = "5")]
     pub ignore_value: bool,
     #[prost(bool, tag = "6")]
     pub ignore_lease: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct PutResponse {
+    #[prost(message, required, tag = "1")]
+    pub header: Header,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -3,7 +3,7 @@
 mod client;
 mod conflict;
 mod describe;
-mod follower;
+mod direct;
 mod grpc;
 mod grpc_client;
 mod keys;
@@ -23,7 +23,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use client::Client;
 use describe::{Described, Operation};
-pub use follower::{Follower, Written};
+pub use direct::{DirectClient, Entry, Follower, Written};
 use futures_util::FutureExt;
 use futures_util::future::Either;
 pub use grpc::is_grpc;
@@ -106,7 +106,7 @@ impl Service {
         let members = self.members.as_ref().filter(|_| request.uri().path() == messages::MEMBER_LIST);
         let mut reply = if firings.is_empty() {
             drop((operation, message));
-            if let Some(call) = Some(call).filter(|_| watches.is_some() || scope.injector.journal.wants_traffic()) {
+            if let Some(call) = Some(call).filter(|_| watches.is_some() || scope.injector.journal().wants_traffic()) {
                 observed.describe(Rc::new(call), Rc::default());
             }
             upstream.send(request).await

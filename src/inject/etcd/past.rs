@@ -40,7 +40,7 @@ pub async fn resolve<U: Upstream>(
     let current = client.range(&probe).await.map_err(reason)?.header;
     scope.history.observe(current.revision, Instant::now());
     let search = Search { client, keys, cluster: current.cluster_id };
-    past::resolve(&search, &scope.history, &firing.window, past, arrived, current.revision).await
+    past::resolve(&search, scope, &firing.window, past, arrived, current.revision).await
 }
 
 struct Search<'a, U> {

@@ -51,9 +51,13 @@ impl History {
     /// cluster was restored or replaced, and the old revisions are about another history.
     pub fn confirm(&self, revision: i64, asked_at: Instant, now: Instant) {
         if self.at(asked_at).is_some_and(|earlier| earlier.revision > revision) {
-            self.lock().clear();
+            self.clear();
         }
         self.observe(revision, now);
+    }
+
+    pub fn clear(&self) {
+        self.lock().clear();
     }
 
     pub fn latest(&self) -> Option<i64> {

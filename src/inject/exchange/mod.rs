@@ -67,7 +67,7 @@ pub struct Scope {
 impl Scope {
     /// Whether anything would look at a description of a call.
     pub fn needs_description(&self) -> bool {
-        self.injector.is_armed() || self.injector.journal.wants_traffic() || self.watches.awaits_lists()
+        self.injector.is_armed() || self.injector.journal().wants_traffic() || self.watches.awaits_lists()
     }
 
     /// Clients in one process can share a connection and still differ in their user agent.

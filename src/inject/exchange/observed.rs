@@ -110,7 +110,7 @@ impl<R: OutcomeReader> Drop for Observed<R> {
         }
         let faults: Vec<_> = firings.iter().filter(|firing| firing.has_fired()).map(Firing::rule).collect();
         if let Some((call, _)) =
-            self.described.as_ref().filter(|_| !faults.is_empty() || injector.journal.wants_traffic())
+            self.described.as_ref().filter(|_| !faults.is_empty() || injector.journal().wants_traffic())
         {
             let outcome = match self.ending {
                 Some(Err(Abort::Reset(code))) => &match Http2Code::ALL.get(code as usize) {
@@ -120,7 +120,7 @@ impl<R: OutcomeReader> Drop for Observed<R> {
                 _ => &*outcome,
             };
             let revision = self.revision.flatten();
-            injector.journal.write(Record::Call { peer, call, duration_ms, injected_ms, outcome, revision, faults });
+            injector.journal().write(Record::Call { peer, call, duration_ms, injected_ms, outcome, revision, faults });
         }
     }
 }

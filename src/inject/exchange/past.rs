@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::History;
+use super::Scope;
 use crate::inject::injector::Window;
 use crate::rules::model::fingerprint;
 use crate::rules::plan::Past;
@@ -27,15 +27,16 @@ pub trait Timeline {
 /// A revision before `current`, or why there is none.
 pub async fn resolve<T: Timeline>(
     timeline: &T,
-    history: &History,
+    scope: &Scope,
     window: &Window,
     past: Past,
     arrived: Instant,
     current: i64,
 ) -> Result<i64, String> {
+    let (history, oldest) = (&scope.history, scope.injector.oldest_revision());
     let revision_at = |moment: Option<Instant>| {
         let known = moment.and_then(|moment| history.at(moment).filter(|sample| sample.last + T::MAX_GAP >= moment));
-        known.map(|sample| sample.revision).ok_or("the revision of that moment is not known")
+        known.map(|sample| sample.revision.max(oldest)).ok_or("the revision of that moment is not known")
     };
     let pin = match past {
         Past::Versions(_) => fingerprint([&timeline.store()[..], &timeline.subject()]),
@@ -48,7 +49,7 @@ pub async fn resolve<T: Timeline>(
         (Past::Versions(count), None) => {
             let mut revision = current;
             for _ in 0..count {
-                let write = timeline.last_write(revision).await?;
+                let write = timeline.last_write(revision).await?.filter(|write| *write > oldest);
                 revision = write.ok_or_else(|| format!("fewer than {count} writes of it are known"))?.saturating_sub(1);
             }
             window.pin(pin, revision)?

@@ -204,7 +204,7 @@ impl Firing {
         if self.outcome.set(outcome).is_ok() {
             let peer = &self.peer;
             let call = self.call.as_ref();
-            self.injector.journal.write(Record::Fault {
+            self.injector.journal().write(Record::Fault {
                 rule: self.rule(),
                 nth: self.choice.number.overall,
                 nth_of_kind: self.choice.number.of_kind,

@@ -7,10 +7,11 @@ mod timer;
 mod wake;
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use arc_swap::{ArcSwap, Guard};
 pub use attribution::{Aim, Attributed, Attribution, Clues, Finalizers, Sightings};
 pub use budget::{MemoryBudget, Reservation};
 pub use firing::{Firing, Window};
@@ -27,7 +28,7 @@ use crate::rules::model::{Call, Initiator, Peer, Subject};
 use crate::rules::plan::Match;
 
 pub struct Injector {
-    pub journal: Arc<Journal>,
+    journal: ArcSwap<Journal>,
     pub metrics: Metrics,
     pub held_memory: MemoryBudget,
     /// Set for a proxy that a test command runs through.
@@ -39,6 +40,8 @@ pub struct Injector {
     /// Some rule or tally may care about traffic.
     armed: AtomicBool,
     draining: AtomicBool,
+    /// No stale read goes back beyond it. What lies before is an earlier run's, in a lab that has been reset.
+    oldest_revision: AtomicI64,
 }
 
 #[derive(Default)]
@@ -55,7 +58,8 @@ struct State {
 impl Injector {
     pub fn new(journal: Arc<Journal>, dry_run: bool, held_memory: MemoryBudget) -> Arc<Self> {
         Arc::new(Self {
-            journal,
+            journal: journal.into(),
+            oldest_revision: AtomicI64::new(0),
             epoch: Instant::now(),
             metrics: Metrics::default(),
             held_memory,
@@ -69,6 +73,26 @@ impl Injector {
 
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock()
+    }
+
+    pub fn journal(&self) -> Guard<Arc<Journal>> {
+        self.journal.load()
+    }
+
+    pub fn set_journal(&self, journal: Arc<Journal>) {
+        self.journal.store(journal);
+    }
+
+    pub fn oldest_revision(&self) -> i64 {
+        self.oldest_revision.load(Ordering::Acquire)
+    }
+
+    /// Forgets every plan and tally, and all that came before this revision.
+    pub fn reset(&self, revision: i64) {
+        self.lock().tallies.clear();
+        self.with_engine(Engine::forget_all);
+        self.attribution.get().inspect(|attribution| attribution.reset());
+        self.oldest_revision.store(revision, Ordering::Release);
     }
 
     /// The engine's time.
@@ -156,7 +180,7 @@ impl Injector {
     }
 
     pub fn note(&self, peer: &Peer, call: Option<&Call>, message: &str) {
-        self.journal.write(Record::Note { message, peer, call });
+        self.journal().write(Record::Note { message, peer, call });
     }
 
     /// Opens and closes windows on time, also while no traffic flows.
@@ -191,17 +215,17 @@ impl Injector {
     fn apply(&self, state: &mut State, change: Change) {
         match change {
             Change::Plan { name, state, seed, reason } => {
-                self.journal.write(Record::Plan { plan: &name, state, seed, reason: reason.as_deref() })
+                self.journal().write(Record::Plan { plan: &name, state, seed, reason: reason.as_deref() })
             }
             Change::Scheduled => {}
             Change::Opened { rule, window, at } => {
                 let lifted = state.until_lifted.entry(rule.id).or_default().clone();
                 state.windows.insert(window, Arc::new(Window::new(window, self.epoch + at, lifted)));
-                self.journal.write(Record::Window { rule: (&*rule).into(), open: true });
+                self.journal().write(Record::Window { rule: (&*rule).into(), open: true });
             }
             Change::Closed { rule, window } => {
                 state.windows.remove(&window).inspect(|window| window.close());
-                self.journal.write(Record::Window { rule: (&*rule).into(), open: false });
+                self.journal().write(Record::Window { rule: (&*rule).into(), open: false });
             }
             Change::Lifted(rule) => {
                 state.until_lifted.remove(&rule).inspect(|token| token.cancel());

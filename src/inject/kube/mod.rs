@@ -82,6 +82,12 @@ struct RequestHead {
 }
 
 impl Service {
+    /// Forgets the objects and revisions that it has seen.
+    pub fn reset(&self) {
+        self.0.copies.clear();
+        self.0.other_stores.lock().clear();
+    }
+
     pub async fn serve<U: Upstream>(&self, scope: &Rc<Scope>, upstream: &U, mut request: Request<Body>) -> Reply {
         let scope = scope.for_request(request.headers());
         let needs_description = scope.needs_description();

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::error::PodError;
 use crate::lab::api::{Api, ApiError, items, path_of, text};
 use crate::lab::simulation::{NO_SCHEDULER, NODE_NAME, PodState, status_of_pod};
-use crate::lab::spec::{NamespacedName, PodSource};
+use crate::lab::spec::{NamespacedName, PodSource, as_host_name};
 
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 
@@ -28,10 +28,9 @@ impl Manifest {
         address: Ipv4Addr,
         has_node: bool,
     ) -> Result<Self, PodError> {
-        let program = program.to_lowercase().replace(['_', '.'], "-");
         let (pod, container) = match source {
             PodSource::ServiceAccount(NamespacedName { namespace, name }) => (
-                json!({"metadata": {"namespace": namespace, "name": program}, "spec": {"serviceAccountName": name}}),
+                json!({"metadata": {"namespace": namespace, "name": as_host_name(program)}, "spec": {"serviceAccountName": name}}),
                 Value::Null,
             ),
             PodSource::Deployment { deployment, container } => {
@@ -40,7 +39,7 @@ impl Manifest {
                     .get(&path)
                     .await?
                     .ok_or_else(|| PodError::Missing { kind: "Deployment", name: deployment.to_string() })?;
-                let pod = pod_of(&found, &program, has_node);
+                let pod = pod_of(&found, &deployment.pod_name(program), has_node);
                 let container = choose_container(&pod, container.as_deref())?;
                 (pod, container)
             }
@@ -134,11 +133,11 @@ impl Manifest {
 }
 
 /// It has no `pod-template-hash`, so no ReplicaSet counts it.
-fn pod_of(deployment: &Value, program: &str, has_node: bool) -> Value {
+fn pod_of(deployment: &Value, name: &str, has_node: bool) -> Value {
     let metadata = &deployment["metadata"];
     let mut pod = deployment["spec"]["template"].clone();
     pod["metadata"]["namespace"] = metadata["namespace"].clone();
-    pod["metadata"]["name"] = format!("{}-{program}", text(&metadata["name"])).into();
+    pod["metadata"]["name"] = name.into();
     pod["metadata"]["ownerReferences"] = json!([{"apiVersion": "apps/v1", "kind": "Deployment", "name": metadata["name"], "uid": metadata["uid"], "controller": true}]);
     pod["spec"]["schedulerName"] = NO_SCHEDULER.into();
     pod["spec"]["nodeName"] = has_node.then_some(NODE_NAME).into();

@@ -10,11 +10,13 @@ pub const LEADER_ANNOTATION: &str = "metadata.annotations.control-plane.alpha.ku
 
 /// These record how the cluster got where it is, which a fault is bound to change.
 const HEARTBEAT_RESOURCES: [&str; 2] = ["events", "leases"];
-const BOOKKEEPING_FIELDS: [&str; 5] = [
+const BOOKKEEPING_FIELDS: [&str; 7] = [
     "metadata.generation",
     "metadata.resourceVersion",
     "status.*observedGeneration",
     "status.conditions[*].message",
+    "metadata.annotations.endpoints.kubernetes.io/last-change-trigger-time",
+    "*.targetRef.resourceVersion",
     LEADER_ANNOTATION,
 ];
 /// Each goes to whoever asks first.

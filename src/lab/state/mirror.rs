@@ -5,12 +5,13 @@ use std::io;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use serde_json::Value;
 use tokio::time::Instant;
 
 use super::fields::{GeneratedValues, Line, flatten, generated_name};
 use super::{Id, Masks, STRING_COST, Secrets, StoredObject};
-use crate::inject::etcd::{Follower, Written};
+use crate::inject::etcd::{Entry, Follower, Written};
 use crate::lab::Lab;
 use crate::rules::model::EventType;
 use crate::rules::plan::Objects;
@@ -85,25 +86,54 @@ impl Mirror {
             Some(follower) => follower,
             None => {
                 self.tries += 1;
-                in_time(async { Follower::start(lab.connect_to_etcd(self.tries).await?, self.revision + 1).await })
-                    .await?
+                in_time(self.connect(lab)).await?
             }
         };
         // An empty etcd is at revision 1, which no write has.
-        let current = in_time(follower.current_revision()).await?;
+        let current = in_time(follower.client.current_revision()).await?;
         while self.revision.max(1) < current {
-            let (writes, last) = in_time(follower.next()).await?;
-            if self.changes.len() > MAX_CHANGES || self.bytes > MAX_BYTES {
-                return Err(StateError::TooLarge);
-            }
-            writes.into_iter().for_each(|written| self.apply(written));
-            self.revision = self.revision.max(last);
+            self.take_in(in_time(follower.next()).await?)?;
         }
         self.follower = Some(follower);
         Ok(())
     }
 
-    fn apply(&mut self, Written { object, event, revision, value }: Written) {
+    /// Whether it is behind. It asks nobody, and so misses a write that is still on its way.
+    pub fn has_news(&mut self) -> bool {
+        let Some(mut follower) = self.follower.take() else { return true };
+        let arrived = follower.next().now_or_never();
+        let has_news = arrived.is_some();
+        // After an error, the next read connects anew, and reports it.
+        if arrived.is_none_or(|writes| writes.is_ok_and(|writes| self.take_in(writes).is_ok())) {
+            self.follower = Some(follower);
+        }
+        has_news
+    }
+
+    fn take_in(&mut self, (writes, last): (Vec<Written>, i64)) -> Result<(), StateError> {
+        if self.changes.len() > MAX_CHANGES || self.bytes > MAX_BYTES {
+            return Err(StateError::TooLarge);
+        }
+        writes.into_iter().for_each(|written| self.apply(written));
+        self.revision = self.revision.max(last);
+        Ok(())
+    }
+
+    /// In a lab that has been reset, history begins with what was stored then.
+    async fn connect(&mut self, lab: &Lab) -> io::Result<Follower> {
+        let client = lab.connect_to_etcd(self.tries).await?;
+        let oldest = lab.proxy().control().injector.oldest_revision();
+        if self.revision < oldest {
+            let mut entries = client.entries_at(oldest).await?;
+            entries.retain(|entry| entry.object.name.is_some());
+            entries.sort_by_key(|entry| entry.revision);
+            entries.into_iter().for_each(|entry| self.apply(Written { entry, event: EventType::Added }));
+            self.revision = oldest;
+        }
+        client.follow(self.revision + 1).await
+    }
+
+    fn apply(&mut self, Written { entry: Entry { object, revision, value, .. }, event }: Written) {
         // What is not JSON has no lines, and still counts as there.
         let id = Id::of(&object);
         let object = serde_json::from_slice::<Value>(&value).unwrap_or_default();
@@ -135,6 +165,10 @@ impl Mirror {
         self.bytes += size(new) + paths.iter().chain([&id.name]).map(|text| text.len() + STRING_COST).sum::<usize>();
         self.bytes -= size(&old);
         self.changes.push(Change { id, event, revision, paths });
+    }
+
+    pub fn times_created(&self, id: &Id) -> u64 {
+        self.stored.get(id).map_or(0, |stored| stored.times_created)
     }
 
     pub fn entries(&self, objects: &Objects) -> Vec<StoredObject> {

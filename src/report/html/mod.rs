@@ -1,13 +1,15 @@
 //! One HTML file that needs nothing else: the grid, and each cell's timeline.
 
+mod findings;
 mod sample;
 mod timeline;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::digest;
 
+use super::finding::findings;
 use super::grid::{Grid, grids, label};
-use super::terminal::{printable, printable_lines};
+use super::terminal::{counted, printable, printable_lines};
 use super::{Cell, overall, tally};
 use crate::report::journal::{RuleResult, Verdict};
 
@@ -43,13 +45,21 @@ pub fn render(cells: &[Cell]) -> String {
     let policy = security_policy(&script);
     let tally = text(&tally(cells));
     let verdict = overall(cells);
-    let tables: String = grids(cells).iter().map(|grid| table(grid, cells)).collect();
+    let findings = findings(cells);
+    let mut navigation: String = grids(cells).iter().map(|grid| table_or_list(grid, cells)).collect();
     let first = cells
         .iter()
         .position(|cell| cell.verdict == Verdict::Failed)
         .or(cells.iter().position(|cell| cell.verdict == verdict));
-    let sections: String =
+    let mut first = format!("cell-{}", first.unwrap_or(0));
+    let mut sections: String =
         cells.iter().enumerate().map(|(index, cell)| section(index, cell, allowance(cell, cells))).collect();
+    if !findings.is_empty() {
+        let count = counted(findings.len(), "finding");
+        navigation.insert_str(0, &format!(r##"<p><a class="verdict failed" href="#findings">{count}</a></p>"##));
+        sections.insert_str(0, &findings::section(&findings, cells));
+        first = "findings".into();
+    }
     format!(
         r#"<!doctype html>
 <html lang="en">
@@ -60,15 +70,14 @@ pub fn render(cells: &[Cell]) -> String {
 <title>kubefault: {tally}</title>
 <style>{STYLE}</style>
 </head>
-<body data-first="cell-{first}">
+<body data-first="{first}">
 <header><h1>kubefault</h1><span class="verdict {verdict}">{tally}</span></header>
-<nav aria-label="Cells">{tables}</nav>
+<nav aria-label="Cells">{navigation}</nav>
 <main>{sections}</main>
 {TEMPLATE}<script>{script}</script>
 </body>
 </html>
-"#,
-        first = first.unwrap_or(0)
+"#
     )
 }
 
@@ -76,6 +85,25 @@ pub fn render(cells: &[Cell]) -> String {
 fn allowance(cell: &Cell, cells: &[Cell]) -> usize {
     let alike = cells.iter().filter(|other| (other.verdict > Verdict::Passed) == (cell.verdict > Verdict::Passed));
     (MAX_CALLS / 2 / alike.count().max(1)).min(MAX_CALLS_PER_CELL)
+}
+
+/// An exploration's cells share few rows, and in a table most would lie behind a sideways scroll.
+fn table_or_list(grid: &Grid, cells: &[Cell]) -> String {
+    let mut indexes: Vec<usize> = grid.rows.iter().flat_map(|(_, row)| row).flatten().copied().collect();
+    if grid.columns.len() < 4 || 2 * indexes.len() > grid.rows.len() * grid.columns.len() {
+        return table(grid, cells);
+    }
+    indexes.sort_by_key(|index| (std::cmp::Reverse(cells[*index].verdict), &cells[*index].place.name));
+    let row = |index: &usize| {
+        let Cell { place, verdict, .. } = &cells[*index];
+        let link = format!(r##"<a class="verdict {verdict}" href="#cell-{index}">{}</a>"##, label(*verdict));
+        format!(r#"<tr><td>{link}</td><th scope="row">{}</th></tr>"#, text(&place.name))
+    };
+    let rows: String = indexes.iter().map(row).collect();
+    format!(
+        "<table class=\"list\"><thead><tr><th colspan=\"2\">{}</th></tr></thead><tbody>{rows}</tbody></table>\n",
+        text(grid.suite)
+    )
 }
 
 fn table(Grid { suite, columns, rows }: &Grid, cells: &[Cell]) -> String {

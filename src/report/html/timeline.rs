@@ -99,7 +99,8 @@ impl Timeline {
     }
 
     fn add(&mut self, line: &Line, max_calls: usize) {
-        let Some(time) = line.time else { return };
+        // A trial's verdict comes after its repeats, which have journals of their own.
+        let Some(time) = line.time.filter(|_| line.kind != "verdict") else { return };
         let end = time.as_microsecond() - self.origin.get_or_insert(time).as_microsecond();
         let start = end - (line.duration_ms.clamp(0.0, 1e12) * 1e3) as i64;
         let previous_end = self.end;

@@ -271,6 +271,12 @@ impl Engine {
         self.reschedule(now);
     }
 
+    /// Their counters go too.
+    pub fn forget_all(&mut self, now: Duration) {
+        self.delete_all(now);
+        self.plans.clear();
+    }
+
     /// Whether a rule can still be enabled for a request of that time.
     pub fn check_not_disabled_since(&self, plan: &str, rule: &str, asked_at: Duration) -> Result<(), EngineError> {
         self.lifts.check(&format!("{plan}/{rule}"), asked_at)

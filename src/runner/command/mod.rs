@@ -16,6 +16,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
 use std::process::Command;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use armed::{ArmedProxy, Traffic};
@@ -30,7 +31,8 @@ pub use verdict::has_failed_without_faults;
 
 use crate::control::admin::{Admin, AdminConfig};
 use crate::inject::injector::Aim;
-use crate::lab::{Ending, log_tail};
+use crate::lab::{Ending, Pool, log_tail};
+use crate::report::CellId;
 use crate::report::journal::{Record, Verdict};
 use crate::runner::suite::{CellContext, CellResult, Repro};
 
@@ -38,6 +40,7 @@ use crate::runner::suite::{CellContext, CellResult, Repro};
 pub const FAILS_WITHOUT_FAULTS: &str = "even without faults, ";
 const COMMAND_LOG: &str = "command.log";
 const RESET_LOG: &str = "reset.log";
+const FRESH_LAB: &str = "fresh-lab";
 const SHOWN_LINES: usize = 15;
 
 /// What the user wants run, whatever the plan.
@@ -60,6 +63,8 @@ pub struct CommandRun<'a> {
     pub name: &'a str,
     /// The arguments that would run a reproducer. With none, it leaves no reproducer.
     pub rerun: &'a [String],
+    /// Without it, a lab is a fresh one.
+    pub labs: Option<&'a Arc<Pool>>,
 }
 
 impl CommandRun<'_> {
@@ -96,12 +101,35 @@ impl CommandRun<'_> {
         let journal = context.journal.clone();
         let running = match self.target {
             Target::Lab(spec, store) => {
-                unless_interrupted(context, RunningTarget::lab(spec, store, journal, Some(&context.folder))).await?
+                let starting = RunningTarget::lab(spec, store, journal, Some(&context.folder), self.labs);
+                unless_interrupted(context, starting).await?
             }
             Target::Cluster(cluster) => unless_interrupted(context, RunningTarget::cluster(cluster, journal)).await?,
             Target::Envtest(envtest) => return self.run_suite(envtest, context).await,
         };
-        self.run_on(running, context).await
+        let is_reused_lab = running.is_reused_lab();
+        let conclusion = self.run_on(running, context).await?;
+        Ok(if is_reused_lab && conclusion.verdict == Verdict::Failed {
+            self.confirm(conclusion, context).await
+        } else {
+            conclusion
+        })
+    }
+
+    /// A failure counts once it has shown where no earlier run can have left anything.
+    async fn confirm(&self, failure: CellResult, context: &CellContext<'_>) -> CellResult {
+        let place = CellId { name: format!("{} in a fresh lab", self.name), ..context.place_inside(FRESH_LAB) };
+        let on_fresh_lab = CommandRun { labs: None, rerun: &[], ..*self };
+        let again = context.suite.run_cell(&place, async |context| Box::pin(on_fresh_lab.run(context)).await).await;
+        if again.verdict == Verdict::Failed {
+            return failure;
+        }
+        let advice = "It fails by chance, or over something that an earlier cell has left; --fresh-labs tells which";
+        let reason = format!(
+            "it failed in a reused lab, and in a fresh one the verdict was: {}\n{advice}\n{}",
+            again.verdict, failure.reason
+        );
+        CellResult::new(again.verdict.max(Verdict::Inconclusive), reason, failure.rules)
     }
 
     async fn run_on(&self, running: RunningTarget, context: &CellContext<'_>) -> Result<CellResult, String> {
@@ -119,8 +147,10 @@ impl CommandRun<'_> {
         };
         // Once for a matrix, with its baseline.
         let remark = running.remark().filter(|_| self.faults.is_none() || self.test.is_attached);
+        // The proxy of a pool's lab is another cell's once it is dropped.
+        let traffic = armed.traffic();
         drop(running);
-        let mut conclusion = self.judge(&ended, Aim::AllCalls, armed.traffic(), context);
+        let mut conclusion = self.judge(&ended, Aim::AllCalls, traffic, context);
         conclusion.reason.extend(remark.map(|remark| format!("\n{remark}")));
         Ok(match trouble {
             Some(trouble) => {

@@ -12,7 +12,7 @@ use super::Cluster;
 use super::envtest::{self, Envtest, USE_EXISTING_CLUSTER};
 use crate::inject::injector::Aim;
 use crate::lab::binaries::Store;
-use crate::lab::{self, Lab, LabError, LabSpec, TempFolder, Version, environment};
+use crate::lab::{self, Lab, LabError, LabSpec, Pool, Reuse, TempFolder, Version, environment};
 use crate::proxy::Proxy;
 use crate::report::journal::Journal;
 use crate::rules::plan::{Deployment, Draft, Hit};
@@ -21,7 +21,7 @@ const RENEWAL_PERIOD: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub enum Target {
-    /// A fresh one each time.
+    /// An empty one each time.
     Lab(LabSpec, Arc<Store>),
     Cluster(Arc<Cluster>),
     /// The control planes that the command starts by itself.
@@ -82,8 +82,16 @@ impl RunningTarget {
         store: &Arc<Store>,
         journal: Arc<Journal>,
         logs: Option<&Path>,
+        pool: Option<&Arc<Pool>>,
     ) -> Result<Self, String> {
-        let options = lab::Options { store, journal, logs, seed: None, variables: Vec::new(), on_starting: &|_| {} };
+        let reuse = pool.map(|pool| Reuse {
+            pool: pool.clone(),
+            starts_anew: false,
+            defers_snapshot: false,
+            is_crowded: false,
+        });
+        let (reuse, variables) = (reuse.as_ref(), Vec::new());
+        let options = lab::Options { store, journal, logs, seed: None, variables, reuse, on_starting: &|_| {} };
         let lab = Lab::start(spec, options).await.map_err(|error| error.to_string())?;
         let [kubeconfig, direct_kubeconfig] = lab.shell.kubeconfigs();
         Ok(Self { backing: Backing::Lab(Box::new(lab)), kubeconfig, direct_kubeconfig })
@@ -139,6 +147,10 @@ impl RunningTarget {
             Backing::Lab(lab) => lab.shell.bin.join("kubectl"),
             Backing::Cluster { .. } => "kubectl".into(),
         }
+    }
+
+    pub fn is_reused_lab(&self) -> bool {
+        matches!(&self.backing, Backing::Lab(lab) if lab.is_reused())
     }
 
     /// What a reader of the results should know about the cluster.

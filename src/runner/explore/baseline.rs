@@ -70,13 +70,13 @@ fn families<'a>(entries: &'a [StoredObject], naming: &Naming, masks: &Masks) -> 
     families
 }
 
-/// For each family, how often a member was created after one had been deleted in the same step.
+/// For each family, how often a member was created after one had been deleted, with no request of the workload between.
 fn replacements(run: &Recording, naming: &Naming) -> BTreeMap<Id, u64> {
     let family_of: HashMap<&Id, Id> = run.entries.iter().map(|entry| (&entry.id, naming.family_of(entry))).collect();
     let mut gaps = HashMap::<_, u64>::new();
     let mut replaced = BTreeMap::new();
     for (change, family) in run.changes.iter().filter_map(|change| Some((change, family_of.get(&change.id)?))) {
-        let gap = gaps.entry((family, run.step_of_change(change))).or_default();
+        let gap = gaps.entry((family, run.requests_before(change))).or_default();
         match change.event {
             EventType::Deleted => *gap += 1,
             EventType::Added if *gap > 0 => {
@@ -156,6 +156,24 @@ impl Baseline {
         self.varying.iter().filter(move |(family, _)| self.written.contains(family) && !is_the_labs(family))
     }
 
+    /// How this run without faults is unlike the clean runs, if it is.
+    pub fn first_difference(&self, run: &Recording, masks: &Masks) -> Option<String> {
+        let exit = (run.exit != self.exit).then(|| "the target ends differently".into());
+        exit.or_else(|| self.differences(run, masks).first().map(Difference::headline))
+    }
+
+    /// The objects of a fixed name, each with the most times that a clean run has created it.
+    pub fn creation_limits(&self, masks: &Masks) -> BTreeMap<Id, u64> {
+        let mut limits = BTreeMap::new();
+        for entry in
+            self.ends.iter().flatten().filter(|it| masks.of(&it.id).is_some() && self.naming.family_of(it) == it.id)
+        {
+            let limit = limits.entry(entry.id.clone()).or_insert(1);
+            *limit = entry.times_created.max(*limit);
+        }
+        limits
+    }
+
     /// The most calls in [`RATE_SPAN`] that are no storm, once the cluster is idle.
     pub fn idle_limit(&self) -> u64 {
         self.idle_calls.saturating_mul(STORM_FACTOR).saturating_add(20)
@@ -184,10 +202,10 @@ impl Baseline {
                 proof,
                 detail,
             };
-            // With generated names, a surplus that is taken back harms nobody. Replacing a good one does.
+            // A surplus that is taken back harms nobody. Replacing a good one does.
             let usual = self.replaced.iter().filter(|(family, _)| family == id).map(|(_, count)| count).max();
             if found.times_created > clean.times_created.max(1)
-                && (!id.name.contains('*') || replaced.get(id) > usual)
+                && replaced.get(id) > usual
                 && let Some(proof) = self.prove_creations(id, run)
             {
                 let detail =

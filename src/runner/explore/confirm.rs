@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
+use super::bug_report::key_calls;
 use super::evidence::{Dismissal, Rerun, weigh};
 use super::judge::{Judge, Judgement, Outcome};
 use super::spec::Step;
 use super::symptom::Symptom;
 use super::workload::Script;
-use super::{EarlierFinding, Explorer, Finding, Preparation, Trial};
+use super::{EarlierFinding, Explorer, Finding, LabChoice, Preparation, Trial};
 use crate::report::journal::{RuleResult, Verdict};
 use crate::report::{CellId, REPRO};
 use crate::runner::repeat::Repeats;
@@ -20,10 +21,20 @@ const REPEATS_OF_EARLIER: usize = 1;
 
 pub enum TrialResult {
     Nothing,
+    /// It has passed, and leads to these trials with two faults.
+    FollowUps(Vec<Trial>),
     /// It may be one that is known already.
     Finding(Box<Finding>),
     /// Why something that looked wrong is not reported.
     Doubt(String),
+}
+
+/// The findings so far.
+pub trait Findings {
+    fn is_known(&self, title: &str) -> bool;
+
+    /// Whether this trial is to confirm the suspect. It waits while another trial is doing so.
+    async fn claim(&self, title: &str) -> bool;
 }
 
 impl Explorer<'_> {
@@ -33,9 +44,11 @@ impl Explorer<'_> {
         attempt: Attempt<'_>,
         context: &CellContext<'_>,
     ) -> (Outcome, Vec<RuleResult>) {
-        let Attempt { trial, script, sought, has_faults } = attempt;
+        let Attempt { trial, script, sought, has_faults, lab, is_known } = attempt;
         let judge = Judge {
-            rule: &trial.kind().to_string(),
+            trial,
+            is_known,
+            run: None.into(),
             workload: &self.workload,
             baseline: &preparation.baseline,
             patience: self.patience,
@@ -44,9 +57,14 @@ impl Explorer<'_> {
             script,
             sought,
         };
-        let conclusion = self.run(script, !has_faults, sought.and_then(Symptom::reference), context, &judge).await;
-        let unjudged =
-            Outcome { judgement: Judgement::CouldNotRun(conclusion.reason), has_fired: false, exits: String::new() };
+        let conclusion = self.run(script, !has_faults, sought.and_then(Symptom::reference), lab, context, &judge).await;
+        let unjudged = Outcome {
+            judgement: Judgement::CouldNotRun(conclusion.reason),
+            has_fired: false,
+            exits: String::new(),
+            versions: String::new(),
+            run: Default::default(),
+        };
         let mut outcome = judge.outcome.take().unwrap_or(unjudged);
         // The fault may have kept a Secret from being stored, and then only the clean runs know it.
         let secrets = &preparation.baseline.secrets;
@@ -57,24 +75,38 @@ impl Explorer<'_> {
         (outcome, conclusion.rules)
     }
 
-    /// Runs a trial, and a suspect again unless its title `is_known`. `earlier` is what it found in an earlier run.
+    /// Runs a trial, and a suspect again unless it is known. `earlier` is what it found in an earlier run.
     pub async fn try_out(
         &self,
         preparation: &Preparation,
         trial: &Trial,
         earlier: Option<&EarlierFinding>,
         context: &CellContext<'_>,
-        is_known: impl Fn(&str) -> bool,
+        findings: &impl Findings,
     ) -> (CellResult, TrialResult) {
         let workload = &self.workload;
         let script = trial.script(workload, preparation.timing);
-        let attempt = Attempt { trial, script: &script, sought: None, has_faults: true };
-        let (Outcome { judgement, has_fired, exits }, rules) = self.judged(preparation, attempt, context).await;
+        let is_known = &|title: &str| findings.is_known(title);
+        let attempt =
+            Attempt { trial, script: &script, sought: None, has_faults: true, lab: LabChoice::Reused, is_known };
+        let (Outcome { judgement, has_fired, exits, versions, run }, rules) =
+            self.judged(preparation, attempt, context).await;
         let conclude = |verdict, reason: &str| CellResult::new(verdict, reason.into(), rules.clone());
         let doubt = |verdict, reason: String| (conclude(verdict, &reason), TrialResult::Doubt(reason));
         let symptom = match judgement {
             Judgement::CouldNotRun(reason) => return (conclude(Verdict::CouldNotRun, &reason), TrialResult::Nothing),
-            Judgement::Sound if has_fired => return (conclude(Verdict::Passed, ""), TrialResult::Nothing),
+            Judgement::Sound if has_fired => {
+                let follow_ups = preparation.second_faults.after(trial, &run, &preparation.baseline.naming);
+                return (conclude(Verdict::Passed, ""), TrialResult::FollowUps(follow_ups));
+            }
+            Judgement::AwaitsRestart(when) => {
+                let verdict = if has_fired { Verdict::Passed } else { Verdict::Inconclusive };
+                let target = &workload.target.name;
+                return doubt(verdict, format!("{target} gave up {when}, and its pod would start it again\n{exits}"));
+            }
+            Judgement::NoSuccessor => {
+                return doubt(Verdict::NotApplicable, format!("a second replica does not keep running\n{exits}"));
+            }
             Judgement::Sound => {
                 return (conclude(Verdict::NotApplicable, "the fault found nothing to act on"), TrialResult::Nothing);
             }
@@ -96,6 +128,8 @@ impl Explorer<'_> {
         }
         let suspect = Finding {
             trial: trial.clone(),
+            calls: key_calls(&run, &symptom, &preparation.baseline.naming),
+            versions,
             symptom,
             exits,
             repeats: Repeats { failed: 1, runs: 1 },
@@ -104,7 +138,7 @@ impl Explorer<'_> {
             also: Vec::new(),
         };
         let title = suspect.title(workload);
-        if is_known(&title) {
+        if !findings.claim(&title).await {
             let reason =
                 format!("{title}, as in an earlier trial\nfault: {}\nseen: {details}", trial.in_words(workload));
             return (conclude(Verdict::Failed, &reason), TrialResult::Finding(suspect.into()));
@@ -136,7 +170,14 @@ impl Explorer<'_> {
         mut reruns: Reruns<'_>,
     ) -> Result<Finding, Dismissal> {
         let mut confirm = async |finding: Finding, needed| {
-            let rerun = async |has_faults| self.rerun(preparation, &finding, has_faults, &mut reruns).await;
+            let mut shown = 0;
+            let rerun = async |has_faults| {
+                // The repeat that decides is in a fresh lab.
+                let lab = if has_faults && shown + 1 == needed { LabChoice::Fresh } else { LabChoice::Reused };
+                let outcome = self.rerun(preparation, &finding, has_faults, lab, &mut reruns).await;
+                shown += usize::from(outcome == Ok(Rerun::Same));
+                outcome
+            };
             let repeats = weigh(needed, rerun).await?;
             Ok(Finding { repeats, ..finding })
         };
@@ -150,12 +191,13 @@ impl Explorer<'_> {
         confirm(suspect, REPEATS).await
     }
 
-    /// Runs the finding's own scenario.
+    /// Runs the finding's own scenario. A fresh lab also gets CPU to spare, so that the other trials cannot sway it.
     pub(super) async fn rerun(
         &self,
         preparation: &Preparation,
         finding: &Finding,
         has_faults: bool,
+        lab: LabChoice,
         reruns: &mut Reruns<'_>,
     ) -> Result<Rerun, String> {
         let workload = &self.workload;
@@ -164,13 +206,18 @@ impl Explorer<'_> {
             // What a timer does while the fault lasts is not the fault's doing.
             script.insert(workload.tasks.len(), &[Step::sleep(finding.trial.length(preparation.timing))]);
         }
-        let attempt = Attempt { trial: &finding.trial, script: &script, sought: Some(&finding.symptom), has_faults };
+        let sought = Some(&finding.symptom);
+        let attempt = Attempt { trial: &finding.trial, script: &script, sought, has_faults, lab, is_known: &|_| false };
+        let _spare_cpu = if lab == LabChoice::Fresh { Some(reruns.suite.load.reserve_spare_cpu().await) } else { None };
         let mut outcome = None;
         let work = async |context: &CellContext| {
             let (Outcome { judgement, has_fired, .. }, rules) = self.judged(preparation, attempt, context).await;
             let (mut verdict, mut reason, mut result) = match judgement {
                 Judgement::CouldNotRun(reason) => return CellResult::could_not_run(reason),
                 Judgement::Sound => (Verdict::Passed, String::new(), Rerun::Sound),
+                Judgement::AwaitsRestart(_) | Judgement::NoSuccessor => {
+                    (Verdict::Failed, "a replica of the target has exited".into(), Rerun::Other)
+                }
                 Judgement::GaveUpEarly { task, .. } => {
                     (Verdict::Failed, format!("{} gave up too early", workload.name_of(task)), Rerun::Other)
                 }
@@ -197,6 +244,8 @@ struct Attempt<'a> {
     script: &'a Script,
     sought: Option<&'a Symptom>,
     has_faults: bool,
+    lab: LabChoice,
+    is_known: &'a dyn Fn(&str) -> bool,
 }
 
 /// Numbered folders inside a trial's own.

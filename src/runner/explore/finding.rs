@@ -12,6 +12,10 @@ pub struct Finding {
     pub symptom: Symptom,
     /// The components that had exited, with the ends of their logs.
     pub exits: String,
+    /// The few calls that show how it came about, one in each line.
+    pub calls: Vec<String>,
+    /// Of the lab's programs.
+    pub versions: String,
     pub repeats: Repeats,
     /// The tasks that it does not need.
     pub left_out: Vec<usize>,
@@ -37,19 +41,23 @@ impl Finding {
     }
 
     pub fn script(&self, workload: &Workload, timing: Timing) -> Script {
-        let mut script = self.trial.without(&self.left_out).script(workload, timing);
+        let mut script = self.trial.script(workload, timing);
         script.steps.retain(|(origin, _)| !matches!(origin, Origin::Task(task) if self.left_out.contains(task)));
         self.symptom.expose(&mut script, workload, timing.patience);
         script
     }
 
+    pub fn runs_in_words(&self) -> String {
+        let Repeats { failed, runs } = self.repeats;
+        format!("{failed} of {runs} with the fault, and 0 of 1 without")
+    }
+
     /// Each part with its label.
     pub fn account(&self, workload: &Workload) -> Vec<(&'static str, String)> {
-        let Repeats { failed, runs } = self.repeats;
         let mut parts = vec![
-            ("fault", self.trial.without(&self.left_out).in_words(workload)),
+            ("fault", self.trial.in_words(workload)),
             ("seen", self.symptom.details()),
-            ("runs", format!("{failed} of {runs} with the fault, and 0 of 1 without")),
+            ("runs", self.runs_in_words()),
         ];
         if !self.exits.is_empty() && !self.symptom.quotes_output() {
             parts.push(("exited", self.exits.clone()));
@@ -82,7 +90,9 @@ impl Finding {
         let tasks = tasks.collect::<Vec<_>>();
         let phases = workload.phases();
         let is_needed = |task: &usize| {
-            workload.tasks[*task].cycle_of(&workload.target.name).is_some()
+            *task < workload.set_up_tasks
+                || workload.tasks[*task].step.is_none()
+                || workload.tasks[*task].cycle_of(&workload.target.name).is_some()
                 || matches!(self.symptom, Symptom::Step { task: failing, .. } if failing == *task)
         };
         tasks

@@ -26,6 +26,8 @@ pub struct History {
     pub earlier_findings: Vec<EarlierFinding>,
     /// The files that were written for those.
     pub files: Vec<String>,
+    /// The trials with two faults that were derived, and not reached.
+    pub follow_ups: Vec<Trial>,
 }
 
 /// Enough to look for a finding again, without shrinking it anew.

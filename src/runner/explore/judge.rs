@@ -1,20 +1,26 @@
 //! Judges a trial, while its lab still stands.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::baseline::Baseline;
 use super::recording::{Recording, record};
-use super::symptom::Symptom;
+use super::symptom::{Difference, DifferenceKind, Symptom};
+use super::trial::{Kind, Trial};
+use super::trial_script::FIRST_RULE;
 use super::workload::{Origin, Script, Workload};
+use crate::lab::state::Mirror;
 use crate::report::journal::Verdict;
+use crate::rules::model::{Verb, Word};
 use crate::runner::scenario::{Action, CaseObserver, Probe, Session, Step, StepFailure};
 use crate::runner::suite::CellContext;
 
-pub const EXIT_PAUSE: Duration = Duration::from_millis(20);
+pub const EXIT_PAUSE: Duration = Duration::from_millis(50);
 const LOOK_PAUSE: Duration = Duration::from_secs(1);
+/// What programs exit with when they give up. Go's runtime takes 2 for a panic.
+const ORDERLY_FAILURE: i32 = 1;
 
 pub enum Judgement {
     Sound,
@@ -25,6 +31,10 @@ pub enum Judgement {
         /// The other steps then passed, and the end was that of the clean runs.
         ends_alike: bool,
     },
+    /// A program in a pod has given up where that is usual, and counts on being started again.
+    AwaitsRestart(&'static str),
+    /// The second replica has exited.
+    NoSuccessor,
     CouldNotRun(String),
 }
 
@@ -34,33 +44,49 @@ pub struct Outcome {
     pub has_fired: bool,
     /// The components that have exited, in words.
     pub exits: String,
+    /// Such as "etcd 3.5.16, kube-apiserver 1.34.3".
+    pub versions: String,
+    pub run: Recording,
 }
 
 pub struct Judge<'a> {
-    /// The rule that is the trial's fault.
-    pub rule: &'a str,
+    pub trial: &'a Trial,
     pub workload: &'a Workload<'a>,
     pub context: &'a CellContext<'a>,
     pub baseline: &'a Baseline,
     pub script: &'a Script,
     /// What the script's own steps look for. The end is then not compared with that of the clean runs.
     pub sought: Option<&'a Symptom>,
+    /// Whether a finding has this title.
+    pub is_known: &'a dyn Fn(&str) -> bool,
     pub patience: Duration,
+    /// The latest.
+    pub run: RefCell<Option<Recording>>,
     pub outcome: Cell<Option<Outcome>>,
 }
 
 impl CaseObserver for Judge<'_> {
     async fn cut_short(&self, session: &Session<'_>) {
-        while self.unusual_exit(session).is_none() {
-            tokio::time::sleep(EXIT_PAUSE).await;
+        let has_exited = async {
+            while self.unusual_exit(session).is_none() && !self.has_lost_successor(session) {
+                tokio::time::sleep(EXIT_PAUSE).await;
+            }
+        };
+        tokio::select! {
+            () = has_exited => {}
+            () = self.until_known_damage(session) => {}
         }
     }
 
     async fn follow(&self, session: &Session<'_>, halt: Option<&StepFailure>) {
-        let has_fired = session.times_fired(self.rule) > 0;
+        let has_fired = session.times_fired(self.trial.kind().as_str()) > 0;
         let judgement = self.judge(session, halt).await.unwrap_or_else(|halt| Judgement::CouldNotRun(halt.reason));
         let exits = session.describe_exits(&session.own_exits()).await;
-        self.outcome.set(Some(Outcome { judgement, has_fired, exits }));
+        let run = match self.run.take() {
+            Some(run) => run,
+            None => record(session, self.workload, self.context).await.unwrap_or_default(),
+        };
+        self.outcome.set(Some(Outcome { judgement, has_fired, exits, versions: session.lab.summary.clone(), run }));
     }
 }
 
@@ -74,15 +100,81 @@ fn has_own_time_limit(step: &Step) -> bool {
 
 impl Judge<'_> {
     fn unusual_exit(&self, session: &Session) -> Option<Symptom> {
-        let code = session.own_exit_code(&self.workload.target.name).filter(|code| !self.baseline.exits.contains(code));
+        let code = session.own_exit_code(&self.workload.target.name);
+        let code = code.filter(|code| !self.baseline.exits.contains(code) && !self.trial.has_successor());
         code.map(|_| Symptom::Exit { code, clean: self.baseline.exit })
     }
 
+    fn has_lost_successor(&self, session: &Session) -> bool {
+        self.trial.has_successor() && session.own_exit_code(&self.workload.successor).is_some()
+    }
+
+    /// No later step can undo that an object has been made again. A finding that is new gets its whole run.
+    async fn until_known_damage(&self, session: &Session<'_>) {
+        if self.sought.is_some() {
+            return std::future::pending().await;
+        }
+        let limits = self.baseline.creation_limits(&session.case.masks);
+        loop {
+            tokio::time::sleep(LOOK_PAUSE).await;
+            let is_over_a_limit = |mirror: &Mirror| limits.iter().any(|(id, limit)| mirror.times_created(id) > *limit);
+            if !session.mirror().await.is_ok_and(|mirror| is_over_a_limit(&mirror)) {
+                continue;
+            }
+            let made_again = self.made_again(session).await.unwrap_or_default();
+            let is_known = |difference: &Difference| (self.is_known)(&difference.headline());
+            if !made_again.is_empty() && made_again.iter().all(is_known) {
+                return;
+            }
+        }
+    }
+
+    async fn made_again(&self, session: &Session<'_>) -> Result<Vec<Difference>, StepFailure> {
+        let run = record(session, self.workload, self.context).await?;
+        let mut differences = self.baseline.differences(&run, &session.case.masks);
+        differences.retain(|difference| difference.kind == DifferenceKind::MadeAgain);
+        Ok(differences)
+    }
+
+    /// Why it is usual for the target to have exited, if it is. Its kubelet would start it again, as a `crash` trial does.
+    fn reason_to_give_up(&self, run: &Recording) -> Option<&'static str> {
+        if self.workload.target.pod.is_none() || run.exit != Some(ORDERLY_FAILURE) {
+            return None;
+        }
+        let since_start = match self.trial {
+            Trial::SecondFault { first: (Kind::Crash, _), .. } => run.calls_after(FIRST_RULE),
+            _ => &run.calls,
+        };
+        let has_watched = since_start.iter().any(|it| it.call.verb == Some(Verb::Watch) && it.has_succeeded);
+        (!has_watched).then_some("before it had begun to watch")
+    }
+
     async fn judge(&self, session: &Session<'_>, halt: Option<&StepFailure>) -> Result<Judgement, StepFailure> {
+        if self.has_lost_successor(session) {
+            return Ok(Judgement::NoSuccessor);
+        }
+        let judgement = self.judge_steps_and_end(session, halt).await?;
+        let Judgement::Shows(Symptom::Exit { code: Some(code), .. }) = judgement else { return Ok(judgement) };
+        let exit = format!("{} has exited with code {code}", self.workload.target.name);
+        self.context.journal.notice(&exit);
+        let run = record(session, self.workload, self.context).await?;
+        Ok(self.reason_to_give_up(&run).map_or(judgement, Judgement::AwaitsRestart))
+    }
+
+    async fn judge_steps_and_end(
+        &self,
+        session: &Session<'_>,
+        halt: Option<&StepFailure>,
+    ) -> Result<Judgement, StepFailure> {
         let symptom = match (self.unusual_exit(session), halt) {
             (Some(exit), _) => Some(exit),
             (None, None) if self.sought.is_some() => None,
             (None, None) => self.lasting_symptom(session).await?,
+            (None, Some(StepFailure { verdict: Verdict::Failed, step: None, reason })) => {
+                let first = self.made_again(session).await?.into_iter().next();
+                let first = first.ok_or_else(|| StepFailure::could_not_run(reason))?;
+                Some(Symptom::State { first: Box::new(first), others: Vec::new() })
+            }
             (None, Some(halt)) => {
                 let number = halt.step.filter(|_| halt.verdict == Verdict::Failed).ok_or_else(|| halt.clone())?;
                 // The first line has the step's number in the script, and the last leads to this run's logs.
@@ -145,7 +237,9 @@ impl Judge<'_> {
     async fn lasting_symptom(&self, session: &Session<'_>) -> Result<Option<Symptom>, StepFailure> {
         let deadline = Instant::now() + self.patience;
         loop {
-            let symptom = self.symptom_of(&record(session, self.workload, self.context).await?, session);
+            let run = record(session, self.workload, self.context).await?;
+            let symptom = self.symptom_of(&run, session);
+            self.run.replace(Some(run));
             if symptom.as_ref().is_none_or(Symptom::is_permanent) || Instant::now() >= deadline {
                 return Ok(symptom);
             }
@@ -155,7 +249,8 @@ impl Judge<'_> {
 
     fn symptom_of(&self, run: &Recording, session: &Session) -> Option<Symptom> {
         let baseline = self.baseline;
-        let exit = (run.exit != baseline.exit).then_some(Symptom::Exit { code: run.exit, clean: baseline.exit });
+        let exit = (run.exit != baseline.exit && !self.trial.has_successor())
+            .then_some(Symptom::Exit { code: run.exit, clean: baseline.exit });
         let state = || {
             let mut differences = baseline.differences(run, &session.case.masks).into_iter();
             Some(Symptom::State { first: Box::new(differences.next()?), others: differences.collect() })

@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::baseline::Baseline;
+use super::derive::{self, Deriver, SecondFaults};
 use super::judge::EXIT_PAUSE;
 use super::recording::{Recording, record};
 use super::trial::{Timing, Trial};
 use super::workload::{Origin, Workload};
-use super::{Explorer, derive};
+use super::{Explorer, LabChoice, order};
 use crate::lab::state::{Id, LEADER_ANNOTATION, Line};
 use crate::report::journal::Verdict;
 use crate::runner::scenario::{CaseObserver, Session, StepFailure};
@@ -24,6 +25,7 @@ const MAX_TAKEOVER: Duration = Duration::from_secs(180);
 pub struct Preparation {
     pub baseline: Baseline,
     pub trials: Vec<Trial>,
+    pub second_faults: SecondFaults,
     /// The workload is too large for all of its trials to be derived.
     pub is_cut_off: bool,
     pub timing: Timing,
@@ -65,9 +67,14 @@ impl Explorer<'_> {
         lingering.map_or(self.patience, |span| (MIN_QUIET + Duration::from_secs(span.as_secs())).min(self.patience))
     }
 
-    /// Adds a run without faults to the others.
-    pub async fn observe(&self, runs: &mut Vec<Recording>, context: &CellContext<'_>) -> CellResult {
-        let script = self.workload.script(Duration::ZERO, self.quiet_after(runs.first()), 4 * self.patience);
+    /// Makes a run without faults. `first` is the first of those, unless this is.
+    pub async fn observe(
+        &self,
+        first: Option<&Recording>,
+        lab: LabChoice,
+        context: &CellContext<'_>,
+    ) -> Result<Recording, CellResult> {
+        let script = self.workload.script(Duration::ZERO, self.quiet_after(first), 4 * self.patience);
         let recorder = Recorder {
             workload: &self.workload,
             context,
@@ -75,7 +82,7 @@ impl Explorer<'_> {
             exit_summary: Cell::default(),
             recorded: None.into(),
         };
-        let conclusion = self.run(&script, true, None, context, &recorder).await;
+        let conclusion = self.run(&script, true, None, lab, context, &recorder).await;
         match recorder.recorded.take() {
             Some(Ok(run)) if run.calls.is_empty() => {
                 let reason = format!(
@@ -83,9 +90,9 @@ impl Explorer<'_> {
                     self.workload.target.name,
                     recorder.exit_summary.take()
                 );
-                return CellResult::new(Verdict::Inconclusive, reason, Vec::new());
+                Err(CellResult::new(Verdict::Inconclusive, reason, Vec::new()))
             }
-            Some(Ok(run)) => runs.push(run),
+            Some(Ok(run)) => Ok(run),
             Some(Err(halt)) => {
                 let (problem, advice) = match halt.step.map(|number| script.origin_of(number)) {
                     Some(Origin::Task(task)) => {
@@ -95,18 +102,14 @@ impl Explorer<'_> {
                         "does not become idle without faults".into(),
                         "\nif that is as it should be, add it to the scenario's `mask`",
                     ),
-                    None => return CellResult::could_not_run(halt.reason),
+                    None => return Err(CellResult::could_not_run(halt.reason)),
                 };
-                let luck = if runs.is_empty() { "" } else { "is not repeatable: it passed before, and now " };
+                let luck = if first.is_none() { "" } else { "is not repeatable: it passed before, and now " };
                 let detail = halt.reason.split_once(": ").map_or("", |(_, detail)| detail);
-                return CellResult::could_not_run(format!(
-                    "the workload {luck}{problem}\n{}{advice}",
-                    detail.trim_end()
-                ));
+                Err(CellResult::could_not_run(format!("the workload {luck}{problem}\n{}{advice}", detail.trim_end())))
             }
-            None => {}
+            None => Err(conclusion),
         }
-        conclusion
     }
 
     /// The error says what differed.
@@ -116,15 +119,19 @@ impl Explorer<'_> {
             let advice = "have its last steps wait for the end, or add these to the scenario's `mask`";
             format!("the workload is not repeatable without faults\n{}\n{advice}", unsteady.join("\n"))
         })?;
-        let takeover = runs.last().and_then(lease_of).unwrap_or_default().min(MAX_TAKEOVER);
-        let mut trials = derive::derive(runs, &self.workload.phases(), &baseline.naming, masks);
-        let is_cut_off = derive::is_cut_off(runs, &trials);
+        let last = runs.last().ok_or("there was no clean run")?;
+        let takeover = lease_of(last).unwrap_or_default().min(MAX_TAKEOVER);
+        let phases = self.workload.phases();
+        let deriver = Deriver::new(last, &phases, &baseline.naming, masks);
+        let mut trials = deriver.trials(!takeover.is_zero());
         trials.retain(|trial| trial.fits(&self.workload));
+        let trials = order::most_novel_first(trials, &deriver.changing_resources());
         Ok(Preparation {
+            second_faults: SecondFaults::new(runs, &baseline.naming),
+            is_cut_off: derive::is_cut_off(last, &trials),
+            timing: Timing { patience: self.patience, quiet: self.quiet_after(runs.first()), takeover },
             baseline,
             trials,
-            is_cut_off,
-            timing: Timing { patience: self.patience, quiet: self.quiet_after(runs.first()), takeover },
         })
     }
 }

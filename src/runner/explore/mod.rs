@@ -3,6 +3,7 @@
 //! Every run is an ordinary scenario, so a finding is a file that `kubefault run` takes.
 
 mod baseline;
+mod bug_report;
 mod confirm;
 mod derive;
 mod evidence;
@@ -13,7 +14,9 @@ mod history;
 mod judge;
 mod learn;
 mod naming;
+mod order;
 mod recording;
+mod set_up;
 mod shorten;
 mod spec;
 mod symptom;
@@ -36,16 +39,29 @@ pub use trial::{Kind, Trial};
 use workload::Script;
 pub use workload::Workload;
 
+use crate::lab::Pool;
 use crate::lab::binaries::Store;
 use crate::lab::state::Line;
 use crate::rules::model::fingerprint;
-use crate::runner::scenario::{self, CaseObserver, run_case_with};
+use crate::runner::scenario::{self, CaseObserver, SharedLabs, run_case_with};
 use crate::runner::suite::{CellContext, CellResult};
 
 pub struct Explorer<'a> {
     pub workload: Workload<'a>,
     pub patience: Duration,
     pub store: Arc<Store>,
+    /// Without it, each run gets a fresh lab.
+    pub pool: Option<Arc<Pool>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LabChoice {
+    /// One from the pool, if any is idle.
+    Reused,
+    /// A fresh one, which then joins the pool.
+    NewForPool,
+    /// Just as `kubefault run` would start it.
+    Fresh,
 }
 
 /// A file name that shows the text, and differs for different texts.
@@ -61,10 +77,16 @@ impl Explorer<'_> {
         script: &Script,
         no_faults: bool,
         reference: Option<Vec<Line>>,
+        lab: LabChoice,
         context: &CellContext<'_>,
         observer: &impl CaseObserver,
     ) -> CellResult {
-        let options = scenario::Options { no_faults, seed: None, store: self.store.clone(), reference };
+        let shared_labs = self.pool.clone().filter(|_| lab != LabChoice::Fresh).map(|pool| SharedLabs {
+            pool,
+            set_up_steps: self.workload.set_up_tasks,
+            starts_anew: lab == LabChoice::NewForPool,
+        });
+        let options = scenario::Options { no_faults, seed: None, store: self.store.clone(), reference, shared_labs };
         let scenario = match self.workload.read(script) {
             Ok(scenario) => scenario,
             Err(reason) => return CellResult::could_not_run(reason),

@@ -11,7 +11,7 @@ use crate::report::JOURNAL;
 use crate::report::journal::{self, Line};
 use crate::rules::model::{Call, Link, Verb, Word};
 use crate::rules::plan::Objects;
-use crate::runner::scenario::{Mark, Session, StepFailure};
+use crate::runner::scenario::{Action, Mark, Session, Step, StepFailure};
 use crate::runner::suite::CellContext;
 
 /// The span over which a rate of calls is taken.
@@ -19,15 +19,21 @@ pub const RATE_SPAN: Duration = Duration::from_secs(2);
 pub const MAX_CALLS: usize = 100_000;
 
 /// A call of the target's, or the start of a watch.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct RecordedCall {
     pub call: Call,
     pub began: Timestamp,
+    pub ended: Timestamp,
     pub has_succeeded: bool,
     /// Of the answer; 0 if it showed none.
     pub revision: i64,
     /// It asked for `resourceVersion=0`.
     pub takes_old_data: bool,
+    /// Its user agent is that of client-go, whose retries are known.
+    pub is_from_client_go: bool,
+    /// Such as `201`. A watch that was accepted has none.
+    pub outcome: String,
+    pub is_faulted: bool,
 }
 
 impl RecordedCall {
@@ -36,10 +42,20 @@ impl RecordedCall {
     }
 }
 
-/// In the order in which they began.
-fn calls_of(client: &str, context: &CellContext) -> std::io::Result<Vec<RecordedCall>> {
+/// When each rule first fired.
+type Firings = BTreeMap<String, Timestamp>;
+
+/// The calls are in the order in which they began.
+fn read_journal(client: &str, context: &CellContext) -> std::io::Result<(Vec<RecordedCall>, Firings)> {
     let mut calls = Vec::new();
+    let mut firings = Firings::new();
     let keep = |line: Line| {
+        if line.kind == "fault" {
+            if line.outcome == "fired" {
+                firings.entry(line.rule).or_insert(line.time.unwrap_or_default());
+            }
+            return;
+        }
         let is_api_call = Link::parse(&line.link).is_some_and(Link::is_kubernetes_api);
         if !is_api_call || line.client != client || calls.len() == MAX_CALLS {
             return;
@@ -53,28 +69,35 @@ fn calls_of(client: &str, context: &CellContext) -> std::io::Result<Vec<Recorded
             let length = Duration::try_from_secs_f64(line.duration_ms / 1e3);
             calls.push(RecordedCall {
                 began: ended.checked_sub(length.unwrap_or_default()).unwrap_or(ended),
+                ended,
                 revision: line.revision,
                 takes_old_data: line.resource_version == Some(0)
                     && call.verb.is_some_and(|verb| Verb::READS.contains(&verb)),
+                is_from_client_go: line.user_agent.contains(") kubernetes/"),
+                is_faulted: !line.faults.is_empty(),
+                outcome: line.outcome,
                 has_succeeded,
                 call,
             });
         }
     };
     context.journal.flush();
-    journal::read(&context.folder.join(JOURNAL), &["call", "watch"], keep)?;
+    journal::read(&context.folder.join(JOURNAL), &["call", "watch", "fault"], keep)?;
     calls.sort_by_key(|recorded| recorded.began);
-    Ok(calls)
+    Ok((calls, firings))
 }
 
 #[derive(Default)]
 pub struct Recording {
     pub calls: Vec<RecordedCall>,
+    pub firings: Firings,
     pub changes: Vec<Change>,
     pub entries: Vec<StoredObject>,
     pub secrets: Secrets,
     /// One for each step.
     pub marks: Vec<Mark>,
+    /// The indexes of the steps in which the workload asks for something.
+    pub requests: Vec<usize>,
     pub ended: Timestamp,
     /// The code that the target has ended with, unless it still runs.
     pub exit: Option<i32>,
@@ -113,8 +136,19 @@ impl Recording {
             .unwrap_or_default()
     }
 
+    /// Those that began after the rule had first fired.
+    pub fn calls_after(&self, rule: &str) -> &[RecordedCall] {
+        let Some(fired) = self.firings.get(rule) else { return &[] };
+        &self.calls[self.calls.partition_point(|recorded| recorded.began <= *fired)..]
+    }
+
     pub fn step_of_call(&self, recorded: &RecordedCall) -> usize {
         self.marks.partition_point(|mark| mark.time <= recorded.began).saturating_sub(1)
+    }
+
+    /// How many times the workload had asked for something by then.
+    pub fn requests_before(&self, change: &Change) -> usize {
+        self.requests.partition_point(|step| Some(*step) <= self.step_of_change(change))
     }
 
     /// `None` for what the lab wrote before the first.
@@ -123,19 +157,27 @@ impl Recording {
     }
 }
 
+fn is_request(step: &Step) -> bool {
+    matches!(step.action, Action::Run(_) | Action::Pod { .. })
+}
+
 pub async fn record(
     session: &Session<'_>,
     workload: &Workload<'_>,
     context: &CellContext<'_>,
 ) -> Result<Recording, StepFailure> {
     let mirror = session.mirror().await?;
+    let ended = Timestamp::now();
+    let (calls, firings) = read_journal(&workload.target.client_name(), context)?;
     Ok(Recording {
-        ended: Timestamp::now(),
-        calls: calls_of(&workload.target.client_name(), context)?,
+        ended,
+        calls,
+        firings,
         changes: mirror.changes.clone(),
         entries: mirror.entries(&Objects::default()),
         secrets: mirror.secrets.clone(),
         marks: session.marks.borrow().clone(),
+        requests: (0..).zip(&session.case.steps).filter(|(_, step)| is_request(step)).map(|(index, _)| index).collect(),
         exit: session.own_exit_code(&workload.target.name),
         exits: BTreeSet::new(),
     })

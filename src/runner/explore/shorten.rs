@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::confirm::Reruns;
 use super::evidence::Rerun;
-use super::{Explorer, Finding, Preparation};
+use super::{Explorer, Finding, LabChoice, Preparation};
 use crate::runner::repeat::Repeats;
 use crate::runner::shrink::Cuts;
 use crate::runner::suite::Suite;
@@ -67,8 +67,8 @@ impl Explorer<'_> {
         shorter: &Finding,
         reruns: &mut Reruns<'_>,
     ) -> Result<bool, String> {
-        Ok(self.rerun(preparation, shorter, true, reruns).await? == Rerun::Same
-            && self.rerun(preparation, shorter, false, reruns).await? == Rerun::Sound
-            && self.rerun(preparation, shorter, true, reruns).await? == Rerun::Same)
+        Ok(self.rerun(preparation, shorter, true, LabChoice::Reused, reruns).await? == Rerun::Same
+            && self.rerun(preparation, shorter, false, LabChoice::Reused, reruns).await? == Rerun::Sound
+            && self.rerun(preparation, shorter, true, LabChoice::Fresh, reruns).await? == Rerun::Same)
     }
 }

@@ -111,6 +111,7 @@ impl Match {
 #[serde(rename_all = "camelCase")]
 pub enum Verbs {
     Read,
+    Write,
     #[serde(untagged)]
     Only(Verb),
 }
@@ -180,12 +181,19 @@ pub enum Fault {
     Conflict,
     Stale(Past),
     Watch(WatchFault),
+    Partition(PartitionMode),
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Past {
     Frozen,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum PartitionMode {
+    Blackhole,
 }
 
 #[derive(Serialize)]
@@ -200,6 +208,8 @@ pub enum WatchFault {
 pub enum Step {
     Start { start: String },
     Kill { kill: String },
+    Pause { pause: String },
+    Resume { resume: String },
     Sleep { sleep: Span },
     Enable { enable: String, keep_counts: bool },
     Disable { disable: Vec<String> },

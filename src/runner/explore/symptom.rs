@@ -42,6 +42,13 @@ pub enum Proof {
 }
 
 impl Difference {
+    pub fn headline(&self) -> String {
+        match self.kind {
+            DifferenceKind::Differs => format!("{} differs in {}", self.family, self.path),
+            kind => format!("{} {kind}", self.family),
+        }
+    }
+
     /// It fails for as long as the difference is there.
     fn check(&self, patience: Duration) -> Check {
         let objects = Selector::of(&self.family);
@@ -97,12 +104,14 @@ impl Symptom {
             Self::Exit { code: None, .. } => format!("{target} does not end"),
             Self::Step { task, .. } => format!("{} fails", workload.name_of(*task)),
             Self::NeverIdle { .. } => "the cluster does not become idle".into(),
-            Self::State { first, .. } if first.kind == DifferenceKind::Differs => {
-                format!("{} differs in {}", first.family, first.path)
-            }
-            Self::State { first, .. } => format!("{} {}", first.family, first.kind),
+            Self::State { first, .. } => first.headline(),
             Self::Storm { .. } => format!("{target} makes a storm of calls"),
         }
+    }
+
+    pub fn differences(&self) -> impl Iterator<Item = &Difference> {
+        let state = if let Self::State { first, others } = self { Some((&**first, others)) } else { None };
+        state.into_iter().flat_map(|(first, others)| [first].into_iter().chain(others))
     }
 
     pub fn details(&self) -> String {
@@ -110,9 +119,8 @@ impl Symptom {
         match self {
             Self::Exit { code, clean } => format!("it {}, and without faults it {}", ending(code), ending(clean)),
             Self::Step { detail, .. } | Self::NeverIdle { detail } => detail.clone(),
-            Self::State { first, others } => [&**first]
-                .into_iter()
-                .chain(others)
+            Self::State { .. } => self
+                .differences()
                 .map(|each| format!("{}: {}", each.family, each.detail))
                 .collect::<Vec<_>>()
                 .join("\n"),

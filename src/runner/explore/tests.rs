@@ -5,12 +5,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::baseline::Baseline;
-use super::derive::derive;
+use super::derive::{Deriver, SecondFaults};
 use super::learn::lease_of;
+use super::order::most_novel_first;
 use super::recording::{RecordedCall, Recording};
 use super::spec::{Selector, to_yaml};
-use super::symptom::{Proof, Symptom};
-use super::trial::Timing;
+use super::symptom::{Difference, Proof, Symptom};
+use super::trial::{CallTarget, Timing};
 use super::workload::Script;
 use super::{Filter, Kind, Trial, Workload, slug};
 use crate::lab::state::{Change, Id, LEADER_ANNOTATION, Line, Masks, StoredObject};
@@ -61,10 +62,6 @@ fn each_kind_of_difference_is_named() {
         (&["db size=2", "web-8 size=1", "web-9 size=1"], "web-* is left over: 2 at the end, and 1 without faults"),
         (&["db size=3", "web-9 size=1"], r#"db differs: size is "3", and "2" without faults"#),
         (&["db size=2 more=1", "web-9 size=1"], r#"db differs: more is "1", and absent without faults"#),
-        (
-            &["db size=2", "db size=2", "web-9 size=1"],
-            "db is deleted and made again: created 2 times, and 1 without faults",
-        ),
     ] {
         assert_eq!(differences(end), [expected]);
     }
@@ -110,9 +107,11 @@ fn recording_of(writes: &[(usize, Verb, &str)]) -> Recording {
     let recorded = |step, verb, id: &Id, revision| RecordedCall {
         call: Call { verb: Some(verb), object: id.object(), ..Call::default() },
         began: at(step),
+        ended: at(step),
         has_succeeded: true,
         revision,
         takes_old_data: verb == Verb::List,
+        ..RecordedCall::default()
     };
     let mut run = Recording {
         calls: [Verb::List, Verb::Watch].map(|verb| recorded(0, verb, &pod(""), 0)).into(),
@@ -131,8 +130,25 @@ fn recording_of(writes: &[(usize, Verb, &str)]) -> Recording {
     run
 }
 
+/// The target has a lease.
+fn derive(run: &Recording) -> Vec<Trial> {
+    let (naming, masks) = (Default::default(), Masks::new(Vec::new()));
+    let deriver = Deriver::new(run, &[0, 1, 2, 3], &naming, &masks);
+    most_novel_first(deriver.trials(true), &deriver.changing_resources())
+}
+
 fn trials_of(writes: &[(usize, Verb, &str)]) -> Vec<Trial> {
-    derive(&[recording_of(writes)], &[0, 1, 2, 3], &Default::default(), &Masks::new(Vec::new()))
+    derive(&recording_of(writes))
+}
+
+/// Sorted.
+fn subjects(trials: &[Trial], kind: Kind) -> Vec<String> {
+    let mut subjects = Vec::new();
+    with_workload("run: a, run: b, run: c", |workload| {
+        subjects.extend(trials.iter().filter(|trial| trial.kind() == kind).map(|trial| trial.subject(workload)));
+    });
+    subjects.sort();
+    subjects
 }
 
 const LIFE: [(usize, Verb, &str); 5] = [
@@ -148,17 +164,15 @@ fn of_the_groups_that_the_target_never_uses_only_one_has_its_discovery_fail() {
     let mut run = recording_of(&LIFE);
     let get = |call: Call| RecordedCall {
         call: Call { verb: Some(Verb::Get), ..call },
-        began: Timestamp::UNIX_EPOCH,
         has_succeeded: true,
-        revision: 0,
-        takes_old_data: false,
+        ..RecordedCall::default()
     };
     for path in ["/apis", "/apis/batch/v1", "/apis/policy/v1", "/openapi/v3/apis/policy/v1", "/apis/apps/v1"] {
         run.calls.push(get(Call { path: Some(path.into()), ..Call::default() }));
     }
     let deployment = Id { group: "apps".into(), resource: "deployments".into(), ..pod("web") };
     run.calls.push(get(Call { object: deployment.object(), ..Call::default() }));
-    let trials = derive(&[run], &[0, 1, 2, 3], &Default::default(), &Masks::new(Vec::new()));
+    let trials = derive(&run);
     let mut paths = Vec::from_iter(trials.into_iter().filter_map(|trial| match trial {
         Trial::Call { kind: Kind::Error, aim } => aim.series.path,
         _ => None,
@@ -179,9 +193,12 @@ fn trials_are_picked_by_any_name_of_their_resource() {
 }
 
 #[test]
-fn the_first_round_has_every_kind() {
-    let kinds: Vec<Kind> = trials_of(&LIFE).iter().take(Kind::ALL.len()).map(Trial::kind).collect();
-    assert_eq!(kinds, Kind::ALL);
+fn the_first_trials_have_every_kind() {
+    let derived = &Kind::ALL[..Kind::ALL.len() - 1];
+    let mut kinds: Vec<Kind> = trials_of(&LIFE).iter().take(derived.len() + 4).map(Trial::kind).collect();
+    kinds.sort();
+    kinds.dedup();
+    assert_eq!(kinds, derived);
 }
 
 #[test]
@@ -205,35 +222,89 @@ fn only_what_a_correct_cluster_can_do_is_tried() {
     }
     let mut asks_for_fresh_data = recording_of(&LIFE);
     asks_for_fresh_data.calls.iter_mut().for_each(|recorded| recorded.takes_old_data = false);
-    let trials = derive(&[asks_for_fresh_data], &[0, 1, 2], &Default::default(), &Masks::new(Vec::new()));
+    let trials = derive(&asks_for_fresh_data);
     assert!(trials.iter().all(|trial| trial.kind() != Kind::Stale));
 }
 
 #[test]
-fn the_first_stale_start_is_from_before_a_deletion_that_was_undone() {
-    let first = trials_of(&LIFE).into_iter().find(|trial| trial.kind() == Kind::Stale).unwrap();
-    assert_eq!(first.topic(), "delete pods");
+fn a_deletion_is_repeated_once_it_has_been_undone_and_before_it_is_due_again() {
+    let trials = trials_of(&[(0, Verb::Delete, "a"), (1, Verb::Create, "a"), (2, Verb::Delete, "a")]);
+    let first_deletion = |write: &CallTarget| write.task == 0;
+    let times = trials.iter().filter_map(|trial| match trial {
+        Trial::Stale { write, task } | Trial::Pause { write, task } if first_deletion(write) => Some(*task),
+        _ => None,
+    });
+    assert_eq!(times.collect::<Vec<_>>(), [2, 2]);
 }
 
 #[test]
-fn the_mark_that_a_deletion_leaves_is_hidden_first_whatever_is_written_before_the_removal() {
-    for writes_between in [0, 1] {
-        let mut run = recording_of(&[(1, Verb::Create, "a"), (1, Verb::Update, "a"), (2, Verb::Delete, "a")]);
-        let mark = Change {
-            event: EventType::Modified,
-            paths: vec!["metadata.deletionGracePeriodSeconds".into()],
-            ..run.changes[2].clone()
-        };
-        run.changes[2].revision += 1 + writes_between;
-        run.calls.last_mut().unwrap().revision = run.changes[2].revision;
-        run.changes.insert(2, mark);
-        let trials = derive(&[run], &[0, 1, 2, 3], &Default::default(), &Masks::new(Vec::new()));
-        let first = trials.into_iter().find(|trial| trial.kind() == Kind::Unseen).unwrap();
-        assert!(
-            matches!(first, Trial::Unseen { event: EventType::Modified, task: 2, .. }),
-            "{writes_between}: {first:?}"
-        );
-    }
+fn a_later_call_is_counted_from_its_own_step() {
+    let expected = [
+        "create pods default/a",
+        "create pods default/a at step 2",
+        "delete pods default/a",
+        "update pods default/a",
+        "update pods default/a #2",
+    ];
+    assert_eq!(subjects(&trials_of(&LIFE), Kind::Crash), expected);
+}
+
+#[test]
+fn a_cache_lags_after_each_action_and_each_further_write() {
+    let expected = [
+        "events of pods after update pods default/a",
+        "events of pods at step 1",
+        "events of pods at step 2",
+        "events of pods at the start of mine",
+    ];
+    assert_eq!(subjects(&trials_of(&LIFE), Kind::Stall), expected);
+}
+
+#[test]
+fn what_client_go_repeats_by_itself_is_tried_once_for_each_verb() {
+    let mut run = recording_of(&[(0, Verb::Create, "a"), (1, Verb::Create, "b")]);
+    assert_eq!(subjects(&derive(&run), Kind::Throttle).len(), 4);
+    run.calls.iter_mut().for_each(|recorded| recorded.is_from_client_go = true);
+    assert_eq!(
+        subjects(&derive(&run), Kind::Throttle),
+        ["create pods default/a", "list pods in default", "watch pods in default"]
+    );
+    assert_eq!(subjects(&derive(&run), Kind::Error).len(), 4);
+}
+
+#[test]
+fn a_second_fault_is_on_a_retry_or_a_call_that_no_clean_run_makes() {
+    let clean = [recording_of(&[(0, Verb::Create, "a"), (2, Verb::Update, "a")])];
+    let naming = Default::default();
+    let second_faults = SecondFaults::new(&clean, &naming);
+    let is_first = |trial: &Trial| trial.kind() == Kind::Error && trial.topic() == "create pods";
+    let first = derive(&clean[0]).into_iter().find(is_first).unwrap();
+    let mut run =
+        recording_of(&[(0, Verb::Create, "a"), (1, Verb::Delete, "a"), (1, Verb::Create, "a"), (2, Verb::Update, "a")]);
+    run.firings.insert("error".into(), Timestamp::UNIX_EPOCH);
+    let trials = second_faults.after(&first, &run, &naming);
+    let expected = ["crash delete pods", "error create pods", "error delete pods"];
+    assert_eq!(
+        subjects(&trials, Kind::SecondFault),
+        expected.map(|it| format!("{it} default/a after error create pods default/a"))
+    );
+    assert!(second_faults.after(&first, &run, &naming).is_empty());
+    with_workload("run: a", |workload| {
+        trials.iter().for_each(|trial| assert_eq!(workload.read(&trial.script(workload, TIMING)).err(), None));
+    });
+}
+
+#[test]
+fn an_object_is_made_again_only_if_no_request_lies_between_its_deletion_and_its_creation() {
+    let masks = Masks::new(Vec::new());
+    let baseline = Baseline::learn(&[ending_with(&["a size=1"])], &masks).unwrap();
+    let differences_with = |requests: Vec<usize>| {
+        let history = recording_of(&[(0, Verb::Create, "a"), (1, Verb::Delete, "a"), (2, Verb::Create, "a")]);
+        let run = Recording { entries: ending_with(&["a size=1", "a size=1"]).entries, requests, ..history };
+        Vec::from_iter(baseline.differences(&run, &masks).iter().map(Difference::headline))
+    };
+    assert_eq!(differences_with(vec![0]), ["pods default/a is deleted and made again"]);
+    assert_eq!(differences_with(vec![0, 2]), [""; 0]);
 }
 
 #[test]
@@ -291,7 +362,8 @@ fn every_trial_is_a_valid_scenario_whatever_the_names() {
 fn no_trial_restarts_a_target_that_the_workload_has_stopped() {
     with_workload("stop: mine", |workload| {
         let trials = trials_of(&[(0, Verb::Create, "a"), (1, Verb::Delete, "a")]);
-        let restarts = trials.iter().filter(|trial| [Kind::Crash, Kind::Stale].contains(&trial.kind()));
+        let restarts =
+            trials.iter().filter(|trial| [Kind::Crash, Kind::Stale].contains(&trial.kind()) || trial.has_successor());
         let left: Vec<String> = restarts.filter(|trial| trial.fits(workload)).map(Trial::topic).collect();
         assert_eq!(left, ["create pods"]);
     });

@@ -1,6 +1,5 @@
 //! One fault at one place in the workload: what it is, and how it is named.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -31,6 +30,9 @@ words! {
         Stall = "stall",
         Timeout = "timeout",
         Throttle = "throttle",
+        Pause = "pause",
+        Partition = "partition",
+        SecondFault = "second-fault",
     }
 }
 
@@ -61,9 +63,15 @@ impl Series {
     }
 
     /// Such as "update pods/status".
-    fn action(&self) -> String {
+    pub fn action(&self) -> String {
         let slash = if self.subresource.is_empty() { "" } else { "/" };
         format!("{} {}{slash}{}", self.verb, self.path.clone().unwrap_or(self.family.kind()), self.subresource)
+    }
+
+    pub fn in_words(&self) -> String {
+        let place = self.family.place();
+        let place = place.strip_suffix('/').map_or(place.clone(), |namespace| format!("in {namespace}"));
+        format!("{} {place}", self.action()).trim_end().into()
     }
 }
 
@@ -73,24 +81,16 @@ pub struct CallTarget {
     pub nth: u64,
     /// The one that it is put down to.
     pub task: usize,
-    /// How many of the calls before it followed each task.
-    pub earlier: BTreeMap<usize, u64>,
+    /// `nth` counts from that task on, since a target's timers make the number of earlier calls vary.
+    #[serde(default)]
+    pub counts_from_task: bool,
 }
 
 impl CallTarget {
-    fn without(&self, tasks: &[usize]) -> Self {
-        let gone: u64 = tasks.iter().filter_map(|task| self.earlier.get(task)).sum();
-        Self { nth: self.nth.saturating_sub(gone).max(1), ..self.clone() }
-    }
-
-    fn in_words(&self) -> String {
-        let place = self.series.family.place();
-        let words = format!(
-            "{} {}",
-            self.series.action(),
-            place.strip_suffix('/').map_or(place.clone(), |namespace| format!("in {namespace}"))
-        );
-        if self.nth == 1 { words.trim_end().into() } else { format!("{} #{}", words.trim_end(), self.nth) }
+    fn in_words(&self, workload: &Workload) -> String {
+        let number = if self.nth > 1 { format!(" #{}", self.nth) } else { String::new() };
+        let task = if self.counts_from_task { format!(" at {}", workload.name_of(self.task)) } else { String::new() };
+        format!("{}{number}{task}", self.series.in_words())
     }
 }
 
@@ -118,6 +118,26 @@ pub enum Trial {
         events: usize,
         span: Duration,
     },
+    /// From this write on.
+    StallAfter {
+        collection: Id,
+        write: CallTarget,
+    },
+    /// The leader freezes as it sends the write. A successor takes over, and before this task the old leader goes on.
+    Pause {
+        write: CallTarget,
+        task: usize,
+    },
+    /// The leader is cut off at this write, until a successor has taken over.
+    Partition {
+        write: CallTarget,
+    },
+    /// After the first fault, the next call of the series meets one too.
+    SecondFault {
+        first: (Kind, CallTarget),
+        kind: Kind,
+        series: Series,
+    },
 }
 
 /// How long things take with this target.
@@ -131,91 +151,166 @@ pub struct Timing {
     pub takeover: Duration,
 }
 
+fn fault_in_words(kind: Kind, call: &str, target: &str) -> String {
+    match kind {
+        Kind::Crash => format!("{target} is killed right after `{call}`, and restarted"),
+        Kind::LostReply => format!("`{call}` is applied, and answered with 504"),
+        Kind::Hang => format!("`{call}` hangs for {}", show_duration(HANG)),
+        Kind::Conflict => format!("`{call}` loses a race with another write"),
+        Kind::Timeout => format!("`{call}` fails with 504"),
+        Kind::Throttle => format!("`{call}` is refused with 429"),
+        _ => format!("`{call}` fails with 500"),
+    }
+}
+
+/// How long a fault on a call can hold the target up.
+pub fn length_of(kind: Kind, timing: Timing) -> Duration {
+    match kind {
+        Kind::Crash => timing.takeover,
+        Kind::Hang => HANG,
+        _ => Duration::ZERO,
+    }
+}
+
 impl Trial {
     pub fn kind(&self) -> Kind {
         match self {
             Self::Call { kind, .. } => *kind,
             Self::Stale { .. } => Kind::Stale,
-            Self::Stall { .. } => Kind::Stall,
+            Self::Stall { .. } | Self::StallAfter { .. } => Kind::Stall,
             Self::Unseen { .. } => Kind::Unseen,
+            Self::Pause { .. } => Kind::Pause,
+            Self::Partition { .. } => Kind::Partition,
+            Self::SecondFault { .. } => Kind::SecondFault,
+        }
+    }
+
+    /// The calls that its last fault is on, unless that is on a watch's events.
+    pub fn series(&self) -> Option<&Series> {
+        match self {
+            Self::Call { aim, .. }
+            | Self::Stale { write: aim, .. }
+            | Self::Pause { write: aim, .. }
+            | Self::Partition { write: aim } => Some(&aim.series),
+            Self::SecondFault { series, .. } => Some(series),
+            Self::Stall { .. } | Self::StallAfter { .. } | Self::Unseen { .. } => None,
         }
     }
 
     /// For a call such as discovery, its resource is empty.
     pub fn objects(&self) -> &Id {
         match self {
-            Self::Call { aim, .. } | Self::Stale { write: aim, .. } => &aim.series.family,
-            Self::Stall { collection: id, .. } | Self::Unseen { family: id, .. } => id,
+            Self::Call { aim, .. }
+            | Self::Stale { write: aim, .. }
+            | Self::Pause { write: aim, .. }
+            | Self::Partition { write: aim } => &aim.series.family,
+            Self::SecondFault { series, .. } => &series.family,
+            Self::Stall { collection: id, .. }
+            | Self::StallAfter { collection: id, .. }
+            | Self::Unseen { family: id, .. } => id,
         }
     }
 
-    /// Aimed at the same call in a workload that lacks these tasks.
-    pub fn without(&self, tasks: &[usize]) -> Self {
+    /// The one that its first fault follows.
+    pub fn task(&self) -> usize {
         match self {
-            Self::Call { kind, aim } => Self::Call { kind: *kind, aim: aim.without(tasks) },
-            Self::Stale { write, task } => Self::Stale { write: write.without(tasks), task: *task },
-            Self::Stall { .. } | Self::Unseen { .. } => self.clone(),
+            Self::Call { aim, .. }
+            | Self::Stale { write: aim, .. }
+            | Self::StallAfter { write: aim, .. }
+            | Self::Pause { write: aim, .. }
+            | Self::Partition { write: aim }
+            | Self::SecondFault { first: (_, aim), .. } => aim.task,
+            Self::Stall { task, .. } | Self::Unseen { task, .. } => *task,
         }
+    }
+
+    /// The target then loses its lease, and may exit over that.
+    pub fn has_successor(&self) -> bool {
+        matches!(self, Self::Pause { .. } | Self::Partition { .. })
     }
 
     /// A restart must not get in the way of the workload's own `stop` and `start`.
     pub fn fits(&self, workload: &Workload) -> bool {
         match self {
-            Self::Call { kind: Kind::Crash, aim } => workload.is_up_after(aim.task + 1),
+            Self::Call { kind: Kind::Crash, .. }
+            | Self::SecondFault { .. }
+            | Self::Stall { .. }
+            | Self::Unseen { .. } => workload.is_up_after(self.task() + 1),
             Self::Stale { task, .. } => workload.is_up_after(*task),
-            _ => true,
+            Self::Pause { .. } | Self::Partition { .. } => workload.allows_successor_from(self.task() + 1),
+            Self::Call { .. } | Self::StallAfter { .. } => true,
         }
     }
 
     /// Unique within its kind.
     pub fn subject(&self, workload: &Workload) -> String {
         match self {
-            Self::Call { aim, .. } | Self::Stale { write: aim, .. } => aim.in_words(),
+            Self::Call { aim, .. }
+            | Self::Stale { write: aim, .. }
+            | Self::Pause { write: aim, .. }
+            | Self::Partition { write: aim } => aim.in_words(workload),
             Self::Stall { collection, task } => {
                 format!("events of {} at {}", collection.kind(), workload.name_of(*task))
             }
+            Self::StallAfter { collection, write } => {
+                format!("events of {} after {}", collection.kind(), write.in_words(workload))
+            }
             Self::Unseen { family, event, task, .. } => format!("{event} {family} at {}", workload.name_of(*task)),
+            Self::SecondFault { first: (first_kind, aim), kind, series } => {
+                format!("{kind} {} after {first_kind} {}", series.in_words(), aim.in_words(workload))
+            }
         }
     }
 
     /// What trials have in common that are likely to run into the same code.
     pub fn topic(&self) -> String {
-        match self {
-            Self::Call { aim, .. } | Self::Stale { write: aim, .. } => aim.series.action(),
-            Self::Stall { collection: id, .. } | Self::Unseen { family: id, .. } => format!("watch {}", id.kind()),
-        }
+        self.series().map_or_else(|| format!("watch {}", self.objects().kind()), Series::action)
     }
 
     pub fn in_words(&self, workload: &Workload) -> String {
         let target = &workload.target.name;
         let subject = self.subject(workload);
         match self {
-            Self::Call { kind: Kind::Crash, .. } => {
-                format!("{target} is killed right after `{subject}`, and restarted")
-            }
-            Self::Call { kind: Kind::LostReply, .. } => format!("`{subject}` is applied, and answered with 504"),
-            Self::Call { kind: Kind::Hang, .. } => format!("`{subject}` hangs for {}", show_duration(HANG)),
-            Self::Call { kind: Kind::Conflict, .. } => format!("`{subject}` loses a race with another write"),
-            Self::Call { kind: Kind::Timeout, .. } => format!("`{subject}` fails with 504"),
-            Self::Call { kind: Kind::Throttle, .. } => format!("`{subject}` is refused with 429"),
-            Self::Call { .. } => format!("`{subject}` fails with 500"),
+            Self::Call { kind, .. } => fault_in_words(*kind, &subject, target),
             Self::Stale { task, .. } => {
-                format!("{target} restarts at {}, and reads the state from before `{subject}`", workload.name_of(*task))
+                let when = workload.name_of(*task);
+                format!(
+                    "{target} restarts at {when}, and each cache that it starts after `{subject}` has the state from before that"
+                )
             }
             Self::Stall { .. } => format!("the {subject} come {} late", show_duration(STALL)),
+            Self::StallAfter { collection, write } => format!(
+                "from `{}` on, the events of {} come {} late",
+                write.in_words(workload),
+                collection.kind(),
+                show_duration(STALL)
+            ),
             Self::Unseen { .. } => format!("the watch stalls before `{subject}`, and then expires"),
+            Self::Pause { task, .. } => format!(
+                "{target} freezes as it sends `{subject}`, another replica takes over, and at {} it goes on",
+                workload.name_of(*task)
+            ),
+            Self::Partition { .. } => {
+                format!("{target} is cut off at `{subject}`, until another replica has taken over")
+            }
+            Self::SecondFault { first: (first_kind, aim), kind, series } => format!(
+                "{}; then {}",
+                fault_in_words(*first_kind, &aim.in_words(workload), target),
+                fault_in_words(*kind, &series.in_words(), target)
+            ),
         }
     }
 
     /// How long the fault can hold the target up.
     pub fn length(&self, timing: Timing) -> Duration {
         match self {
-            Self::Call { kind: Kind::Crash, .. } => timing.takeover,
-            Self::Call { kind: Kind::Hang, .. } => HANG,
-            Self::Call { .. } => Duration::ZERO,
-            Self::Stale { .. } => timing.takeover + STALL,
-            Self::Stall { .. } => STALL,
+            Self::Call { kind, .. } => length_of(*kind, timing),
+            Self::Stale { .. } | Self::Pause { .. } | Self::Partition { .. } => timing.takeover + STALL,
+            Self::Stall { .. } | Self::StallAfter { .. } => STALL,
             Self::Unseen { span, .. } => span.saturating_add(STALL).min(MAX_WATCH_HOLD),
+            Self::SecondFault { first: (first_kind, _), kind, .. } => {
+                length_of(*first_kind, timing) + length_of(*kind, timing)
+            }
         }
     }
 }

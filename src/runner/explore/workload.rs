@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use serde_yaml::{Mapping, Value};
 
+use super::set_up::only_stores_objects;
 use super::spec::{self, Span, to_yaml};
-use crate::lab::{Component, Role, Start};
+use crate::lab::{Component, PodSource, Role, Start};
 use crate::rules::document::{Source, suggest};
 use crate::rules::model::units::show_duration;
 use crate::runner::scenario::{self, Action, Case, Cycle, Probe, Scenario, Shell, Step, read_scenarios};
@@ -24,17 +25,28 @@ pub struct Workload<'a> {
     pub case: &'a Case,
     pub target: &'a Component,
     pub tasks: Vec<Task<'a>>,
+    /// So many tasks come before any client runs, and only store objects.
+    pub set_up_tasks: usize,
+    /// The name of a second replica of the target, for the trials that have one.
+    pub successor: String,
     lab: Value,
 }
 
 /// A step of the workload.
 pub struct Task<'a> {
-    /// `None` for the start of the target, which becomes a step so that its first calls can meet faults too.
+    /// `None` for a start that the scenario leaves to the lab.
     pub step: Option<&'a Step>,
+    /// What such a task starts.
+    started: Vec<String>,
     written: Mapping,
 }
 
 impl Task<'_> {
+    fn start_of(started: Vec<String>) -> Self {
+        let names: Value = if let [only] = &started[..] { only.clone().into() } else { started.clone().into() };
+        Self { step: None, written: Mapping::from_iter([("start".into(), names)]), started }
+    }
+
     /// Otherwise it only waits or looks.
     pub fn acts(&self) -> bool {
         self.step.is_none_or(|step| matches!(step.action, Action::Run(_) | Action::Cycle(..) | Action::Pod { .. }))
@@ -42,14 +54,15 @@ impl Task<'_> {
 
     pub fn cycle_of(&self, component: &String) -> Option<Cycle> {
         match self.step.map(|step| &step.action) {
-            None => Some(Cycle::Start),
+            None => self.started.contains(component).then_some(Cycle::Start),
             Some(Action::Cycle(cycle, names, _)) => names.contains(component).then_some(*cycle),
             Some(_) => None,
         }
     }
 
     pub fn name(&self) -> String {
-        self.step.map_or("the start".into(), |step| format!("step {}", step.number))
+        self.step
+            .map_or_else(|| format!("the start of {}", self.started.join(", ")), |step| format!("step {}", step.number))
     }
 
     /// With more time for what a fault holds up.
@@ -62,6 +75,7 @@ impl Task<'_> {
             }
         };
         match self.step.map(|step| &step.action).filter(|_| !slack.is_zero()) {
+            Some(Action::Cycle(Cycle::Pause | Cycle::Resume, ..)) => {}
             Some(
                 Action::Run(Shell { timeout, .. }) | Action::Cycle(_, _, timeout) | Action::Settle { timeout, .. },
             ) => stretch(&mut written, *timeout),
@@ -87,6 +101,10 @@ fn is_about_rules(step: &Step) -> bool {
         || step.action.check().is_some_and(|check| matches!(check.probe, Probe::SameWithoutFaults(_)))
 }
 
+fn component_lists(lab: &mut Value) -> impl Iterator<Item = &mut Vec<Value>> {
+    lab.as_mapping_mut().into_iter().flat_map(Mapping::values_mut).filter_map(Value::as_sequence_mut)
+}
+
 impl<'a> Workload<'a> {
     pub fn new(scenario: &'a Scenario, case: &'a Case, target: &str) -> Result<Self, TargetError> {
         let components = &case.lab.components;
@@ -100,24 +118,38 @@ impl<'a> Workload<'a> {
             None => return Err(TargetError::Unknown(target.into(), advice)),
         };
         let mut lab = case.written_lab.clone();
-        let mut tasks = Vec::new();
-        let mut set = |key: &str, value: Value| {
-            let lists =
-                lab.as_mapping_mut().into_iter().flat_map(Mapping::values_mut).filter_map(Value::as_sequence_mut);
-            lists.flatten().filter(|each| each["name"] == *target.name).for_each(|own| own[key] = value.clone());
+        let mut set = |name: &str, key: &str, value: Value| {
+            component_lists(&mut lab)
+                .flatten()
+                .filter(|each| each["name"] == name)
+                .for_each(|own| own[key] = value.clone());
         };
         // A program is then known by its address, whatever its credentials.
         if target.role == Role::Program && target.pod.is_none() {
-            set("address", case.lab.address_of(target).to_string().into());
-        }
-        if target.start == Start::WithLab {
-            set("start", false.into());
-            tasks
-                .push(Task { step: None, written: Mapping::from_iter([("start".into(), target.name.clone().into())]) });
+            set(&target.name, "address", case.lab.address_of(target).to_string().into());
         }
         let steps = case.steps.iter().zip(&case.written_steps).filter(|(step, _)| !is_about_rules(step));
-        tasks.extend(steps.map(|(step, written)| Task { step: Some(step), written: written.clone() }));
-        Ok(Self { scenario, case, target, tasks, lab })
+        let task =
+            |(step, written): (_, &Mapping)| Task { step: Some(step), started: Vec::new(), written: written.clone() };
+        let mut tasks: Vec<Task> = steps.map(task).collect();
+        let early: Vec<&Component> =
+            components.iter().filter(|each| each.role.is_api_client() && each.start == Start::WithLab).collect();
+        let can_wait =
+            |each: &&Component| each != &target && [Role::ControllerManager, Role::Scheduler].contains(&each.role);
+        let set_up_tasks = match early.iter().all(can_wait) {
+            true => tasks.iter().take_while(|task| task.step.is_some_and(only_stores_objects)).count(),
+            false => 0,
+        };
+        // The target's first calls are to meet faults too. And no controller is to see a lab being reset.
+        let is_postponed = |each: &&Component| set_up_tasks > 0 || each == &target;
+        let postponed: Vec<String> = early.into_iter().filter(is_postponed).map(|each| each.name.clone()).collect();
+        postponed.iter().for_each(|name| set(name, "start", false.into()));
+        if !postponed.is_empty() {
+            tasks.insert(set_up_tasks, Task::start_of(postponed));
+        }
+        let mut names = (2..).map(|number| format!("{}-{number}", target.name));
+        let successor = names.find(|name| components.iter().all(|other| other.name != *name)).unwrap_or_default();
+        Ok(Self { scenario, case, target, tasks, set_up_tasks, successor, lab })
     }
 
     /// For each task, the last one up to it that acts. What follows an action is taken to be caused by it.
@@ -132,7 +164,19 @@ impl<'a> Workload<'a> {
     /// Whether the target should be running once so many tasks are done.
     pub fn is_up_after(&self, count: usize) -> bool {
         let last = self.tasks.iter().take(count).rev().find_map(|task| task.cycle_of(&self.target.name));
-        matches!(last, Some(Cycle::Start | Cycle::Restart))
+        matches!(last, Some(Cycle::Start | Cycle::Restart | Cycle::Resume))
+    }
+
+    /// Whether a second replica could do the target's work from this task on, with no step the wiser.
+    pub fn allows_successor_from(&self, first: usize) -> bool {
+        let is_about_target = |task: &Task| {
+            task.cycle_of(&self.target.name).is_some()
+                || task.step.is_some_and(|step| {
+                    step.action.names().contains(&self.target.name)
+                        || step.action.check().is_some_and(|check| matches!(check.probe, Probe::Calls(_)))
+                })
+        };
+        self.target.role != Role::Node && self.is_up_after(first) && !self.tasks.iter().skip(first).any(is_about_target)
     }
 
     pub fn name_of(&self, task: usize) -> String {
@@ -143,19 +187,53 @@ impl<'a> Workload<'a> {
     pub fn script(&self, slack: Duration, quiet: Duration, timeout: Duration) -> Script {
         let tasks = self.tasks.iter().enumerate().map(|(index, task)| (Origin::Task(index), task.relaxed(slack)));
         let settle = to_yaml(&spec::Step::Settle { settle: Span(quiet), timeout: Some(Span(timeout + slack)) });
-        Script { rules: Vec::new(), steps: tasks.chain([(Origin::Settle, settle)]).collect() }
+        Script { rules: Vec::new(), has_successor: false, steps: tasks.chain([(Origin::Settle, settle)]).collect() }
     }
 
     /// A scenario file.
     pub fn text(&self, script: &Script, description: Option<&str>) -> String {
+        let (lab, masks) = match script.has_successor {
+            true => (self.lab_with_successor(), self.masks_with_successor()),
+            false => (self.lab.clone(), self.case.written_masks.clone()),
+        };
         let entries = [
             ("description", description.map_or(Value::Null, Into::into)),
-            ("lab", self.lab.clone()),
-            ("mask", self.case.written_masks.clone()),
+            ("lab", lab),
+            ("mask", masks),
             ("rules", if script.rules.is_empty() { Value::Null } else { script.rules.clone().into() }),
             ("steps", script.steps.iter().map(|(_, step)| step.clone()).collect()),
         ];
         scenario::document(self.scenario, entries)
+    }
+
+    fn lab_with_successor(&self) -> Value {
+        let mut lab = self.lab.clone();
+        for list in component_lists(&mut lab) {
+            let mut replica = list.iter().find(|each| each["name"] == *self.target.name).cloned();
+            if let Some(settings) = replica.as_mut().and_then(Value::as_mapping_mut) {
+                settings.shift_remove("address");
+                settings.extend([("name".into(), self.successor.clone().into()), ("start".into(), false.into())]);
+            }
+            list.extend(replica);
+        }
+        lab
+    }
+
+    /// A replica from a Deployment has a Pod of its own, behind the same Services.
+    fn masks_with_successor(&self) -> Value {
+        let Some(PodSource::Deployment { deployment, .. }) = &self.target.pod else {
+            return self.case.written_masks.clone();
+        };
+        let mask = |resource: &str, name: String| -> Value {
+            let settings = [("resource", resource.into()), ("namespace", deployment.namespace.clone()), ("name", name)];
+            Mapping::from_iter(settings.map(|(key, value)| (key.into(), value.into()))).into()
+        };
+        let own = match self.case.written_masks.clone() {
+            Value::Sequence(masks) => masks,
+            single => Vec::from_iter(Some(single).filter(|mask| !mask.is_null())),
+        };
+        let pod = mask("pods", deployment.pod_name(&self.successor));
+        own.into_iter().chain([pod, mask("endpoints", "*".into()), mask("endpointslices", "*".into())]).collect()
     }
 
     /// Every run goes through the text, so that a finding's file is just what was run.
@@ -181,6 +259,8 @@ pub enum Origin {
 #[derive(Clone, Debug)]
 pub struct Script {
     pub rules: Vec<Value>,
+    /// Its lab has a second replica of the target.
+    pub has_successor: bool,
     pub steps: Vec<(Origin, Value)>,
 }
 

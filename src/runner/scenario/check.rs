@@ -27,7 +27,10 @@ pub async fn evaluate(session: &Session<'_>, step: &Step, check: &Check) -> Resu
     let deadline = Instant::now() + check.within;
     let mut observation = observe(session, step, check).await?;
     while !observation.held && Instant::now() < deadline {
-        tokio::time::sleep_until(deadline.min(Instant::now() + pause)).await;
+        match check.probe {
+            Probe::Objects(_) => session.wait_for_write(session.known_revision().await, deadline).await,
+            _ => tokio::time::sleep_until(deadline.min(Instant::now() + pause)).await,
+        }
         observation = observe(session, step, check).await?;
     }
     // A symptom that shows late has still shown.

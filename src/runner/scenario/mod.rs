@@ -20,7 +20,7 @@ pub use cases::{run_cases, select};
 pub use read::read_scenarios;
 use regex::Regex;
 pub use repro::document;
-pub use run::{CaseObserver, Options, run_case_with};
+pub use run::{CaseObserver, Options, SharedLabs, run_case_with};
 pub use schema::schema;
 pub use session::{Event, Mark, Session, StepFailure};
 
@@ -130,7 +130,7 @@ pub enum Action {
 }
 
 words! {
-    pub enum Cycle { Start = "start", Stop = "stop", Kill = "kill", Restart = "restart" }
+    pub enum Cycle { Start = "start", Stop = "stop", Kill = "kill", Restart = "restart", Pause = "pause", Resume = "resume" }
 }
 
 #[derive(Debug)]
@@ -178,7 +178,7 @@ impl Action {
     }
 
     /// The rules or components that it is about.
-    fn names(&self) -> &[String] {
+    pub fn names(&self) -> &[String] {
         match (self, self.check().map(|check| &check.probe)) {
             (Self::Cycle(_, names, _) | Self::Enable { rules: names, .. } | Self::Disable(names), _) => names,
             (_, Some(Probe::Log(name) | Probe::Exited(name) | Probe::Running(name) | Probe::Fired(name))) => {

@@ -27,10 +27,15 @@ impl Run<'_> {
             return Ok(steps.iter().map(|step| (step.number, known.clone())).collect());
         }
         let suite = self.context.suite;
-        let folder = self.context.folder.strip_prefix(&suite.root).unwrap_or(&self.context.folder).join(FOLDER);
         let name = format!("{} without faults", self.case.name);
-        let place = CellId { suite: self.scenario.name.clone(), name, folder, ..CellId::default() };
-        let options = Options { no_faults: true, seed: None, store: self.options.store.clone(), reference: None };
+        let place = CellId { suite: self.scenario.name.clone(), name, ..self.context.place_inside(FOLDER) };
+        let options = Options {
+            no_faults: true,
+            seed: None,
+            store: self.options.store.clone(),
+            reference: None,
+            shared_labs: None,
+        };
         let mut references = None;
         let work = async |context: &CellContext| {
             let run = Run { options: &options, context, report: &|_| (), ..*self };

@@ -13,14 +13,14 @@ use super::text::last_lines;
 use super::{Action, Case, Presence, Probe, Scenario, Step, repro, settle};
 use crate::lab::binaries::Store;
 use crate::lab::state::Line;
-use crate::lab::{self, Lab, SCENARIO_DIR};
+use crate::lab::{self, Lab, Pool, Reuse, SCENARIO_DIR};
 use crate::report::journal::{Record, RuleResult, Verdict};
 use crate::report::terminal::counted;
 use crate::report::{JOURNAL, REPRO};
 use crate::runner::suite::{CellContext, CellResult, Repro};
 
 /// How soon a `then` notices that its rule has fired.
-const REACTION_TIME: Duration = Duration::from_millis(5);
+const REACTION_TIME: Duration = Duration::from_millis(20);
 
 pub struct Options {
     pub no_faults: bool,
@@ -28,6 +28,17 @@ pub struct Options {
     pub store: Arc<Store>,
     /// What `sameWithoutFaults` has to find, if that is known and needs no run of its own.
     pub reference: Option<Vec<Line>>,
+    /// Without it, each case gets a fresh lab.
+    pub shared_labs: Option<SharedLabs>,
+}
+
+/// For cases that have the same servers, and begin with the same steps.
+pub struct SharedLabs {
+    pub pool: Arc<Pool>,
+    /// So many steps only store objects, while no client runs. A lab that is reused has those already.
+    pub set_up_steps: usize,
+    /// See [`Reuse::starts_anew`].
+    pub starts_anew: bool,
 }
 
 pub(super) struct Run<'a> {
@@ -109,9 +120,15 @@ impl Run<'_> {
             std::future::pending().await
         };
         let steps = async {
-            for step in &self.case.steps {
+            let set_up_steps = self.options.shared_labs.as_ref().map_or(0, |shared| shared.set_up_steps);
+            for (number, step) in (1..).zip(&self.case.steps) {
                 session.mark().await;
-                self.step(session, step).await?;
+                if number > set_up_steps || !session.lab.is_reused() {
+                    self.step(session, step).await?;
+                }
+                if number == set_up_steps {
+                    session.lab.take_snapshot().await;
+                }
             }
             while session.is_reacting() {
                 tokio::time::sleep(REACTION_TIME).await;
@@ -167,7 +184,14 @@ impl Run<'_> {
     }
 
     pub(super) async fn start(&self, references: References) -> Result<Session<'_>, StepFailure> {
+        let reuse = self.options.shared_labs.as_ref().map(|shared| Reuse {
+            pool: shared.pool.clone(),
+            starts_anew: shared.starts_anew,
+            defers_snapshot: shared.set_up_steps > 0,
+            is_crowded: true,
+        });
         let options = lab::Options {
+            reuse: reuse.as_ref(),
             store: &self.options.store,
             journal: self.context.journal.clone(),
             logs: Some(&self.context.folder),

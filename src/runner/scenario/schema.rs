@@ -74,7 +74,9 @@ fn setting(key: &str) -> Value {
         "calls" => reference("match"),
         "vars" | "env" => json!({"type": "object", "additionalProperties": scalar}),
         "flags" => list(scalar),
-        "enable" | "disable" | "start" | "stop" | "kill" | "restart" => one_or_more(json!({"type": "string"})),
+        "enable" | "disable" | "start" | "stop" | "kill" | "restart" | "pause" | "resume" => {
+            one_or_more(json!({"type": "string"}))
+        }
         "sleep" | "settle" | "over" | "timeout" | "within" | "throughout" => reference("duration"),
         "seed" | "exit" | "atLeast" | "atMost" => {
             json!({"anyOf": [{"type": "integer", "minimum": 0}, holds_a_variable()]})

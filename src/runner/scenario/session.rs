@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::sync::{Mutex, MutexGuard};
+use tokio::time::Instant;
 
 use super::text::last_lines;
 use super::{Action, Case, Check, Cycle, Probe, Scenario, Shell, Step};
@@ -29,6 +30,7 @@ const MAX_LOG_LINE_LENGTH: u64 = 1 << 20;
 const GRACE_PERIOD: Duration = Duration::from_secs(10);
 /// An election takes a few seconds.
 const ETCD_PATIENCE: Duration = Duration::from_secs(10);
+const WRITE_POLL_PERIOD: Duration = Duration::from_millis(50);
 
 /// What a running case has to tell.
 pub enum Event<'a> {
@@ -166,6 +168,22 @@ impl<'a> Session<'a> {
         Ok(mirror)
     }
 
+    /// Returns once something may have been written since this revision, or at the deadline. It costs etcd nothing.
+    pub(super) async fn wait_for_write(&self, known: i64, deadline: Instant) {
+        while Instant::now() < deadline {
+            tokio::time::sleep_until(deadline.min(Instant::now() + WRITE_POLL_PERIOD)).await;
+            let mut mirror = self.mirror.lock().await;
+            if mirror.revision > known || mirror.has_news() {
+                return;
+            }
+        }
+    }
+
+    /// As far as it has been read.
+    pub(super) async fn known_revision(&self) -> i64 {
+        self.mirror.lock().await.revision
+    }
+
     /// The text without the values of the lab's Secrets. If etcd is down, those that were read before have to do.
     pub(super) async fn redact(&self, text: &str) -> String {
         let mut mirror = self.mirror.lock().await;
@@ -208,9 +226,12 @@ impl<'a> Session<'a> {
     }
 
     pub async fn cycle(&self, cycle: Cycle, names: &[String], limit: Duration) -> Result<(), StepFailure> {
-        if cycle != Cycle::Start {
-            let patience = if cycle == Cycle::Kill { Duration::ZERO } else { limit.min(GRACE_PERIOD) };
-            self.lab.stop_members(names, patience).await;
+        match cycle {
+            Cycle::Start => {}
+            Cycle::Stop | Cycle::Restart => self.lab.stop_members(names, limit.min(GRACE_PERIOD)).await,
+            Cycle::Kill => self.lab.stop_members(names, Duration::ZERO).await,
+            Cycle::Pause => self.lab.pause_members(names).map_err(|error| StepFailure::failed(error.to_string()))?,
+            Cycle::Resume => self.lab.resume_members(names),
         }
         if matches!(cycle, Cycle::Start | Cycle::Restart) { self.start(names, limit).await } else { Ok(()) }
     }

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::session::{Session, StepFailure};
 use crate::rules::model::units::show_duration;
 
-const PAUSE: Duration = Duration::from_millis(100);
+const PAUSE: Duration = Duration::from_millis(500);
 const MAX_SHOWN_PATHS: usize = 32;
 
 /// Waits until no `then` is under way, and no object has changed for `quiet`.
@@ -23,13 +23,15 @@ pub async fn until_quiet(session: &Session<'_>, quiet: Duration, timeout: Durati
                 show_duration(timeout)
             )));
         }
-        tokio::time::sleep(PAUSE).await;
+        let was_reacting = session.is_reacting();
+        let until = (busy_at + quiet).min(Instant::now() + PAUSE);
+        session.wait_for_write(session.known_revision().await, until).await;
         let mirror = session.mirror().await?;
         if let Some(change) = mirror.changes[known..].iter().rfind(|change| change.counts(&session.case.masks)) {
             let paths = &change.paths[..change.paths.len().min(MAX_SHOWN_PATHS)];
             let what = if paths.is_empty() { change.event.to_string() } else { paths.join(", ") };
             (busy_at, cause) = (Instant::now(), format!("{} keeps changing: {what}", change.id));
-        } else if session.is_reacting() {
+        } else if was_reacting || session.is_reacting() {
             (busy_at, cause) = (Instant::now(), "a rule's `then` is still under way".into());
         }
         known = mirror.changes.len();

@@ -11,7 +11,7 @@ use minimize::{Oracle, shrink};
 
 use super::command::{CommandRun, NamedPlan, SelectedTarget, UserCommand};
 use super::repeat::{Evidence, Repeats};
-use super::suite::{self, Finished, Output, Suite};
+use super::suite::{self, Finished, Jobs, Output, Suite};
 use crate::Error;
 use crate::control::signals::INTERRUPTIONS;
 use crate::report::journal::{self, Verdict};
@@ -217,9 +217,10 @@ impl Search<'_> {
         let suite = &self.suite;
         let test = &self.settings.test;
         let target = &self.settings.chosen.target;
-        suite.in_parallel(&places, self.settings.jobs, async |place| {
+        suite.in_parallel(&places, Jobs::Fixed(self.settings.jobs), async |place| {
             (self.settings.on_event)(Event::RunBegan(place));
-            let command_run = CommandRun { test, target, faults: faults.as_ref(), name: &place.name, rerun: &[] };
+            let command_run =
+                CommandRun { test, target, faults: faults.as_ref(), name: &place.name, rerun: &[], labs: None };
             let cell = suite.run_cell(place, async |context| command_run.run(context).await).await;
             suite.record(&cell);
         })?;

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use super::Suite;
 use crate::report::journal::{self, Journal, Record, RuleResult, Verdict};
-use crate::report::{Cell, CellId, FAILURE, JOURNAL, REPRO};
+use crate::report::{Cell, CellId, FAILURE, FINDING, JOURNAL, REPRO};
 use crate::rules::plan::Hit;
 
 /// What one cell works with.
@@ -63,6 +63,12 @@ impl CellContext<'_> {
         (self.journal.flush() == 0).then(|| journal::hits(&self.folder.join(JOURNAL), plan)).flatten()
     }
 
+    /// For a further run that belongs to this cell.
+    pub fn place_inside(&self, name: &str) -> CellId {
+        let folder = self.folder.strip_prefix(&self.suite.root).unwrap_or(&self.folder).join(name);
+        CellId { name: name.into(), row: name.into(), folder, ..CellId::default() }
+    }
+
     /// Says where to find one of the cell's files.
     pub fn point_to(&self, file: &str) -> String {
         match self.suite.is_kept {
@@ -77,7 +83,7 @@ pub fn clear(folder: &Path) -> io::Result<()> {
     let is_step_log = |name: &str| {
         name.strip_prefix("step-").and_then(|rest| rest.strip_suffix(".log")?.parse::<usize>().ok()).is_some()
     };
-    let is_ours = |name: &str| [JOURNAL, FAILURE, REPRO].contains(&name) || is_step_log(name);
+    let is_ours = |name: &str| [JOURNAL, FAILURE, FINDING, REPRO].contains(&name) || is_step_log(name);
     let ours = fs::read_dir(folder)
         .into_iter()
         .flatten()

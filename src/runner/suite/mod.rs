@@ -2,11 +2,14 @@
 
 mod cell;
 mod jobs;
+mod load;
 mod shard;
 
 use std::path::{Path, PathBuf};
 
 pub use cell::{CellContext, CellResult, Repro, clear};
+pub use jobs::Jobs;
+pub use load::Load;
 use parking_lot::Mutex;
 use rustix::process::Signal;
 pub use shard::Shard;
@@ -27,7 +30,7 @@ pub struct Output {
 /// How cells are spread over threads and machines.
 #[derive(Clone, Copy)]
 pub struct Parallelism {
-    pub jobs: u16,
+    pub jobs: Jobs,
     pub shard: Option<Shard>,
 }
 
@@ -66,6 +69,7 @@ pub struct Suite {
     /// Otherwise the folder goes when the run ends, and no message should lead there.
     pub is_kept: bool,
     pub signals: Signals,
+    pub load: Load,
     output: Output,
     /// This shard's, also those that have not run yet.
     cells: Mutex<Vec<Cell>>,
@@ -91,6 +95,7 @@ impl Suite {
             root,
             is_kept: scratch.is_none(),
             signals: Signals::catch(signals).map_err(Error::could_not_run)?,
+            load: Load::default(),
             output,
             cells: Mutex::default(),
             manifest: Manifest::new(Vec::new()).into(),
@@ -133,8 +138,19 @@ impl Suite {
         self.expect(cells[known..].iter().map(|cell| ManifestEntry { place: cell.place.clone(), elsewhere: None }))
     }
 
-    pub fn in_parallel<T: Sync>(&self, items: &[T], jobs: u16, work: impl AsyncFn(&T) + Sync) -> Result<(), Error> {
-        jobs::in_parallel(items, jobs.into(), &self.signals, work).map_err(Error::could_not_run)
+    pub fn in_parallel<T: Sync>(&self, items: &[T], jobs: Jobs, work: impl AsyncFn(&T) + Sync) -> Result<(), Error> {
+        let mut waiting = items.iter();
+        self.in_parallel_from(|| waiting.next(), jobs, async |item| work(item).await)
+    }
+
+    /// `next` is asked again after it has given nothing, for as long as any job runs.
+    pub fn in_parallel_from<T: Send>(
+        &self,
+        next: impl FnMut() -> Option<T>,
+        jobs: Jobs,
+        work: impl AsyncFn(T) + Sync,
+    ) -> Result<(), Error> {
+        jobs::in_parallel(next, jobs, &self.load, &self.signals, work).map_err(Error::could_not_run)
     }
 
     /// Returns how many are still to come. JUnit is kept up to date, for a CI system that ends the job without warning.

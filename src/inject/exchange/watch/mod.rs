@@ -79,7 +79,7 @@ impl Watcher {
         from: Option<i64>,
         position: i64,
     ) -> Self {
-        scope.injector.journal.write(Record::Watch { peer: &scope.peer, call: &call, from_revision: from });
+        scope.injector.journal().write(Record::Watch { peer: &scope.peer, call: &call, from_revision: from });
         let seen = Seen::default();
         let backlog = Backlog::new(scope.injector.held_memory.share());
         let damage = scope.watches.damage.take_over(&id, from);

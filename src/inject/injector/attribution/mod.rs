@@ -91,6 +91,10 @@ impl Attribution {
         Self { aim, state: Arc::default() }
     }
 
+    pub(super) fn reset(&self) {
+        *self.state.lock() = State::default();
+    }
+
     pub fn sightings(&self) -> Sightings {
         self.state.lock().sightings
     }

@@ -29,6 +29,10 @@ struct Cache {
 }
 
 impl Copies {
+    pub fn clear(&self) {
+        *self.0.lock() = Cache::default();
+    }
+
     fn keep(&self, key: Key, revision: i64, body: &[u8]) {
         let shelf = &mut *self.0.lock();
         let versions = shelf.by_object.entry(key).or_default();

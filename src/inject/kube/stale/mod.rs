@@ -121,7 +121,7 @@ struct Object {
 impl<U: Upstream> Search<'_, U> {
     async fn resolve(&self, firing: &Firing, past: Past, arrived: Instant) -> Result<i64, String> {
         let head = self.lists.head;
-        let revision = past::resolve(self, &head.scope.history, &firing.window, past, arrived, self.current).await?;
+        let revision = past::resolve(self, &head.scope, &firing.window, past, arrived, self.current).await?;
         let revision = revision.max(asked_revision(&head.call).unwrap_or(0));
         if revision < self.current { Ok(revision) } else { Err("the caller asked for the newest revision".into()) }
     }

@@ -1,42 +1,110 @@
 //! The runs without faults, with which every run of an exploration begins.
+//!
+//! They also show whether the workload bears what makes trials fast: running side by side, and in a lab that was reset.
 
 use parking_lot::Mutex;
 
-use super::Event;
-use super::Exploration;
+use super::{Event, Exploration};
 use crate::Error;
+use crate::report::Cell;
 use crate::report::journal::Verdict;
-use crate::runner::explore::{CLEAN_RUNS, Preparation};
-use crate::runner::suite::{CellContext, CellResult};
+use crate::runner::explore::recording::Recording;
+use crate::runner::explore::{CLEAN_RUNS, LabChoice, Preparation};
+use crate::runner::suite::{CellContext, CellResult, Jobs};
+
+/// One difference can be chance.
+const TRIES_IN_REUSED_LAB: usize = 2;
+
+struct CleanRun {
+    cell: Cell,
+    recording: Option<Recording>,
+}
 
 impl Exploration<'_> {
     /// `None` if they leave nothing to explore.
-    pub(super) fn learn(&self) -> Result<Option<Preparation>, Error> {
-        let learnt = Mutex::new(Ok(None));
-        self.suite.in_parallel(&[()], 1, async |()| {
-            let mut runs = Vec::new();
-            let mut preparation = None;
-            let mut cells = Vec::new();
-            for place in (1..=CLEAN_RUNS).map(|number| self.clean_place(self.shard, number)) {
-                (self.on_event)(Event::CleanRunBegan(&place));
-                let work = async |context: &CellContext| {
-                    let conclusion = self.explorer.observe(&mut runs, context).await;
-                    match (runs.len() == CLEAN_RUNS).then(|| self.explorer.learn(&runs)).transpose() {
-                        Ok(learnt) => preparation = learnt,
-                        Err(reason) => return CellResult::could_not_run(reason),
-                    }
-                    conclusion
-                };
-                let cell = self.suite.run_cell(&place, work).await;
-                (self.on_event)(Event::CleanRunEnded(&cell));
-                let has_passed = cell.verdict == Verdict::Passed;
-                cells.push(cell);
-                if !has_passed {
-                    break;
-                }
+    pub(super) fn learn(&mut self) -> Result<Option<Preparation>, Error> {
+        let mut runs = self.run_clean(&[1], None, Jobs::ONE)?;
+        let Some(first) = runs.first_mut().and_then(|run| run.recording.take()) else {
+            return self.conclude_clean_runs(runs).map(|()| None);
+        };
+        let mut recordings = vec![first];
+        let numbers: Vec<usize> = (2..=CLEAN_RUNS).collect();
+        let learnt = loop {
+            let width = if self.jobs == Jobs::ONE { Jobs::ONE } else { Jobs::Fixed(numbers.len() as u16) };
+            recordings.truncate(1);
+            runs.truncate(1);
+            runs.extend(self.run_clean(&numbers, recordings.first(), width)?);
+            recordings.extend(runs.iter_mut().filter_map(|run| run.recording.take()));
+            let learnt = (recordings.len() == CLEAN_RUNS).then(|| self.explorer.learn(&recordings));
+            if matches!(learnt, Some(Ok(_))) || width == Jobs::ONE || self.is_interrupted() {
+                break learnt;
             }
-            *learnt.lock() = self.suite.add(cells).map(|()| preparation);
+            (self.on_event)(Event::RunningOneAtATime);
+            self.jobs = Jobs::ONE;
+        };
+        if let Some(Err(reason)) = &learnt {
+            runs.push(self.report_unsteadiness(reason)?);
+        }
+        self.conclude_clean_runs(runs)?;
+        let Some(Ok(preparation)) = learnt else { return Ok(None) };
+        self.check_reuse(&preparation, &recordings[0])?;
+        Ok(Some(preparation))
+    }
+
+    /// Those up to [`CLEAN_RUNS`] are in fresh labs, and so show what differs from one lab to another.
+    fn run_clean(&self, numbers: &[usize], first: Option<&Recording>, jobs: Jobs) -> Result<Vec<CleanRun>, Error> {
+        let runs = Mutex::new(Vec::new());
+        self.suite.in_parallel(numbers, jobs, async |number| {
+            let place = self.clean_place(self.shard, *number);
+            let lab = if *number > CLEAN_RUNS { LabChoice::Reused } else { LabChoice::NewForPool };
+            (self.on_event)(Event::CleanRunBegan(&place));
+            let mut recording = None;
+            let work = async |context: &CellContext| match self.explorer.observe(first, lab, context).await {
+                Ok(run) => {
+                    recording = Some(run);
+                    CellResult::new(Verdict::Passed, String::new(), Vec::new())
+                }
+                Err(conclusion) => conclusion,
+            };
+            let cell = self.suite.run_cell(&place, work).await;
+            (self.on_event)(Event::CleanRunEnded(&cell));
+            runs.lock().push((*number, CleanRun { cell, recording }));
         })?;
-        learnt.into_inner()
+        let mut runs = runs.into_inner();
+        runs.sort_by_key(|(number, _)| *number);
+        Ok(runs.into_iter().map(|(_, run)| run).collect())
+    }
+
+    fn report_unsteadiness(&self, reason: &str) -> Result<CleanRun, Error> {
+        let place = self.comparison_place();
+        let cell = self.run_verdict_cell(&place, CellResult::could_not_run(reason))?;
+        (self.on_event)(Event::CleanRunEnded(&cell));
+        Ok(CleanRun { cell, recording: None })
+    }
+
+    fn conclude_clean_runs(&self, runs: Vec<CleanRun>) -> Result<(), Error> {
+        self.suite.add(runs.into_iter().map(|run| run.cell))
+    }
+
+    /// Gives up the pool if the workload ends otherwise in a lab that was reset.
+    fn check_reuse(&mut self, preparation: &Preparation, first: &Recording) -> Result<(), Error> {
+        let mut difference = None;
+        for number in (CLEAN_RUNS + 1..).take(TRIES_IN_REUSED_LAB).filter(|_| self.explorer.pool.is_some()) {
+            let Some(CleanRun { cell, recording }) = self.run_clean(&[number], Some(first), Jobs::ONE)?.pop() else {
+                break;
+            };
+            difference = match recording {
+                Some(run) => preparation.baseline.first_difference(&run, &self.workload().case.masks),
+                None => cell.reason.lines().next().map(String::from),
+            };
+            if difference.is_none() {
+                return self.suite.add([cell]);
+            }
+        }
+        if let Some(difference) = difference.filter(|_| !self.is_interrupted()) {
+            (self.on_event)(Event::NotReusingLabs(&difference));
+            self.explorer.pool = None;
+        }
+        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! One invocation of `explore`: its clean runs, its trials within the budget, and what it leaves for the next.
 
 mod clean_runs;
+mod queue;
 mod resume;
 mod summary;
 mod trials;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
+use queue::Queue;
 pub use summary::{SavedFinding, Summary};
 
 use super::filter::Filter;
@@ -28,7 +30,7 @@ use crate::report::{self, Cell, CellId, ManifestEntry};
 use crate::rules::files;
 use crate::rules::model::fingerprint;
 use crate::runner::scenario::{read_scenarios, select};
-use crate::runner::suite::{CellResult, Finished, Output, Parallelism, Shard, Suite};
+use crate::runner::suite::{CellResult, Finished, Jobs, Output, Parallelism, Shard, Suite};
 
 const FINDINGS: &str = "findings";
 const EARLIER_FINDINGS: &str = "earlier-findings";
@@ -48,6 +50,10 @@ pub struct Options {
     pub shrinks: bool,
     /// It does not go on from earlier runs.
     pub fresh: bool,
+    /// No lab is used twice.
+    pub fresh_labs: bool,
+    /// For a random order of the trials.
+    pub seed: Option<u64>,
     pub parallelism: Parallelism,
     pub store: Arc<Store>,
     pub output: Output,
@@ -58,6 +64,10 @@ pub enum Event<'a> {
     RulesLeftOut,
     CleanRunBegan(&'a CellId),
     CleanRunEnded(&'a Cell),
+    /// The clean runs have failed, or ended differently, side by side.
+    RunningOneAtATime,
+    /// What differed in a lab that was reset.
+    NotReusingLabs(&'a str),
     Learned {
         preparation: &'a Preparation,
         chosen_trials: usize,
@@ -85,11 +95,12 @@ pub enum Event<'a> {
 /// What this run has done so far.
 #[derive(Default)]
 struct Progress {
-    /// The names of the trials that are done.
-    done: HashSet<String>,
+    queue: Queue,
+    /// Of all trials that have been in the queue.
+    names: HashSet<String>,
     findings: Vec<Finding>,
-    /// The indexes of those that this run has failed to shrink.
-    unshrinkable: Vec<usize>,
+    /// The titles of those that are being confirmed.
+    suspects: HashSet<String>,
     /// Trials that looked wrong and are not reported, each with the reason.
     doubts: Vec<(String, String)>,
     /// The findings of earlier runs that this one has not tried again. Their files stay, and they count for nothing.
@@ -105,6 +116,7 @@ struct Exploration<'a> {
     out: PathBuf,
     filter: Filter,
     shrinks: bool,
+    jobs: Jobs,
     progress: Mutex<Progress>,
     began: Instant,
     budget: Duration,
@@ -122,6 +134,8 @@ pub fn explore(options: Options, on_event: &(dyn Fn(Event) + Sync)) -> Result<Fi
         only_lists,
         shrinks,
         fresh,
+        fresh_labs,
+        seed,
         parallelism,
         store,
         output,
@@ -154,8 +168,9 @@ pub fn explore(options: Options, on_event: &(dyn Fn(Event) + Sync)) -> Result<Fi
     if !only_lists && replaced.iter().any(|folder| is_inside(folder) == Some(true)) {
         return Err(Error::bad_input(format!("this run could replace {}; give another --out", path.display())));
     }
-    let exploration = Exploration {
-        explorer: Explorer { workload, patience, store },
+    let mut exploration = Exploration {
+        explorer: Explorer { workload, patience, store, pool: (!fresh_labs && !only_lists).then(Arc::default) },
+        jobs: parallelism.jobs,
         suite: Suite::begin(output, Vec::new(), &[], &INTERRUPTIONS)?,
         shard: parallelism.shard.unwrap_or(Shard::WHOLE),
         progress: Mutex::default(),
@@ -171,27 +186,22 @@ pub fn explore(options: Options, on_event: &(dyn Fn(Event) + Sync)) -> Result<Fi
         exploration.load_history(fresh)?;
     }
     let Some(preparation) = exploration.learn()? else {
-        let last_clean_run = exploration.suite.cells().pop();
-        let verdict = last_clean_run.map_or(Verdict::CouldNotRun, |cell| cell.verdict.max(Verdict::Inconclusive));
+        let clean_runs = exploration.suite.cells().into_iter().filter(|cell| cell.journal.is_some());
+        let worst = clean_runs.map(|cell| cell.verdict).max().filter(|verdict| *verdict > Verdict::Passed);
+        let verdict = worst.unwrap_or(Verdict::CouldNotRun);
         exploration.mark_the_end(verdict, "there was nothing to explore")?;
         return Ok(exploration.suite.finish(verdict));
     };
     exploration.filter.check(&preparation.trials).map_err(Error::bad_input)?;
-    let trials = exploration.choose_trials(&preparation);
+    let trials = exploration.choose_trials(&preparation, seed);
     on_event(Event::Learned { preparation: &preparation, chosen_trials: trials.len() });
     if only_lists {
         on_event(Event::Listed { trials: &trials, workload: exploration.workload() });
         return Ok(exploration.suite.finish(Verdict::Passed));
     }
-    loop {
-        exploration.try_all(&preparation, &trials, parallelism.jobs)?;
-        exploration.shrink_all(&preparation, parallelism.jobs)?;
-        // Shrinking may leave some of its time.
-        if exploration.is_interrupted() || !exploration.has_time_for_trials() || exploration.left(&trials).is_empty() {
-            break;
-        }
-    }
-    exploration.finish(&preparation, &trials)
+    exploration.fill_queue(trials);
+    exploration.try_all(&preparation)?;
+    exploration.finish(&preparation)
 }
 
 impl Exploration<'_> {
@@ -222,10 +232,22 @@ impl Exploration<'_> {
         CellId { suite, row: name.clone(), name, column: String::new(), folder }
     }
 
+    fn comparison_place(&self) -> CellId {
+        let name = String::from("the comparison");
+        CellId {
+            row: name.clone(),
+            name,
+            folder: Path::new("clean").join("comparison"),
+            ..self.clean_place(self.shard, 1)
+        }
+    }
+
     /// By its name, and not by its place: each shard learns by itself, and may derive a trial more or less.
     fn owns(&self, trial: &Trial) -> bool {
+        // A trial with two faults stays with the shard that has derived it.
         let [high, low, ..] = fingerprint([self.place(trial).name.as_bytes()]);
-        self.shard.owner_of(u16::from_be_bytes([high, low]).into()) == self.shard
+        matches!(trial, Trial::SecondFault { .. })
+            || self.shard.owner_of(u16::from_be_bytes([high, low]).into()) == self.shard
     }
 
     /// Only a run that came to its end has this cell, so the reports of one that was cut off are not green.
@@ -243,20 +265,34 @@ impl Exploration<'_> {
         self.suite.announce(self.shard.all().map(listed).collect())
     }
 
+    /// For a verdict that no run of its own leads to.
+    fn run_verdict_cell(&self, place: &CellId, conclusion: CellResult) -> Result<Cell, Error> {
+        let cell = Mutex::new(Cell::unrun(place.clone(), "interrupted"));
+        let mut waiting = Some(conclusion);
+        self.suite.in_parallel_from(
+            || waiting.take(),
+            Jobs::ONE,
+            async |conclusion| {
+                let written = self.suite.run_cell(place, async |_| conclusion).await;
+                *cell.lock() = written;
+            },
+        )?;
+        Ok(cell.into_inner())
+    }
+
     fn mark_the_end(&self, verdict: Verdict, remark: &str) -> Result<(), Error> {
-        self.suite.in_parallel(&[self.last_place(self.shard)], 1, async |place| {
-            let conclusion = CellResult::new(verdict, remark.into(), Vec::new());
-            self.suite.record(&self.suite.run_cell(place, async |_| conclusion).await);
-        })
+        let conclusion = CellResult::new(verdict, remark.into(), Vec::new());
+        self.suite.record(&self.run_verdict_cell(&self.last_place(self.shard), conclusion)?);
+        Ok(())
     }
 
     fn cannot_write(&self, error: std::io::Error) -> Error {
         Error::could_not_run(format!("cannot write to {}: {error}", self.suite.root.display()))
     }
 
-    fn finish(&self, preparation: &Preparation, trials: &[Trial]) -> Result<Finished, Error> {
+    fn finish(&self, preparation: &Preparation) -> Result<Finished, Error> {
         self.save(preparation)?;
-        let summary = self.summary(preparation, trials);
+        let summary = self.summary(preparation);
         (self.on_event)(Event::Ended(&summary));
         let cells = &summary.cells;
         let verdict = match report::worst(cells) {

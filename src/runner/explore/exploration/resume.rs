@@ -2,12 +2,17 @@
 
 use std::collections::HashMap;
 
+use rand::SeedableRng;
+use rand::seq::SliceRandom;
+use rand_chacha::ChaCha8Rng;
+
 use super::Event;
+use super::queue::Queue;
 use super::{EARLIER_FINDINGS, Exploration, FINDINGS};
 use crate::Error;
-use crate::report;
+use crate::report::{self, FindingReport, WriteError};
 use crate::rules::plan::is_name;
-use crate::runner::explore::{EarlierFinding, History, Preparation, Trial};
+use crate::runner::explore::{EarlierFinding, Finding, History, Preparation, Trial};
 
 impl Exploration<'_> {
     pub(super) fn load_history(&self, is_fresh: bool) -> Result<(), Error> {
@@ -25,11 +30,14 @@ impl Exploration<'_> {
     }
 
     /// This run's trials, in their order.
-    pub(super) fn choose_trials(&self, preparation: &Preparation) -> Vec<Trial> {
+    pub(super) fn choose_trials(&self, preparation: &Preparation, seed: Option<u64>) -> Vec<Trial> {
         let workload = self.workload();
         let mut progress = self.progress();
         let mut trials: Vec<(String, Trial)> =
             preparation.trials.iter().map(|trial| (self.place(trial).name, trial.clone())).collect();
+        if let Some(seed) = seed {
+            trials.shuffle(&mut ChaCha8Rng::seed_from_u64(seed));
+        }
         // Calls differ a little from run to run, so a finding's trial need not be derived again.
         progress.unconfirmed.retain(|earlier| {
             let name = self.place(&earlier.trial).name;
@@ -48,6 +56,16 @@ impl Exploration<'_> {
         trials.into_iter().map(|(_, trial)| trial).collect()
     }
 
+    pub(super) fn fill_queue(&self, trials: Vec<Trial>) {
+        let mut progress = self.progress();
+        progress.names = trials.iter().map(|trial| self.place(trial).name).collect();
+        let mut follow_ups = std::mem::take(&mut progress.history.follow_ups);
+        follow_ups.retain(|trial| {
+            self.filter.admits(trial) && trial.fits(self.workload()) && progress.names.insert(self.place(trial).name)
+        });
+        progress.queue = Queue::new(trials, follow_ups);
+    }
+
     /// What this trial found in an earlier run, until this one has tried it.
     pub(super) fn earlier_finding(&self, trial: &Trial) -> Option<EarlierFinding> {
         let name = self.place(trial).name;
@@ -56,11 +74,30 @@ impl Exploration<'_> {
 
     /// Writes the findings, and then the history that counts on them.
     pub(super) fn save(&self, preparation: &Preparation) -> Result<(), Error> {
-        for finding in &self.progress().findings {
-            let path = self.out.join(FINDINGS).join(finding.file_name(self.workload()));
-            report::write(&path, &finding.text(self.workload(), preparation.timing)).map_err(Error::could_not_run)?;
-        }
+        let mut progress = self.progress();
+        progress.findings.iter().try_for_each(|it| self.save_finding(it, preparation)).map_err(Error::could_not_run)?;
+        progress.history.follow_ups = progress.queue.follow_ups.iter().cloned().collect();
+        drop(progress);
         self.save_history()
+    }
+
+    fn save_finding(&self, finding: &Finding, preparation: &Preparation) -> Result<(), WriteError> {
+        let workload = self.workload();
+        let path = self.out.join(FINDINGS).join(finding.file_name(workload));
+        let place = self.place(&finding.trial);
+        let saved = FindingReport {
+            title: finding.title(workload),
+            fault: finding.trial.in_words(workload),
+            seen: finding.symptom.details(),
+            runs: finding.runs_in_words(),
+            trials: [place.name].into_iter().chain(finding.also.clone()).collect(),
+            file: path.to_string_lossy().into(),
+            scenario: finding.text(workload, preparation.timing),
+            markdown: finding.bug_report(workload),
+        };
+        report::write(&path, &saved.scenario)?;
+        report::write(&path.with_extension("md"), &saved.markdown)?;
+        saved.write(&self.suite.root.join(place.folder))
     }
 
     fn save_history(&self) -> Result<(), Error> {
@@ -85,7 +122,10 @@ impl Exploration<'_> {
         if is_name(name) && !is_in_use && file.exists() {
             let folder = self.out.join(EARLIER_FINDINGS);
             std::fs::create_dir_all(&folder)?;
-            std::fs::rename(file, folder.join(name))?;
+            std::fs::rename(&file, folder.join(name))?;
+            if file.with_extension("md").exists() {
+                std::fs::rename(file.with_extension("md"), folder.join(name).with_extension("md"))?;
+            }
             (self.on_event)(Event::FindingSetAside(&folder.join(name)));
         }
         Ok(())

@@ -37,9 +37,9 @@ pub struct Unreached {
 }
 
 impl Exploration<'_> {
-    pub(super) fn summary(&self, preparation: &Preparation, trials: &[Trial]) -> Summary<'_> {
-        let left = self.left(trials);
+    pub(super) fn summary(&self, preparation: &Preparation) -> Summary<'_> {
         let progress = self.progress();
+        let left: Vec<&Trial> = progress.queue.iter().collect();
         let tried: HashSet<&String> = progress.history.tried.iter().collect();
         let folder = self.out.join(FINDINGS);
         let saved = |finding: &Finding| SavedFinding {

@@ -1,129 +1,189 @@
 //! Spends an exploration's budget on trials and on shrinking.
 
+use std::cell::RefCell;
+use std::time::Duration;
+
 use parking_lot::Mutex;
 
-use super::Event;
-use super::Exploration;
+use super::{Event, Exploration};
 use crate::Error;
 use crate::report::Cell;
 use crate::report::journal::Verdict;
+use crate::runner::explore::confirm::Findings;
+use crate::runner::explore::derive::MAX_TRIALS;
 use crate::runner::explore::{Finding, Preparation, Trial, TrialResult};
-use crate::runner::suite::CellContext;
+use crate::runner::suite::{CellContext, Jobs};
+
+const CLAIM_PAUSE: Duration = Duration::from_millis(200);
+
+/// One trial's view of the findings. What it has claimed is free again once this is dropped.
+struct Claims<'a> {
+    exploration: &'a Exploration<'a>,
+    titles: RefCell<Vec<String>>,
+}
+
+impl Findings for Claims<'_> {
+    fn is_known(&self, title: &str) -> bool {
+        self.exploration.progress().findings.iter().any(|known| known.title(self.exploration.workload()) == title)
+    }
+
+    async fn claim(&self, title: &str) -> bool {
+        let is_own = self.titles.borrow().iter().any(|own| own == title);
+        while !is_own && !self.exploration.progress().suspects.insert(title.into()) {
+            tokio::time::sleep(CLAIM_PAUSE).await;
+        }
+        self.titles.borrow_mut().push(title.into());
+        let is_new = !self.is_known(title);
+        if is_new {
+            (self.exploration.on_event)(Event::Suspect(title));
+        }
+        is_new
+    }
+}
+
+impl Drop for Claims<'_> {
+    fn drop(&mut self) {
+        self.exploration.progress().suspects.retain(|title| !self.titles.borrow().contains(title));
+    }
+}
 
 impl Exploration<'_> {
-    /// Once there is a finding, the last third of the budget is for shrinking.
-    pub(super) fn has_time_for_trials(&self) -> bool {
-        let awaits_shrinking = !self.to_shrink().is_empty();
-        self.began.elapsed() < if awaits_shrinking { self.budget - self.budget / 3 } else { self.budget }
+    fn has_time(&self) -> bool {
+        self.began.elapsed() < self.budget && !self.is_interrupted()
     }
 
-    pub(super) fn left<'t>(&self, trials: &'t [Trial]) -> Vec<&'t Trial> {
-        let progress = self.progress();
-        trials.iter().filter(|trial| !progress.done.contains(&self.place(trial).name)).collect()
-    }
-
-    pub(super) fn try_all(&self, preparation: &Preparation, trials: &[Trial], jobs: u16) -> Result<(), Error> {
-        let waiting: Vec<(usize, &Trial)> = self.left(trials).into_iter().enumerate().collect();
-        let earlier_findings = waiting.iter().take_while(|(_, trial)| self.earlier_finding(trial).is_some()).count();
+    pub(super) fn try_all(&self, preparation: &Preparation) -> Result<(), Error> {
+        let waiting: Vec<Trial> = self.progress().queue.iter().cloned().collect();
+        let earlier_findings = waiting.iter().take_while(|trial| self.earlier_finding(trial).is_some()).count();
         let failure = Mutex::new(None);
-        let fail = |error: Error| *failure.lock() = Some(error);
-        self.suite.in_parallel(&waiting, jobs, async |(index, trial)| {
-            // However small the budget, a run misses no known bug and gets on by one.
-            let is_due = *index <= earlier_findings;
-            if !(is_due || self.has_time_for_trials()) || failure.lock().is_some() {
-                return;
+        let next = || {
+            if self.jobs == Jobs::Auto && self.explorer.pool.as_ref().is_some_and(|pool| pool.is_busy_starting()) {
+                return None;
             }
-            let Some((cell, found)) = self.try_one(preparation, trial).await else { return };
-            let needs_explaining = cell.verdict == Verdict::CouldNotRun || !matches!(found, TrialResult::Nothing);
-            self.note(&cell, found);
-            self.suite.add([cell.clone()]).and_then(|()| self.save(preparation)).unwrap_or_else(fail);
-            (self.on_event)(Event::TrialEnded { cell: &cell, needs_explaining, left: self.left(trials).len() });
+            let queue = &mut self.progress().queue;
+            // However small the budget, a run misses no known bug and gets on by one.
+            let is_due = queue.taken <= earlier_findings || self.has_time();
+            (is_due && failure.lock().is_none()).then(|| queue.pop()).flatten()
+        };
+        self.suite.in_parallel_from(next, self.jobs, async |trial| {
+            if let Err(error) = self.try_and_shrink(preparation, trial).await {
+                *failure.lock() = Some(error);
+            }
         })?;
         failure.into_inner().map_or(Ok(()), Err)
     }
 
-    /// `None` if it was interrupted. A lab that does not start gets a second try.
-    async fn try_one(&self, preparation: &Preparation, trial: &Trial) -> Option<(Cell, TrialResult)> {
-        let is_known = |title: &str| {
-            let is_known = self.progress().findings.iter().any(|known| known.title(self.workload()) == title);
-            if !is_known {
-                (self.on_event)(Event::Suspect(title));
-            }
-            is_known
+    async fn try_and_shrink(&self, preparation: &Preparation, trial: Trial) -> Result<(), Error> {
+        let claims = Claims { exploration: self, titles: RefCell::default() };
+        let Some((cell, found)) = self.try_one(preparation, &trial, &claims).await else {
+            self.progress().queue.put_back(trial);
+            return Ok(());
         };
+        let needs_explaining =
+            cell.verdict == Verdict::CouldNotRun || matches!(found, TrialResult::Finding(_) | TrialResult::Doubt(_));
+        let new_finding = self.note(&cell, found);
+        drop(claims);
+        self.suite.add([cell.clone()])?;
+        self.save(preparation)?;
+        let left = self.progress().queue.iter().count();
+        (self.on_event)(Event::TrialEnded { cell: &cell, needs_explaining, left });
+        if let Some(index) = new_finding {
+            self.shrink(preparation, index).await;
+        }
+        Ok(())
+    }
+
+    /// `None` if it was interrupted. It gets a second try if its lab does not start, or if the machine was overloaded:
+    /// a target that gets no CPU looks idle.
+    async fn try_one(
+        &self,
+        preparation: &Preparation,
+        trial: &Trial,
+        claims: &Claims<'_>,
+    ) -> Option<(Cell, TrialResult)> {
         let place = self.place(trial);
         let earlier = self.earlier_finding(trial);
         let mut result = None;
         for _ in 0..2 {
             (self.on_event)(Event::TrialBegan(&place));
+            let load_before = self.suite.load.total();
             let mut found = TrialResult::Nothing;
             let work = async |context: &CellContext| {
                 let conclusion;
                 (conclusion, found) =
-                    self.explorer.try_out(preparation, trial, earlier.as_ref(), context, is_known).await;
+                    self.explorer.try_out(preparation, trial, earlier.as_ref(), context, claims).await;
                 conclusion
             };
             let cell = self.suite.run_cell(&place, work).await;
-            if cell.verdict != Verdict::CouldNotRun {
-                return Some((cell, found));
-            } else if self.is_interrupted() {
+            if let TrialResult::FollowUps(trials) = &mut found {
+                self.add_follow_ups(std::mem::take(trials));
+            }
+            let is_in_doubt = cell.verdict != Verdict::Failed && self.suite.load.was_overloaded_since(load_before);
+            if cell.verdict == Verdict::CouldNotRun && self.is_interrupted() {
                 return None;
+            } else if cell.verdict != Verdict::CouldNotRun && !is_in_doubt {
+                return Some((cell, found));
             }
             result = Some((cell, found));
         }
         result
     }
 
-    fn note(&self, cell: &Cell, found: TrialResult) {
+    fn add_follow_ups(&self, trials: Vec<Trial>) {
+        let mut progress = self.progress();
+        for trial in trials.into_iter().filter(|trial| self.filter.admits(trial) && trial.fits(self.workload())) {
+            if progress.names.len() < 2 * MAX_TRIALS && progress.names.insert(self.place(&trial).name) {
+                progress.queue.follow_ups.push_back(trial);
+            }
+        }
+    }
+
+    /// Returns the index of a finding that is new.
+    fn note(&self, cell: &Cell, found: TrialResult) -> Option<usize> {
         let mut progress = self.progress();
         let name = cell.place.name.clone();
-        progress.done.insert(name.clone());
         if cell.verdict != Verdict::CouldNotRun {
             progress.history.note_tried(&name);
             progress.unconfirmed.retain(|earlier| self.place(&earlier.trial).name != name);
         }
         match found {
-            TrialResult::Nothing => {}
+            TrialResult::Nothing | TrialResult::FollowUps(_) => {}
             TrialResult::Doubt(reason) => progress.doubts.push((name, reason)),
             TrialResult::Finding(new) => {
                 let title = new.title(self.workload());
                 progress.unconfirmed.retain(|earlier| earlier.title != title);
-                match progress.findings.iter_mut().find(|known| known.title(self.workload()) == title) {
-                    Some(known) => known.also.push(name),
-                    None => progress.findings.push(*new),
-                }
+                let Some(known) = progress.findings.iter_mut().find(|known| known.title(self.workload()) == title)
+                else {
+                    progress.findings.push(*new);
+                    return Some(progress.findings.len() - 1);
+                };
+                known.also.push(name);
             }
         }
+        None
     }
 
-    /// Each with its index.
-    fn to_shrink(&self) -> Vec<(usize, Finding)> {
-        let progress = self.progress();
-        let all = progress.findings.iter().cloned().enumerate();
-        all.filter(|(index, finding)| self.shrinks && !finding.is_minimal && !progress.unshrinkable.contains(index))
-            .collect()
-    }
-
-    pub(super) fn shrink_all(&self, preparation: &Preparation, jobs: u16) -> Result<(), Error> {
-        let findings = self.to_shrink();
-        let keep = |index: usize, finding: &Finding| self.progress().findings[index] = finding.clone();
-        self.suite.in_parallel(&findings, jobs, async |(index, finding)| {
-            let folder = self.place(&finding.trial).folder;
-            let mut finding = finding.clone();
-            if self.began.elapsed() < self.budget {
-                (self.on_event)(Event::ShrinkingBegan(&finding.title(self.workload())));
-            }
-            let goes_on = |so_far: &Finding| {
-                keep(*index, so_far);
-                (self.on_event)(Event::ShrinkingGoesOn(&so_far.title(self.workload())));
-                self.save(preparation).is_ok() && self.began.elapsed() < self.budget && !self.is_interrupted()
-            };
-            let shrunk = self.explorer.shrink(preparation, &mut finding, &self.suite, &folder, goes_on).await;
-            if let Err(reason) = shrunk {
-                self.progress().unshrinkable.push(*index);
-                (self.on_event)(Event::ShrinkingFailed(&reason));
-            }
-            keep(*index, &finding);
-        })
+    async fn shrink(&self, preparation: &Preparation, index: usize) {
+        let mut finding = self.progress().findings[index].clone();
+        if !self.shrinks || finding.is_minimal || !self.has_time() {
+            return;
+        }
+        // Other trials add to `also` meanwhile.
+        let keep = |shorter: &Finding| {
+            let kept = &mut self.progress().findings[index];
+            *kept = Finding { also: std::mem::take(&mut kept.also), ..shorter.clone() };
+        };
+        let title = finding.title(self.workload());
+        (self.on_event)(Event::ShrinkingBegan(&title));
+        let goes_on = |so_far: &Finding| {
+            keep(so_far);
+            (self.on_event)(Event::ShrinkingGoesOn(&title));
+            self.save(preparation).is_ok() && self.has_time()
+        };
+        let folder = self.place(&finding.trial).folder;
+        if let Err(reason) = self.explorer.shrink(preparation, &mut finding, &self.suite, &folder, goes_on).await {
+            (self.on_event)(Event::ShrinkingFailed(&reason));
+        }
+        keep(&finding);
     }
 }

@@ -13,10 +13,10 @@ use crate::runner::scenario::{Action, Check, Cycle, Probe, Shell, Step};
 
 #[rustfmt::skip]
 pub const STEP_KEYS: &[&str] = &[
-    "run", "start", "stop", "kill", "restart", "sleep", "settle", "enable", "disable", "expect", "symptom", "wait", "pod",
+    "run", "start", "stop", "kill", "restart", "pause", "resume", "sleep", "settle", "enable", "disable", "expect", "symptom", "wait", "pod",
     "timeout", "proxy", "keepCounts", "becomes", "next", "cases",
 ];
-const ACTIONS: &[&str] = STEP_KEYS.split_at(13).0;
+const ACTIONS: &[&str] = STEP_KEYS.split_at(15).0;
 #[rustfmt::skip]
 pub const CHECK_KEYS: &[&str] = &[
     "run", "log", "exited", "running", "fired", "calls", "objects", "created", "sameWithoutFaults",
@@ -69,6 +69,9 @@ pub fn read_step(field: &Field, number: usize, names: &Names) -> Parsed<Step> {
         fields.forbid(&["proxy"], "goes beside `run`")?;
     } else {
         only_beside_run(&fields)?;
+    }
+    if matches!(cycle, Some(Cycle::Pause | Cycle::Resume)) {
+        fields.forbid(&["timeout"], &format!("has no meaning for `{key}`, which takes no time"))?;
     }
     if key != "enable" {
         fields.forbid(&["keepCounts"], "goes beside `enable`")?;

@@ -1,26 +1,26 @@
 //! Turns a component into a command with its files, by the table in `releases`.
 
+mod clients;
+
 use std::fs::{self, File};
 use std::io;
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
-use tokio::task::JoinSet;
+pub use clients::{ClientAssembler, ClientNetwork};
 
 use super::binaries::{Binary, ETCD_ARCH_VARIABLE, go_arch};
-use super::environment::{lab_kubeconfig, remove_for_pod};
+use super::installation::Installation;
 use super::jail::{self, Jail, JailConfig};
 use super::member::{Isolation, Member};
-use super::pod::{self, PodRunner, ServiceProxy};
+use super::pod::ServiceProxy;
 use super::port_forward::PortForward;
 use super::readiness::ReadinessProbe;
 use super::releases::{ReleaseFact, facts};
-use super::shell::{SCENARIO_DIR, Shell, words_for};
-use super::streaming_lists::StreamingLists;
-use super::topology::{ADMINISTRATORS, Topology};
-use super::{Component, LabError, LabSpec, PodSource, Pods, ProcessTree, Role, client_config, log_path};
+use super::topology::Topology;
+use super::{Component, LabError, LabSpec, Role};
 use crate::rules::plan::Match;
 
 /// What fills the `{name}` places of the table.
@@ -48,133 +48,48 @@ impl Values {
     }
 }
 
+pub fn log_path(logs: &Path, name: &str) -> PathBuf {
+    logs.join(format!("{name}.log"))
+}
+
 pub struct Assembler<'a> {
     pub spec: &'a LabSpec,
     pub topology: &'a Topology,
-    pub shell: &'a Shell,
-    pub root: &'a Path,
-    pub logs: &'a Path,
-    pub streaming_lists: StreamingLists,
+    pub installation: &'a Installation,
     /// If a program runs as in a pod.
     pub services: Option<&'a ServiceProxy>,
-    /// They last as long as the lab.
-    pub port_forwards: &'a mut JoinSet<()>,
+    pub root: &'a Path,
+    pub logs: &'a Path,
+    /// See [`super::Reuse::is_crowded`].
+    pub is_crowded: bool,
 }
 
 impl Assembler<'_> {
-    /// `None` for a component that has no binary, since it never starts.
-    pub fn assemble(&mut self, component: &Component, binary: Option<&Binary>) -> Result<Option<Member>, LabError> {
+    /// `None` for one that has no binary, since it never starts.
+    pub fn server(&self, server: &Component) -> Result<Option<Member>, LabError> {
+        let (home, log) = self.make_files(server)?;
+        let Some(binary) = self.installation.binaries.get(&server.name) else { return Ok(None) };
+        let mut values = Values::default();
+        values.set("port", self.topology.port(&server.name).number);
+        let (command, isolation, probes) = self.command(server, binary, values, &home, None)?;
+        Ok(Some(Member::new(server.name.clone(), log, command, isolation, probes, None)))
+    }
+
+    /// Its home and its log.
+    fn make_files(&self, component: &Component) -> io::Result<(PathBuf, PathBuf)> {
         let home = self.root.join("components").join(&component.name);
         let log = log_path(self.logs, &component.name);
         fs::create_dir_all(&home)?;
         File::create(&log)?;
-        let port_forward = component.role.is_api_client().then(|| self.admit(component, &home)).transpose()?.flatten();
-        let (mut command, isolation, probes) = match (binary, &component.pod) {
-            (Some(binary), _) => self.command(component, binary, &home, port_forward)?,
-            (None, Some(source)) => self.program_in_pod(component, source, &home, port_forward)?,
-            (None, None) if component.role == Role::Program => (self.program(component), Isolation::None, Vec::new()),
-            (None, None) => return Ok(None),
-        };
-        if component.pod.is_none() {
-            command.args(&component.flags).envs(component.env.iter().cloned());
-        }
-        let process_tree = (component.role == Role::Program).then(ProcessTree::new).transpose()?;
-        process_tree.iter().for_each(|process_tree| process_tree.include(&mut command));
-        Ok(Some(Member::new(component.name.clone(), log, command, isolation, probes, process_tree)))
+        Ok((home, log))
     }
 
-    fn kubeconfig(&self, client: &Component) -> PathBuf {
-        self.shell.folder.join(format!("{}.kubeconfig", client.name))
-    }
-
-    /// Gives a client its certificate, its address and its kubeconfigs.
-    fn admit(&mut self, client: &Component, home: &Path) -> Result<Option<PortForward>, LabError> {
-        let Some(target) = self.topology.entrance(self.spec, client.apiserver.as_deref()) else {
-            self.topology.write_unusable_kubeconfig(&self.kubeconfig(client))?;
-            return Ok(None);
-        };
-        let port_forward = PortForward { source: self.spec.address_of(client), target };
-        let trust = &self.topology.kubernetes;
-        let is_node = client.role == Role::Node;
-        let files = trust
-            .authority
-            .client(&client.client_name(), Some(if is_node { "system:nodes" } else { ADMINISTRATORS }))?;
-        // A port forward hides a refused connection, so a client gets one only if its address can matter.
-        let mut server = target;
-        if client.address.is_some() || is_node || self.spec.all(Role::Apiserver).count() > 1 {
-            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-            listener.set_nonblocking(true)?;
-            server = listener.local_addr()?;
-            self.port_forwards.spawn(port_forward.serve(listener));
-        }
-        client_config::write(&self.kubeconfig(client), server, trust.ca(), &files)?;
-        if is_node {
-            client_config::write(
-                &home.join("kubeconfig"),
-                format!("127.0.0.1:{}", jail::API_PORT),
-                trust.ca(),
-                &files,
-            )?;
-        }
-        Ok(Some(port_forward))
-    }
-
-    fn program(&self, program: &Component) -> Command {
-        let mut command = self.shell.command(&script_of(program, !program.flags.is_empty()), true);
-        command.envs(lab_kubeconfig(&self.kubeconfig(program)));
-        command
-    }
-
-    fn program_in_pod(
-        &self,
-        program: &Component,
-        source: &PodSource,
-        home: &Path,
-        port_forward: Option<PortForward>,
-    ) -> Result<Launch, LabError> {
-        let (port_forward, services) =
-            port_forward.zip(self.services).ok_or_else(|| io::Error::other("a pod needs an apiserver"))?;
-        let mut command = pod::command(home)?;
-        self.shell.adopt(&mut command);
-        remove_for_pod(&mut command);
-        let has_arguments = !program.flags.is_empty() || matches!(source, PodSource::Deployment { .. });
-        let runner = PodRunner {
-            program: program.clone(),
-            source: source.clone(),
-            shell_command: words_for(&script_of(program, has_arguments)).into(),
-            home: home.into(),
-            working_folder: self.shell.folder.clone(),
-            scenario_folder: self
-                .shell
-                .variables
-                .iter()
-                .find(|(name, _)| *name == SCENARIO_DIR)
-                .map(|(_, folder)| folder.into()),
-            address: Ipv4Addr::new(10, 244, 0, self.spec.client_number(program)),
-            has_node: self.spec.pods == Pods::Simulated,
-            api: self.topology.api(self.spec)?,
-            ca: self.topology.kubernetes.ca().into(),
-            webhook_authority: self.topology.webhooks.clone(),
-            endpoints: services.endpoints.clone(),
-            port_forward,
-        };
-        Ok((command, Isolation::Pod(runner.into()), self.probes(program, Vec::new())?))
-    }
-
-    fn values(&self, component: &Component, home: &Path) -> Result<Values, LabError> {
+    fn complete(&self, mut values: Values, component: &Component, home: &Path) -> Result<Values, LabError> {
         let Topology { etcd, kubernetes, token_key, .. } = self.topology;
         let name = &*component.name;
-        let mut values = Values::default();
         let server = if component.role == Role::Etcd { &etcd.server } else { &kubernetes.server };
-        values
-            .set("name", name)
-            .set("port", self.topology.port(name).number)
-            .set("example-address", self.example_address(component));
-        values
-            .path("home", home)
-            .path("kubeconfig", &self.kubeconfig(component))
-            .path("cert", &server.cert)
-            .path("key", &server.key);
+        values.set("name", name).set("example-address", self.example_address(component));
+        values.path("home", home).path("cert", &server.cert).path("key", &server.key);
         values.path("ca", kubernetes.ca()).path("ca-key", &kubernetes.authority.files.key).path("etcd-ca", etcd.ca());
         values.path("token-key", &token_key.key).path("token-public-key", &token_key.cert);
         match component.role {
@@ -211,10 +126,11 @@ impl Assembler<'_> {
         &self,
         component: &Component,
         binary: &Binary,
+        values: Values,
         home: &Path,
         port_forward: Option<PortForward>,
     ) -> Result<Launch, LabError> {
-        let values = self.values(component, home)?;
+        let values = self.complete(values, component, home)?;
         let facts = facts(component.role, binary.version);
         let (mut command, isolation) = match port_forward.filter(|_| component.role == Role::Node) {
             Some(port_forward) => {
@@ -257,11 +173,16 @@ impl Assembler<'_> {
                     command.arg(values.fill(flag));
                 }
                 ReleaseFact::Variable(name, value) => drop(command.env(name, value)),
-                ReleaseFact::HasStreamingListGate => drop(command.args(self.streaming_lists.flag_for(component))),
+                ReleaseFact::CrowdedFlag(flag) if self.is_crowded && !is_replaced(flag) => drop(command.arg(flag)),
+                ReleaseFact::CrowdedVariable(name, value) if self.is_crowded => drop(command.env(name, value)),
+                ReleaseFact::HasStreamingListGate => {
+                    command.args(self.installation.streaming_lists.flag_for(component));
+                }
                 ReleaseFact::ReadyAt(path) => paths.push(values.fill(path)),
                 _ => {}
             }
         }
+        command.args(&component.flags).envs(component.env.iter().cloned());
         Ok((command, isolation, self.probes(component, paths)?))
     }
 
@@ -274,18 +195,17 @@ impl Assembler<'_> {
             .then(|| ReadinessProbe::Calls(self.topology.proxy.control().injector.tally(own_calls)));
         let trust = if component.role == Role::Etcd { &self.topology.etcd } else { &self.topology.kubernetes };
         let first_apiserver = || self.spec.all(Role::Apiserver).next().map(|server| &server.name);
-        let server = component.apiserver.as_ref().or_else(first_apiserver).filter(|_| component.role == Role::Node);
-        let client = Arc::new(trust.http_client(self.topology.port(server.unwrap_or(&component.name)))?);
-        let answers = paths.into_iter().map(|path| ReadinessProbe::HttpGet(client.clone(), path));
+        let server = match component.role.is_api_client() {
+            true => component.apiserver.as_ref().or_else(first_apiserver),
+            false => Some(&component.name),
+        };
+        let client = server.map(|server| trust.http_client(self.topology.port(server)).map(Arc::new)).transpose()?;
+        let answers = paths.into_iter().filter_map(|path| Some(ReadinessProbe::HttpGet(client.clone()?, path)));
         Ok(has_called.into_iter().chain(answers).collect())
     }
 }
 
 type Launch = (Command, Isolation, Vec<ReadinessProbe>);
-
-fn script_of(program: &Component, has_arguments: bool) -> String {
-    format!("{}{}", program.command.trim_end(), if has_arguments { r#" "$@""# } else { "" })
-}
 
 fn write_kubelet_config(node: &Component, facts: impl Iterator<Item = ReleaseFact>, home: &Path) -> io::Result<()> {
     let mut config = node.config.clone();
