@@ -81,7 +81,7 @@ const TABLE: &[(Role, u32, u32, &[ReleaseFact])] = &[
         Flag("--allow-privileged=true"), Flag("--authorization-mode=Node,RBAC"), Flag("--service-account-key-file={token-public-key}"),
         // It can appear a moment after the server is ready.
         ReadyAt("/api/v1/namespaces/default"),
-        CrowdedVariable("GOMAXPROCS", "1"), CrowdedVariable("GOGC", "300"),
+        CrowdedVariable("GOMAXPROCS", "1"), CrowdedVariable("GOGC", "200"),
     ]),
     (Apiserver, FIRST, 9, &[Flag("--admission-control=NamespaceLifecycle,NodeRestriction")]),
     // The second would refuse every pod until a controller-manager has made the default account.

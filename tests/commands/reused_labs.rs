@@ -7,7 +7,7 @@ use crate::support::process::Finished;
 use crate::support::{assert_contains, plan};
 
 /// Each lab has a port of its own.
-const NOTE_LAB: &str = "grep server: $KUBEFAULT_DIRECT_KUBECONFIG >> labs";
+const NOTE_LAB: &str = "grep -o 'https://[0-9.:]*' $KUBEFAULT_DIRECT_KUBECONFIG >> labs";
 const THREE_CELLS: &str = "matrix --lab --plan slow.yaml --seeds 2 --out out";
 
 const LEFT_BEHIND: &str = r#"

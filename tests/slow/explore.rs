@@ -317,6 +317,19 @@ fn a_second_fault_shows_a_cleanup_that_is_not_retried() {
 }
 
 #[test]
+fn a_difference_that_comes_by_chance_does_not_hide_one_that_comes_every_time() {
+    let _share = MACHINE.read();
+    let folder = Folder::new();
+    let script = "post() { echo '{\"metadata\": {\"name\": \"'$1'\"}}' | kubectl create --raw /api/v1/namespaces/default/configmaps -f -; }
+        post first || { post steady; post first; mkdir once && post by-chance; }; echo installed";
+    folder.write("install.sh", script);
+    let flags = "--target=installer --only=error --patience=1s --no-shrink";
+    let found = explore(&folder.write("it.yaml", INSTALLER), flags, &folder).exited(1);
+    assert_contains(&found.stderr, "configmaps default/by-chance is left over; running it again");
+    assert_contains(&only_finding(&folder), "configmaps-default-steady-is-left-over");
+}
+
+#[test]
 fn a_target_that_cannot_run_beside_itself_is_run_one_at_a_time() {
     let _share = MACHINE.read();
     let folder = Folder::new();

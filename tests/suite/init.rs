@@ -69,20 +69,40 @@ fn plain_files_do_as_an_editor_saves_them_and_their_samples_are_not_installed() 
 }
 
 #[test]
+fn a_sample_goes_where_the_operator_watches_with_all_that_its_file_holds() {
+    let repository = Folder::new();
+    let deployment = "{apiVersion: apps/v1, kind: Deployment, metadata: {name: manager, namespace: kube-caches},
+        spec: {template: {spec: {containers: [{env: [{name: WATCH_NAMESPACE, value: shop}]}]}}}}";
+    repository.write("bundle.yaml", [CRD, deployment, "{apiVersion: v1, kind: ClusterRoleBinding}"].join("\n---\n"));
+    let secret = "{apiVersion: v1, kind: Secret, stringData: {password: sesame}}";
+    repository.write("samples/all.yaml", [secret, SAMPLE, &SAMPLE.replace("small", "other")].join("\n---\n"));
+    init(&repository, &[]).succeeded();
+    let steps = steps_of(&repository);
+    for part in ["create namespace kube-caches", "create namespace shop", "apply -n shop -f", "example.com/other"] {
+        assert_contains(&steps, part);
+    }
+    assert!(!steps.contains("sesame"));
+}
+
+#[test]
 fn what_is_missing_is_named_and_nothing_is_written() {
     let repository = Folder::new();
     assert_contains(&init(&repository, &[]).exited(2).stderr, "name them with --manifests");
     repository.write("crd.yaml", CRD);
     repository.write("bundle.yaml", [CRD, DEPLOYMENT].join("\n---\n"));
     repository.write("broken.yaml", "a: [");
+    repository.write("test/sly.yaml", SAMPLE.replace("small", r#""a\r  - run: echo sly""#));
     for (flags, reason) in [
         (&[][..], "found no sample of Cache"),
         (&["--manifests=crd.yaml"], "the manifests hold no Deployment"),
         (&["--manifests=broken.yaml"], "cannot read broken.yaml"),
         (&["--sample=crd.yaml"], "holds no object of the operator's kinds, which are Cache"),
+        (&["--sample=test/sly.yaml"], "holds a control character"),
         (&["absent"], "cannot read absent"),
     ] {
         assert_contains(&init(&repository, flags).exited(2).stderr, reason);
     }
+    repository.write("samples/cache.yaml", "a: [");
+    assert_contains(&init(&repository, &[]).exited(2).stderr, "cannot read ./samples/cache.yaml");
     assert!(!repository.path().join("workload.yaml").exists());
 }

@@ -28,6 +28,7 @@ steps:
         proxysql: {enabled: true, size: 1, image: proxysql, volumeSpec: {emptyDir: {}}}
       END
   - expect: {objects: *proxysql, within: 30s}
+  - settle: 2s
   - run: &to-haproxy |
       kubectl patch pxc db --type=merge -p '{"spec": {"haproxy": {"enabled": true}, "proxysql": {"enabled": false}}}'
   - expect: {objects: *haproxy, within: 30s}
@@ -40,6 +41,6 @@ steps:
   - expect: {objects: *haproxy, within: 30s}
   - expect: {objects: {resource: pods, name: "db-proxysql-*"}, atMost: 0, within: 30s}
   - run: kubectl delete pxc db --wait=false
-  - expect: {objects: {resource: [perconaxtradbclusters, pods, persistentvolumeclaims], name: [db, "db-*", "datadir-*"]}, atMost: 0, within: 40s}
+  - expect: {objects: {resource: [perconaxtradbclusters, pods, persistentvolumeclaims, secrets], name: [db, "db-pxc-*", "db-haproxy-*", "db-ssl*", "datadir-*"]}, atMost: 0, within: 40s}
   - run: *create
   - expect: {objects: *proxysql, within: 30s}

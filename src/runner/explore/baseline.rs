@@ -14,12 +14,17 @@ const MAX_DIFFERENCES: usize = 20;
 /// A restart or a relist can repeat every call a few times.
 const STORM_FACTOR: u64 = 5;
 
+/// A controller-manager makes these from Services and pods, which are compared themselves. How it splits them is chance.
+const DERIVED: [&str; 2] = ["endpoints", "endpointslices"];
+
 pub struct Baseline {
     pub naming: Naming,
     /// The paths that differ between clean runs, by family.
     varying: Vec<(Id, BTreeSet<String>)>,
     /// The families that were written during the steps. The others are the lab's own.
     written: BTreeSet<Id>,
+    /// Those that the target has written.
+    own: BTreeSet<Id>,
     /// The end of each clean run.
     ends: Vec<Vec<StoredObject>>,
     pub secrets: Secrets,
@@ -95,6 +100,11 @@ fn written_families(run: &Recording, naming: &Naming) -> Vec<Id> {
     run.entries.iter().filter(|entry| written.contains(&entry.id)).map(|entry| naming.family_of(entry)).collect()
 }
 
+fn written_by_target(run: &Recording, naming: &Naming) -> impl Iterator<Item = Id> {
+    let writes = run.calls.iter().filter(|recorded| recorded.writes());
+    writes.map(|recorded| naming.family(&Id::of(&recorded.call.object)))
+}
+
 fn varying_paths(runs: &[&Family]) -> BTreeSet<String> {
     let differs = |line: &&&Line| runs.iter().any(|run| run.lines.get(**line) != runs[0].lines.get(**line));
     let paths: Vec<BTreeSet<String>> =
@@ -139,6 +149,7 @@ impl Baseline {
             secrets,
             replaced: runs.iter().flat_map(|run| replacements(run, &naming)).collect(),
             written: runs.iter().flat_map(|run| written_families(run, &naming)).collect(),
+            own: runs.iter().flat_map(|run| written_by_target(run, &naming)).collect(),
             exits: runs.iter().flat_map(|run| run.exits.clone()).collect(),
             calls: runs.iter().map(|run| run.calls.len() as u64).max().unwrap_or(0),
             idle_calls: runs.iter().map(Recording::recent_calls).max().unwrap_or(0),
@@ -193,7 +204,9 @@ impl Baseline {
         let secrets = Secrets::union([&self.secrets, &run.secrets]);
         let nothing = Family::default();
         let mut differences = Vec::new();
-        for id in clean.keys().chain(found.keys()).collect::<BTreeSet<_>>() {
+        let own: BTreeSet<Id> = written_by_target(run, &self.naming).chain(self.own.iter().cloned()).collect();
+        let is_derived = |id: &Id| DERIVED.contains(&&*id.resource) && !own.iter().any(|it| it.resource == id.resource);
+        for id in clean.keys().chain(found.keys()).filter(|id| !is_derived(id)).collect::<BTreeSet<_>>() {
             let [clean, found] = [&clean, &found].map(|end| end.get(id).unwrap_or(&nothing));
             let difference = |kind, path: &str, proof, detail| Difference {
                 kind,
@@ -236,7 +249,10 @@ impl Baseline {
                 }
             }
         }
-        differences.sort_by_key(|difference| difference.kind);
+        // What the target has written is nearer to the cause than what other controllers have made of that.
+        differences.sort_by_key(|difference| {
+            (difference.kind == DifferenceKind::Differs, !own.contains(&difference.family), difference.kind)
+        });
         differences.truncate(MAX_DIFFERENCES);
         differences
     }

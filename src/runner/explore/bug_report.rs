@@ -50,17 +50,14 @@ impl Finding {
         let target = &workload.target.name;
         let mut sections = vec![
             format!("# {}\n\n", text(&self.title(workload))),
-            format!("It happens when {}.\n", text(&self.trial.in_words(workload))),
-            format!("A correct cluster can cause that. It showed in {}.\n\n", self.runs_in_words()),
+            format!("## The fault\n\n{}", block(&self.trial.in_words(workload))),
+            format!("A correct cluster can cause that. Runs that showed the bug: {}.\n\n", self.runs_in_words()),
         ];
         let seen = if self.symptom.quotes_output() { self.symptom.headline(workload) } else { self.symptom.details() };
         sections.push(format!("## What differed\n\n{}", block(&seen)));
         if !self.calls.is_empty() {
             let calls = block(&self.calls.join("\n"));
-            sections.push(format!(
-                "## The calls that matter\n\nThese are {}'s, timed from the fault.\n\n{calls}",
-                text(target)
-            ));
+            sections.push(format!("## The calls of {} that matter\n\n{calls}", text(target)));
         }
         let versions = format!("{}\nkubefault {}", self.versions, env!("CARGO_PKG_VERSION"));
         let source = workload.scenario.source.iter().map(|source| format!("\n{target}: {source}"));

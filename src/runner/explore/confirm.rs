@@ -6,7 +6,7 @@ use super::bug_report::key_calls;
 use super::evidence::{Dismissal, Rerun, weigh};
 use super::judge::{Judge, Judgement, Outcome};
 use super::spec::Step;
-use super::symptom::Symptom;
+use super::symptom::{Difference, Symptom};
 use super::workload::Script;
 use super::{EarlierFinding, Explorer, Finding, LabChoice, Preparation, Trial};
 use crate::report::journal::{RuleResult, Verdict};
@@ -126,7 +126,8 @@ impl Explorer<'_> {
         if !has_fired {
             return doubt(Verdict::Inconclusive, format!("{headline}, though the fault did not act\n{details}"));
         }
-        let suspect = Finding {
+        let mut reruns = Reruns::beside(context.suite, &context.folder, "again");
+        let mut suspect = Finding {
             trial: trial.clone(),
             calls: key_calls(&run, &symptom, &preparation.baseline.naming),
             versions,
@@ -137,28 +138,36 @@ impl Explorer<'_> {
             is_minimal: false,
             also: Vec::new(),
         };
-        let title = suspect.title(workload);
-        if !findings.claim(&title).await {
-            let reason =
-                format!("{title}, as in an earlier trial\nfault: {}\nseen: {details}", trial.in_words(workload));
-            return (conclude(Verdict::Failed, &reason), TrialResult::Finding(suspect.into()));
-        }
-        let earlier = earlier.filter(|earlier| earlier.title == title && earlier.tasks == workload.tasks.len());
-        match self.confirm(preparation, suspect, earlier, Reruns::beside(context.suite, &context.folder, "again")).await
-        {
-            Err(dismissal) => doubt(dismissal.verdict(), format!("{headline}, but {dismissal}\n{details}")),
-            Ok(mut finding) => {
-                finding.is_minimal |= finding.parts(workload, preparation.timing).is_empty();
-                let repro = Some(Repro {
-                    text: finding.text(workload, preparation.timing),
-                    rerun: vec!["run".into(), REPRO.into()],
-                });
-                (
-                    CellResult { repro, ..conclude(Verdict::Failed, &finding.in_words(workload)) },
-                    TrialResult::Finding(finding.into()),
-                )
+        let mut has_second_chance = true;
+        let mut finding = loop {
+            let title = suspect.title(workload);
+            if !findings.claim(&title).await {
+                let reason =
+                    format!("{title}, as in an earlier trial\nfault: {}\nseen: {details}", trial.in_words(workload));
+                return (conclude(Verdict::Failed, &reason), TrialResult::Finding(suspect.into()));
             }
-        }
+            let earlier = earlier.filter(|earlier| earlier.title == title && earlier.tasks == workload.tasks.len());
+            let dismissal = match self.confirm(preparation, suspect.clone(), earlier, &mut reruns).await {
+                Ok(finding) => break finding,
+                Err(dismissal) => dismissal,
+            };
+            // A difference that comes by chance must not hide one that comes every time.
+            let steady = suspect.symptom.without_its_first(reruns.steady_differences.as_deref().unwrap_or_default());
+            match steady.filter(|_| std::mem::take(&mut has_second_chance)) {
+                Some(symptom) => {
+                    suspect =
+                        Finding { calls: key_calls(&run, &symptom, &preparation.baseline.naming), symptom, ..suspect }
+                }
+                None => {
+                    let headline = suspect.symptom.headline(workload);
+                    return doubt(dismissal.verdict(), format!("{headline}, but {dismissal}\n{details}"));
+                }
+            }
+        };
+        finding.is_minimal |= finding.parts(workload, preparation.timing).is_empty();
+        let repro = Repro { text: finding.text(workload, preparation.timing), rerun: vec!["run".into(), REPRO.into()] };
+        let conclusion = CellResult { repro: Some(repro), ..conclude(Verdict::Failed, &finding.in_words(workload)) };
+        (conclusion, TrialResult::Finding(finding.into()))
     }
 
     /// It is first tried as short as an earlier run has left it.
@@ -167,14 +176,14 @@ impl Explorer<'_> {
         preparation: &Preparation,
         suspect: Finding,
         earlier: Option<&EarlierFinding>,
-        mut reruns: Reruns<'_>,
+        reruns: &mut Reruns<'_>,
     ) -> Result<Finding, Dismissal> {
         let mut confirm = async |finding: Finding, needed| {
             let mut shown = 0;
             let rerun = async |has_faults| {
                 // The repeat that decides is in a fresh lab.
                 let lab = if has_faults && shown + 1 == needed { LabChoice::Fresh } else { LabChoice::Reused };
-                let outcome = self.rerun(preparation, &finding, has_faults, lab, &mut reruns).await;
+                let outcome = self.rerun(preparation, &finding, has_faults, lab, reruns).await;
                 shown += usize::from(outcome == Ok(Rerun::Same));
                 outcome
             };
@@ -210,8 +219,11 @@ impl Explorer<'_> {
         let attempt = Attempt { trial: &finding.trial, script: &script, sought, has_faults, lab, is_known: &|_| false };
         let _spare_cpu = if lab == LabChoice::Fresh { Some(reruns.suite.load.reserve_spare_cpu().await) } else { None };
         let mut outcome = None;
+        let mut differences = None;
         let work = async |context: &CellContext| {
-            let (Outcome { judgement, has_fired, .. }, rules) = self.judged(preparation, attempt, context).await;
+            let (Outcome { judgement, has_fired, run, .. }, rules) = self.judged(preparation, attempt, context).await;
+            differences =
+                (has_faults && has_fired).then(|| preparation.baseline.differences(&run, &workload.case.masks));
             let (mut verdict, mut reason, mut result) = match judgement {
                 Judgement::CouldNotRun(reason) => return CellResult::could_not_run(reason),
                 Judgement::Sound => (Verdict::Passed, String::new(), Rerun::Sound),
@@ -235,6 +247,10 @@ impl Explorer<'_> {
             CellResult::new(verdict, reason, rules)
         };
         let cell = reruns.suite.run_cell(&reruns.next_place(&workload.scenario.name), work).await;
+        if let Some(differences) = differences {
+            let headlines: Vec<String> = differences.iter().map(Difference::headline).collect();
+            reruns.steady_differences.get_or_insert_with(|| headlines.clone()).retain(|it| headlines.contains(it));
+        }
         outcome.ok_or(cell.reason)
     }
 }
@@ -254,11 +270,19 @@ pub struct Reruns<'a> {
     folder: &'a Path,
     stem: &'static str,
     count: usize,
+    /// The headlines of those that every run with the fault has had.
+    steady_differences: Option<Vec<String>>,
 }
 
 impl<'a> Reruns<'a> {
     pub fn beside(suite: &'a Suite, folder: &'a Path, stem: &'static str) -> Self {
-        Self { suite, folder: folder.strip_prefix(&suite.root).unwrap_or(folder), stem, count: 0 }
+        Self {
+            suite,
+            folder: folder.strip_prefix(&suite.root).unwrap_or(folder),
+            stem,
+            count: 0,
+            steady_differences: None,
+        }
     }
 
     fn next_place(&mut self, suite: &str) -> CellId {

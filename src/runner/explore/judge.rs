@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::baseline::Baseline;
-use super::recording::{Recording, record};
+use super::recording::{Recording, has_written, record};
 use super::symptom::{Difference, DifferenceKind, Symptom};
 use super::trial::{Kind, Trial};
 use super::trial_script::FIRST_RULE;
@@ -33,7 +33,7 @@ pub enum Judgement {
     },
     /// A program in a pod has given up where that is usual, and counts on being started again.
     AwaitsRestart(&'static str),
-    /// The second replica has exited.
+    /// The second replica has exited before it had written anything, as over a port that the first one has.
     NoSuccessor,
     CouldNotRun(String),
 }
@@ -99,9 +99,14 @@ fn has_own_time_limit(step: &Step) -> bool {
 }
 
 impl Judge<'_> {
+    /// A leader that has lost its lease is right to exit.
+    fn is_usual_exit(&self, code: Option<i32>) -> bool {
+        self.trial.has_successor() && matches!(code, Some(0 | ORDERLY_FAILURE))
+    }
+
     fn unusual_exit(&self, session: &Session) -> Option<Symptom> {
         let code = session.own_exit_code(&self.workload.target.name);
-        let code = code.filter(|code| !self.baseline.exits.contains(code) && !self.trial.has_successor());
+        let code = code.filter(|code| !self.baseline.exits.contains(code) && !self.is_usual_exit(Some(*code)));
         code.map(|_| Symptom::Exit { code, clean: self.baseline.exit })
     }
 
@@ -151,7 +156,10 @@ impl Judge<'_> {
 
     async fn judge(&self, session: &Session<'_>, halt: Option<&StepFailure>) -> Result<Judgement, StepFailure> {
         if self.has_lost_successor(session) {
-            return Ok(Judgement::NoSuccessor);
+            return Ok(match has_written(&self.workload.successor, self.context)? {
+                true => Judgement::Shows(Symptom::SuccessorExit),
+                false => Judgement::NoSuccessor,
+            });
         }
         let judgement = self.judge_steps_and_end(session, halt).await?;
         let Judgement::Shows(Symptom::Exit { code: Some(code), .. }) = judgement else { return Ok(judgement) };
@@ -249,7 +257,7 @@ impl Judge<'_> {
 
     fn symptom_of(&self, run: &Recording, session: &Session) -> Option<Symptom> {
         let baseline = self.baseline;
-        let exit = (run.exit != baseline.exit && !self.trial.has_successor())
+        let exit = (run.exit != baseline.exit && !self.is_usual_exit(run.exit))
             .then_some(Symptom::Exit { code: run.exit, clean: baseline.exit });
         let state = || {
             let mut differences = baseline.differences(run, &session.case.masks).into_iter();

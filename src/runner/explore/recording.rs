@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::trial_script::MARKER_RULE;
 use super::workload::Workload;
 use crate::lab::state::{Change, Secrets, StoredObject};
 use crate::report::JOURNAL;
@@ -74,7 +75,7 @@ fn read_journal(client: &str, context: &CellContext) -> std::io::Result<(Vec<Rec
                 takes_old_data: line.resource_version == Some(0)
                     && call.verb.is_some_and(|verb| Verb::READS.contains(&verb)),
                 is_from_client_go: line.user_agent.contains(") kubernetes/"),
-                is_faulted: !line.faults.is_empty(),
+                is_faulted: line.faults.iter().any(|fault| fault.rule != MARKER_RULE),
                 outcome: line.outcome,
                 has_succeeded,
                 call,
@@ -85,6 +86,10 @@ fn read_journal(client: &str, context: &CellContext) -> std::io::Result<(Vec<Rec
     journal::read(&context.folder.join(JOURNAL), &["call", "watch", "fault"], keep)?;
     calls.sort_by_key(|recorded| recorded.began);
     Ok((calls, firings))
+}
+
+pub fn has_written(client: &str, context: &CellContext) -> std::io::Result<bool> {
+    Ok(read_journal(client, context)?.0.iter().any(|recorded| recorded.writes() && recorded.has_succeeded))
 }
 
 #[derive(Default)]

@@ -53,7 +53,13 @@ impl Difference {
     fn check(&self, patience: Duration) -> Check {
         let objects = Selector::of(&self.family);
         match &self.proof {
-            Proof::Creations { most } => Check { created: Some(objects), at_most: Some(*most), ..Check::default() },
+            // What has been deleted may be made again only on the target's next round.
+            Proof::Creations { most } => Check {
+                created: Some(objects),
+                at_most: Some(*most),
+                throughout: Some(Span(patience)),
+                ..Check::default()
+            },
             Proof::Count { has, least, most } => Check {
                 objects: Some(Selector { has: has.as_ref().map(|has| Pattern::of(has.as_str())), ..objects }),
                 at_least: Some(*least).filter(|least| *least > 0),
@@ -75,6 +81,8 @@ pub enum Symptom {
         code: Option<i32>,
         clean: Option<i32>,
     },
+    /// After it had taken over.
+    SuccessorExit,
     Step {
         task: usize,
         detail: String,
@@ -102,6 +110,7 @@ impl Symptom {
         match self {
             Self::Exit { code: Some(_), .. } => format!("{target} exits"),
             Self::Exit { code: None, .. } => format!("{target} does not end"),
+            Self::SuccessorExit => format!("the successor of {target} exits"),
             Self::Step { task, .. } => format!("{} fails", workload.name_of(*task)),
             Self::NeverIdle { .. } => "the cluster does not become idle".into(),
             Self::State { first, .. } => first.headline(),
@@ -114,10 +123,17 @@ impl Symptom {
         state.into_iter().flat_map(|(first, others)| [first].into_iter().chain(others))
     }
 
+    /// With only those of its other differences that have one of these headlines.
+    pub fn without_its_first(&self, headlines: &[String]) -> Option<Self> {
+        let mut left = self.differences().skip(1).filter(|it| headlines.contains(&it.headline())).cloned();
+        Some(Self::State { first: Box::new(left.next()?), others: left.collect() })
+    }
+
     pub fn details(&self) -> String {
         let ending = |code: &Option<i32>| code.map_or("keeps running".into(), |code| format!("exits with code {code}"));
         match self {
             Self::Exit { code, clean } => format!("it {}, and without faults it {}", ending(code), ending(clean)),
+            Self::SuccessorExit => "it exits after it has taken over".into(),
             Self::Step { detail, .. } | Self::NeverIdle { detail } => detail.clone(),
             Self::State { .. } => self
                 .differences()
@@ -155,7 +171,7 @@ impl Symptom {
             Self::State { first, .. } => first.kind == DifferenceKind::MadeAgain,
             Self::Storm { goes_on, .. } => !goes_on,
             Self::Exit { code, .. } => code.is_some(),
-            Self::Step { .. } | Self::NeverIdle { .. } => true,
+            Self::SuccessorExit | Self::Step { .. } | Self::NeverIdle { .. } => true,
         }
     }
 
@@ -170,6 +186,14 @@ impl Symptom {
                 return script.steps.truncate(failing.map_or(usize::MAX, |index| index + 1));
             }
             Self::NeverIdle { .. } => return,
+            // It stands in the `then`, since without the fault there is no successor.
+            Self::SuccessorExit => {
+                let running = Some(workload.successor.clone());
+                let expect = Check { running, throughout: Some(Span(patience)), ..Check::default() };
+                let step = to_yaml(&Step::Expect { expect });
+                let thens = script.rules.iter_mut().filter_map(|rule| rule.get_mut("then")?.as_sequence_mut());
+                return thens.for_each(|then| then.push(step.clone()));
+            }
             Self::Exit { clean: None, .. } => {
                 // The workload's own `stop` or `restart` would cover it up.
                 let ends_it = |task: &usize| {

@@ -231,10 +231,12 @@ fn a_deletion_is_repeated_once_it_has_been_undone_and_before_it_is_due_again() {
     let trials = trials_of(&[(0, Verb::Delete, "a"), (1, Verb::Create, "a"), (2, Verb::Delete, "a")]);
     let first_deletion = |write: &CallTarget| write.task == 0;
     let times = trials.iter().filter_map(|trial| match trial {
-        Trial::Stale { write, task } | Trial::Pause { write, task } if first_deletion(write) => Some(*task),
+        Trial::Stale { write, task, .. } | Trial::Pause { write, task } if first_deletion(write) => Some(*task),
         _ => None,
     });
-    assert_eq!(times.collect::<Vec<_>>(), [2, 2]);
+    assert_eq!(times.collect::<Vec<_>>(), [2, 2, 2]);
+    let of_one_cache = subjects(&trials, Kind::Stale).into_iter().filter(|subject| subject.starts_with("pods before"));
+    assert_eq!(of_one_cache.count(), 2);
 }
 
 #[test]
@@ -305,6 +307,33 @@ fn an_object_is_made_again_only_if_no_request_lies_between_its_deletion_and_its_
     };
     assert_eq!(differences_with(vec![0]), ["pods default/a is deleted and made again"]);
     assert_eq!(differences_with(vec![0, 2]), [""; 0]);
+}
+
+#[test]
+fn what_the_target_wrote_comes_first_and_endpoints_count_only_if_it_writes_some() {
+    let masks = Masks::new(Vec::new());
+    let baseline = Baseline::learn(&[ending_with(&[])], &masks).unwrap();
+    let mut run =
+        Recording { entries: ending_with(&["a", "b", "c"]).entries, ..recording_of(&[(0, Verb::Create, "b")]) };
+    run.entries[2].id.resource = "endpoints".into();
+    let names =
+        |run: &Recording| Vec::from_iter(baseline.differences(run, &masks).into_iter().map(|it| it.family.name));
+    assert_eq!(names(&run), ["b", "a"]);
+    run.calls.last_mut().unwrap().call.object = run.entries[2].id.object();
+    assert_eq!(names(&run), ["c", "a", "b"]);
+}
+
+#[test]
+fn a_successor_that_exits_fails_a_check_that_only_the_fault_sets_off() {
+    with_workload("run: a, run: b", |workload| {
+        for trial in trials_of(&LIFE).into_iter().filter(Trial::has_successor) {
+            let mut script = trial.script(workload, TIMING);
+            Symptom::SuccessorExit.expose(&mut script, workload, TIMING.patience);
+            let scenario = workload.read(&script).unwrap();
+            let last = scenario.cases[0].reactions[0].steps.last().unwrap();
+            assert_eq!(last.action.to_string(), "expect  mine-2 is running, throughout 10s");
+        }
+    });
 }
 
 #[test]

@@ -104,6 +104,9 @@ pub enum Trial {
     Stale {
         write: CallTarget,
         task: usize,
+        /// The collection whose cache alone is old. With none, all are.
+        #[serde(default)]
+        only: Option<Id>,
     },
     /// From this task on.
     Stall {
@@ -245,6 +248,9 @@ impl Trial {
     /// Unique within its kind.
     pub fn subject(&self, workload: &Workload) -> String {
         match self {
+            Self::Stale { write, only: Some(collection), .. } => {
+                format!("{} before {}", collection.kind(), write.in_words(workload))
+            }
             Self::Call { aim, .. }
             | Self::Stale { write: aim, .. }
             | Self::Pause { write: aim, .. }
@@ -272,6 +278,12 @@ impl Trial {
         let subject = self.subject(workload);
         match self {
             Self::Call { kind, .. } => fault_in_words(*kind, &subject, target),
+            Self::Stale { write, task, only: Some(collection) } => format!(
+                "{target} restarts at {}, and its cache of {} has the state from before `{}`",
+                workload.name_of(*task),
+                collection.kind(),
+                write.in_words(workload)
+            ),
             Self::Stale { task, .. } => {
                 let when = workload.name_of(*task);
                 format!(

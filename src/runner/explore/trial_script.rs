@@ -12,7 +12,7 @@ use crate::lab::state::Id;
 use crate::rules::model::{EventType, Link, Preset, Verb, Word};
 
 /// A rule that changes nothing, for another to wait for.
-const MARKER_RULE: &str = "moment";
+pub const MARKER_RULE: &str = "moment";
 const HOLD_RULE: &str = "behind";
 const EXPIRE_RULE: &str = "expiry";
 /// Of a trial with two faults.
@@ -44,7 +44,7 @@ impl Trial {
         };
         let rules = match self {
             Self::Call { kind, aim } => builder.fail_call(*kind, aim),
-            Self::Stale { write, task } => builder.restart_stale(write, *task),
+            Self::Stale { write, task, only } => builder.restart_stale(write, *task, only.as_ref()),
             Self::Stall { collection, task } => builder.stall_watch(collection, *task),
             Self::StallAfter { collection, write } => builder.stall_watch_after(collection, write),
             Self::Unseen { family, event, task, events, .. } => builder.hide_events(family, *event, *events, *task),
@@ -162,7 +162,7 @@ impl Builder<'_> {
         vec![self.marker(aim), Rule::new(name, write, when, Fault::Conflict)]
     }
 
-    fn restart_stale(&mut self, write: &CallTarget, task: usize) -> Vec<Rule> {
+    fn restart_stale(&mut self, write: &CallTarget, task: usize, only: Option<&Id>) -> Vec<Rule> {
         let mut restart = vec![self.settle(), Step::Kill { kill: self.target() }, Step::enable(HOLD_RULE)];
         restart.extend(self.start_again());
         restart.extend([
@@ -172,12 +172,12 @@ impl Builder<'_> {
             self.settle(),
         ]);
         self.script.insert(task, &restart);
-        let reads =
-            Match { verb: Some(Verbs::Read), query: Some(Query { resource_version: "0" }), ..self.calls.clone() };
+        let behind = only.map_or_else(|| self.calls.clone(), |collection| self.calls_on(collection));
+        let reads = Match { verb: Some(Verbs::Read), query: Some(Query { resource_version: "0" }), ..behind.clone() };
         vec![
             self.marker(write),
             Rule::new(self.name, reads, When::after_rule(MARKER_RULE), Fault::Stale(Past::Frozen)),
-            Rule { optional: Some(true), ..hold(HOLD_RULE, self.calls.clone()) },
+            Rule { optional: Some(true), ..hold(HOLD_RULE, behind) },
         ]
     }
 

@@ -219,21 +219,19 @@ impl<'a> Workload<'a> {
         lab
     }
 
-    /// A replica from a Deployment has a Pod of its own, behind the same Services.
+    /// A replica from a Deployment has a Pod of its own.
     fn masks_with_successor(&self) -> Value {
         let Some(PodSource::Deployment { deployment, .. }) = &self.target.pod else {
             return self.case.written_masks.clone();
-        };
-        let mask = |resource: &str, name: String| -> Value {
-            let settings = [("resource", resource.into()), ("namespace", deployment.namespace.clone()), ("name", name)];
-            Mapping::from_iter(settings.map(|(key, value)| (key.into(), value.into()))).into()
         };
         let own = match self.case.written_masks.clone() {
             Value::Sequence(masks) => masks,
             single => Vec::from_iter(Some(single).filter(|mask| !mask.is_null())),
         };
-        let pod = mask("pods", deployment.pod_name(&self.successor));
-        own.into_iter().chain([pod, mask("endpoints", "*".into()), mask("endpointslices", "*".into())]).collect()
+        let name = deployment.pod_name(&self.successor);
+        let pod = [("resource", "pods"), ("namespace", &*deployment.namespace), ("name", &*name)];
+        let pod = Mapping::from_iter(pod.map(|(key, value)| (key.into(), value.into())));
+        own.into_iter().chain([pod.into()]).collect()
     }
 
     /// Every run goes through the text, so that a finding's file is just what was run.

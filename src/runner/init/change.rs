@@ -12,10 +12,15 @@ pub fn patch_for(spec: &Value, schema: &Value) -> Value {
     change.map_or_else(|| json!({"metadata": {"labels": {"changed": "true"}}}), |change| json!({"spec": change}))
 }
 
-/// A rule of its own may say that a field is immutable.
+/// A rule of its own or of its parent's may say that a field is immutable.
+fn is_free(schema: &Value, name: &str) -> bool {
+    schema["properties"][name]["x-kubernetes-validations"].is_null()
+        && !schema["x-kubernetes-validations"].to_string().contains(&format!("self.{name}"))
+}
+
 fn free_fields(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {
     let fields = schema["properties"].as_object().into_iter().flatten();
-    fields.filter(|(_, field)| field["type"] == "object" || field["x-kubernetes-validations"].is_null())
+    fields.filter(|(name, _)| is_free(schema, name))
 }
 
 fn is_count(name: &str) -> bool {
@@ -27,8 +32,7 @@ fn one_more(spec: &Value, schema: &Value) -> Option<Value> {
         let field = &schema["properties"][name];
         let range = field["minimum"].as_i64().unwrap_or(0)..=field["maximum"].as_i64().unwrap_or(i64::MAX);
         let next = [now.saturating_add(1), now.saturating_sub(1)].into_iter().find(|next| range.contains(next))?;
-        (is_count(name) && field["x-kubernetes-validations"].is_null() && field["enum"].is_null())
-            .then(|| json!({name: next}))
+        (is_count(name) && is_free(schema, name) && field["enum"].is_null()).then(|| json!({name: next}))
     };
     let given = || spec.as_object().into_iter().flatten();
     let of_default = |(name, field): (&String, &Value)| {
@@ -76,5 +80,7 @@ mod tests {
         ] {
             assert_eq!(patch_for(&spec, &json!({"properties": fields})), expected, "{spec} {fields}");
         }
+        let frozen = json!({"x-kubernetes-validations": [{"rule": "self.size == oldSelf.size"}]});
+        assert_eq!(patch_for(&json!({"size": 1}), &frozen)["spec"], Value::Null);
     }
 }

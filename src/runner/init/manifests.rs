@@ -11,6 +11,7 @@ use super::repository::{Repository, parse, read_objects};
 use crate::lab::binaries::{Program, Store};
 use crate::lab::{NamespacedName, items, text};
 use crate::rules::document::documents_in;
+use crate::rules::model::resources::BUILT_IN;
 
 const CRD: &str = "CustomResourceDefinition";
 const CERT_MANAGER: &str = "cert-manager.io";
@@ -38,16 +39,20 @@ pub fn group_and_version(object: &Value) -> (&str, &str) {
     text(&object["apiVersion"]).split_once('/').unwrap_or(("", text(&object["apiVersion"])))
 }
 
+fn unreadable(path: &Path, error: std::io::Error) -> InitError {
+    InitError::Unreadable { path: path.into(), cause: error.to_string() }
+}
+
 fn render(path: &Path, store: &Store) -> Result<Vec<Value>, InitError> {
-    let unreadable = |error: std::io::Error| InitError::Unreadable { path: path.into(), cause: error.to_string() };
-    if !path.is_dir() {
+    if !is_kustomization(path) {
         return read_objects(path);
-    } else if !is_kustomization(path) {
-        let files = documents_in(path).map_err(unreadable)?;
-        return Ok(files.iter().map(|file| read_objects(file)).collect::<Result<Vec<_>, _>>()?.concat());
     }
     let kubectl = store.obtain(Program::Kubectl, None)?.path;
-    let output = Command::new(kubectl).args(["kustomize", "."]).current_dir(path).output().map_err(unreadable)?;
+    let output = Command::new(kubectl)
+        .args(["kustomize", "."])
+        .current_dir(path)
+        .output()
+        .map_err(|error| unreadable(path, error))?;
     if !output.status.success() {
         return Err(InitError::Kustomize {
             path: path.into(),
@@ -60,36 +65,50 @@ fn render(path: &Path, store: &Store) -> Result<Vec<Value>, InitError> {
 impl Manifests {
     pub fn find(repository: &Repository, given: &[PathBuf], store: &Store) -> Result<Self, InitError> {
         if !given.is_empty() {
-            let objects = given.iter().map(|path| render(path, store)).collect::<Result<Vec<_>, _>>()?;
-            return Self::new(given.into(), objects.concat());
+            let mut parts = Vec::new();
+            for path in given {
+                let is_plain_folder = path.is_dir() && !is_kustomization(path);
+                let paths = if is_plain_folder {
+                    documents_in(path).map_err(|error| unreadable(path, error))?
+                } else {
+                    vec![path.clone()]
+                };
+                for path in paths {
+                    parts.push((render(&path, store)?, path));
+                }
+            }
+            return Self::of_parts(parts);
         }
-        let mut failure = None;
         let usual = USUAL_KUSTOMIZATIONS.iter().map(|folder| repository.root.join(folder));
         for folder in usual.filter(|folder| is_kustomization(folder)) {
-            match render(&folder, store).map(|objects| Self::new(vec![folder], objects)) {
-                Ok(Ok(found)) => return Ok(found),
-                Ok(Err(_)) => {}
-                Err(error) => failure = failure.or(Some(error)),
+            if let Ok(found) = Self::new(vec![folder.clone()], render(&folder, store)?) {
+                return Ok(found);
             }
         }
         let mut bundles = repository.files_with(&[CRD, "Deployment"]);
         let bundle = bundles.find_map(|(path, objects)| Self::new(vec![path.clone()], objects).ok());
         let beside_a_crd = || repository.files_with(&[CRD]).find_map(|(path, _)| Self::in_folder(path.parent()?));
-        bundle
-            .or_else(beside_a_crd)
-            .ok_or_else(|| failure.unwrap_or_else(|| InitError::NoManifests(repository.root.clone())))
+        bundle.or_else(beside_a_crd).ok_or_else(|| InitError::NoManifests(repository.root.clone()))
     }
 
-    /// Its files without the samples among them.
     fn in_folder(folder: &Path) -> Option<Self> {
-        let read = |path: PathBuf| Some((read_objects(&path).ok().filter(|objects| !objects.is_empty())?, path));
-        let mut files: Vec<_> = documents_in(folder).ok()?.into_iter().filter_map(read).collect();
-        let all = Self::new(Vec::new(), files.iter().flat_map(|(objects, _)| objects.clone()).collect()).ok()?;
-        files.retain(|(objects, _)| !objects.iter().any(|object| all.definitions().any(|it| it.defines(object))));
+        let read = |path: PathBuf| Some((read_objects(&path).ok()?, path));
+        Self::of_parts(documents_in(folder).ok()?.into_iter().filter_map(read).collect()).ok()
+    }
+
+    /// Each is a path's objects. The files of samples are left out.
+    fn of_parts(mut parts: Vec<(Vec<Value>, PathBuf)>) -> Result<Self, InitError> {
+        let all = Self::new(Vec::new(), parts.iter().flat_map(|(objects, _)| objects.clone()).collect())?;
+        let has = |objects: &[Value], kind: &str| objects.iter().any(|object| object["kind"] == kind);
+        let has_sample =
+            |objects: &[Value]| objects.iter().any(|object| all.definitions().any(|it| it.defines(object)));
+        parts.retain(|(objects, _)| {
+            !objects.is_empty() && (!has_sample(objects) || has(objects, CRD) || has(objects, "Deployment"))
+        });
         // A namespace has to come before what is in it.
-        files.sort_by_key(|(objects, _)| !objects.iter().any(|object| object["kind"] == "Namespace"));
-        let (objects, paths): (Vec<_>, _) = files.into_iter().unzip();
-        Self::new(paths, objects.concat()).ok()
+        parts.sort_by_key(|(objects, _)| !has(objects, "Namespace"));
+        let (objects, paths): (Vec<_>, _) = parts.into_iter().unzip();
+        Self::new(paths, objects.concat())
     }
 
     fn new(paths: Vec<PathBuf>, objects: Vec<Value>) -> Result<Self, InitError> {
@@ -114,7 +133,8 @@ impl Manifests {
     }
 
     pub fn has_namespace(&self, name: &str) -> bool {
-        name == "default" || name.starts_with("kube-") || self.all("Namespace").any(|it| it["metadata"]["name"] == name)
+        ["default", "kube-system", "kube-public", "kube-node-lease"].contains(&name)
+            || self.all("Namespace").any(|it| it["metadata"]["name"] == name)
     }
 
     pub fn needs_cert_manager(&self) -> bool {
@@ -130,7 +150,7 @@ impl Manifests {
     pub fn foreign_kinds(&self) -> BTreeSet<(&str, &str, &str)> {
         let is_served = |group: &str| {
             !group.contains('.')
-                || group.ends_with(".k8s.io")
+                || BUILT_IN.iter().any(|resource| resource.group == group)
                 || group == CERT_MANAGER
                 || self.definitions().any(|definition| definition.group() == group)
         };
@@ -155,9 +175,16 @@ impl Manifests {
         })
     }
 
-    /// An operator without rights across the cluster sees only its own namespace.
+    /// Where a sample has to be for the operator to see it.
     pub fn watched_namespace(&self) -> &str {
-        if self.all("ClusterRoleBinding").next().is_some() { "default" } else { &self.deployment.namespace }
+        let deployment = self.all("Deployment").filter(|it| it["metadata"]["name"] == *self.deployment.name);
+        let containers = deployment.flat_map(|it| items(&it["spec"]["template"]["spec"]["containers"]));
+        let setting =
+            containers.flat_map(|it| items(&it["env"])).find(|variable| variable["name"] == "WATCH_NAMESPACE");
+        let named = setting.and_then(|it| text(&it["value"]).split(',').next()).filter(|name| !name.is_empty());
+        let is_confined =
+            setting.is_some_and(|it| it["valueFrom"].is_object()) || self.all("ClusterRoleBinding").next().is_none();
+        named.unwrap_or(if is_confined { &self.deployment.namespace } else { "default" })
     }
 }
 

@@ -11,7 +11,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use manifests::Manifests;
-use repository::Repository;
+use repository::{Repository, read_objects};
 pub use workload::TARGET;
 
 use crate::Error;
@@ -39,6 +39,8 @@ pub enum InitError {
     NoSample(String),
     #[error("{path} holds no object of the operator's kinds, which are {kinds}")]
     ForeignSample { path: PathBuf, kinds: String },
+    #[error("a name or a path holds a control character")]
+    ControlCharacter,
     #[error("{0} exists already; remove it, or give another --out")]
     Exists(PathBuf),
     #[error("cannot write {path}: {source}")]
@@ -84,6 +86,12 @@ pub fn init(options: Options, store: &Store) -> Result<Written, InitError> {
     let program = options.program.unwrap_or_else(|| options.repository.join(USUAL_PROGRAM));
     let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let text = workload::text(&manifests, &samples, &program, folder);
+    // YAML would take some for the end of a line, and what follows for a step.
+    if workload::names(&manifests, &samples, &program)
+        .any(|name| name.contains(|c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}')))
+    {
+        return Err(InitError::ControlCharacter);
+    }
     let read = Source::from_bytes(WORKLOAD, text.as_bytes()).and_then(|it| read_scenarios(&it, Path::new(WORKLOAD)));
     read.map_err(|invalid| InitError::Invalid(invalid.to_string()))?;
     File::create_new(&file).and_then(|mut new| new.write_all(text.as_bytes())).map_err(|source| {
@@ -95,5 +103,14 @@ pub fn init(options: Options, store: &Store) -> Result<Written, InitError> {
     let paths: Vec<_> = manifests.paths.iter().map(|path| path.to_string_lossy()).collect();
     let mut summary = vec![("manifests", paths.join(", ")), ("operator", manifests.deployment.to_string())];
     summary.extend(samples.iter().map(|sample| ("sample", format!("{sample}, changed by {}", sample.patch))));
+    let inlined = samples.iter().filter(|sample| !sample.is_complete).filter_map(|sample| sample.file.as_ref());
+    let has_others = |path: &&PathBuf| {
+        let is_other =
+            |object: &serde_json::Value| !manifests.definitions().any(|definition| definition.defines(object));
+        read_objects(path).is_ok_and(|objects| objects.iter().any(is_other))
+    };
+    summary.extend(
+        inlined.filter(has_others).map(|path| ("left out", format!("the other objects in {}", path.display()))),
+    );
     Ok(Written { file, summary, missing_program: (!program.is_file()).then_some(program) })
 }

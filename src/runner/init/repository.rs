@@ -48,7 +48,9 @@ impl Repository {
 fn folders_in(folder: &Path) -> Vec<PathBuf> {
     let is_own = |entry: &std::fs::DirEntry| {
         let name = entry.file_name();
-        let is_other = name.as_encoded_bytes().starts_with(b".") || OTHERS.iter().any(|other| name == *other);
+        let is_helm_template = name == "templates" && folder.join("Chart.yaml").exists();
+        let is_other =
+            is_helm_template || name.as_encoded_bytes().starts_with(b".") || OTHERS.iter().any(|other| name == *other);
         !is_other && entry.file_type().is_ok_and(|kind| kind.is_dir())
     };
     let mut found: Vec<PathBuf> =
@@ -75,7 +77,8 @@ pub fn read_objects(path: &Path) -> Result<Vec<Value>, InitError> {
 pub fn parse(text: &str, path: &Path) -> Result<Vec<Value>, InitError> {
     let mut objects = Vec::new();
     for document in serde_yaml::Deserializer::from_str(text) {
-        let parsed = Value::deserialize(document);
+        let parsed = serde_yaml::Value::deserialize(document)
+            .and_then(|mut yaml| yaml.apply_merge().and_then(|()| Value::deserialize(yaml)));
         let mut object =
             parsed.map_err(|error| InitError::Unreadable { path: path.into(), cause: error.to_string() })?;
         match object.get_mut("items").and_then(Value::as_array_mut) {

@@ -18,15 +18,18 @@ pub struct Sample<'a> {
     pub object: Value,
     /// `None` outside of any.
     pub namespace: Option<String>,
-    /// If that can be applied as it is.
+    /// `None` for one that is made up.
     pub file: Option<PathBuf>,
+    /// Its file can be applied as it is. Otherwise it stands in the workload, without what else that holds.
+    pub is_complete: bool,
     /// A merge patch.
     pub patch: Value,
 }
 
 impl fmt::Display for Sample<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.definition.kind(), self.name())
+        let source = self.file.as_ref().map_or("made up".into(), |file| file.display().to_string());
+        write!(f, "{} {} ({source})", self.definition.kind(), self.name())
     }
 }
 
@@ -38,13 +41,16 @@ impl<'a> Sample<'a> {
             object["spec"] = json!({});
         }
         if !object["metadata"]["name"].is_string() {
-            object["metadata"] = json!({"name": "sample"});
+            let mut metadata = object["metadata"].as_object().cloned().unwrap_or_default();
+            metadata.insert("name".into(), "sample".into());
+            object["metadata"] = metadata.into();
         }
         let namespace = object["metadata"]["namespace"].as_str().unwrap_or(manifests.watched_namespace());
         Self {
             namespace: definition.is_namespaced().then(|| namespace.into()),
             patch: change::patch_for(&object["spec"], definition.schema_of_spec(group_and_version(&object).1)),
-            file: file.filter(|_| is_complete).map(Path::to_owned),
+            file: file.map(Path::to_owned),
+            is_complete: is_complete && file.is_some(),
             definition,
             object,
         }
@@ -58,9 +64,29 @@ impl<'a> Sample<'a> {
 fn in_file<'a>(path: &Path, objects: Vec<Value>, manifests: &'a Manifests) -> Vec<Sample<'a>> {
     let definition_of = |object: &Value| manifests.definitions().find(|definition| definition.defines(object));
     let own: Vec<_> = objects.into_iter().filter_map(|object| Some((definition_of(&object)?, object))).collect();
-    // A file with one of them may also hold what that needs, such as a Secret.
-    let file = Some(path).filter(|_| own.len() == 1);
-    own.into_iter().map(|(definition, object)| Sample::new(definition, object, file, manifests)).collect()
+    let mut samples: Vec<_> =
+        own.into_iter().map(|(definition, object)| Sample::new(definition, object, Some(path), manifests)).collect();
+    let is_complete = samples.iter().all(|sample| sample.is_complete);
+    samples.iter_mut().for_each(|sample| sample.is_complete = is_complete);
+    samples
+}
+
+/// A file is applied whole, with whatever else it holds, such as a Secret. So its other samples are used too.
+fn with_neighbours<'a>(chosen: Vec<Sample<'a>>, manifests: &'a Manifests) -> Vec<Sample<'a>> {
+    let mut all: Vec<Sample> = Vec::new();
+    for sample in chosen {
+        let file = sample.file.clone().filter(|_| sample.is_complete);
+        let whole = file.and_then(|file| Some(in_file(&file, read_objects(&file).ok()?, manifests)));
+        let is_new =
+            |it: &Sample| !all.iter().any(|other| other.definition.defines(&it.object) && other.name() == it.name());
+        let new: Vec<Sample> = whole.unwrap_or_else(|| vec![sample]).into_iter().filter(is_new).collect();
+        all.extend(new);
+    }
+    all
+}
+
+fn is_among_samples(path: &Path) -> bool {
+    path.parent().is_some_and(|folder| folder.ends_with("samples"))
 }
 
 pub fn find<'a>(
@@ -78,14 +104,19 @@ pub fn find<'a>(
         samples.extend(found);
     }
     if given.is_empty() {
-        samples = look_for(repository, manifests);
+        // A broken one must not pass for none.
+        repository
+            .files
+            .iter()
+            .filter(|path| is_among_samples(path))
+            .try_for_each(|path| read_objects(path).map(drop))?;
+        samples = with_neighbours(look_for(repository, manifests), manifests);
     }
     if samples.is_empty() { Err(InitError::NoSample(kinds())) } else { Ok(samples) }
 }
 
 /// One of each kind from a folder of samples. Elsewhere, kinds such as backups need others first, so it is just one.
 fn look_for<'a>(repository: &Repository, manifests: &'a Manifests) -> Vec<Sample<'a>> {
-    let is_among_samples = |path: &Path| path.parent().is_some_and(|folder| folder.ends_with("samples"));
     let mut found = Vec::new();
     for definition in manifests.definitions() {
         let rank = |(path, sample): &(&PathBuf, Sample)| {

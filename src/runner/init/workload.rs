@@ -13,9 +13,13 @@ use crate::report::shell_words;
 pub const TARGET: &str = "operator";
 const SETTLE: &str = "  - settle: 3s";
 
-/// In JSON, which YAML takes too. A scenario would read `${{` as the start of a variable.
+/// In JSON, which YAML takes too. A scenario would read `${{` as the start of a variable, and YAML some characters as the end of a line.
 fn quoted(value: impl Into<Value>) -> String {
-    value.into().to_string().replace("${{", "\\u0024{{")
+    let escaped = |c: char| match c {
+        '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' => format!("\\u{:04x}", c as u32),
+        c => c.into(),
+    };
+    value.into().to_string().replace("${{", "\\u0024{{").chars().map(escaped).collect()
 }
 
 /// As a word of the shell. One in the workload's own folder goes with that wherever it is moved.
@@ -44,7 +48,7 @@ fn placeholder_crd((group, version, kind): (&str, &str, &str)) -> Value {
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     json!({
         "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{plural}.{group}")},
+        "metadata": {"name": format!("{plural}.{group}"), "annotations": {"api-approved.kubernetes.io": "unapproved"}},
         "spec": {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
             "versions": [{"name": version, "served": true, "storage": true, "schema": schema}]},
     })
@@ -103,13 +107,26 @@ fn creation(samples: &[Sample], folder: &Path) -> Vec<String> {
         sample.namespace.iter().for_each(|name| object["metadata"]["namespace"] = name.as_str().into());
         object
     };
-    let apply = |it: &Sample| Some(format!("{} -f {}", kubectl(it, &["apply"]), path_word(it.file.as_ref()?, folder)));
-    let inline: Vec<Value> = samples.iter().filter(|sample| sample.file.is_none()).map(in_namespace).collect();
-    samples
-        .iter()
-        .filter_map(apply)
-        .chain((!inline.is_empty()).then(|| from_stdin("kubectl create", &inline)))
-        .collect()
+    let apply = |it: &Sample| {
+        Some(format!(
+            "{} -f {}",
+            kubectl(it, &["apply"]),
+            path_word(it.file.as_ref().filter(|_| it.is_complete)?, folder)
+        ))
+    };
+    let inline: Vec<Value> = samples.iter().filter(|sample| !sample.is_complete).map(in_namespace).collect();
+    let mut commands: Vec<String> = samples.iter().filter_map(apply).collect();
+    commands.dedup();
+    commands.extend((!inline.is_empty()).then(|| from_stdin("kubectl create", &inline)));
+    commands
+}
+
+/// All that stands in its commands without being quoted as JSON.
+pub fn names<'a>(manifests: &'a Manifests, samples: &'a [Sample], program: &'a Path) -> impl Iterator<Item = String> {
+    let paths = manifests.paths.iter().chain(samples.iter().flat_map(|sample| &sample.file));
+    let paths = paths.map(|path| &**path).chain([program]).map(|path| path.to_string_lossy().into());
+    let namespaces = samples.iter().flat_map(|sample| sample.namespace.clone());
+    paths.chain(samples.iter().map(full_name)).chain(namespaces).chain([manifests.deployment.namespace.clone()])
 }
 
 pub fn text(manifests: &Manifests, samples: &[Sample], program: &Path, folder: &Path) -> String {
@@ -133,7 +150,7 @@ pub fn text(manifests: &Manifests, samples: &[Sample], program: &Path, folder: &
     lines.extend([
         format!("  - start: {TARGET}"),
         format!(
-            "  - wait: {{calls: {{link: kube, client: {TARGET}, verb: watch, resource: {resources}}}, within: 30s}}"
+            "  - expect: {{calls: {{link: kube, client: {TARGET}, verb: watch, resource: {resources}}}, within: 60s}}"
         ),
         "  # An `expect` on the status, in place of each `settle`, is quicker and finds more.".into(),
         run_step("&create ", creation(samples, folder)),

@@ -2,7 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Deriver, Occurrence};
+use super::{Deriver, Occurrence, collection_of};
+use crate::lab::state::Id;
 use crate::rules::model::Verb;
 use crate::runner::explore::trial::{Kind, Series, Trial};
 
@@ -88,11 +89,25 @@ impl Deriver<'_> {
             return Vec::new();
         }
         let writes = self.distinct(writes);
-        let trial = |write: &&Occurrence| Trial::Stale {
+        let trial = |write: &Occurrence, only| Trial::Stale {
             write: write.aim.clone(),
             task: self.worst_time_to_repeat(write, &writes),
+            only,
         };
-        writes.iter().map(trial).collect()
+        // With every cache old, a conflict can stop the target short of a deletion. With the others fresh, nothing does.
+        let mut deletions = writes.clone();
+        deletions.retain(|write| write.aim.series.verb == Verb::Delete);
+        deletions.dedup_by_key(|write| write.aim.task);
+        let of_one = deletions.into_iter().filter_map(|write| Some(trial(write, Some(self.cause_of(write.aim.task)?))));
+        writes.iter().map(|write| trial(write, None)).chain(of_one).collect()
+    }
+
+    /// The collection of the first change in this phase, if the target has a cache of that.
+    fn cause_of(&self, task: usize) -> Option<Id> {
+        let (first, _) = self.changes().find(|(_, phase)| *phase == task)?;
+        let cached = self.run.calls.iter().filter(|recorded| recorded.takes_old_data);
+        let mut collections = cached.map(|recorded| collection_of(&Id::of(&recorded.call.object)));
+        collections.find(|collection| *collection == collection_of(&first.id))
     }
 
     /// What a leader does once it is cut off depends on its election, and not on the call. So one in each phase will do.

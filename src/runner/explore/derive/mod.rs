@@ -44,6 +44,10 @@ pub fn is_cut_off(run: &Recording, trials: &[Trial]) -> bool {
     trials.len() >= MAX_TRIALS || run.calls.len() >= MAX_CALLS
 }
 
+fn collection_of(id: &Id) -> Id {
+    Id { namespace: String::new(), name: String::new(), ..id.clone() }
+}
+
 /// Whatever the step, the same code writes these.
 fn is_heartbeat(resource: &str) -> bool {
     resource == "leases" || resource == "events"

@@ -3,14 +3,10 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use super::{Deriver, MAX_TRIALS, Occurrence};
+use super::{Deriver, MAX_TRIALS, Occurrence, collection_of};
 use crate::lab::state::{Change, Id};
 use crate::rules::model::{EventType, Verb};
 use crate::runner::explore::trial::Trial;
-
-fn collection_of(id: &Id) -> Id {
-    Id { namespace: String::new(), name: String::new(), ..id.clone() }
-}
 
 impl Deriver<'_> {
     pub(super) fn on_watches(&self, writes: &[&Occurrence]) -> Vec<Trial> {

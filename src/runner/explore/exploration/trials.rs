@@ -1,6 +1,5 @@
 //! Spends an exploration's budget on trials and on shrinking.
 
-use std::cell::RefCell;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -17,22 +16,23 @@ use crate::runner::suite::{CellContext, Jobs};
 const CLAIM_PAUSE: Duration = Duration::from_millis(200);
 
 /// One trial's view of the findings. What it has claimed is free again once this is dropped.
-struct Claims<'a> {
+struct Claim<'a> {
     exploration: &'a Exploration<'a>,
-    titles: RefCell<Vec<String>>,
+    title: std::cell::Cell<Option<String>>,
 }
 
-impl Findings for Claims<'_> {
+impl Findings for Claim<'_> {
     fn is_known(&self, title: &str) -> bool {
         self.exploration.progress().findings.iter().any(|known| known.title(self.exploration.workload()) == title)
     }
 
     async fn claim(&self, title: &str) -> bool {
-        let is_own = self.titles.borrow().iter().any(|own| own == title);
-        while !is_own && !self.exploration.progress().suspects.insert(title.into()) {
+        // Two trials that each kept an earlier try's claim could wait for each other.
+        self.release();
+        while !self.exploration.progress().suspects.insert(title.into()) {
             tokio::time::sleep(CLAIM_PAUSE).await;
         }
-        self.titles.borrow_mut().push(title.into());
+        self.title.set(Some(title.into()));
         let is_new = !self.is_known(title);
         if is_new {
             (self.exploration.on_event)(Event::Suspect(title));
@@ -41,9 +41,15 @@ impl Findings for Claims<'_> {
     }
 }
 
-impl Drop for Claims<'_> {
+impl Claim<'_> {
+    fn release(&self) {
+        self.title.take().map(|title| self.exploration.progress().suspects.remove(&title));
+    }
+}
+
+impl Drop for Claim<'_> {
     fn drop(&mut self) {
-        self.exploration.progress().suspects.retain(|title| !self.titles.borrow().contains(title));
+        self.release();
     }
 }
 
@@ -74,15 +80,15 @@ impl Exploration<'_> {
     }
 
     async fn try_and_shrink(&self, preparation: &Preparation, trial: Trial) -> Result<(), Error> {
-        let claims = Claims { exploration: self, titles: RefCell::default() };
-        let Some((cell, found)) = self.try_one(preparation, &trial, &claims).await else {
+        let claim = Claim { exploration: self, title: None.into() };
+        let Some((cell, found)) = self.try_one(preparation, &trial, &claim).await else {
             self.progress().queue.put_back(trial);
             return Ok(());
         };
         let needs_explaining =
             cell.verdict == Verdict::CouldNotRun || matches!(found, TrialResult::Finding(_) | TrialResult::Doubt(_));
         let new_finding = self.note(&cell, found);
-        drop(claims);
+        drop(claim);
         self.suite.add([cell.clone()])?;
         self.save(preparation)?;
         let left = self.progress().queue.iter().count();
@@ -99,7 +105,7 @@ impl Exploration<'_> {
         &self,
         preparation: &Preparation,
         trial: &Trial,
-        claims: &Claims<'_>,
+        claim: &Claim<'_>,
     ) -> Option<(Cell, TrialResult)> {
         let place = self.place(trial);
         let earlier = self.earlier_finding(trial);
@@ -110,8 +116,7 @@ impl Exploration<'_> {
             let mut found = TrialResult::Nothing;
             let work = async |context: &CellContext| {
                 let conclusion;
-                (conclusion, found) =
-                    self.explorer.try_out(preparation, trial, earlier.as_ref(), context, claims).await;
+                (conclusion, found) = self.explorer.try_out(preparation, trial, earlier.as_ref(), context, claim).await;
                 conclusion
             };
             let cell = self.suite.run_cell(&place, work).await;
