@@ -45,7 +45,7 @@ struct Running {
     process: Process,
     /// It serves the sockets in its jail.
     _jail_thread: Option<Thread>,
-    _pod: Option<RunningPod>,
+    pod: Option<RunningPod>,
     was_stopped: bool,
 }
 
@@ -98,12 +98,18 @@ impl Member {
 
     pub fn pause(&self) {
         self.was_interrupted.set(true);
-        self.with_running(|running| running.process.pause());
+        self.with_running(|running| {
+            running.pod.iter().for_each(|pod| pod.set_ready(false));
+            running.process.pause();
+        });
         self.process_tree.iter().for_each(|process_tree| process_tree.signal(Signal::STOP));
     }
 
     pub fn resume(&self) {
-        self.with_running(|running| running.process.signal(Signal::CONT));
+        self.with_running(|running| {
+            running.process.signal(Signal::CONT);
+            running.pod.iter().for_each(|pod| pod.set_ready(true));
+        });
         self.process_tree.iter().for_each(|process_tree| process_tree.signal(Signal::CONT));
     }
 
@@ -134,7 +140,7 @@ impl Member {
                 (process, Some(pod))
             }
         };
-        self.running.replace(Some(Running { process, _jail_thread: jail_thread, _pod: pod, was_stopped: false }));
+        self.running.replace(Some(Running { process, _jail_thread: jail_thread, pod, was_stopped: false }));
         Ok(())
     }
 

@@ -100,7 +100,7 @@ fn trials_under_a_service_account_are_listed_picked_and_left_unshrunk() {
     let folder = Folder::new();
     let grant = "kubectl create rolebinding all --clusterrole=cluster-admin --serviceaccount=default:default";
     let scenario = INSTALLER.replace("start: false", "start: false, serviceAccount: default/default");
-    let scenario = folder.write("it.yaml", scenario.replace("echo spare", grant));
+    let scenario = folder.write("it.yaml", scenario.replace("echo spare", &format!("{grant}\n  - run: echo spare")));
     write_installer(&folder, HALF_DONE);
     let flags = "--target=installer --only=crash --resource=secret --patience=3s";
     let listed = command(&[vec!["explore", &scenario, "--list"], flags.split(' ').collect()].concat()).succeeded();
@@ -228,7 +228,7 @@ cases:
 ";
     let scenario = folder.write("it.yaml", scenario);
     for (case, code, text) in [
-        ("fault", 1, "kcm has exited with code 1"),
+        ("fault", 1, "Error starting controller"),
         ("never-ready", 1, "late was not ready in time"),
         ("mistake", 4, "kcm ended while starting"),
     ] {
@@ -309,8 +309,8 @@ fn a_second_fault_shows_a_cleanup_that_is_not_retried() {
     let found = explore(&folder.write("it.yaml", INSTALLER), flags, &folder).exited(1);
     assert_contains(&found.stdout, "configmaps default/marker is left over");
     assert_contains(
-        &found.stdout,
-        "default/wanted` fails with 500; then `delete configmaps default/marker` fails with 500",
+        &found.stderr,
+        "failed         second-fault error delete configmaps default/marker after error create",
     );
     assert_contains(&found.stderr, "passed         error create configmaps default/wanted");
     command(&["run", &only_finding(&folder)]).exited(1);
@@ -349,7 +349,7 @@ fn the_workload_that_init_writes_runs_and_a_successor_takes_over_from_a_frozen_o
     let sample = "{apiVersion: web.example.com/v1, kind: Site, metadata: {name: shop}, spec: {content: Open}}";
     let (sample, workload) = (folder.write("site.yml", sample), folder.join("workload.yaml"));
     command(&["init", &operator, "--sample", &sample, "--out", &workload]).succeeded();
-    let flags = "--target=operator --only=pause,partition --resource=configmaps --patience=6s --jobs=3";
+    let flags = "--target=operator --only=pause,partition --resource=configmaps --patience=6s --jobs=6";
     let explored = explore(&workload, flags, &folder).succeeded();
     for kind in ["pause", "partition"] {
         assert_contains(&explored.stderr, &format!("passed         {kind} create configmaps default/shop"));

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::{TcpSocket, TcpStream, UnixStream};
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::manifest::Manifest;
 use crate::lab::namespaces::receive_sockets;
@@ -23,6 +24,14 @@ pub struct Endpoint {
     /// To its sandbox.
     channel: tokio::sync::Mutex<UnixStream>,
     started: Instant,
+    /// It is cancelled while the program is paused.
+    until_unready: Mutex<CancellationToken>,
+}
+
+pub struct Connection {
+    pub stream: TcpStream,
+    /// It is then to be closed, so that its client turns to another pod.
+    pub until_unready: CancellationToken,
 }
 
 #[derive(Clone, Default)]
@@ -31,7 +40,12 @@ pub struct Endpoints(Arc<Mutex<Vec<Weak<Endpoint>>>>);
 impl Endpoints {
     /// It is listed until the result is dropped.
     pub fn add(&self, manifest: Manifest, channel: UnixStream) -> Arc<Endpoint> {
-        let endpoint = Arc::new(Endpoint { manifest, channel: channel.into(), started: Instant::now() });
+        let endpoint = Arc::new(Endpoint {
+            manifest,
+            channel: channel.into(),
+            started: Instant::now(),
+            until_unready: Mutex::default(),
+        });
         self.0.lock().push(Arc::downgrade(&endpoint));
         endpoint
     }
@@ -42,11 +56,20 @@ impl Endpoints {
         all.retain(|endpoint| endpoint.strong_count() > 0);
         let first = all.len().min(1);
         all.rotate_left(first);
-        all.iter().filter_map(Weak::upgrade).collect()
+        all.iter().filter_map(Weak::upgrade).filter(|endpoint| !endpoint.until_unready.lock().is_cancelled()).collect()
     }
 }
 
 impl Endpoint {
+    pub fn set_ready(&self, is_ready: bool) {
+        let mut until_unready = self.until_unready.lock();
+        if !is_ready {
+            until_unready.cancel();
+        } else if until_unready.is_cancelled() {
+            *until_unready = CancellationToken::new();
+        }
+    }
+
     async fn connect(&self, port: u16) -> io::Result<TcpStream> {
         let asked = async {
             let mut channel = self.channel.lock().await;
@@ -59,12 +82,12 @@ impl Endpoint {
 }
 
 /// To the first of these ports that takes the connection.
-pub async fn connect_to_any(ports: &[(Arc<Endpoint>, u16)]) -> io::Result<TcpStream> {
+pub async fn connect_to_any(ports: &[(Arc<Endpoint>, u16)]) -> io::Result<Connection> {
     loop {
         let mut is_starting = false;
         for (endpoint, port) in ports {
             match endpoint.connect(*port).await {
-                Ok(stream) => return Ok(stream),
+                Ok(stream) => return Ok(Connection { stream, until_unready: endpoint.until_unready.lock().clone() }),
                 Err(error) => {
                     is_starting |=
                         error.kind() == io::ErrorKind::ConnectionRefused && endpoint.started.elapsed() < TIME_TO_LISTEN

@@ -74,8 +74,15 @@ pub struct PreparedPod {
 
 /// Serves the pod until it is dropped.
 pub struct RunningPod {
-    _endpoint: Arc<Endpoint>,
+    endpoint: Arc<Endpoint>,
     _thread: Thread,
+}
+
+impl RunningPod {
+    /// No Service leads to one that is not, as after a failed readiness probe.
+    pub fn set_ready(&self, is_ready: bool) {
+        self.endpoint.set_ready(is_ready);
+    }
 }
 
 /// The sandbox for a program with this folder.
@@ -187,7 +194,7 @@ impl PodRunner {
         let thread = Thread::spawn("pod", move || async move {
             tokio::join!(port_forward.serve(listener.into()), keep_up(prepared, volumes));
         })?;
-        Ok(RunningPod { _endpoint: endpoint, _thread: thread })
+        Ok(RunningPod { endpoint, _thread: thread })
     }
 }
 

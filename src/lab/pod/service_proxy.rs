@@ -21,7 +21,7 @@ use subtle::ConstantTimeEq;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 
-use super::endpoints::{Endpoints, connect_to_any};
+use super::endpoints::{Connection, Endpoints, connect_to_any};
 use crate::lab::api::{Api, items, text};
 use crate::lab::port_forward::accept_with_retry;
 use crate::proxy::Thread;
@@ -100,7 +100,7 @@ impl Router {
         response
     }
 
-    async fn connect(&self, host: &str, port: u16) -> io::Result<TcpStream> {
+    async fn connect(&self, host: &str, port: u16) -> io::Result<Connection> {
         let running = self.endpoints.running();
         if let Some(pod) = running.iter().find(|endpoint| endpoint.manifest.address.to_string() == host) {
             return connect_to_any(&[(pod.clone(), port)]).await;
@@ -115,7 +115,12 @@ impl Router {
             Some(service) => service,
             None if host.ends_with(".svc") => return Err(io::Error::other("there is no such Service")),
             // A webhook at a URL is reached as it would be without this proxy.
-            None => return TcpStream::connect((host, port)).await,
+            None => {
+                return Ok(Connection {
+                    stream: TcpStream::connect((host, port)).await?,
+                    until_unready: Default::default(),
+                });
+            }
         };
         let target = items(&service["spec"]["ports"]).find(|it| it["port"] == port).map(|it| &it["targetPort"]);
         let selected = running.into_iter().filter(|endpoint| endpoint.manifest.is_selected_by(service));
@@ -124,9 +129,9 @@ impl Router {
     }
 }
 
-async fn tunnel(request: Request<Incoming>, mut server: TcpStream) {
+async fn tunnel(request: Request<Incoming>, Connection { stream: mut server, until_unready }: Connection) {
     if let Ok(client) = hyper::upgrade::on(request).await {
         server.set_nodelay(true).ok();
-        tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut server).await.ok();
+        until_unready.run_until_cancelled(tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut server)).await;
     }
 }

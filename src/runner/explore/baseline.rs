@@ -217,7 +217,7 @@ impl Baseline {
             };
             // A surplus that is taken back harms nobody. Replacing a good one does.
             let usual = self.replaced.iter().filter(|(family, _)| family == id).map(|(_, count)| count).max();
-            if found.times_created > clean.times_created.max(1)
+            if (1..found.times_created).contains(&clean.times_created)
                 && replaced.get(id) > usual
                 && let Some(proof) = self.prove_creations(id, run)
             {

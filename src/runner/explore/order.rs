@@ -45,8 +45,9 @@ pub fn most_novel_first(trials: Vec<Trial>, changing_resources: &HashSet<&str>) 
         let novelty = |each: &Candidate| {
             each.weight * each.features.iter().map(|feature| 1.0 / f64::from(1 + counts[*feature])).sum::<f64>()
         };
-        // Of equals the last, since what follows a fault can cover up its damage.
-        let best = waiting.iter().map(novelty).enumerate().max_by(|(_, one), (_, other)| one.total_cmp(other));
+        // Of equals, the first in the latest task, since a later task can cover up the damage.
+        let scores = waiting.iter().map(|each| (novelty(each), each.trial.task())).enumerate().rev();
+        let best = scores.max_by(|(_, one), (_, other)| one.0.total_cmp(&other.0).then(one.1.cmp(&other.1)));
         let Some((index, _)) = best else { break };
         let chosen = waiting.remove(index);
         chosen.features.iter().for_each(|feature| counts[*feature] += 1);
