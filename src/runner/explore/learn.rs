@@ -10,7 +10,7 @@ use super::judge::EXIT_PAUSE;
 use super::recording::{Recording, record};
 use super::trial::{Timing, Trial};
 use super::workload::{Origin, Workload};
-use super::{Explorer, LabChoice, order};
+use super::{Explorer, Filter, LabChoice, order};
 use crate::lab::state::{Id, LEADER_ANNOTATION, Line};
 use crate::report::journal::Verdict;
 use crate::runner::scenario::{CaseObserver, Session, StepFailure};
@@ -24,6 +24,7 @@ const MAX_TAKEOVER: Duration = Duration::from_secs(180);
 /// What the clean runs have taught. It holds their objects, Secrets among them, and so stays in memory.
 pub struct Preparation {
     pub baseline: Baseline,
+    /// First those that the filter admits, in their order.
     pub trials: Vec<Trial>,
     pub second_faults: SecondFaults,
     /// The workload is too large for all of its trials to be derived.
@@ -113,7 +114,7 @@ impl Explorer<'_> {
     }
 
     /// The error says what differed.
-    pub fn learn(&self, runs: &[Recording]) -> Result<Preparation, String> {
+    pub fn learn(&self, runs: &[Recording], filter: &Filter) -> Result<Preparation, String> {
         let masks = &self.workload.case.masks;
         let baseline = Baseline::learn(runs, masks).map_err(|unsteady| {
             let advice = "have its last steps wait for the end, or add these to the scenario's `mask`";
@@ -125,13 +126,14 @@ impl Explorer<'_> {
         let deriver = Deriver::new(last, &phases, &baseline.naming, masks);
         let mut trials = deriver.trials(!takeover.is_zero());
         trials.retain(|trial| trial.fits(&self.workload));
-        let trials = order::most_novel_first(trials, &deriver.changing_resources());
+        let (admitted, others): (Vec<_>, Vec<_>) = trials.into_iter().partition(|trial| filter.admits(trial));
+        let admitted = order::most_novel_first(admitted, &deriver.changing_resources());
         Ok(Preparation {
             second_faults: SecondFaults::new(runs, &baseline.naming),
-            is_cut_off: derive::is_cut_off(last, &trials),
+            is_cut_off: derive::is_cut_off(last, &admitted),
             timing: Timing { patience: self.patience, quiet: self.quiet_after(runs.first()), takeover },
             baseline,
-            trials,
+            trials: [admitted, others].concat(),
         })
     }
 }

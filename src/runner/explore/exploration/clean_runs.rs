@@ -35,7 +35,7 @@ impl Exploration<'_> {
             runs.truncate(1);
             runs.extend(self.run_clean(&numbers, recordings.first(), width)?);
             recordings.extend(runs.iter_mut().filter_map(|run| run.recording.take()));
-            let learnt = (recordings.len() == CLEAN_RUNS).then(|| self.explorer.learn(&recordings));
+            let learnt = (recordings.len() == CLEAN_RUNS).then(|| self.explorer.learn(&recordings, &self.filter));
             if matches!(learnt, Some(Ok(_))) || width == Jobs::ONE || self.is_interrupted() {
                 break learnt;
             }
