@@ -21,6 +21,7 @@ pub const TEMPLATE: &str = include_str!("timeline.html");
 /// About 40 bytes each.
 const MAX_CALLS: usize = 2_000_000;
 const MAX_CALLS_PER_CELL: usize = 250_000;
+const MAX_ROW_NAME_LENGTH: usize = 36;
 
 fn escaped(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
@@ -87,10 +88,11 @@ fn allowance(cell: &Cell, cells: &[Cell]) -> usize {
     (MAX_CALLS / 2 / alike.count().max(1)).min(MAX_CALLS_PER_CELL)
 }
 
-/// An exploration's cells share few rows, and in a table most would lie behind a sideways scroll.
+/// An exploration's cells have long names and share few rows, and in a table most would lie behind a sideways scroll.
 fn table_or_list(grid: &Grid, cells: &[Cell]) -> String {
     let mut indexes: Vec<usize> = grid.rows.iter().flat_map(|(_, row)| row).flatten().copied().collect();
-    if grid.columns.len() < 4 || 2 * indexes.len() > grid.rows.len() * grid.columns.len() {
+    let is_sparse = grid.columns.len() >= 4 && 2 * indexes.len() <= grid.rows.len() * grid.columns.len();
+    if !is_sparse && grid.rows.iter().all(|(name, _)| name.len() <= MAX_ROW_NAME_LENGTH) {
         return table(grid, cells);
     }
     indexes.sort_by_key(|index| (std::cmp::Reverse(cells[*index].verdict), &cells[*index].place.name));
