@@ -11,6 +11,8 @@ steps:
   - run: kubectl create namespace pxc-operator && kubectl apply --server-side -n pxc-operator -f "$CHECKOUT/deploy/cw-bundle.yaml"
   - start: operator
   - expect: {objects: {resource: validatingwebhookconfigurations}, within: 30s}
+  # No MySQL runs. Once its pod was Ready, every reconcile would end at the login.
+  - {pod: minimal-cluster-pxc-0, becomes: unready, always: true}
   - run: kubectl create -f "$CHECKOUT/deploy/cr-minimal.yaml"
   - expect: &running {objects: {resource: pods, name: "minimal-cluster-*", has: status.phase=Running}, atLeast: 2, within: 60s}
   - run: kubectl delete -f "$CHECKOUT/deploy/cr-minimal.yaml" --wait=false

@@ -12,7 +12,7 @@ use super::member::Member;
 use super::pod::ServiceProxy;
 use super::snapshot::{ResetError, Snapshot};
 use super::topology::Topology;
-use super::{LabError, LabSpec, Role, Start, TempFolder};
+use super::{LabError, LabSpec, Pods, Role, Start, TempFolder};
 use crate::inject::etcd::DirectClient;
 use crate::proxy::Control;
 use crate::report::journal::Journal;
@@ -54,7 +54,8 @@ impl ControlPlane {
         let topology = Topology::new(spec, root, journal, seed)?;
         topology.proxy.control().open().await;
         let api = topology.api(spec)?;
-        let services = spec.has_programs_in_pods().then(|| ServiceProxy::start(api)).transpose()?;
+        let has_pods = spec.has_programs_in_pods() || spec.pods == Pods::Simulated;
+        let services = has_pods.then(|| ServiceProxy::start(api, &topology.kubernetes.server)).transpose()?;
         let assembler = Assembler {
             spec,
             topology: &topology,

@@ -143,7 +143,8 @@ async fn check_out(spec: &LabSpec, options: &Options<'_>, logs: &Path) -> Result
         match Box::pin(idle.reset(spec, journal.clone())).await {
             Ok(()) => return Ok(Checkout::new(idle, pool, kept_logs)),
             Err(error) => {
-                journal.notice(&format!("the lab starts afresh, since the last one cannot be reset: {error}"))
+                journal.notice(&format!("the lab starts afresh, since the last one cannot be reset: {error}"));
+                pool.iter().for_each(|pool| *pool.last_failure.lock() = Some(error.to_string()));
             }
         }
     }

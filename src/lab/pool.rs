@@ -22,6 +22,8 @@ pub struct Pool {
     idle: Mutex<Vec<ControlPlane>>,
     /// Each that has no snapshot yet holds a clone.
     starting: Arc<()>,
+    /// Why one could not be reset, the last time that this happened.
+    pub last_failure: Mutex<Option<String>>,
 }
 
 /// How a lab comes by its control plane.

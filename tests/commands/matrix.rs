@@ -44,6 +44,14 @@ fn a_built_in_plan_with_nothing_to_act_on_is_not_applicable() {
 }
 
 #[test]
+fn a_fault_that_the_command_injects_itself_is_not_the_plans() {
+    let desk = Desk::new();
+    desk.run("matrix", "kubefault ctl apply slow.yaml && until kubectl get --raw $MAPS; do :; done").succeeded();
+    let verdicts = desk.verdicts("kubefault-out");
+    assert!(verdicts.iter().any(|verdict| verdict == "lost-replies[seed=1] not-applicable"), "{verdicts:?}");
+}
+
+#[test]
 fn no_cell_runs_after_a_failed_baseline() {
     let desk = Desk::new();
     let stopped = desk.run("matrix --plan slow.yaml --seeds 2", "echo >> runs; echo broken anyway; exit 1").exited(4);

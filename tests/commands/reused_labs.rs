@@ -104,6 +104,21 @@ fn a_lab_starts_afresh_after_what_a_reset_may_not_undo() {
     assert_eq!(labs, 2);
     assert_contains(&desk.folder.read("out/slow/seed-1/journal.jsonl"), "resourcequotas have changed");
 
+    let range =
+        "{apiVersion: networking.k8s.io/v1, kind: ServiceCIDR, metadata: {name: more}, spec: {cidrs: [10.97.0.0/24]}}";
+    desk.folder.write("range.yml", format!("---\n{range}"));
+    let labs_after = |script| {
+        let (ran, labs) = matrix(&desk, "matrix --lab --plan slow.yaml", script);
+        ran.succeeded();
+        labs
+    };
+    assert_eq!(labs_after("kubectl create -f range.yml"), 2);
+    // As a controller-manager does.
+    assert_eq!(
+        labs_after(r#"kubectl patch servicecidr kubernetes -p '{"metadata": {"finalizers": ["example.com/a"]}}'"#),
+        1
+    );
+
     desk.folder.write(
         "deaf.yaml",
         plan("- {name: deaf, optional: true, match: {link: etcd, resource: secrets}, fault: {watch: drop}}"),

@@ -330,6 +330,26 @@ fn a_difference_that_comes_by_chance_does_not_hide_one_that_comes_every_time() {
 }
 
 #[test]
+fn a_command_that_meets_a_dead_webhook_is_repeated_and_is_no_suspect() {
+    let _share = MACHINE.read();
+    let folder = Folder::new();
+    let webhook = "{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {name: dead},
+        webhooks: [{name: dead.example.com, clientConfig: {url: 'https://127.0.0.1:1'}, sideEffects: None, admissionReviewVersions: [v1],
+        rules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [configmaps]}]}]}";
+    folder.write("dead.yml", format!("---\n{webhook}"));
+    let logic = "create || {
+        kubectl create -f dead.yml; while kubectl create configmap probe --dry-run=server; do :; done
+        echo installed; until test -e refused; do sleep 0.1; done; kubectl delete -f dead.yml; create; }";
+    write_installer(&folder, logic);
+    let step = "  - run: kubectl create configmap mine || { touch $SCENARIO_DIR/refused; exit 1; }\n";
+    let flags = "--target=installer --only=error --resource=secrets --patience=5s";
+    let explored = explore(&folder.write("it.yaml", [INSTALLER, step].concat()), flags, &folder).succeeded();
+    assert!(folder.path().join("refused").exists());
+    assert_contains(&explored.stdout, "0 findings in 1 trial");
+    assert!(!explored.stdout.contains("not reported"), "{}", explored.stdout);
+}
+
+#[test]
 fn a_target_that_cannot_run_beside_itself_is_run_one_at_a_time() {
     let _share = MACHINE.read();
     let folder = Folder::new();

@@ -58,6 +58,17 @@ fn a_workload_that_is_not_repeatable_is_reported_with_what_differed() {
 }
 
 #[test]
+fn a_later_clean_run_waits_for_an_object_that_the_first_had_at_once() {
+    let folder = Folder::new();
+    // The sleep is the target's timer, which outlasts the quiet that the first run calls for.
+    let program = "kubectl version; touch up; mkdir $SCENARIO_DIR/once || sleep 5; kubectl create cm late; sleep 600";
+    let workload = with_program(program, "expect: {run: test -e up, within: 60s}");
+    let file = folder.write("it.yaml", format!("apiVersion: kubefault/v1\nkind: Scenario\n{workload}"));
+    let listed = run(kubefault().args(["explore", &file, "--target=mine", "--list", "--fresh-labs"])).succeeded();
+    assert_contains(&listed.stdout, "`create configmaps default/late` fails with 500");
+}
+
+#[test]
 fn the_reports_of_a_run_that_was_killed_are_not_green() {
     let folder = Folder::new();
     let file = folder

@@ -29,6 +29,32 @@ steps:
 }
 
 #[test]
+fn a_pod_has_an_empty_log_and_runs_no_command() {
+    let steps = r#"
+steps:
+  - run: kubectl run server --image=none
+  - expect: {objects: {resource: pods, has: status.phase=Running}, within: 60s}
+  - run: kubectl logs server > log && test ! -s log
+  - expect: {run: "! kubectl exec server -- true", contains: nothing runs in a simulated pod}
+"#;
+    kubefault_on("run", &format!("{LAB}{steps}"), &[]).succeeded();
+}
+
+#[test]
+fn a_step_has_every_later_pod_start_unready() {
+    let steps = r#"
+x-ready: &ready {resource: pods, has: "status.conditions[Ready].status=True"}
+steps:
+  - {pod: db-*, becomes: unready, always: true}
+  - run: for name in db-1 db-2 web; do kubectl run $name --image=none; done
+  - expect: {objects: {resource: pods, has: status.phase=Running}, atLeast: 3, within: 60s}
+  - expect: {objects: {<<: *ready, name: db-*}, atMost: 0}
+  - expect: {objects: {<<: *ready, name: web}}
+"#;
+    kubefault_on("run", &format!("{LAB}{steps}"), &[]).succeeded();
+}
+
+#[test]
 fn a_step_fails_a_running_pod_or_the_next_one() {
     let steps = r#"
 x-ready: &ready {resource: pods, has: "status.conditions[Ready].status=True"}

@@ -21,6 +21,7 @@ steps:
   - run: kubectl apply --server-side --force-conflicts --validate=false -f "$SCENARIO_DIR/cert-manager-v1alpha2.yml"
     cases: [cert-manager]
   - start: operator
+  - {pod: db-pxc-*, becomes: unready, always: true} # no MySQL runs
   - run: &create |
       kubectl create --validate=false -f - <<END
       apiVersion: pxc.percona.com/v1-7-0

@@ -104,6 +104,10 @@ fn show(event: Event) {
             "in a lab that was reset, the workload ends otherwise: {}; each run gets a fresh lab",
             printable(difference)
         )),
+        Event::ResetFailed(reason) => print_message(&format!(
+            "a lab could not be reset after the workload, so trials may be slow: {}",
+            printable(reason)
+        )),
         Event::Learned { preparation, chosen_trials } => summary::before_the_trials(preparation, chosen_trials),
         Event::Listed { trials, workload } => summary::list(trials, workload),
         Event::Resumed => print_message(

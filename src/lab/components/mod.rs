@@ -56,7 +56,7 @@ pub struct Assembler<'a> {
     pub spec: &'a LabSpec,
     pub topology: &'a Topology,
     pub installation: &'a Installation,
-    /// If a program runs as in a pod.
+    /// If a program runs as in a pod, or pods are simulated.
     pub services: Option<&'a ServiceProxy>,
     pub root: &'a Path,
     pub logs: &'a Path,
@@ -169,7 +169,7 @@ impl Assembler<'_> {
         for each in facts {
             match each {
                 ReleaseFact::Flag(flag) if !is_replaced(flag) => drop(command.arg(values.fill(flag))),
-                ReleaseFact::TokenFlag(flag) if self.services.is_some() && !is_replaced(flag) => {
+                ReleaseFact::TokenFlag(flag) if self.spec.has_programs_in_pods() && !is_replaced(flag) => {
                     command.arg(values.fill(flag));
                 }
                 ReleaseFact::Variable(name, value) => drop(command.env(name, value)),

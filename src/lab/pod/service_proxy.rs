@@ -1,4 +1,4 @@
-//! Stands in for kube-proxy: the apiservers reach Services and programs' pods through it, as their `HTTPS_PROXY`.
+//! Stands in for kube-proxy: the apiservers reach Services, programs' pods and the simulated node through it, as their `HTTPS_PROXY`.
 
 use std::convert::Infallible;
 use std::io;
@@ -20,11 +20,13 @@ use serde_json::Value;
 use subtle::ConstantTimeEq;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
+use tokio_rustls::TlsAcceptor;
 
 use super::endpoints::{Connection, Endpoints, connect_to_any};
 use crate::lab::api::{Api, items, text};
 use crate::lab::port_forward::accept_with_retry;
-use crate::proxy::Thread;
+use crate::lab::simulation::{NODE_ADDRESS, NODE_NAME, serve_kubelet_api};
+use crate::proxy::{CertifiedKeyFiles, Thread, plain_acceptor};
 
 /// Of those that have not been admitted yet.
 const MAX_WAITING: usize = 256;
@@ -41,10 +43,11 @@ struct Router {
     api: Api,
     endpoints: Endpoints,
     authorization: String,
+    kubelet_tls: TlsAcceptor,
 }
 
 impl ServiceProxy {
-    pub fn start(api: Api) -> io::Result<Self> {
+    pub fn start(api: Api, kubelet_identity: &CertifiedKeyFiles) -> io::Result<Self> {
         let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         listener.set_nonblocking(true)?;
         let address: SocketAddr = listener.local_addr()?;
@@ -54,6 +57,7 @@ impl ServiceProxy {
             api,
             endpoints: endpoints.clone(),
             authorization: format!("Basic {}", BASE64_STANDARD.encode(&user)),
+            kubelet_tls: plain_acceptor(kubelet_identity).map_err(io::Error::other)?,
         };
         let thread = Thread::spawn("services", move || serve(listener, Rc::new(router)))?;
         Ok(Self { url: format!("http://{user}@{address}"), endpoints, _thread: thread })
@@ -86,6 +90,10 @@ impl Router {
             return response;
         }
         let host = request.uri().host().unwrap_or_default().trim_matches(['[', ']']);
+        if [NODE_NAME, NODE_ADDRESS].contains(&host) {
+            tokio::task::spawn_local(answer_as_kubelet(request, self.kubelet_tls.clone()));
+            return response;
+        }
         match self.connect(host, request.uri().port_u16().unwrap_or_default()).await {
             Ok(server) => drop(tokio::task::spawn_local(tunnel(request, server))),
             Err(error) => {
@@ -133,5 +141,11 @@ async fn tunnel(request: Request<Incoming>, Connection { stream: mut server, unt
     if let Ok(client) = hyper::upgrade::on(request).await {
         server.set_nodelay(true).ok();
         until_unready.run_until_cancelled(tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut server)).await;
+    }
+}
+
+async fn answer_as_kubelet(request: Request<Incoming>, tls: TlsAcceptor) {
+    if let Ok(client) = hyper::upgrade::on(request).await {
+        serve_kubelet_api(TokioIo::new(client), tls).await;
     }
 }

@@ -2,13 +2,15 @@
 
 mod cert_manager;
 mod claims;
+mod kubelet_api;
 mod node;
 mod pod_status;
 mod pods;
 
 use std::io;
 
-pub use node::NAME as NODE_NAME;
+pub use kubelet_api::serve_kubelet_api;
+pub use node::{ADDRESS as NODE_ADDRESS, NAME as NODE_NAME};
 pub use pod_status::{PodState, status_of_pod};
 use pods::PodSimulator;
 pub use pods::{NO_SCHEDULER, PodSelector};

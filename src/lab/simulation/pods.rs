@@ -44,6 +44,8 @@ pub struct PodSimulator {
     api: Api,
     /// How the next pod that each selects is to start.
     awaited: Arc<Mutex<Vec<(PodSelector, PodState)>>>,
+    /// The same for all others. The last that selects a pod counts.
+    lasting: Arc<Mutex<Vec<(PodSelector, PodState)>>>,
 }
 
 fn is_leaving(pod: &Value) -> bool {
@@ -52,7 +54,7 @@ fn is_leaving(pod: &Value) -> bool {
 
 impl PodSimulator {
     pub(super) fn new(api: Api) -> Self {
-        Self { api, awaited: Arc::default() }
+        Self { api, awaited: Arc::default(), lasting: Arc::default() }
     }
 
     /// Returns how many running pods it has put into that state.
@@ -67,6 +69,11 @@ impl PodSimulator {
 
     pub fn set_next(&self, selector: &PodSelector, state: PodState) {
         self.awaited.lock().push((selector.clone(), state));
+    }
+
+    pub fn set_all_later(&self, selector: &PodSelector, state: PodState) {
+        self.set_next(selector, state);
+        self.lasting.lock().push((selector.clone(), state));
     }
 
     /// One that was given to [`Self::set_next`], and has had no pod.
@@ -132,7 +139,9 @@ impl PodSimulator {
             .enumerate()
             .find(|(_, (selector, _))| selector.includes(pod))
             .map(|(index, (_, state))| (index, *state));
-        self.report(pod, awaited.map_or(PodState::Ready, |(_, state)| state), "resourceVersion").await?;
+        let lasting = self.lasting.lock().iter().rfind(|(selector, _)| selector.includes(pod)).map(|(_, state)| *state);
+        let state = awaited.map(|(_, state)| state).or(lasting).unwrap_or(PodState::Ready);
+        self.report(pod, state, "resourceVersion").await?;
         // Others only add to the list, so the place is still right.
         awaited.inspect(|(index, _)| drop(self.awaited.lock().remove(*index)));
         Ok(())

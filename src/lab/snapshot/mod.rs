@@ -32,7 +32,7 @@ const OWN_KEYS: [&str; 5] = [
     "compact_rev_key",
 ];
 /// An apiserver keeps what it has made of these for a while, where no call can show it.
-const CACHED_OUT_OF_SIGHT: [&str; 9] = [
+const CACHED_OUT_OF_SIGHT: [&str; 8] = [
     "limitranges",
     "resourcequotas",
     "validatingadmissionpolicies",
@@ -41,8 +41,9 @@ const CACHED_OUT_OF_SIGHT: [&str; 9] = [
     "mutatingadmissionpolicybindings",
     "flowschemas",
     "prioritylevelconfigurations",
-    "servicecidrs",
 ];
+/// So it does with the ranges of these, which cannot be edited. A controller-manager gives each a finalizer.
+const SERVICE_CIDRS: &str = "servicecidrs";
 
 #[derive(Debug, thiserror::Error)]
 pub enum ResetError {
@@ -154,6 +155,10 @@ impl Snapshot {
             self.entries.values_mut().filter(|entry| revisions.get(&entry.key) != Some(&entry.revision)).collect();
         let all = new.iter().copied().chain(changed.iter().map(|entry| &**entry));
         all.clone().try_for_each(|entry| rewritten.note(&entry.object))?;
+        let gone = changed.iter().map(|entry| &**entry).filter(|entry| !revisions.contains_key(&entry.key));
+        if new.iter().copied().chain(gone).any(|entry| entry.object.resource.as_deref() == Some(SERVICE_CIDRS)) {
+            return Err(ResetError::CachedOutOfSight(SERVICE_CIDRS.into()));
+        }
         let has_work = all.count() > 0;
         // One key in each write: a watch takes each revision to be of one object.
         let deletions = stream::iter(new).map(|entry| etcd.delete(entry));

@@ -11,11 +11,15 @@ use serde_json::Value;
 const GENERATED_LETTERS: &str = "bcdfghjklmnpqrstvwxz2456789";
 const GENERATED_LENGTH: usize = 5;
 
+pub const CONDITIONS: &str = "status.conditions";
+/// An object has this path if two of its conditions are of one type.
+pub const REPEATED_CONDITIONS: &str = "status.conditions.repeats";
+
 static TIME: LazyLock<Regex> = LazyLock::new(|| {
     constant(r"[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[+-][0-9]{2}:[0-9]{2})?")
 });
 static UID: LazyLock<Regex> = LazyLock::new(|| constant("[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"));
-static WORD: LazyLock<Regex> = LazyLock::new(|| constant("[a-z0-9]([a-z0-9-]*[a-z0-9])?"));
+static WORD: LazyLock<Regex> = LazyLock::new(|| constant("[a-z0-9](?:[a-z0-9-]*[a-z0-9])?"));
 
 pub(super) fn constant(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the tests build each of these")
@@ -58,7 +62,8 @@ fn walk(value: &Value, path: &str, lines: &mut Vec<Line>) {
             map.iter().for_each(|(key, value)| walk(value, &format!("{path}{dot}{key}"), lines));
         }
         Value::Array(items) => {
-            let repeats = items.len() - items.iter().map(Value::to_string).collect::<HashSet<_>>().len();
+            let identity = |item: &Value| item.get("type").filter(|_| path == CONDITIONS).unwrap_or(item).to_string();
+            let repeats = items.len() - items.iter().map(identity).collect::<HashSet<_>>().len();
             if repeats > 0 {
                 put(format!("{path}.repeats"), &repeats.to_string());
             }
@@ -150,6 +155,14 @@ mod tests {
                 "status.conditions[Ready].type=Ready",
             ]
         );
+    }
+
+    #[test]
+    fn conditions_repeat_if_their_types_do() {
+        let items = json!([{"type": "Ready", "status": "False"}, {"type": "Ready", "status": "True"}]);
+        let lines = flatten(&json!({"status": {"conditions": items, "others": items}}));
+        let repeats = lines.iter().map(|line| &line.path).filter(|path| path.ends_with(".repeats"));
+        assert_eq!(Vec::from_iter(repeats), [REPEATED_CONDITIONS]);
     }
 
     #[test]

@@ -21,7 +21,7 @@ const BOOKKEEPING_FIELDS: [&str; 7] = [
 ];
 /// Each goes to whoever asks first.
 const ADDRESS_FIELDS: [&str; 4] =
-    ["status.podIP", "status.podIPs", "subsets[].addresses[].ip", "endpoints[].addresses"];
+    ["status.podIP", "status.podIPs", "subsets[].*ddresses[].ip", "endpoints[].addresses"];
 
 #[derive(Clone, Debug)]
 pub struct Mask {

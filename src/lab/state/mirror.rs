@@ -10,6 +10,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::fields::{GeneratedValues, Line, flatten, generated_name};
+use super::garbage::Garbage;
 use super::{Id, Masks, STRING_COST, Secrets, StoredObject};
 use crate::inject::etcd::{Entry, Follower, Written};
 use crate::lab::Lab;
@@ -37,6 +38,8 @@ pub struct Change {
     pub revision: i64,
     /// What a modification changed, times apart.
     pub paths: Vec<String>,
+    /// The revision since which the object's owners, or theirs, are gone.
+    pub garbage_since: Option<i64>,
 }
 
 impl Change {
@@ -64,6 +67,7 @@ pub struct Mirror {
     pub changes: Vec<Change>,
     stored: BTreeMap<Id, Stored>,
     generated: GeneratedValues,
+    garbage: Garbage,
     pub secrets: Secrets,
     bytes: usize,
 }
@@ -142,6 +146,12 @@ impl Mirror {
             self.bytes += self.secrets.learn(&value);
         }
         let stored = self.stored.entry(id.clone()).or_default();
+        let garbage_since = match event {
+            EventType::Deleted => {
+                self.garbage.note(&serde_json::from_slice(&stored.json).unwrap_or_default(), Some(revision))
+            }
+            _ => self.garbage.note(&object, None),
+        };
         // A copy, since the value is a part of a larger buffer.
         let json = if object.is_object() { Bytes::copy_from_slice(&value) } else { Bytes::new() };
         self.bytes = self.bytes + json.len() - stored.json.len();
@@ -164,7 +174,7 @@ impl Mirror {
         };
         self.bytes += size(new) + paths.iter().chain([&id.name]).map(|text| text.len() + STRING_COST).sum::<usize>();
         self.bytes -= size(&old);
-        self.changes.push(Change { id, event, revision, paths });
+        self.changes.push(Change { id, event, revision, paths, garbage_since });
     }
 
     pub fn times_created(&self, id: &Id) -> u64 {

@@ -1,13 +1,14 @@
 //! The objects that a lab stores, as lines that can be compared from one run to the next.
 
 mod fields;
+mod garbage;
 mod has;
 mod mask;
 mod mirror;
 mod secrets;
 
 use bytes::Bytes;
-pub use fields::Line;
+pub use fields::{CONDITIONS, Line, REPEATED_CONDITIONS};
 pub use has::Has;
 pub use mask::{LEADER_ANNOTATION, MASK_KEYS, Mask, Masks};
 pub use mirror::{Change, Mirror, StateError};

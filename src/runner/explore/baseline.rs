@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
+use super::condition_logs::ConditionLogs;
 use super::naming::{Naming, patterns_of};
 use super::recording::{RATE_SPAN, Recording};
 use super::symptom::{Difference, DifferenceKind, Proof};
@@ -14,13 +15,14 @@ const MAX_DIFFERENCES: usize = 20;
 /// A restart or a relist can repeat every call a few times.
 const STORM_FACTOR: u64 = 5;
 
-/// A controller-manager makes these from Services and pods, which are compared themselves. How it splits them is chance.
-const DERIVED: [&str; 2] = ["endpoints", "endpointslices"];
+/// Kubernetes makes these from Services and pods, which are compared themselves. How many it makes is chance.
+const DERIVED: [&str; 3] = ["endpoints", "endpointslices", "ipaddresses"];
 
 pub struct Baseline {
     pub naming: Naming,
     /// The paths that differ between clean runs, by family.
     varying: Vec<(Id, BTreeSet<String>)>,
+    pub condition_logs: ConditionLogs,
     /// The families that were written during the steps. The others are the lab's own.
     written: BTreeSet<Id>,
     /// Those that the target has written.
@@ -81,10 +83,12 @@ fn replacements(run: &Recording, naming: &Naming) -> BTreeMap<Id, u64> {
     let mut gaps = HashMap::<_, u64>::new();
     let mut replaced = BTreeMap::new();
     for (change, family) in run.changes.iter().filter_map(|change| Some((change, family_of.get(&change.id)?))) {
-        let gap = gaps.entry((family, run.requests_before(change))).or_default();
+        // Garbage is as good as deleted, and one that is made for an owner that has just gone replaces nothing.
+        let revision = change.garbage_since.unwrap_or(change.revision);
+        let gap = gaps.entry((family, run.requests_before(revision))).or_default();
         match change.event {
             EventType::Deleted => *gap += 1,
-            EventType::Added if *gap > 0 => {
+            EventType::Added if *gap > 0 && change.garbage_since.is_none() => {
                 *gap -= 1;
                 *replaced.entry(family.clone()).or_default() += 1;
             }
@@ -144,7 +148,10 @@ impl Baseline {
             unsteady.truncate(MAX_DIFFERENCES);
             return Err(unsteady);
         }
+        let condition_logs = ConditionLogs::default();
+        runs.iter().for_each(|run| condition_logs.learn_from(run));
         Ok(Self {
+            condition_logs,
             ends: runs.iter().map(|run| run.entries.clone()).collect(),
             secrets,
             replaced: runs.iter().flat_map(|run| replacements(run, &naming)).collect(),
@@ -199,6 +206,7 @@ impl Baseline {
     /// The gravest first. A difference stands only if a scenario's check can tell this end from that of every clean run.
     pub fn differences(&self, run: &Recording, masks: &Masks) -> Vec<Difference> {
         let Some(clean) = self.ends.first().map(|end| families(end, &self.naming, masks)) else { return Vec::new() };
+        self.condition_logs.learn_from(run);
         let found = families(&run.entries, &self.naming, masks);
         let replaced = replacements(run, &self.naming);
         let secrets = Secrets::union([&self.secrets, &run.secrets]);
@@ -268,6 +276,7 @@ impl Baseline {
             .filter(|line| clean.lines.get(*line) != found.lines.get(*line));
         unlike
             .filter(|line| !varying.iter().any(|path| path.matches(&line.path)))
+            .filter(|line| !self.condition_logs.include(id, &line.path))
             .take(4 * MAX_DIFFERENCES)
             .copied()
             .collect()

@@ -138,6 +138,11 @@ impl Explorer<'_> {
             is_minimal: false,
             also: Vec::new(),
         };
+        // Another trial can show that while this one is repeated.
+        let is_in_condition_log = |symptom: &Symptom| {
+            let logs = &preparation.baseline.condition_logs;
+            symptom.differences().next().is_some_and(|first| logs.include(&first.family, &first.path))
+        };
         let mut has_second_chance = true;
         let mut finding = loop {
             let title = suspect.title(workload);
@@ -148,6 +153,7 @@ impl Explorer<'_> {
             }
             let earlier = earlier.filter(|earlier| earlier.title == title && earlier.tasks == workload.tasks.len());
             let dismissal = match self.confirm(preparation, suspect.clone(), earlier, &mut reruns).await {
+                Ok(finding) if is_in_condition_log(&finding.symptom) => Dismissal::InConditionLog,
                 Ok(finding) => break finding,
                 Err(dismissal) => dismissal,
             };

@@ -31,6 +31,8 @@ pub enum Dismissal {
     FailsInOtherWays,
     #[error("the fault did not fire in its repeats")]
     NotFired,
+    #[error("the target keeps its conditions as a log")]
+    InConditionLog,
     #[error("a repeat could not run\n{0}")]
     CouldNotRun(String),
 }
@@ -38,7 +40,7 @@ pub enum Dismissal {
 impl Dismissal {
     pub fn verdict(&self) -> Verdict {
         match self {
-            Self::Rare(_) => Verdict::Passed,
+            Self::Rare(_) | Self::InConditionLog => Verdict::Passed,
             Self::FailsWithoutFault | Self::FailsInOtherWays | Self::NotFired => Verdict::Inconclusive,
             Self::CouldNotRun(_) => Verdict::CouldNotRun,
         }

@@ -18,9 +18,12 @@ use crate::runner::scenario::{Action, CaseObserver, Probe, Session, Step, StepFa
 use crate::runner::suite::CellContext;
 
 pub const EXIT_PAUSE: Duration = Duration::from_millis(50);
-const LOOK_PAUSE: Duration = Duration::from_secs(1);
+pub const LOOK_PAUSE: Duration = Duration::from_secs(1);
 /// What programs exit with when they give up. Go's runtime takes 2 for a panic.
 const ORDERLY_FAILURE: i32 = 1;
+
+/// From an apiserver. A target that is being restarted serves no webhook.
+const WEBHOOK_IS_DOWN: &str = "failed calling webhook";
 
 pub enum Judgement {
     Sound,
@@ -190,10 +193,15 @@ impl Judge<'_> {
                 let detail = lines.collect::<Vec<_>>().join("\n");
                 match self.script.origin_of(number) {
                     Origin::Task(task) => {
-                        if let Some(ends_alike) = self.wait_longer(session, number).await?
+                        if let Some(ends_alike) = self.wait_longer(session, number, &detail).await?
                             && self.unusual_exit(session).is_none()
                         {
-                            return Ok(Judgement::GaveUpEarly { task, ends_alike });
+                            let is_sound = ends_alike && detail.contains(WEBHOOK_IS_DOWN);
+                            return Ok(if is_sound {
+                                Judgement::Sound
+                            } else {
+                                Judgement::GaveUpEarly { task, ends_alike }
+                            });
                         }
                         let storm = self.storm_in(&record(session, self.workload, self.context).await?);
                         let detail =
@@ -211,7 +219,12 @@ impl Judge<'_> {
     /// A command's own time limit cannot be stretched as a check's is, so the target gets its time after the command.
     ///
     /// `None` if more time would not have helped. Otherwise, whether the run then ends as a clean one does.
-    async fn wait_longer(&self, session: &Session<'_>, number: usize) -> Result<Option<bool>, StepFailure> {
+    async fn wait_longer(
+        &self,
+        session: &Session<'_>,
+        number: usize,
+        output: &str,
+    ) -> Result<Option<bool>, StepFailure> {
         let mut steps = session.case.steps.iter().skip_while(|step| step.number != number);
         let Some(failed) = steps.next().filter(|step| has_own_time_limit(step)) else { return Ok(None) };
         let known = session.mirror().await?.changes.len();
@@ -223,8 +236,13 @@ impl Judge<'_> {
             tokio::time::sleep(EXIT_PAUSE).await;
         }
         tokio::time::sleep(self.patience).await;
-        // A command may fail just because it has run before, so it is repeated only if the cluster shows no progress.
-        if !has_changed().await? {
+        // A command may fail just because it has run before, so it is repeated only if it was turned away, or the
+        // cluster shows no progress.
+        if output.contains(WEBHOOK_IS_DOWN) {
+            if !session.would_pass(failed).await? {
+                return Ok(None);
+            }
+        } else if !has_changed().await? {
             if !session.would_pass(failed).await? {
                 return Ok(None);
             }

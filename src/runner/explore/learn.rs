@@ -4,9 +4,11 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use super::baseline::Baseline;
 use super::derive::{self, Deriver, SecondFaults};
-use super::judge::EXIT_PAUSE;
+use super::judge::{EXIT_PAUSE, LOOK_PAUSE};
 use super::recording::{Recording, record};
 use super::trial::{Timing, Trial};
 use super::workload::{Origin, Workload};
@@ -35,10 +37,28 @@ pub struct Preparation {
 struct Recorder<'a> {
     workload: &'a Workload<'a>,
     context: &'a CellContext<'a>,
+    /// The first clean run, unless this is.
+    first: Option<&'a Recording>,
+    patience: Duration,
     exits: RefCell<BTreeSet<i32>>,
     /// The components that have ended by the end, in words.
     exit_summary: Cell<String>,
     recorded: Cell<Option<Result<Recording, StepFailure>>>,
+}
+
+impl Recorder<'_> {
+    /// What the target did at once in the first run may wait for its next round in this one.
+    async fn record_when_caught_up(&self, session: &Session<'_>) -> Result<Recording, StepFailure> {
+        let (deadline, masks) = (Instant::now() + self.patience, &session.case.masks);
+        loop {
+            let run = record(session, self.workload, self.context).await?;
+            let is_alike = self.first.is_none_or(|first| first.object_counts(masks) == run.object_counts(masks));
+            if is_alike || Instant::now() >= deadline {
+                return Ok(run);
+            }
+            tokio::time::sleep(LOOK_PAUSE).await;
+        }
+    }
 }
 
 impl CaseObserver for Recorder<'_> {
@@ -53,7 +73,7 @@ impl CaseObserver for Recorder<'_> {
         self.exit_summary.set(session.describe_exits(&session.own_exits()).await);
         let recorded = match halt {
             Some(halt) => Err(halt.clone()),
-            None => record(session, self.workload, self.context).await,
+            None => self.record_when_caught_up(session).await,
         };
         let with_exits =
             |run: Recording| Recording { exits: self.exits.take().into_iter().chain(run.exit).collect(), ..run };
@@ -79,6 +99,8 @@ impl Explorer<'_> {
         let recorder = Recorder {
             workload: &self.workload,
             context,
+            first,
+            patience: self.patience,
             exits: Default::default(),
             exit_summary: Cell::default(),
             recorded: None.into(),

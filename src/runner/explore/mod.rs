@@ -4,6 +4,7 @@
 
 mod baseline;
 mod bug_report;
+mod condition_logs;
 mod confirm;
 mod derive;
 mod evidence;

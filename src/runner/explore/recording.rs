@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::trial_script::MARKER_RULE;
 use super::workload::Workload;
-use crate::lab::state::{Change, Secrets, StoredObject};
+use crate::lab::state::{Change, Masks, Secrets, StoredObject};
 use crate::report::JOURNAL;
 use crate::report::journal::{self, Line};
 use crate::rules::model::{Call, Link, Verb, Word};
@@ -119,6 +119,15 @@ impl Recording {
         mark.map_or(Duration::ZERO, |mark| self.ended.duration_since(mark.time).unsigned_abs())
     }
 
+    /// How many objects of each kind it ends with.
+    pub fn object_counts(&self, masks: &Masks) -> BTreeMap<String, usize> {
+        let mut counts = BTreeMap::new();
+        for entry in self.entries.iter().filter(|entry| entry.lines.is_some() && masks.of(&entry.id).is_some()) {
+            *counts.entry(entry.id.kind()).or_default() += 1;
+        }
+        counts
+    }
+
     /// The calls of the last [`RATE_SPAN`].
     pub fn recent_calls(&self) -> u64 {
         self.calls
@@ -152,13 +161,17 @@ impl Recording {
     }
 
     /// How many times the workload had asked for something by then.
-    pub fn requests_before(&self, change: &Change) -> usize {
-        self.requests.partition_point(|step| Some(*step) <= self.step_of_change(change))
+    pub fn requests_before(&self, revision: i64) -> usize {
+        self.requests.partition_point(|step| Some(*step) <= self.step_at(revision))
     }
 
     /// `None` for what the lab wrote before the first.
     pub fn step_of_change(&self, change: &Change) -> Option<usize> {
-        self.marks.partition_point(|mark| mark.revision < change.revision).checked_sub(1)
+        self.step_at(change.revision)
+    }
+
+    fn step_at(&self, revision: i64) -> Option<usize> {
+        self.marks.partition_point(|mark| mark.revision < revision).checked_sub(1)
     }
 }
 

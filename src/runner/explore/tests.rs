@@ -68,6 +68,27 @@ fn each_kind_of_difference_is_named() {
 }
 
 #[test]
+fn conditions_are_compared_until_a_run_has_had_two_of_one_type() {
+    let masks = Masks::new(Vec::new());
+    let baseline = Baseline::learn(&[ending_with(&["db status.state=ready"])], &masks).unwrap();
+    let paths = |run: &Recording| Vec::from_iter(baseline.differences(run, &masks).into_iter().map(|it| it.path));
+    let after_an_error = ending_with(&["db status.state=ready status.conditions[error].status=True"]);
+    assert_eq!(paths(&after_an_error), ["status.conditions[error].status"]);
+
+    let mut repeating = ending_with(&["db status.state=error status.conditions.repeats=1"]);
+    let changed = vec!["status.conditions.repeats".into()];
+    repeating.changes.push(Change {
+        id: pod("db"),
+        event: EventType::Modified,
+        revision: 1,
+        paths: changed,
+        garbage_since: None,
+    });
+    assert_eq!(paths(&repeating), ["status.state"]);
+    assert_eq!(paths(&after_an_error), [""; 0]);
+}
+
+#[test]
 fn a_field_that_should_be_absent_is_sought_whatever_its_value() {
     let masks = Masks::new(Vec::new());
     let clean = [ending_with(&["db size=2"])];
@@ -125,7 +146,7 @@ fn recording_of(writes: &[(usize, Verb, &str)]) -> Recording {
         };
         run.marks.extend((run.marks.len()..=*step).map(|step| Mark { time: at(step), revision: revision - 1 }));
         run.calls.push(recorded(*step, *verb, &pod(name), revision));
-        run.changes.push(Change { id: pod(name), event, revision, paths });
+        run.changes.push(Change { id: pod(name), event, revision, paths, garbage_since: None });
     }
     run
 }
@@ -307,6 +328,20 @@ fn an_object_is_made_again_only_if_no_request_lies_between_its_deletion_and_its_
     };
     assert_eq!(differences_with(vec![0]), ["pods default/a is deleted and made again"]);
     assert_eq!(differences_with(vec![0, 2]), [""; 0]);
+}
+
+#[test]
+fn garbage_that_is_collected_after_the_next_request_is_not_made_again() {
+    let masks = Masks::new(Vec::new());
+    let baseline = Baseline::learn(&[ending_with(&["a size=1"])], &masks).unwrap();
+    let differences_if_garbage = |changes: &[usize]| {
+        let mut history = recording_of(&[(0, Verb::Create, "a"), (1, Verb::Delete, "a"), (2, Verb::Create, "a")]);
+        changes.iter().for_each(|index| history.changes[*index].garbage_since = Some(1));
+        let run =
+            Recording { entries: ending_with(&["a size=1", "a size=1"]).entries, requests: vec![0, 1], ..history };
+        baseline.differences(&run, &masks).len()
+    };
+    assert_eq!([&[][..], &[1], &[1, 2]].map(differences_if_garbage), [1, 0, 0]);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Action, Check, Probe, Shell};
+use super::{Action, Check, Probe, Shell, WhichPods};
 use crate::lab::state::{FieldSelection, Selection};
 use crate::rules::model::units::show_duration;
 
@@ -12,8 +12,9 @@ impl Display for Action {
         match self {
             Self::Run(shell) => write!(f, "{}{}", shell.script.trim(), shell.route()),
             Self::Sleep(duration) => write!(f, "{}", show_duration(*duration)),
-            Self::Pod { pods, state, is_for_next: false } => write!(f, "{pods} becomes {state}"),
-            Self::Pod { pods, state, is_for_next: true } => write!(f, "the next {pods} becomes {state}"),
+            Self::Pod { pods, state, which: WhichPods::Running } => write!(f, "{pods} becomes {state}"),
+            Self::Pod { pods, state, which: WhichPods::Next } => write!(f, "the next {pods} becomes {state}"),
+            Self::Pod { pods, state, which: WhichPods::AllLater } => write!(f, "each later {pods} becomes {state}"),
             Self::Enable { rules, keeps_counts: true } => write!(f, "{}, and keep the counts", rules.join(", ")),
             Self::Enable { rules: names, .. } | Self::Disable(names) | Self::Cycle(_, names, _) => {
                 write!(f, "{}", names.join(", "))

@@ -101,6 +101,16 @@ pub struct Step {
     pub action: Action,
 }
 
+/// Of those that a `pod` step selects.
+#[derive(Clone, Copy, Debug)]
+pub enum WhichPods {
+    Running,
+    /// The next that starts.
+    Next,
+    /// Each that starts from then on.
+    AllLater,
+}
+
 #[derive(Debug)]
 pub enum Action {
     Run(Shell),
@@ -110,8 +120,7 @@ pub enum Action {
     Pod {
         pods: PodSelector,
         state: PodState,
-        /// For the next such pod that starts, and not for those that run.
-        is_for_next: bool,
+        which: WhichPods,
     },
     Enable {
         rules: Vec<String>,

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::check::{self, Observation};
 use super::session::{Event, References, Session, StepFailure};
 use super::text::last_lines;
-use super::{Action, Case, Presence, Probe, Scenario, Step, repro, settle};
+use super::{Action, Case, Presence, Probe, Scenario, Step, WhichPods, repro, settle};
 use crate::lab::binaries::Store;
 use crate::lab::state::Line;
 use crate::lab::{self, Lab, Pool, Reuse, SCENARIO_DIR};
@@ -282,10 +282,14 @@ async fn perform(session: &Session<'_>, step: &Step) -> Result<Observation, Step
             }
         },
         Action::Cycle(cycle, names, limit) => session.cycle(*cycle, names, *limit).await.map(|()| done("")),
-        Action::Pod { pods, state, is_for_next: false } => {
+        Action::Pod { pods, state, which: WhichPods::Running } => {
             Ok(done(&counted(session.set_pods(pods, *state).await?, "pod")))
         }
-        Action::Pod { pods, state, is_for_next: true } => {
+        Action::Pod { pods, state, which: WhichPods::AllLater } => {
+            session.lab.simulation.pods.set_all_later(pods, *state);
+            Ok(done(""))
+        }
+        Action::Pod { pods, state, which: WhichPods::Next } => {
             session.lab.simulation.pods.set_next(pods, *state);
             Ok(done(""))
         }

@@ -81,7 +81,7 @@ fn setting(key: &str) -> Value {
         "seed" | "exit" | "atLeast" | "atMost" => {
             json!({"anyOf": [{"type": "integer", "minimum": 0}, holds_a_variable()]})
         }
-        "faults" | "proxy" | "keepCounts" | "next" => json!({"type": "boolean"}),
+        "faults" | "proxy" | "keepCounts" | "next" | "always" => json!({"type": "boolean"}),
         _ => scalar,
     }
 }

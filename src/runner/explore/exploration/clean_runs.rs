@@ -13,7 +13,7 @@ use crate::runner::explore::{CLEAN_RUNS, LabChoice, Preparation};
 use crate::runner::suite::{CellContext, CellResult, Jobs};
 
 /// One difference can be chance.
-const TRIES_IN_REUSED_LAB: usize = 2;
+const TRIES: usize = 2;
 
 struct CleanRun {
     cell: Cell,
@@ -29,6 +29,7 @@ impl Exploration<'_> {
         };
         let mut recordings = vec![first];
         let numbers: Vec<usize> = (2..=CLEAN_RUNS).collect();
+        let mut failures = 0;
         let learnt = loop {
             let width = if self.jobs == Jobs::ONE { Jobs::ONE } else { Jobs::Fixed(numbers.len() as u16) };
             recordings.truncate(1);
@@ -39,8 +40,11 @@ impl Exploration<'_> {
             if matches!(learnt, Some(Ok(_))) || width == Jobs::ONE || self.is_interrupted() {
                 break learnt;
             }
-            (self.on_event)(Event::RunningOneAtATime);
-            self.jobs = Jobs::ONE;
+            failures += 1;
+            if failures == TRIES {
+                (self.on_event)(Event::RunningOneAtATime);
+                self.jobs = Jobs::ONE;
+            }
         };
         if let Some(Err(reason)) = &learnt {
             runs.push(self.report_unsteadiness(reason)?);
@@ -89,10 +93,13 @@ impl Exploration<'_> {
     /// Gives up the pool if the workload ends otherwise in a lab that was reset.
     fn check_reuse(&mut self, preparation: &Preparation, first: &Recording) -> Result<(), Error> {
         let mut difference = None;
-        for number in (CLEAN_RUNS + 1..).take(TRIES_IN_REUSED_LAB).filter(|_| self.explorer.pool.is_some()) {
+        for number in (CLEAN_RUNS + 1..).take(TRIES).filter(|_| self.explorer.pool.is_some()) {
             let Some(CleanRun { cell, recording }) = self.run_clean(&[number], Some(first), Jobs::ONE)?.pop() else {
                 break;
             };
+            if let Some(reason) = self.explorer.pool.as_ref().and_then(|pool| pool.last_failure.lock().take()) {
+                (self.on_event)(Event::ResetFailed(&reason));
+            }
             difference = match recording {
                 Some(run) => preparation.baseline.first_difference(&run, &self.workload().case.masks),
                 None => cell.reason.lines().next().map(String::from),

@@ -68,6 +68,8 @@ pub enum Event<'a> {
     RunningOneAtATime,
     /// What differed in a lab that was reset.
     NotReusingLabs(&'a str),
+    /// Why a lab could not be reset after a clean run.
+    ResetFailed(&'a str),
     Learned {
         preparation: &'a Preparation,
         chosen_trials: usize,

@@ -9,12 +9,12 @@ use crate::lab::{LabSpec, PodSelector, Pods};
 use crate::rules::document::{Field, Fields, Parsed, suggest};
 use crate::rules::model::Word;
 use crate::rules::plan::{Match, Objects, Pattern, Plan, check_reach, read_match};
-use crate::runner::scenario::{Action, Check, Cycle, Probe, Shell, Step};
+use crate::runner::scenario::{Action, Check, Cycle, Probe, Shell, Step, WhichPods};
 
 #[rustfmt::skip]
 pub const STEP_KEYS: &[&str] = &[
     "run", "start", "stop", "kill", "restart", "pause", "resume", "sleep", "settle", "enable", "disable", "expect", "symptom", "wait", "pod",
-    "timeout", "proxy", "keepCounts", "becomes", "next", "cases",
+    "timeout", "proxy", "keepCounts", "becomes", "next", "always", "cases",
 ];
 const ACTIONS: &[&str] = STEP_KEYS.split_at(15).0;
 #[rustfmt::skip]
@@ -77,7 +77,7 @@ pub fn read_step(field: &Field, number: usize, names: &Names) -> Parsed<Step> {
         fields.forbid(&["keepCounts"], "goes beside `enable`")?;
     }
     if key != "pod" {
-        fields.forbid(&["becomes", "next"], "goes beside `pod`")?;
+        fields.forbid(&["becomes", "next", "always"], "goes beside `pod`")?;
     }
     let timeout = fields.optional("timeout", Field::positive_duration)?.unwrap_or(DEFAULT_TIMEOUT);
     let action = match key {
@@ -95,10 +95,17 @@ pub fn read_step(field: &Field, number: usize, names: &Names) -> Parsed<Step> {
         "pod" => {
             value.require(names.lab.pods == Pods::Simulated, "needs `pods: simulated` in the lab")?;
             let (namespace, name) = value.text()?.split_once('/').unwrap_or(("default", value.text()?));
+            let [next, always] = ["next", "always"].map(|key| fields.or_default(key, Field::boolean));
+            let (next, always) = (next?, always?);
+            value.require(!(next && always), "takes `next` or `always`, and not both")?;
             Action::Pod {
                 pods: PodSelector { namespace: Pattern::new(namespace), name: Pattern::new(name) },
                 state: fields.required("becomes")?.word()?,
-                is_for_next: fields.or_default("next", Field::boolean)?,
+                which: match (next, always) {
+                    (true, _) => WhichPods::Next,
+                    (_, true) => WhichPods::AllLater,
+                    _ => WhichPods::Running,
+                },
             }
         }
         "sleep" => Action::Sleep(value.duration()?),
