@@ -64,7 +64,7 @@ fn a_later_clean_run_waits_for_an_object_that_the_first_had_at_once() {
     let program = "kubectl version; touch up; mkdir $SCENARIO_DIR/once || sleep 5; kubectl create cm late; sleep 600";
     let workload = with_program(program, "expect: {run: test -e up, within: 60s}");
     let file = folder.write("it.yaml", format!("apiVersion: kubefault/v1\nkind: Scenario\n{workload}"));
-    let listed = run(kubefault().args(["explore", &file, "--target=mine", "--list", "--fresh-labs"])).succeeded();
+    let listed = run(kubefault().args(["explore", &file, "--target=mine", "--list", "--jobs=1"])).succeeded();
     assert_contains(&listed.stdout, "`create configmaps default/late` fails with 500");
 }
 

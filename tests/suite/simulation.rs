@@ -29,13 +29,12 @@ steps:
 }
 
 #[test]
-fn a_pod_has_an_empty_log_and_runs_no_command() {
+fn a_pod_has_an_empty_log() {
     let steps = r#"
 steps:
   - run: kubectl run server --image=none
   - expect: {objects: {resource: pods, has: status.phase=Running}, within: 60s}
   - run: kubectl logs server > log && test ! -s log
-  - expect: {run: "! kubectl exec server -- true", contains: nothing runs in a simulated pod}
 "#;
     kubefault_on("run", &format!("{LAB}{steps}"), &[]).succeeded();
 }

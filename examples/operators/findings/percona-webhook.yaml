@@ -8,18 +8,18 @@ source: https://github.com/percona/percona-xtradb-cluster-operator
 lab:
   programs:
     - {name: operator, command: '"$OPERATOR"', deployment: pxc-operator/percona-xtradb-cluster-operator, start: false}
-cases:
-  first-start: {vars: {verb: create}}
-  restart: {vars: {verb: update}}
+cases: {first-start: {}, restart: {}}
 rules:
   - name: one-failure
-    match: {link: kube, client: operator, verb: "${{ verb }}", resource: validatingwebhookconfigurations}
-    when: {count: 1}
+    match: {link: kube, client: operator, verb: [create, update], resource: validatingwebhookconfigurations}
+    when: {manual: true, count: 1}
     fault: {error: internal}
 steps:
   - run: kubectl create namespace pxc-operator && kubectl apply --server-side -n pxc-operator -f "$CHECKOUT/deploy/cw-bundle.yaml"
+  - {cases: [first-start], enable: one-failure}
   - start: operator
   - expect: {objects: {resource: validatingwebhookconfigurations}, within: 20s}
+  - {cases: [restart], enable: one-failure}
   - {cases: [restart], restart: operator}
   # The new process first waits for the old one's lease.
   - cases: [restart]

@@ -25,7 +25,7 @@ use tokio_rustls::TlsAcceptor;
 use super::endpoints::{Connection, Endpoints, connect_to_any};
 use crate::lab::api::{Api, items, text};
 use crate::lab::port_forward::accept_with_retry;
-use crate::lab::simulation::{NODE_ADDRESS, NODE_NAME, serve_kubelet_api};
+use crate::lab::simulation::{NODE_ADDRESS, NODE_HOSTNAME, serve_kubelet_api};
 use crate::proxy::{CertifiedKeyFiles, Thread, plain_acceptor};
 
 /// Of those that have not been admitted yet.
@@ -90,7 +90,7 @@ impl Router {
             return response;
         }
         let host = request.uri().host().unwrap_or_default().trim_matches(['[', ']']);
-        if [NODE_NAME, NODE_ADDRESS].contains(&host) {
+        if [NODE_HOSTNAME, NODE_ADDRESS].contains(&host) {
             tokio::task::spawn_local(answer_as_kubelet(request, self.kubelet_tls.clone()));
             return response;
         }

@@ -10,7 +10,7 @@ mod pods;
 use std::io;
 
 pub use kubelet_api::serve_kubelet_api;
-pub use node::{ADDRESS as NODE_ADDRESS, NAME as NODE_NAME};
+pub use node::{ADDRESS as NODE_ADDRESS, HOSTNAME as NODE_HOSTNAME, NAME as NODE_NAME};
 pub use pod_status::{PodState, status_of_pod};
 use pods::PodSimulator;
 pub use pods::{NO_SCHEDULER, PodSelector};

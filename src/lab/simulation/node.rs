@@ -10,6 +10,8 @@ use crate::lab::api::{Api, ApiError, items, now, unless_refused};
 use crate::lab::binaries::go_arch;
 
 pub const NAME: &str = "simulated";
+/// An apiserver dials this by itself for `exec`, so it must be nobody's name.
+pub const HOSTNAME: &str = "simulated.invalid";
 pub const PATH: &str = "/api/v1/nodes/simulated";
 /// From a range that is reserved for examples.
 pub const ADDRESS: &str = "192.0.2.250";
@@ -28,7 +30,7 @@ pub async fn register(api: &Api) -> Result<(), ApiError> {
         "status": {
             "capacity": room,
             "allocatable": room,
-            "addresses": [{"type": "InternalIP", "address": ADDRESS}, {"type": "Hostname", "address": NAME}],
+            "addresses": [{"type": "InternalIP", "address": ADDRESS}, {"type": "Hostname", "address": HOSTNAME}],
             "conditions": conditions(),
         },
     });
