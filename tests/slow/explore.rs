@@ -330,6 +330,19 @@ fn a_difference_that_comes_by_chance_does_not_hide_one_that_comes_every_time() {
 }
 
 #[test]
+fn a_target_in_a_pod_may_give_up_over_a_write_of_its_start_up() {
+    let _share = MACHINE.read();
+    let folder = Folder::new();
+    let grant = "kubectl create rolebinding all --clusterrole=cluster-admin --serviceaccount=default:default";
+    let scenario = INSTALLER.replace("start: false", "start: false, serviceAccount: default/default");
+    let watch = "kubectl get --raw '/api/v1/namespaces/default/secrets?watch=1&timeoutSeconds=1'";
+    write_installer(&folder, &format!("{watch}; create || exit 1"));
+    let flags = "--target=installer --only=lost-reply --patience=2s";
+    let explored = explore(&folder.write("it.yaml", scenario.replace("echo spare", grant)), flags, &folder).succeeded();
+    assert_contains(&explored.stdout, "installer gave up over a write of its start-up");
+}
+
+#[test]
 fn a_command_that_meets_a_dead_webhook_is_repeated_and_is_no_suspect() {
     let _share = MACHINE.read();
     let folder = Folder::new();

@@ -8,13 +8,13 @@ use tokio::time::Instant;
 use super::baseline::Baseline;
 use super::recording::{Recording, has_written, record};
 use super::symptom::{Difference, DifferenceKind, Symptom};
-use super::trial::{Kind, Trial};
+use super::trial::{Kind, Series, Trial};
 use super::trial_script::FIRST_RULE;
-use super::workload::{Origin, Script, Workload};
+use super::workload::{Origin, Script, Task, Workload};
 use crate::lab::state::Mirror;
 use crate::report::journal::Verdict;
 use crate::rules::model::{Verb, Word};
-use crate::runner::scenario::{Action, CaseObserver, Probe, Session, Step, StepFailure};
+use crate::runner::scenario::{Action, CaseObserver, Cycle, Probe, Session, Step, StepFailure};
 use crate::runner::suite::CellContext;
 
 pub const EXIT_PAUSE: Duration = Duration::from_millis(50);
@@ -154,7 +154,18 @@ impl Judge<'_> {
             _ => &run.calls,
         };
         let has_watched = since_start.iter().any(|it| it.call.verb == Some(Verb::Watch) && it.has_succeeded);
-        (!has_watched).then_some("before it had begun to watch")
+        if !has_watched {
+            return Some("before it had begun to watch");
+        }
+        self.is_fault_in_start_up().then_some("over a write of its start-up")
+    }
+
+    /// A lease is renewed from the start on, and not only then.
+    fn is_fault_in_start_up(&self) -> bool {
+        let follows_start = |task: &Task| task.cycle_of(&self.workload.target.name) == Some(Cycle::Start);
+        let is_write = |series: &Series| Verb::WRITES.contains(&series.verb) && series.family.resource != "leases";
+        self.workload.tasks.get(self.trial.task()).is_some_and(follows_start)
+            && self.trial.series().is_some_and(is_write)
     }
 
     async fn judge(&self, session: &Session<'_>, halt: Option<&StepFailure>) -> Result<Judgement, StepFailure> {
