@@ -27,6 +27,12 @@ const FIXED: &str = "kubectl get secret db || create; set_password";
 /// Each in plain text and in base64.
 const PASSWORDS: [&str; 4] = ["changeme", "Y2hhbmdlbWU", "sesame", "c2VzYW1l"];
 
+fn installer_in_a_pod() -> String {
+    let grant = "kubectl create rolebinding all --clusterrole=cluster-admin --serviceaccount=default:default";
+    let scenario = INSTALLER.replace("start: false", "start: false, serviceAccount: default/default");
+    scenario.replace("echo spare", &format!("{grant}\n  - run: echo spare"))
+}
+
 /// The scenario does not name the file that holds the `logic`.
 fn write_installer(folder: &Folder, logic: &str) {
     let script = r#"
@@ -98,9 +104,7 @@ fn a_finding_about_a_secret_is_kept_shrunk_and_reproduced_until_the_bug_is_fixed
 fn trials_under_a_service_account_are_listed_picked_and_left_unshrunk() {
     let _share = MACHINE.read();
     let folder = Folder::new();
-    let grant = "kubectl create rolebinding all --clusterrole=cluster-admin --serviceaccount=default:default";
-    let scenario = INSTALLER.replace("start: false", "start: false, serviceAccount: default/default");
-    let scenario = folder.write("it.yaml", scenario.replace("echo spare", &format!("{grant}\n  - run: echo spare")));
+    let scenario = folder.write("it.yaml", installer_in_a_pod());
     write_installer(&folder, HALF_DONE);
     let flags = "--target=installer --only=crash --resource=secret --patience=3s";
     let listed = command(&[vec!["explore", &scenario, "--list"], flags.split(' ').collect()].concat()).succeeded();
@@ -333,12 +337,10 @@ fn a_difference_that_comes_by_chance_does_not_hide_one_that_comes_every_time() {
 fn a_target_in_a_pod_may_give_up_over_a_write_of_its_start_up() {
     let _share = MACHINE.read();
     let folder = Folder::new();
-    let grant = "kubectl create rolebinding all --clusterrole=cluster-admin --serviceaccount=default:default";
-    let scenario = INSTALLER.replace("start: false", "start: false, serviceAccount: default/default");
     let watch = "kubectl get --raw '/api/v1/namespaces/default/secrets?watch=1&timeoutSeconds=1'";
     write_installer(&folder, &format!("{watch}; create || exit 1"));
     let flags = "--target=installer --only=lost-reply --patience=2s";
-    let explored = explore(&folder.write("it.yaml", scenario.replace("echo spare", grant)), flags, &folder).succeeded();
+    let explored = explore(&folder.write("it.yaml", installer_in_a_pod()), flags, &folder).succeeded();
     assert_contains(&explored.stdout, "installer gave up over a write of its start-up");
 }
 

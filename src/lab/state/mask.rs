@@ -20,8 +20,13 @@ const BOOKKEEPING_FIELDS: [&str; 7] = [
     LEADER_ANNOTATION,
 ];
 /// Each goes to whoever asks first.
-const ADDRESS_FIELDS: [&str; 4] =
-    ["status.podIP", "status.podIPs", "subsets[].*ddresses[].ip", "endpoints[].addresses"];
+const ADDRESS_FIELDS: [&str; 5] = [
+    "status.podIP",
+    "status.podIPs",
+    "subsets[].addresses[].ip",
+    "subsets[].notReadyAddresses[].ip",
+    "endpoints[].addresses",
+];
 
 #[derive(Clone, Debug)]
 pub struct Mask {

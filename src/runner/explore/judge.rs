@@ -3,10 +3,8 @@
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 use super::baseline::Baseline;
-use super::recording::{Recording, has_written, record};
+use super::recording::{LOOK_PAUSE, Recording, has_written, record, record_until};
 use super::symptom::{Difference, DifferenceKind, Symptom};
 use super::trial::{Kind, Series, Trial};
 use super::trial_script::FIRST_RULE;
@@ -18,7 +16,6 @@ use crate::runner::scenario::{Action, CaseObserver, Cycle, Probe, Session, Step,
 use crate::runner::suite::CellContext;
 
 pub const EXIT_PAUSE: Duration = Duration::from_millis(50);
-pub const LOOK_PAUSE: Duration = Duration::from_secs(1);
 /// What programs exit with when they give up. Go's runtime takes 2 for a panic.
 const ORDERLY_FAILURE: i32 = 1;
 
@@ -204,11 +201,11 @@ impl Judge<'_> {
                 let detail = lines.collect::<Vec<_>>().join("\n");
                 match self.script.origin_of(number) {
                     Origin::Task(task) => {
-                        if let Some(ends_alike) = self.wait_longer(session, number, &detail).await?
+                        let was_turned_away = detail.contains(WEBHOOK_IS_DOWN);
+                        if let Some(ends_alike) = self.wait_longer(session, number, was_turned_away).await?
                             && self.unusual_exit(session).is_none()
                         {
-                            let is_sound = ends_alike && detail.contains(WEBHOOK_IS_DOWN);
-                            return Ok(if is_sound {
+                            return Ok(if ends_alike && was_turned_away {
                                 Judgement::Sound
                             } else {
                                 Judgement::GaveUpEarly { task, ends_alike }
@@ -234,7 +231,7 @@ impl Judge<'_> {
         &self,
         session: &Session<'_>,
         number: usize,
-        output: &str,
+        was_turned_away: bool,
     ) -> Result<Option<bool>, StepFailure> {
         let mut steps = session.case.steps.iter().skip_while(|step| step.number != number);
         let Some(failed) = steps.next().filter(|step| has_own_time_limit(step)) else { return Ok(None) };
@@ -249,15 +246,11 @@ impl Judge<'_> {
         tokio::time::sleep(self.patience).await;
         // A command may fail just because it has run before, so it is repeated only if it was turned away, or the
         // cluster shows no progress.
-        if output.contains(WEBHOOK_IS_DOWN) {
+        if was_turned_away || !has_changed().await? {
             if !session.would_pass(failed).await? {
                 return Ok(None);
             }
-        } else if !has_changed().await? {
-            if !session.would_pass(failed).await? {
-                return Ok(None);
-            }
-            if has_changed().await? {
+            if !was_turned_away && has_changed().await? {
                 // It may have mended the damage itself.
                 return Ok(Some(false));
             }
@@ -272,16 +265,14 @@ impl Judge<'_> {
 
     /// A target may be waiting to try again, so only what outlasts the patience counts.
     async fn lasting_symptom(&self, session: &Session<'_>) -> Result<Option<Symptom>, StepFailure> {
-        let deadline = Instant::now() + self.patience;
-        loop {
-            let run = record(session, self.workload, self.context).await?;
-            let symptom = self.symptom_of(&run, session);
-            self.run.replace(Some(run));
-            if symptom.as_ref().is_none_or(Symptom::is_permanent) || Instant::now() >= deadline {
-                return Ok(symptom);
-            }
-            tokio::time::sleep(LOOK_PAUSE).await;
-        }
+        let mut symptom = None;
+        let is_final = |run: &Recording| {
+            symptom = self.symptom_of(run, session);
+            symptom.as_ref().is_none_or(Symptom::is_permanent)
+        };
+        let run = record_until(session, self.workload, self.context, self.patience, is_final).await?;
+        self.run.replace(Some(run));
+        Ok(symptom)
     }
 
     fn symptom_of(&self, run: &Recording, session: &Session) -> Option<Symptom> {

@@ -4,12 +4,10 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 use super::baseline::Baseline;
 use super::derive::{self, Deriver, SecondFaults};
-use super::judge::{EXIT_PAUSE, LOOK_PAUSE};
-use super::recording::{Recording, record};
+use super::judge::EXIT_PAUSE;
+use super::recording::{Recording, record_until};
 use super::trial::{Timing, Trial};
 use super::workload::{Origin, Workload};
 use super::{Explorer, Filter, LabChoice, order};
@@ -49,15 +47,10 @@ struct Recorder<'a> {
 impl Recorder<'_> {
     /// What the target did at once in the first run may wait for its next round in this one.
     async fn record_when_caught_up(&self, session: &Session<'_>) -> Result<Recording, StepFailure> {
-        let (deadline, masks) = (Instant::now() + self.patience, &session.case.masks);
-        loop {
-            let run = record(session, self.workload, self.context).await?;
-            let is_alike = self.first.is_none_or(|first| first.object_counts(masks) == run.object_counts(masks));
-            if is_alike || Instant::now() >= deadline {
-                return Ok(run);
-            }
-            tokio::time::sleep(LOOK_PAUSE).await;
-        }
+        let masks = &session.case.masks;
+        let expected = self.first.map(|first| first.object_counts(masks));
+        let is_alike = |run: &Recording| expected.as_ref().is_none_or(|counts| *counts == run.object_counts(masks));
+        record_until(session, self.workload, self.context, self.patience, is_alike).await
     }
 }
 

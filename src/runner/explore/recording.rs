@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use tokio::time::Instant;
 
 use super::trial_script::MARKER_RULE;
 use super::workload::Workload;
@@ -18,6 +19,7 @@ use crate::runner::suite::CellContext;
 /// The span over which a rate of calls is taken.
 pub const RATE_SPAN: Duration = Duration::from_secs(2);
 pub const MAX_CALLS: usize = 100_000;
+pub const LOOK_PAUSE: Duration = Duration::from_secs(1);
 
 /// A call of the target's, or the start of a watch.
 #[derive(Clone, Debug, Default)]
@@ -199,4 +201,22 @@ pub async fn record(
         exit: session.own_exit_code(&workload.target.name),
         exits: BTreeSet::new(),
     })
+}
+
+/// The first recording that `is_final` accepts, or the last once `patience` has run out.
+pub async fn record_until(
+    session: &Session<'_>,
+    workload: &Workload<'_>,
+    context: &CellContext<'_>,
+    patience: Duration,
+    mut is_final: impl FnMut(&Recording) -> bool,
+) -> Result<Recording, StepFailure> {
+    let deadline = Instant::now() + patience;
+    loop {
+        let run = record(session, workload, context).await?;
+        if is_final(&run) || Instant::now() >= deadline {
+            return Ok(run);
+        }
+        tokio::time::sleep(LOOK_PAUSE).await;
+    }
 }

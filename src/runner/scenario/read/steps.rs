@@ -95,8 +95,8 @@ pub fn read_step(field: &Field, number: usize, names: &Names) -> Parsed<Step> {
         "pod" => {
             value.require(names.lab.pods == Pods::Simulated, "needs `pods: simulated` in the lab")?;
             let (namespace, name) = value.text()?.split_once('/').unwrap_or(("default", value.text()?));
-            let [next, always] = ["next", "always"].map(|key| fields.or_default(key, Field::boolean));
-            let (next, always) = (next?, always?);
+            let next = fields.or_default("next", Field::boolean)?;
+            let always = fields.or_default("always", Field::boolean)?;
             value.require(!(next && always), "takes `next` or `always`, and not both")?;
             Action::Pod {
                 pods: PodSelector { namespace: Pattern::new(namespace), name: Pattern::new(name) },
