@@ -97,9 +97,10 @@ fn show(event: Event) {
                 print_message(&account(cell, None));
             }
         }
-        Event::RunningOneAtATime => print_message(
-            "side by side, the runs did not all end as the first did, as if they shared a port or a file; going on one at a time\n  a program that runs as in its pod has ports of its own",
-        ),
+        Event::RunningOneAtATime(reason) => print_message(&format!(
+            "side by side, the runs did not all end as the first did, so they are going on one at a time\n{}\n  if they share a port, run the target as in its pod",
+            indented("  ", reason)
+        )),
         Event::NotReusingLabs(difference) => print_message(&format!(
             "in a lab that was reset, the workload ends otherwise: {}; each run gets a fresh lab",
             printable(difference)

@@ -28,6 +28,13 @@ pub fn before_the_trials(preparation: &Preparation, wanted: usize) {
             indented("  ", &masked.join("\n"))
         ));
     }
+    let forbidden = some_of(preparation.forbidden_calls.iter().cloned().collect(), MAX_LISTED);
+    if !forbidden.is_empty() {
+        print_message(&format!(
+            "these calls are forbidden without faults too, so what would follow them is not tried:\n{}",
+            indented("  ", &forbidden.join("\n"))
+        ));
+    }
     if preparation.trials.iter().all(|trial| trial.kind() != Kind::Stale) {
         print_message(
             "there are no `stale` trials: they need a target that keeps running, writes, and reads with resourceVersion=0, which streaming lists do not",

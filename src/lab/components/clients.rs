@@ -12,7 +12,7 @@ use crate::lab::pod::{self, PodRunner};
 use crate::lab::port_forward::PortForward;
 use crate::lab::shell::{SCENARIO_DIR, Shell, words_for};
 use crate::lab::topology::ADMINISTRATORS;
-use crate::lab::{Component, LabError, PodSource, Pods, Port, ProcessTree, Role, client_config, jail};
+use crate::lab::{Component, LabError, PodSource, Port, ProcessTree, Role, client_config, jail};
 use crate::proxy::Thread;
 
 /// The API's clients also need the user's surroundings, and a way to the proxy.
@@ -121,7 +121,6 @@ impl ClientAssembler<'_> {
                 .find(|(name, _)| *name == SCENARIO_DIR)
                 .map(|(_, folder)| folder.into()),
             address: Ipv4Addr::new(10, 244, 0, self.common.spec.client_number(program)),
-            has_node: self.common.spec.pods == Pods::Simulated,
             api: self.common.topology.api(self.common.spec)?,
             ca: self.common.topology.kubernetes.ca().into(),
             webhook_authority: self.common.topology.webhooks.clone(),

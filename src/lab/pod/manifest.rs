@@ -21,13 +21,7 @@ pub struct Manifest {
 }
 
 impl Manifest {
-    pub async fn read(
-        api: &Api,
-        source: &PodSource,
-        program: &str,
-        address: Ipv4Addr,
-        has_node: bool,
-    ) -> Result<Self, PodError> {
+    pub async fn read(api: &Api, source: &PodSource, program: &str, address: Ipv4Addr) -> Result<Self, PodError> {
         let (pod, container) = match source {
             PodSource::ServiceAccount(NamespacedName { namespace, name }) => (
                 json!({"metadata": {"namespace": namespace, "name": as_host_name(program)}, "spec": {"serviceAccountName": name}}),
@@ -39,7 +33,7 @@ impl Manifest {
                     .get(&path)
                     .await?
                     .ok_or_else(|| PodError::Missing { kind: "Deployment", name: deployment.to_string() })?;
-                let pod = pod_of(&found, &deployment.pod_name(program), has_node);
+                let pod = pod_of(&found, &deployment.pod_name(program));
                 let container = choose_container(&pod, container.as_deref())?;
                 (pod, container)
             }
@@ -132,15 +126,15 @@ impl Manifest {
     }
 }
 
-/// It has no `pod-template-hash`, so no ReplicaSet counts it.
-fn pod_of(deployment: &Value, name: &str, has_node: bool) -> Value {
+/// It has no `pod-template-hash`, so no ReplicaSet counts it. It has no node, since a drain could not end the program.
+fn pod_of(deployment: &Value, name: &str) -> Value {
     let metadata = &deployment["metadata"];
     let mut pod = deployment["spec"]["template"].clone();
     pod["metadata"]["namespace"] = metadata["namespace"].clone();
     pod["metadata"]["name"] = name.into();
     pod["metadata"]["ownerReferences"] = json!([{"apiVersion": "apps/v1", "kind": "Deployment", "name": metadata["name"], "uid": metadata["uid"], "controller": true}]);
     pod["spec"]["schedulerName"] = NO_SCHEDULER.into();
-    pod["spec"]["nodeName"] = has_node.then_some(NODE_NAME).into();
+    pod["spec"]["nodeName"] = Value::Null;
     pod
 }
 

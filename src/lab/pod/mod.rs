@@ -57,7 +57,6 @@ pub struct PodRunner {
     /// Where the program itself is likely to be.
     pub scenario_folder: Option<PathBuf>,
     pub address: Ipv4Addr,
-    pub has_node: bool,
     pub api: Api,
     /// The CA of the apiservers.
     pub ca: PathBuf,
@@ -99,8 +98,7 @@ impl PodRunner {
 
     /// Reads the cluster anew at each start, as a kubelet would for a new pod.
     pub async fn prepare(&self) -> Result<PreparedPod, PodError> {
-        let mut manifest =
-            Manifest::read(&self.api, &self.source, &self.program.name, self.address, self.has_node).await?;
+        let mut manifest = Manifest::read(&self.api, &self.source, &self.program.name, self.address).await?;
         // A real pod takes long enough to start for the CRDs that came with it to be served.
         let definitions = self.api.served_definitions().await?;
         certificate::remove_placeholders(&self.api, &definitions).await?;

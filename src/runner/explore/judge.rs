@@ -21,6 +21,8 @@ const ORDERLY_FAILURE: i32 = 1;
 
 /// From an apiserver. A target that is being restarted serves no webhook.
 const WEBHOOK_IS_DOWN: &str = "failed calling webhook";
+/// Likewise. A webhook that reads from a cache denies what depends on an object that it has not seen yet.
+const WEBHOOK_DENIES: &str = "denied the request";
 
 pub enum Judgement {
     Sound,
@@ -201,11 +203,12 @@ impl Judge<'_> {
                 let detail = lines.collect::<Vec<_>>().join("\n");
                 match self.script.origin_of(number) {
                     Origin::Task(task) => {
-                        let was_turned_away = detail.contains(WEBHOOK_IS_DOWN);
+                        let is_webhook_down = detail.contains(WEBHOOK_IS_DOWN);
+                        let was_turned_away = is_webhook_down || detail.contains(WEBHOOK_DENIES);
                         if let Some(ends_alike) = self.wait_longer(session, number, was_turned_away).await?
                             && self.unusual_exit(session).is_none()
                         {
-                            return Ok(if ends_alike && was_turned_away {
+                            return Ok(if ends_alike && is_webhook_down {
                                 Judgement::Sound
                             } else {
                                 Judgement::GaveUpEarly { task, ends_alike }

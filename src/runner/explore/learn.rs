@@ -30,6 +30,8 @@ pub struct Preparation {
     /// The workload is too large for all of its trials to be derived.
     pub is_cut_off: bool,
     pub timing: Timing,
+    /// The calls that the target's role does not allow, in words. The code behind them is never tried.
+    pub forbidden_calls: BTreeSet<String>,
 }
 
 struct Recorder<'a> {
@@ -147,6 +149,7 @@ impl Explorer<'_> {
             second_faults: SecondFaults::new(runs, &baseline.naming),
             is_cut_off: derive::is_cut_off(last, &admitted),
             timing: Timing { patience: self.patience, quiet: self.quiet_after(runs.first()), takeover },
+            forbidden_calls: deriver.forbidden_calls(),
             baseline,
             trials: [admitted, others].concat(),
         })

@@ -21,8 +21,8 @@ enum Class<'a> {
     Discovery(Kind, Option<&'a str>),
     /// client-go waits and calls again, whatever the call, and the program never learns of it.
     RetriedByClientGo(Kind, Verb),
-    /// `error` fails a read at each step. That leaves whether its caller tells this status from that one.
-    OtherStatusOfRead(Kind, &'a Series),
+    /// `error` fails a call at each step. That leaves whether its caller tells this failure from that one.
+    OtherFailure(Kind, &'a Series),
 }
 
 /// `None` if its outcome can differ from that of any other.
@@ -33,8 +33,10 @@ fn class_of<'a>(call: &'a Occurrence, kind: Kind, used_groups: &HashSet<&str>) -
         return Some(Class::RetriedByClientGo(kind, *verb));
     }
     let Some(group) = path.as_deref().and_then(discovered_group) else {
-        let is_other_status = [Kind::Throttle, Kind::Timeout].contains(&kind) && !call.recorded.writes();
-        return is_other_status.then_some(Class::OtherStatusOfRead(kind, &call.aim.series));
+        // A write that hangs is still applied, and what it meets by then depends on the step.
+        let is_like_error =
+            [Kind::Throttle, Kind::Timeout].contains(&kind) || (kind == Kind::Hang && !call.recorded.writes());
+        return is_like_error.then_some(Class::OtherFailure(kind, &call.aim.series));
     };
     Some(Class::Discovery(kind, Some(group).filter(|group| kind == Kind::Error && used_groups.contains(group))))
 }

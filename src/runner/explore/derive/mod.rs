@@ -4,7 +4,7 @@ mod calls;
 mod second_faults;
 mod watches;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 pub use second_faults::SecondFaults;
 
@@ -103,6 +103,11 @@ impl<'a> Deriver<'a> {
     /// Those that the workload changes, in ways that are compared.
     pub fn changing_resources(&self) -> HashSet<&str> {
         self.changes().map(|(change, _)| &*change.id.resource).collect()
+    }
+
+    pub fn forbidden_calls(&self) -> BTreeSet<String> {
+        let forbidden = self.run.calls.iter().filter(|recorded| recorded.outcome == "403");
+        forbidden.filter_map(|recorded| Some(self.families.series_of(recorded)?.action())).collect()
     }
 
     fn phase(&self, step: usize) -> usize {

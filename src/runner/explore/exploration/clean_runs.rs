@@ -42,7 +42,10 @@ impl Exploration<'_> {
             }
             failures += 1;
             if failures == TRIES {
-                (self.on_event)(Event::RunningOneAtATime);
+                let failed_run =
+                    runs.iter().find(|run| run.cell.verdict != Verdict::Passed).map(|run| &run.cell.reason);
+                let reason = failed_run.or(learnt.as_ref().and_then(|learnt| learnt.as_ref().err()));
+                (self.on_event)(Event::RunningOneAtATime(reason.map_or("", String::as_str)));
                 self.jobs = Jobs::ONE;
             }
         };

@@ -64,8 +64,8 @@ pub enum Event<'a> {
     RulesLeftOut,
     CleanRunBegan(&'a CellId),
     CleanRunEnded(&'a Cell),
-    /// The clean runs have failed, or ended differently, side by side.
-    RunningOneAtATime,
+    /// How the clean runs have failed, or ended differently, side by side.
+    RunningOneAtATime(&'a str),
     /// What differed in a lab that was reset.
     NotReusingLabs(&'a str),
     /// Why a lab could not be reset after a clean run.
