@@ -201,7 +201,7 @@ components:
             required: [name, link, address, connections, watches]
             properties:
               name: {type: string}
-              link: {enum: [etcd, kube, tcp]}
+              link: {enum: [etcd, kube, peer, webhook, aggregated, tcp]}
               address: {type: string}
               connections: {type: integer}
               watches: {type: integer}

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 
 use crate::inject::exchange::{Abort, Body, Frame, Reply, Scope, Source, Upstream};
 use crate::inject::injector::{Injector, MemoryBudget};
-use crate::inject::{etcd, kube};
+use crate::inject::{etcd, kube, webhook};
 use crate::report::journal::Journal;
 use crate::rules::engine::LoadOptions;
 use crate::rules::model::{Link, Peer};
@@ -154,4 +154,10 @@ pub fn kube(input: &[u8]) {
     call(Link::Kube, &PLANS, input, async |scope, server, request| {
         kube::Service::default().serve(scope, server, request).await
     });
+}
+
+pub fn webhook(input: &[u8]) {
+    static PLANS: LazyLock<Vec<Plan>> =
+        LazyLock::new(|| plans(Link::Webhook, &[FAULTS[0], "{error: denied}", "{error: internal}", "{truncate: 50%}"]));
+    call(Link::Webhook, &PLANS, input, async |scope, server, request| webhook::serve(scope, server, request).await);
 }

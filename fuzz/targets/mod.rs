@@ -7,11 +7,13 @@ mod links;
 
 type Target = fn(&[u8]);
 
-const TARGETS: [(&str, Target); 7] = [
+const TARGETS: [(&str, Target); 9] = [
     ("frames", crate::proxy::fuzz_frames),
     ("protobuf", protobuf),
     ("etcd", links::etcd),
     ("kube", links::kube),
+    ("webhook", links::webhook),
+    ("peer", peer),
     ("documents", files::documents),
     ("kubeconfig", files::kubeconfig),
     ("journal", files::journal),
@@ -36,6 +38,21 @@ fn protobuf(message: &[u8]) {
         assert_eq!(without(&edited, 1), without(message, 1));
         assert_eq!(find(&edited, &[1, 3]).map(|field| field.integer), find(message, &[1]).map(|_| 7));
     }
+}
+
+/// How the bytes are cut into reads changes nothing. The first byte is the size of a read.
+fn peer(input: &[u8]) {
+    use crate::inject::peer::{Clusters, HeartbeatReader, RequestReader};
+    let Some((size, bytes)) = input.split_first() else { return };
+    let read_in_pieces = |size: usize| {
+        let (mut requests, mut heartbeats) = (RequestReader::default(), HeartbeatReader::default());
+        let introductions: Vec<_> = bytes.chunks(size).filter_map(|piece| requests.read(piece)).collect();
+        (introductions, bytes.chunks(size).filter_map(|piece| heartbeats.read(piece)).last())
+    };
+    assert_eq!(read_in_pieces(usize::from(*size) + 1), read_in_pieces(usize::MAX));
+    let cluster = Clusters::default().get(1);
+    cluster.learn_members(bytes);
+    cluster.members(Some(1), Some(2));
 }
 
 #[test]

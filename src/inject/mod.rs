@@ -4,4 +4,6 @@ pub mod etcd;
 pub mod exchange;
 pub mod injector;
 pub mod kube;
+pub mod peer;
 pub mod protobuf;
+pub mod webhook;

@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use crate::proxy::{Answer, Connection, HttpClient};
 
 pub const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+pub const API_SERVICES: &str = "/apis/apiregistration.k8s.io/v1/apiservices";
 const JSON: &str = "application/json";
 const ONLY_METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 const DISCOVERY_PAUSE: Duration = Duration::from_millis(25);
@@ -28,6 +29,8 @@ pub enum ApiError {
     Unreachable(String),
     #[error("{message}")]
     Refused { status: StatusCode, message: String },
+    #[error("the apiserver has stored `{0}`, and does not call it")]
+    NotInEffect(String),
 }
 
 impl ApiError {

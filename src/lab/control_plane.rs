@@ -16,7 +16,8 @@ use super::{LabError, LabSpec, Pods, Role, Start, TempFolder};
 use crate::inject::etcd::DirectClient;
 use crate::proxy::Control;
 use crate::report::journal::Journal;
-use crate::rules::plan::Fault;
+use crate::rules::model::Link;
+use crate::rules::plan::{Fault, Rule};
 
 /// An apiserver's memory grows with each CRD that it has served, and etcd's with each write.
 const MAX_RESETS: usize = 200;
@@ -34,7 +35,7 @@ pub struct ControlPlane {
     pub resets: usize,
     /// The servers'.
     pub logs: PathBuf,
-    _scratch: TempFolder,
+    pub scratch: TempFolder,
 }
 
 impl ControlPlane {
@@ -54,8 +55,8 @@ impl ControlPlane {
         let topology = Topology::new(spec, root, journal, seed)?;
         topology.proxy.control().open().await;
         let api = topology.api(spec)?;
-        let has_pods = spec.has_programs_in_pods() || spec.pods == Pods::Simulated;
-        let services = has_pods.then(|| ServiceProxy::start(api, &topology.kubernetes.server)).transpose()?;
+        let has_anything_to_call = spec.has_services() || spec.pods == Pods::Simulated;
+        let services = has_anything_to_call.then(|| ServiceProxy::start(api, spec, &topology)).transpose()?;
         let assembler = Assembler {
             spec,
             topology: &topology,
@@ -78,7 +79,7 @@ impl ControlPlane {
             snapshot: OnceCell::new(),
             resets: 0,
             logs,
-            _scratch: scratch,
+            scratch,
         })
     }
 
@@ -105,14 +106,12 @@ impl ControlPlane {
 
     /// Whether a reset could undo all that its last run has done.
     pub fn is_reusable(&self) -> bool {
-        // Other faults can leave an apiserver with a wrong cache, or in a back-off.
-        let rules = self.control().statuses().into_iter().flat_map(|plan| plan.rules);
-        let mut on_etcd = rules.filter(|rule| !rule.loaded.rule.matcher.link.is_kubernetes_api());
+        let mut rules = self.control().statuses().into_iter().flat_map(|plan| plan.rules);
         self.snapshot.get().is_some()
             && self.resets < MAX_RESETS
             && self.spec.servers().all(|server| server.start == Start::WithLab)
             && self.servers.iter().all(Member::has_run_without_a_break)
-            && on_etcd.all(|rule| matches!(rule.loaded.rule.fault, Fault::Delay(_) | Fault::Conflict(_)))
+            && rules.all(|rule| leaves_no_trace(&rule.loaded.rule))
             && !self.control().injector.is_draining()
             && !self.control().has_api_clients()
     }
@@ -132,5 +131,14 @@ impl ControlPlane {
 
     pub fn copy_logs(&self, folder: &Path) -> io::Result<()> {
         self.servers.iter().try_for_each(|server| std::fs::copy(&server.log, log_path(folder, &server.name)).map(drop))
+    }
+}
+
+/// Other faults can leave an apiserver with a wrong cache, or in a back-off.
+fn leaves_no_trace(rule: &Rule) -> bool {
+    match rule.matcher.link {
+        Link::Kube | Link::Webhook => true,
+        Link::Etcd => matches!(rule.fault, Fault::Delay(_) | Fault::Conflict(_)),
+        Link::Peer | Link::Aggregated | Link::Tcp => false,
     }
 }

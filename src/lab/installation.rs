@@ -8,11 +8,13 @@ use std::sync::Arc;
 use super::binaries::{Binary, Program, Store};
 use super::releases::{self, DEFAULT_KUBERNETES, ReleaseFact};
 use super::streaming_lists::StreamingLists;
-use super::{Component, LabError, LabSpec, Role, Start, jail};
+use super::{Component, LabError, LabSpec, Role, Start, Version, jail};
 
 pub struct Installation {
     /// By the name of its component.
     pub binaries: HashMap<String, Binary>,
+    /// Those that steps start a component on, each with the version as they name it.
+    later_binaries: HashMap<String, Vec<(Version, Binary)>>,
     pub tools: Vec<(Program, Binary)>,
     pub streaming_lists: StreamingLists,
 }
@@ -40,13 +42,28 @@ impl Installation {
             kubernetes = kubernetes.or(Some(binary.version));
             binaries.insert(component.name.clone(), binary);
         }
-        let apiservers = spec.all(Role::Apiserver).filter_map(|server| binaries.get(&server.name));
+        let mut later_binaries = HashMap::<String, Vec<_>>::new();
+        // As they are once every apiserver has been started on its newest version.
+        let mut upgraded = binaries.clone();
+        for (component, program) in started().filter_map(|each| Some((each, each.role.program()?))) {
+            for version in component.later_versions.iter().copied() {
+                let binary = store.obtain(program, Some(version))?;
+                let on_this_host = |source| LabError::CannotStart { name: component.name.clone(), source };
+                check_host(component, &binary, jail::host_has_cgroups_v1()).map_err(on_this_host)?;
+                if let Some(newest) = upgraded.get_mut(&component.name).filter(|it| it.version < binary.version) {
+                    *newest = binary.clone();
+                }
+                later_binaries.entry(component.name.clone()).or_default().push((version, binary));
+            }
+        }
+        let apiservers = spec.all(Role::Apiserver).filter_map(|server| upgraded.get(&server.name));
         let newest = apiservers.map(|binary| binary.version).max().or(kubernetes).unwrap_or(DEFAULT_KUBERNETES);
         for member in started().filter(|component| component.role == Role::Etcd) {
             let binary = match member.version {
                 Some(version) => store.obtain(Program::Etcd, Some(version))?,
                 None => store.etcd_for(newest)?,
             };
+            upgraded.insert(member.name.clone(), binary.clone());
             binaries.insert(member.name.clone(), binary);
         }
         let mut wanted = spec.tools.clone();
@@ -58,9 +75,17 @@ impl Installation {
         );
         let tools = wanted.into_iter().map(|(tool, version)| Ok((tool, store.obtain(tool, Some(version))?)));
         let mut tools = tools.collect::<Result<Vec<_>, LabError>>()?;
-        let etcdctl = spec.all(Role::Etcd).find_map(|etcd| binaries.get(&etcd.name)?.etcdctl_beside());
+        let etcdctl = spec.all(Role::Etcd).find_map(|etcd| binaries.get(&etcd.name)?.beside(Program::Etcdctl));
         tools.extend(etcdctl.filter(|_| lacks(Program::Etcdctl)).map(|found| (Program::Etcdctl, found)));
-        Ok(Self { streaming_lists: StreamingLists::of(spec, &binaries), binaries, tools })
+        let streaming_lists = StreamingLists::of(spec, &binaries).max(StreamingLists::of(spec, &upgraded));
+        Ok(Self { streaming_lists, binaries, later_binaries, tools })
+    }
+
+    /// First the one that it starts with, and then those that steps name. There are none if it never starts.
+    pub fn binaries_of(&self, component: &str) -> impl Iterator<Item = (Option<Version>, &Binary)> {
+        let later = self.later_binaries.get(component).into_iter().flatten();
+        let first = self.binaries.get(component).map(|binary| (None, binary));
+        first.into_iter().chain(later.map(|(version, binary)| (Some(*version), binary)))
     }
 
     /// Such as "3 × etcd 3.5.16, kube-apiserver 1.34.3".

@@ -14,7 +14,7 @@ use super::pod::{PodError, PodRunner, RunningPod};
 use super::port_forward::PortForward;
 use super::process::POLL_PERIOD;
 use super::readiness::ReadinessProbe;
-use super::{LabError, Process, ProcessTree, log_tail, runtime};
+use super::{LabError, Process, ProcessTree, Version, log_tail, runtime};
 use crate::proxy::Thread;
 
 const PROBE_PAUSE: Duration = Duration::from_millis(100);
@@ -25,14 +25,24 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(1);
 pub struct Member {
     pub name: String,
     pub log: PathBuf,
-    command: RefCell<Command>,
-    isolation: Isolation,
-    probes: Vec<ReadinessProbe>,
+    /// One for each version that it can run.
+    launches: Vec<Launch>,
+    current_launch: Cell<usize>,
+    is_paused: Cell<bool>,
     running: RefCell<Option<Running>>,
     /// It has been stopped or paused at some time.
     was_interrupted: Cell<bool>,
     /// For a user's program, whose real work may be done in another process group, as under `timeout`.
     process_tree: Option<ProcessTree>,
+}
+
+/// How a component is started, and known to be ready.
+pub struct Launch {
+    /// As a step names it. `None` for the one that the component has at first.
+    pub version: Option<Version>,
+    pub command: RefCell<Command>,
+    pub isolation: Isolation,
+    pub probes: Vec<ReadinessProbe>,
 }
 
 pub enum Isolation {
@@ -57,24 +67,37 @@ pub struct Termination {
 }
 
 impl Member {
-    pub fn new(
-        name: String,
-        log: PathBuf,
-        command: Command,
-        isolation: Isolation,
-        probes: Vec<ReadinessProbe>,
-        process_tree: Option<ProcessTree>,
-    ) -> Self {
-        Self {
+    /// `None` without a launch.
+    pub fn new(name: String, log: PathBuf, launches: Vec<Launch>, process_tree: Option<ProcessTree>) -> Option<Self> {
+        (!launches.is_empty()).then(|| Self {
             name,
             log,
-            command: command.into(),
-            isolation,
-            probes,
+            launches,
+            current_launch: 0.into(),
+            is_paused: false.into(),
             running: None.into(),
             was_interrupted: false.into(),
             process_tree,
-        }
+        })
+    }
+
+    fn launch(&self) -> &Launch {
+        &self.launches[self.current_launch.get()]
+    }
+
+    /// As a step has named it, if one has.
+    pub fn version(&self) -> Option<Version> {
+        self.launch().version
+    }
+
+    /// From its next start on.
+    pub fn switch_to(&self, version: Version) {
+        let found = self.launches.iter().position(|launch| launch.version == Some(version));
+        found.into_iter().for_each(|index| self.current_launch.set(index));
+    }
+
+    pub fn can_answer(&self) -> bool {
+        self.is_running() && !self.is_paused.get()
     }
 
     fn with_running<T>(&self, act: impl FnOnce(&mut Running) -> T) -> Option<T> {
@@ -97,6 +120,7 @@ impl Member {
     }
 
     pub fn pause(&self) {
+        self.is_paused.set(true);
         self.was_interrupted.set(true);
         self.with_running(|running| {
             running.pod.iter().for_each(|pod| pod.set_ready(false));
@@ -106,6 +130,7 @@ impl Member {
     }
 
     pub fn resume(&self) {
+        self.is_paused.set(false);
         self.with_running(|running| {
             running.process.signal(Signal::CONT);
             running.pod.iter().for_each(|pod| pod.set_ready(true));
@@ -118,15 +143,16 @@ impl Member {
             self.was_interrupted.set(true);
             self.process_tree.iter().for_each(|process_tree| process_tree.signal(Signal::KILL));
         }
-        self.probes.iter().for_each(ReadinessProbe::reset);
+        self.is_paused.set(false);
+        self.launch().probes.iter().for_each(ReadinessProbe::reset);
         let name = self.name.clone();
         let failed = |source| LabError::CannotStart { name: name.clone(), source };
         let log = File::options().append(true).open(&self.log).map_err(failed)?;
         let mut jail_thread = None;
-        let (process, pod) = match &self.isolation {
-            Isolation::None => (Process::spawn(&mut self.command.borrow_mut(), log).map_err(failed)?, None),
+        let (process, pod) = match &self.launch().isolation {
+            Isolation::None => (Process::spawn(&mut self.launch().command.borrow_mut(), log).map_err(failed)?, None),
             Isolation::Jail(jail, port_forward) => {
-                let (process, sockets) = jail.spawn(&mut self.command.borrow_mut(), log).map_err(failed)?;
+                let (process, sockets) = jail.spawn(&mut self.launch().command.borrow_mut(), log).map_err(failed)?;
                 let port_forward = *port_forward;
                 let serve = move || async move {
                     tokio::join!(port_forward.serve(sockets.api), runtime::serve(sockets.runtime));
@@ -146,14 +172,14 @@ impl Member {
 
     async fn spawn_in_pod(&self, runner: &PodRunner, log: File) -> Result<(Process, RunningPod), PodError> {
         let prepared = runner.prepare().await?;
-        let (process, channel) = runner.spawn(&mut self.command.borrow_mut(), log)?;
+        let (process, channel) = runner.spawn(&mut self.launch().command.borrow_mut(), log)?;
         Ok((process, runner.attach(prepared, channel).await?))
     }
 
     pub async fn wait_until_ready(&self, deadline: Instant) -> Result<(), LabError> {
         let mut missing = 0;
         let problem = loop {
-            let Some(probe) = self.probes.get(missing) else { return Ok(()) };
+            let Some(probe) = self.launch().probes.get(missing) else { return Ok(()) };
             // Whoever stopped it may be about to start it again.
             match (probe.check().await, self.termination().filter(|termination| !termination.was_stopped)) {
                 (_, Some(termination)) => break format!("ended while starting ({})", termination.status),

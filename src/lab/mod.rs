@@ -6,9 +6,12 @@ mod client_config;
 mod components;
 mod control_plane;
 pub mod environment;
+mod etcd;
+mod hostname;
 mod installation;
 mod jail;
 pub mod kubeconfig;
+mod listeners;
 mod member;
 mod namespaces;
 mod pki;
@@ -28,6 +31,7 @@ mod snapshot;
 mod spec;
 pub mod state;
 mod streaming_lists;
+mod stubs;
 mod topology;
 mod version;
 
@@ -59,7 +63,9 @@ pub use process_tree::ProcessTree;
 pub use role::Role;
 pub use shell::{SCENARIO_DIR, Shell, could_not_run};
 pub use simulation::{PodSelector, PodState, Simulation};
-pub use spec::{CertManager, Component, LabSpec, NamespacedName, PodSource, Pods, Start};
+pub use spec::{
+    CertManager, Component, FailurePolicy, LabSpec, NamespacedName, PodSource, Pods, Start, StubApi, StubWebhook,
+};
 use streaming_lists::{CLIENT_VARIABLE, StreamingLists};
 use tokio::time::Instant;
 pub use version::Version;
@@ -88,6 +94,10 @@ pub enum LabError {
     Simulation(#[from] ApiError),
     #[error("{name} {problem}. Its log ends:\n{tail}")]
     NotReady { name: String, problem: String, tail: String },
+    #[error("cannot register the lab's webhooks and aggregated APIs, which need Kubernetes 1.16 or later: {0}")]
+    Stubs(#[source] ApiError),
+    #[error("cannot restore the snapshot: {0}")]
+    Restore(String),
     #[error("{0} is running already")]
     Running(String),
     #[error("{0} is not running")]
@@ -170,6 +180,7 @@ impl Lab {
             start(wave).await?;
             if spec.all(Role::Apiserver).any(|server| wave.contains(&server.name)) {
                 lab.simulation.install().await?;
+                stubs::register(spec, &lab.control_plane.topology.api(spec)?).await.map_err(LabError::Stubs)?;
             }
         }
         if reuse.is_some_and(|reuse| !reuse.defers_snapshot) {
@@ -264,16 +275,33 @@ impl Lab {
         self.named(names).for_each(Member::resume);
     }
 
+    /// From their next start on. The lab's spec has to list it among their later versions.
+    pub fn switch_version(&self, names: &[String], version: Version) {
+        self.named(names).for_each(|member| member.switch_to(version));
+    }
+
     /// Starts them together, and waits until all are ready.
     pub async fn start_members(&self, names: &[String], limit: Duration) -> Result<(), LabError> {
+        let deadline = self.spawn_members(names, limit).await?;
+        try_join_all(self.named(names).map(|member| member.wait_until_ready(deadline))).await.map(drop)
+    }
+
+    /// Waits until each is ready, has ended, or is out of time. Returns why those that are not ready are not.
+    pub async fn try_to_start_members(&self, names: &[String], limit: Duration) -> Result<Vec<LabError>, LabError> {
+        let deadline = self.spawn_members(names, limit).await?;
+        let outcomes = join_all(self.named(names).map(|member| member.wait_until_ready(deadline))).await;
+        Ok(outcomes.into_iter().filter_map(Result::err).collect())
+    }
+
+    /// Returns by when they are to be ready.
+    async fn spawn_members(&self, names: &[String], limit: Duration) -> Result<Instant, LabError> {
         for member in self.named(names) {
             if member.is_running() {
                 return Err(LabError::Running(member.name.clone()));
             }
             member.spawn().await?;
         }
-        let deadline = Instant::now() + limit;
-        try_join_all(self.named(names).map(|member| member.wait_until_ready(deadline))).await.map(drop)
+        Ok(Instant::now() + limit)
     }
 
     /// With no patience, they are killed at once.

@@ -37,6 +37,14 @@ fn request(kind: u16, flags: i32, parts: &[&[u8]]) -> Vec<u8> {
     [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], &body].concat()
 }
 
+fn unshare(namespaces: UnshareFlags) -> Result<()> {
+    #[allow(unsafe_code, reason = "a system call")]
+    // SAFETY: only unsharing the table of descriptors can break an invariant, and that is left out.
+    unsafe {
+        unshare_unsafe(namespaces - UnshareFlags::FILES)
+    }
+}
+
 impl Namespaces {
     /// Each pair is a user's id and a group's. The network will be loopback, with these addresses too.
     pub fn prepare(inside: [u32; 2], outside: [u32; 2], hostname: &str, addresses: &[Ipv4Addr]) -> Self {
@@ -59,9 +67,22 @@ impl Namespaces {
             | UnshareFlags::NEWNET
             | UnshareFlags::NEWUTS
             | UnshareFlags::NEWIPC;
-        #[allow(unsafe_code, reason = "a system call")]
-        // SAFETY: only unsharing the table of descriptors can break an invariant, and that is left out.
-        unsafe { unshare_unsafe(own | (more - UnshareFlags::FILES)) }?;
+        unshare(own | more)?;
+        self.map_ids()?;
+        mount_change(c"/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+        rustix::system::sethostname(self.hostname.as_bytes())
+    }
+
+    /// Gives the process its own host name, and its own users only if it needs them for that.
+    pub fn enter_only_uts(&self) -> Result<()> {
+        if unshare(UnshareFlags::NEWUTS).is_err() {
+            unshare(UnshareFlags::NEWUSER | UnshareFlags::NEWUTS)?;
+            self.map_ids()?;
+        }
+        rustix::system::sethostname(self.hostname.as_bytes())
+    }
+
+    fn map_ids(&self) -> Result<()> {
         for (file, text) in [
             (c"/proc/self/setgroups", "deny"),
             (c"/proc/self/uid_map", &self.uid_map),
@@ -69,8 +90,7 @@ impl Namespaces {
         ] {
             rustix::io::write(open(file, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?, text.as_bytes())?;
         }
-        mount_change(c"/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
-        rustix::system::sethostname(self.hostname.as_bytes())
+        Ok(())
     }
 
     pub fn set_up_network(&self) -> Result<()> {

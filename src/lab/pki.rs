@@ -100,6 +100,13 @@ impl Authority {
         self.issue("server", server_params(names.into_iter().chain(API_SERVICE_NAMES.map(String::from)).collect())?)
     }
 
+    /// For loopback and these hosts, with this common name. It is a client's too.
+    pub fn server_for(&self, name: &str, hosts: impl Iterator<Item = String>) -> Result<CertifiedKeyFiles, LabError> {
+        let mut params = server_params(hosts.chain(["127.0.0.1".into()]).collect())?;
+        params.distinguished_name = subject(name, None);
+        self.issue(&format!("server-{name}"), params)
+    }
+
     /// It has a key of its own, since it is stored where the cluster's users can read it.
     pub fn serving(&self, names: Vec<String>) -> Result<ServingCertificate, LabError> {
         let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;

@@ -33,6 +33,8 @@ pub enum ReleaseFact {
     Flag(&'static str),
     /// Only for a lab in which a program needs the token of a service account.
     TokenFlag(&'static str),
+    /// Only for a lab that may have an aggregated API.
+    FrontProxyFlag(&'static str),
     /// A key of the KubeletConfiguration, with its value in JSON.
     Setting(&'static str, &'static str),
     /// A path that answers 200 once the component is ready.
@@ -49,7 +51,7 @@ pub enum ReleaseFact {
     HasStreamingListGate,
 }
 use ReleaseFact::{
-    CrowdedFlag, CrowdedVariable, Flag, GetsOwnCgroups, HasStreamingListGate, NeedsCgroupsV1, ReadyAt,
+    CrowdedFlag, CrowdedVariable, Flag, FrontProxyFlag, GetsOwnCgroups, HasStreamingListGate, NeedsCgroupsV1, ReadyAt,
     ServesStreamingLists, Setting, TokenFlag, Variable,
 };
 
@@ -62,10 +64,10 @@ const TABLE: &[(Role, u32, u32, &[ReleaseFact])] = &[
     (Etcd, FIRST, LAST, &[
         Flag("--name={name}"), Flag("--data-dir={home}/data"), Flag("--initial-cluster={peers}"),
         Flag("--listen-client-urls=https://127.0.0.1:{port}"), Flag("--advertise-client-urls=https://127.0.0.1:{port}"),
-        Flag("--listen-peer-urls={peer}"), Flag("--initial-advertise-peer-urls={peer}"),
+        Flag("--listen-peer-urls={peer}"), Flag("--initial-advertise-peer-urls={advertised-peer}"),
         Flag("--cert-file={cert}"), Flag("--key-file={key}"), Flag("--client-cert-auth=true"), Flag("--trusted-ca-file={etcd-ca}"),
         // The peer port serves the whole client API too, to any user of the host who can connect.
-        Flag("--peer-cert-file={cert}"), Flag("--peer-key-file={key}"), Flag("--peer-client-cert-auth=true"), Flag("--peer-trusted-ca-file={etcd-ca}"),
+        Flag("--peer-cert-file={peer-cert}"), Flag("--peer-key-file={peer-key}"), Flag("--peer-client-cert-auth=true"), Flag("--peer-trusted-ca-file={etcd-ca}"),
         ReadyAt("/health"),
         // Go's idle threads spin, and wake each other.
         CrowdedVariable("GOMAXPROCS", "1"), CrowdedVariable("GOGC", "400"),
@@ -79,6 +81,10 @@ const TABLE: &[(Role, u32, u32, &[ReleaseFact])] = &[
         Flag("--tls-cert-file={cert}"), Flag("--tls-private-key-file={key}"), Flag("--client-ca-file={ca}"),
         Flag("--etcd-servers={etcd}"), Flag("--etcd-cafile={etcd-ca}"), Flag("--etcd-certfile={etcd-cert}"), Flag("--etcd-keyfile={etcd-key}"),
         Flag("--allow-privileged=true"), Flag("--authorization-mode=Node,RBAC"), Flag("--service-account-key-file={token-public-key}"),
+        FrontProxyFlag("--proxy-client-cert-file={front-proxy-cert}"), FrontProxyFlag("--proxy-client-key-file={front-proxy-key}"),
+        FrontProxyFlag("--requestheader-client-ca-file={front-proxy-ca}"), FrontProxyFlag("--requestheader-username-headers=X-Remote-User"),
+        FrontProxyFlag("--requestheader-group-headers=X-Remote-Group"), FrontProxyFlag("--requestheader-extra-headers-prefix=X-Remote-Extra-"),
+        FrontProxyFlag("--requestheader-allowed-names=front-proxy-client"),
         // It can appear a moment after the server is ready.
         ReadyAt("/api/v1/namespaces/default"),
         CrowdedVariable("GOMAXPROCS", "1"), CrowdedVariable("GOGC", "200"),
@@ -124,7 +130,7 @@ const TABLE: &[(Role, u32, u32, &[ReleaseFact])] = &[
         Flag("--eviction-hard="), Flag("--cadvisor-port=0"),
     ]),
     (Node, 10, LAST, &[
-        Flag("--config={home}/config.json"),
+        Flag("--config={config}"),
         Setting("apiVersion", r#""kubelet.config.k8s.io/v1beta1""#), Setting("kind", r#""KubeletConfiguration""#),
         Setting("protectKernelDefaults", "true"), Setting("cgroupsPerQOS", "false"), Setting("enforceNodeAllocatable", "[]"),
         Setting("failSwapOn", "false"), Setting("makeIPTablesUtilChains", "false"), Setting("oomScoreAdj", "0"),

@@ -1,16 +1,14 @@
-//! What a lab is made of, and how its parts are joined through the proxy.
+//! What a lab is made of.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
+use std::time::Duration;
 
 use super::binaries::Program;
 use super::{Role, Version};
 use crate::proxy::Balance;
-use crate::rules::model::{Link, words};
-use crate::rules::plan::{Deployment, ListenerShape};
+use crate::rules::model::words;
 
-/// The listener in front of all apiservers, if there are several.
-const BALANCER: &str = "balancer";
 const STORES_JSON: &str = "--storage-media-type=application/json";
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -21,6 +19,8 @@ pub struct LabSpec {
     pub balance: Balance,
     pub pods: Pods,
     pub cert_manager: CertManager,
+    pub webhooks: Vec<StubWebhook>,
+    pub aggregated_apis: Vec<StubApi>,
     /// For the PATH of commands.
     pub tools: Vec<(Program, Version)>,
 }
@@ -33,6 +33,30 @@ words! {
 words! {
     #[derive(Default)]
     pub enum CertManager { #[default] None = "none", Simulated = "simulated" }
+}
+
+words! {
+    #[derive(Default)]
+    pub enum FailurePolicy { #[default] Fail = "Fail", Ignore = "Ignore" }
+}
+
+/// A webhook of the lab's own, which allows and converts everything.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StubWebhook {
+    pub name: String,
+    /// With none, it is left to the scenario to register it.
+    pub resources: Vec<String>,
+    pub failure_policy: FailurePolicy,
+    pub timeout: Option<Duration>,
+}
+
+/// An extension API server of the lab's own, with one resource that can only be read.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StubApi {
+    pub name: String,
+    pub group: String,
+    pub version: String,
+    pub resource: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -70,11 +94,17 @@ pub struct Component {
     pub role: Role,
     pub name: String,
     pub version: Option<Version>,
+    /// Those that steps start it on.
+    pub later_versions: Vec<Version>,
+    /// In place of its name.
+    pub hostname: Option<String>,
     pub flags: Vec<String>,
     pub env: Vec<(String, String)>,
     pub start: Start,
     /// The one apiserver that it talks to.
     pub apiserver: Option<String>,
+    /// The one etcd member that an apiserver talks to.
+    pub etcd: Option<String>,
     /// Where the proxy sees its connections come from.
     pub address: Option<Ipv4Addr>,
     /// A node's part of its KubeletConfiguration.
@@ -116,6 +146,9 @@ impl Component {
             role,
             name: format!("{role}-{number}"),
             version: Default::default(),
+            later_versions: Default::default(),
+            hostname: Default::default(),
+            etcd: Default::default(),
             flags: Default::default(),
             env: Default::default(),
             start: Start::WithLab,
@@ -171,39 +204,26 @@ impl LabSpec {
     /// Whether one control plane can serve both.
     pub(super) fn has_servers_of(&self, other: &Self) -> bool {
         let settings = |it: &Self| (it.kubernetes, it.balance, it.pods, it.cert_manager, it.has_programs_in_pods());
-        self.servers().eq(other.servers()) && settings(self) == settings(other)
-    }
-
-    /// The proxy that this lab will have: a listener for each server, and a balancer.
-    pub fn deployment(&self) -> Deployment {
-        let shape = |name, link, upstreams| ListenerShape { name, link, upstreams, verifies_clients: true };
-        let mut listeners = Vec::new();
-        for (link, role) in [(Link::Etcd, Role::Etcd), (Link::Kube, Role::Apiserver)] {
-            listeners.extend(
-                (1..)
-                    .zip(self.all(role))
-                    .map(|(number, server)| shape(format!("{link}-{number}"), link, vec![server.name.clone()])),
-            );
-        }
-        let apiservers: Vec<String> = self.all(Role::Apiserver).map(|server| server.name.clone()).collect();
-        listeners.extend((apiservers.len() > 1).then(|| shape(BALANCER.into(), Link::Kube, apiservers)));
-        Deployment { listeners, allow_destructive: true, advice: None }
-    }
-
-    /// The listener for a client of this apiserver, or of whichever.
-    pub(super) fn listener_for(&self, apiserver: Option<&str>) -> String {
-        match self.all(Role::Apiserver).position(|server| Some(&*server.name) == apiserver) {
-            None if self.all(Role::Apiserver).count() > 1 => BALANCER.into(),
-            index => format!("{}-{}", Link::Kube, index.unwrap_or(0) + 1),
-        }
+        self.servers().eq(other.servers())
+            && settings(self) == settings(other)
+            && (&self.webhooks, &self.aggregated_apis) == (&other.webhooks, &other.aggregated_apis)
     }
 
     pub(super) fn has_programs_in_pods(&self) -> bool {
         self.components.iter().any(|component| component.pod.is_some())
     }
 
+    pub fn stub_names(&self) -> impl Iterator<Item = &String> {
+        self.webhooks.iter().map(|webhook| &webhook.name).chain(self.aggregated_apis.iter().map(|api| &api.name))
+    }
+
+    /// Whether its apiservers call anything that a Service leads to.
+    pub(super) fn has_services(&self) -> bool {
+        self.has_programs_in_pods() || self.stub_names().next().is_some()
+    }
+
     pub(super) fn issues_serving_certificates(&self) -> bool {
-        self.has_programs_in_pods() || self.cert_manager == CertManager::Simulated
+        self.has_services() || self.cert_manager == CertManager::Simulated
     }
 
     /// Where the proxy sees a client come from, if that goes through a port forward.

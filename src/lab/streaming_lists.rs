@@ -15,7 +15,8 @@ pub const CLIENT_VARIABLE: &str = "KUBE_FEATURE_WatchListClient";
 const SERVER_GATE: &str = "WatchList";
 const CLIENT_GATE: &str = "WatchListClient";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The later ones turn more off.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum StreamingLists {
     Served,
     /// An apiserver is too old for them, or has them turned off.

@@ -17,19 +17,22 @@ use super::environment::lab_kubeconfig;
 use super::pki::{Authority, Keys};
 use super::ports::Port;
 use super::shell::Shell;
+use super::stubs::Stubs;
 use super::{Component, LabError, LabSpec, Role, client_config};
 use crate::proxy::{
     CertifiedKeyFiles, IdentityMode, ListenerConfig, Proxy, ProxyConfig, ServerTls, UpstreamConfig, UpstreamTls,
-    authorities, certified_key, crypto_provider,
+    WithoutCa, authorities, certified_key, crypto_provider,
 };
 use crate::proxy::{Destination, HttpClient};
 use crate::report::journal::Journal;
 use crate::rules::model::Link;
 use crate::rules::plan::ListenerShape;
 
+const FRONT_PROXY_CLIENT: &str = "front-proxy-client";
 pub const ADMINISTRATORS: &str = "system:masters";
 
 /// One link's CA, the certificate of its servers, and that of the lab's own client.
+#[derive(Clone)]
 pub struct Trust {
     pub authority: Authority,
     pub server: CertifiedKeyFiles,
@@ -53,6 +56,35 @@ impl Trust {
     pub fn ca(&self) -> &Path {
         &self.authority.files.cert
     }
+
+    fn reissuing(&self, plain: ListenerConfig) -> ListenerConfig {
+        ListenerConfig {
+            tls: Some(ServerTls { identity: self.server.clone(), client_ca: Some(self.ca().into()) }),
+            upstream_tls: UpstreamTls { ca: Some(self.ca().into()), ..UpstreamTls::default() },
+            identity: Some(IdentityMode::Reissue(self.authority.files.clone())),
+            ..plain
+        }
+    }
+
+    fn lending(&self, plain: ListenerConfig) -> ListenerConfig {
+        let mut listener = ListenerConfig { identity: Some(IdentityMode::Lend), ..self.reissuing(plain) };
+        listener.upstream_tls.identity = Some(self.client.clone());
+        listener
+    }
+}
+
+/// A listener for a webhook or an aggregated API, which shows that server's own certificate. The apiserver checks it.
+pub fn to_service(plain: ListenerConfig, certificate: CertifiedKeyFiles, front_proxy: &Trust) -> ListenerConfig {
+    let front_proxy = plain.link.comes_from_front_proxy().then_some(front_proxy);
+    ListenerConfig {
+        tls: Some(ServerTls { identity: certificate, client_ca: front_proxy.map(|trust| trust.ca().into()) }),
+        upstream_tls: UpstreamTls {
+            without_ca: WithoutCa::TrustAny,
+            identity: front_proxy.map(|trust| trust.client.clone()),
+            ..UpstreamTls::default()
+        },
+        ..plain
+    }
 }
 
 pub struct Topology {
@@ -61,6 +93,9 @@ pub struct Topology {
     pub kubernetes: Trust,
     /// Signs serving certificates for the cluster's own workloads. None of those opens a door in the lab.
     pub webhooks: Authority,
+    /// Its client is an apiserver that calls an aggregated API.
+    pub front_proxy: Trust,
+    _stubs: Stubs,
     pub token_key: CertifiedKeyFiles,
     /// Each server's own, and one for etcd's peers.
     ports: HashMap<String, [Port; 2]>,
@@ -71,48 +106,64 @@ impl Topology {
         let keys = Keys::generate()?;
         let etcd = Trust::new(root, &keys, "etcd", "etcdctl", None)?;
         let kubernetes = Trust::new(root, &keys, "kubernetes", "admin", Some(ADMINISTRATORS))?;
+        let front_proxy = Trust::new(root, &keys, "front-proxy", FRONT_PROXY_CLIENT, None)?;
+        let webhooks = Authority::new(&root.join("pki"), "webhooks", &Keys::quick()?)?;
+        let stubs = Stubs::start(spec, &webhooks, front_proxy.ca())?;
         let ports = spec.servers().map(|component| Ok((component.name.clone(), [Port::reserve()?, Port::reserve()?])));
         let ports: HashMap<_, _> = ports.collect::<io::Result<_>>()?;
         let listener = |ListenerShape { name, link, upstreams, .. }| {
-            let (trust, identity, own_certificate) = match link {
+            let plain = ListenerConfig::new(name, link, "127.0.0.1:0".into(), Vec::new());
+            let to_stub = |plain| to_service(plain, stubs.certificate.clone(), &front_proxy);
+            let (listener, port) = match link {
                 // The lab's etcd has no users, and a shared certificate spares it much work on hundreds of connections.
-                Link::Etcd => (&etcd, IdentityMode::Lend, Some(etcd.client.clone())),
-                Link::Kube => (&kubernetes, IdentityMode::Reissue(kubernetes.authority.files.clone()), None),
+                Link::Etcd => (etcd.lending(plain), Some(0)),
+                Link::Kube => {
+                    (kubernetes.reissuing(ListenerConfig { client_names: spec.program_names(), ..plain }), Some(0))
+                }
+                Link::Peer => (etcd.reissuing(plain), Some(1)),
+                Link::Webhook | Link::Aggregated => (to_stub(plain), None),
                 Link::Tcp => return Err(io::Error::other("a lab has no tcp link")),
             };
             let upstream = |name: String| {
-                Ok(UpstreamConfig {
-                    endpoint: format!("https://{}", ports[&name][0]).parse().map_err(io::Error::other)?,
-                    name,
-                })
+                let address =
+                    port.map_or_else(|| stubs.addresses[&name].to_string(), |it: usize| ports[&name][it].to_string());
+                Ok(UpstreamConfig { endpoint: format!("https://{address}").parse().map_err(io::Error::other)?, name })
             };
-            Ok(ListenerConfig {
-                upstreams: upstreams.into_iter().map(upstream).collect::<io::Result<_>>()?,
-                tls: Some(ServerTls { identity: trust.server.clone(), client_ca: Some(trust.ca().into()) }),
-                upstream_tls: UpstreamTls {
-                    ca: Some(trust.ca().into()),
-                    identity: own_certificate,
-                    ..UpstreamTls::default()
-                },
-                identity: Some(identity),
-                balance: spec.balance,
-                client_names: if link.is_kubernetes_api() { spec.program_names() } else { Vec::new() },
-                ..ListenerConfig::new(name, link, "127.0.0.1:0".into(), Vec::new())
-            })
+            let upstreams = upstreams.into_iter().map(upstream).collect::<io::Result<_>>()?;
+            Ok(ListenerConfig { upstreams, balance: spec.balance, ..listener })
         };
-        let listeners = spec.deployment().listeners.into_iter().map(listener).collect::<io::Result<_>>()?;
-        let proxy =
-            Proxy::start(&ProxyConfig { listeners, seed, allow_destructive: true, ..ProxyConfig::default() }, journal)?;
-        let webhooks = Authority::new(&root.join("pki"), "webhooks", &Keys::quick()?)?;
-        Ok(Self { proxy, webhooks, token_key: kubernetes.authority.signing_key()?, etcd, kubernetes, ports })
+        let listeners = spec.listeners().into_iter().map(listener).collect::<io::Result<_>>()?;
+        let config = ProxyConfig { listeners, seed, allow_destructive: true, ..ProxyConfig::default() };
+        let proxy = Proxy::start(&config, journal)?;
+        let token_key = kubernetes.authority.signing_key()?;
+        Ok(Self { proxy, webhooks, front_proxy, _stubs: stubs, token_key, etcd, kubernetes, ports })
+    }
+
+    /// The address of the listener for just this upstream.
+    pub fn listener_of(&self, link: Link, upstream: &str) -> Option<SocketAddr> {
+        let shapes = &self.proxy.control().deployment.listeners;
+        let index = shapes.iter().position(|shape| shape.link == link && shape.upstreams == [upstream])?;
+        Some(self.proxy.addresses()[index].1)
     }
 
     pub fn port(&self, server: &str) -> &Port {
         &self.ports[server][0]
     }
 
-    pub fn peer_url(&self, member: &str) -> String {
+    pub fn own_peer_url(&self, member: &str) -> String {
         format!("https://{}", self.ports[member][1])
+    }
+
+    /// Where the other members reach it.
+    pub fn advertised_peer_url(&self, member: &str) -> String {
+        self.listener_of(Link::Peer, member).map_or_else(|| self.own_peer_url(member), |it| format!("https://{it}"))
+    }
+
+    /// The value of `--initial-cluster`.
+    pub fn initial_cluster(&self, spec: &LabSpec) -> String {
+        let peers =
+            spec.all(Role::Etcd).map(|member| format!("{}={}", member.name, self.advertised_peer_url(&member.name)));
+        peers.collect::<Vec<_>>().join(",")
     }
 
     /// The proxy's address for a client of this apiserver, or of whichever.
@@ -121,9 +172,11 @@ impl Topology {
         self.proxy.addresses().iter().find(|(name, _)| **name == wanted).map(|(_, address)| *address)
     }
 
-    pub fn proxied_etcd_urls(&self, spec: &LabSpec) -> String {
-        let listeners = self.proxy.addresses().iter().take(spec.all(Role::Etcd).count());
-        listeners.map(|(_, address)| format!("https://{address}")).collect::<Vec<_>>().join(",")
+    /// Of one member, or of all.
+    pub fn proxied_etcd_urls(&self, spec: &LabSpec, only: Option<&str>) -> String {
+        let members = spec.all(Role::Etcd).filter(|member| only.is_none_or(|only| member.name == only));
+        let listeners = members.filter_map(|member| self.listener_of(Link::Etcd, &member.name));
+        listeners.map(|address| format!("https://{address}")).collect::<Vec<_>>().join(",")
     }
 
     pub async fn connect_to_etcd(&self, member: &str) -> io::Result<TlsStream<TcpStream>> {
@@ -168,10 +221,13 @@ impl Topology {
         }
         let members: Vec<_> =
             spec.all(Role::Etcd).map(|member| format!("https://{}", self.port(&member.name))).collect();
+        for (member, url) in spec.all(Role::Etcd).zip(&members) {
+            std::fs::write(shell.folder.join(format!("{}.endpoint", member.name)), url)?;
+        }
         shell.variables.extend(lab_kubeconfig(&direct));
         shell.variables.extend([
             ("KUBEFAULT_DIRECT_KUBECONFIG", direct.into()),
-            ("KUBEFAULT_ETCD_PROXY", self.proxied_etcd_urls(spec).into()),
+            ("KUBEFAULT_ETCD_PROXY", self.proxied_etcd_urls(spec, None).into()),
             ("ETCDCTL_API", "3".into()),
             ("ETCDCTL_ENDPOINTS", members.join(",").into()),
             ("ETCDCTL_CACERT", self.etcd.ca().into()),
@@ -179,7 +235,7 @@ impl Topology {
             ("ETCDCTL_KEY", self.etcd.client.key.clone().into()),
         ]);
         shell.proxied = lab_kubeconfig(&proxied);
-        shell.proxied.push(("ETCDCTL_ENDPOINTS", self.proxied_etcd_urls(spec).into()));
+        shell.proxied.push(("ETCDCTL_ENDPOINTS", self.proxied_etcd_urls(spec, None).into()));
         Ok(())
     }
 

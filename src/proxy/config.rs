@@ -83,6 +83,7 @@ impl ProxyConfig {
         };
         Deployment {
             listeners: self.listeners.iter().map(shape).collect(),
+            members: None,
             allow_destructive: self.allow_destructive,
             advice: None,
         }
@@ -178,6 +179,19 @@ impl ListenerConfig {
         let mistakes = [
             (self.upstreams.is_empty(), "it has no upstream"),
             (
+                self.link.comes_from_front_proxy() && (!has_own || has_mode),
+                "on the aggregated link a caller is named by the apiserver, so give no --identity, and give its \
+                 --proxy-client-cert-file as --upstream-cert",
+            ),
+            (
+                self.link.is_between_members() && has_own,
+                "on the peer link --upstream-cert would hide a member's address from etcd's check; use --identity reissue",
+            ),
+            (
+                self.link.is_between_members() && self.upstreams.len() > 1,
+                "a peer URL leads to one member; give each a listener",
+            ),
+            (
                 has_own && !checks_clients,
                 "--upstream-cert needs --client-ca; otherwise anyone who can connect would act with that certificate",
             ),
@@ -190,7 +204,10 @@ impl ListenerConfig {
                 on_kube && checks_clients && !has_mode,
                 "on the kube link --client-ca needs --identity, reissue or front-proxy; otherwise a caller would lose its name",
             ),
-            (is_front_proxy && !on_kube, "etcd takes no caller's name from a header; use --identity reissue"),
+            (
+                is_front_proxy && !on_kube,
+                "only an apiserver takes a caller's name from a header; use --identity reissue",
+            ),
             (is_front_proxy && !has_own, "--identity front-proxy needs --upstream-cert, the front proxy's certificate"),
             (
                 self.issuer().is_some() && has_own,
@@ -211,7 +228,7 @@ impl ListenerConfig {
             ),
             (
                 !self.allowed_client_certs.is_empty() && (!has_own || has_mode),
-                "--allow-client-cert goes only with --upstream-cert alone, on the etcd link",
+                "--allow-client-cert goes only with --upstream-cert alone, and not on the kube link",
             ),
             (is_bad_name, "--upstream-server-name is neither a DNS name nor an IP address"),
         ];

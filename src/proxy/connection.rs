@@ -11,6 +11,7 @@ use bytes::Bytes;
 use super::connection_faults::ConnectionFaults;
 use super::flow::Flow;
 use super::listener::{Listener, Upstream};
+use super::peer_relay::PeerRelay;
 use super::route::{Route, connect_upstream};
 use super::tls::Caller;
 use super::transport::{Alpn, Buffered, Socket, Transport};
@@ -78,14 +79,14 @@ async fn open_and_relay(
     let socket = Socket::accepted(stream, Some(faults.clone()));
     // The upstream comes first, so that a client never gets further with the proxy than it would with a dead server.
     let (upstream, server) = dial(&listener, &faults).await.inspect_err(|_| faults.sever())?;
-    let Some(service) = listener.service.clone() else {
+    if !listener.link.ends_tls() {
         faults.reach(Stage::Handshaken, |_| {});
         let [client, upstream] = [(socket, Flow::Response), (upstream, Flow::Request)].map(|(socket, written)| {
             (Buffered::new(Transport::Plain(socket), faults.unread.charge(written)), Bytes::new())
         });
         tcp_relay::relay(&faults, client, upstream).await;
         return Ok(());
-    };
+    }
     let (client, caller) = match &credentials.acceptor {
         Some(acceptor) => match faults.wait_for_client(acceptor.accept(socket)).await?? {
             Some(accepted) => accepted,
@@ -105,8 +106,20 @@ async fn open_and_relay(
     credentials.identity.admit(&caller).inspect_err(|cause| listener.health.note_turned_away(cause))?;
     let name = source.and_then(|source| listener.name_of_client(source)).or_else(|| shown?.name.clone());
     faults.reach(Stage::Handshaken, |peer| peer.client = name);
-    let upstream_identity = credentials.identity.upstream_identity(&caller, &server.trusted_headers);
     let certificate = fingerprint(shown.map(|shown| &shown.leaf[..]));
+    let Some(service) = listener.service.clone() else {
+        let source = source.map_or(local, |source| source.ip()).to_canonical();
+        let relay = PeerRelay {
+            listener: &listener,
+            server,
+            faults: &faults,
+            connector: &credentials.connector,
+            certificate: Box::pin(credentials.identity.of_member(&caller, source, upstream.local_ip())).await,
+            origin: (source, certificate),
+        };
+        return Box::pin(relay.relay(client, upstream)).await;
+    };
+    let upstream_identity = credentials.identity.upstream_identity(&caller, &server.trusted_headers);
     let endpoint = server.endpoint.clone();
     let client_is_secure = client.is_secure();
     let route = Route {

@@ -13,6 +13,7 @@ use super::flow::Flow;
 use super::gate::Gate;
 use super::unread::{Budget, Unread};
 use crate::inject::injector::{Firing, Injector, Reservation, Signal, Window};
+use crate::inject::peer::{Cluster, MemberId};
 use crate::rules::engine::{Offer, Seen};
 use crate::rules::model::{Peer, Stage, Subject};
 use crate::rules::plan::{Direction, Fault, Partition, PartitionHeal, PartitionMode, Phase};
@@ -27,6 +28,15 @@ pub struct Shape {
     pub rate: Option<u64>,
 }
 
+/// Whose messages a connection on the peer link carries.
+pub struct PeerEnds {
+    pub cluster: Arc<Cluster>,
+    pub from: Option<MemberId>,
+    pub to: Option<MemberId>,
+    /// The one that has the messages. The other only asks for them, or confirms them.
+    pub flow: Flow,
+}
+
 /// The connection's task is woken at every change of the rules, so nothing here keeps a waker but that one.
 pub struct ConnectionFaults {
     pub unread: Rc<Unread>,
@@ -37,11 +47,12 @@ pub struct ConnectionFaults {
     retirements: u64,
     opened_at: Duration,
     peer: RefCell<Peer>,
+    ends: RefCell<Option<Box<PeerEnds>>>,
     stage: Cell<Option<Stage>>,
     seen: RefCell<Seen>,
     generation: Cell<u64>,
     blackholes: RefCell<Vec<(Partition, Arc<Window>)>>,
-    /// Delays and bandwidth limits of the tcp link.
+    /// Delays and bandwidth limits of the links without calls.
     shapes: RefCell<Vec<(Flow, Shape, Arc<Window>)>>,
     severed: Cell<bool>,
     goaway: Cell<Option<Firing>>,
@@ -66,6 +77,7 @@ impl ConnectionFaults {
             resets,
             opened_at,
             peer: RefCell::new(peer),
+            ends: RefCell::default(),
             stage: Cell::new(None),
             seen: RefCell::default(),
             generation: Cell::new(0),
@@ -93,6 +105,12 @@ impl ConnectionFaults {
         self.refresh();
     }
 
+    /// As [`Self::reach`], on the peer link. Without `ends`, only a rule that names no member can match.
+    pub fn join(&self, ends: Option<PeerEnds>) {
+        self.ends.replace(ends.map(Box::new));
+        self.reach(Stage::Requested, |peer| peer.members = Some(Box::default()));
+    }
+
     /// Cheap unless the rules changed. Every read and write begins with it, so that a rule is in force at once.
     pub fn refresh(&self) {
         let generation = self.injector.generation();
@@ -104,12 +122,19 @@ impl ConnectionFaults {
             self.severed.set(self.severed.get() || partition.heal == PartitionHeal::Reset);
         }
         self.shapes.borrow_mut().retain(|(_, _, window)| window.is_open());
+        let mut message_flow = self.peer().link.is_between_members().then_some(Flow::Request);
+        if let Some(ends) = &*self.ends.borrow() {
+            self.peer.borrow_mut().members = Some(ends.cluster.members(ends.from, ends.to).into());
+            message_flow = Some(ends.flow);
+        }
         let offer = Offer::Connection { stage, opened_at: self.opened_at };
         for firing in self.injector.decide(offer, &Subject::connection(&self.peer()), Some(&mut self.seen.borrow_mut()))
         {
             match *firing.fault() {
                 Fault::Partition(partition) if partition.mode == PartitionMode::Blackhole => {
-                    self.blackholes.borrow_mut().push((partition, firing.window.clone()));
+                    // Between members, the direction has chosen the connection.
+                    let direction = message_flow.map_or(partition.direction, |_| Direction::Both);
+                    self.blackholes.borrow_mut().push((Partition { direction, ..partition }, firing.window.clone()));
                     firing.fired_with("stops the connection's bytes");
                 }
                 Fault::Partition(_) => {
@@ -119,7 +144,7 @@ impl ConnectionFaults {
                 Fault::GoAway(_) => self.goaway.set(Some(firing)),
                 Fault::Delay(delay) => {
                     let flow = if delay.phase == Phase::Request { Flow::Request } else { Flow::Response };
-                    self.slow(&[flow], Shape { delay: firing.delay(), rate: None }, &firing);
+                    self.slow(&[message_flow.unwrap_or(flow)], Shape { delay: firing.delay(), rate: None }, &firing);
                 }
                 Fault::Bandwidth(bandwidth) => {
                     let shape = Shape { delay: Duration::ZERO, rate: Some(bandwidth.bytes_per_second) };

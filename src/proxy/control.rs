@@ -140,6 +140,16 @@ impl Control {
         self.settle().await;
     }
 
+    /// For an etcd that has been restored, and gives its revisions to other writes now.
+    pub fn forget_history(&self) {
+        self.listeners.iter().for_each(|listener| listener.forget_history());
+    }
+
+    /// Whether the peer link has seen this member lead.
+    pub fn knows_as_leader(&self, member: &str) -> bool {
+        self.listeners.first().is_some_and(|any| any.clusters.leaders().iter().any(|leader| **leader == *member))
+    }
+
     pub async fn abort(&self, reason: &str) {
         self.injector.with_engine(|engine, now| engine.abort(reason, now));
         self.settle().await;

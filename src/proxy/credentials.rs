@@ -25,9 +25,11 @@ pub fn load(config: &ListenerConfig) -> Result<Arc<Reloadable<Credentials>>, Sta
 fn read(config: &ListenerConfig) -> Result<Credentials, StartError> {
     let demand = match config.link {
         Link::Kube if !matches!(config.identity, Some(IdentityMode::Lend)) => ClientAuth::Nothing,
+        // A caller without a certificate gets none, and may have a token.
+        Link::Aggregated => ClientAuth::GoodCertificateOrNone,
         // Whoever gets through acts with the proxy's certificate, so then each caller must have one of its own.
         _ if config.upstream_tls.identity.is_some() => ClientAuth::GoodCertificate,
-        Link::Etcd | Link::Kube | Link::Tcp => ClientAuth::GoodCertificateOrNone,
+        Link::Etcd | Link::Kube | Link::Peer | Link::Webhook | Link::Tcp => ClientAuth::GoodCertificateOrNone,
     };
     let acceptor = config.tls.as_ref().map(|tls| Acceptor::new(tls, demand)).transpose()?;
     Ok(Credentials {

@@ -22,8 +22,18 @@ use super::unread::Budget;
 use crate::inject::exchange::History;
 use crate::inject::exchange::watch::WatchMemory;
 use crate::inject::injector::Injector;
+use crate::inject::peer::{Cluster, Clusters, MemberId};
 use crate::proxy::reloadable::Reloadable;
 use crate::rules::model::{Link, Peer};
+
+/// What all of a proxy's listeners have in common.
+#[derive(Clone)]
+pub struct Shared {
+    pub injector: Arc<Injector>,
+    pub watches: Arc<WatchMemory>,
+    pub unread: Arc<Budget>,
+    pub clusters: Arc<Clusters>,
+}
 
 pub struct Listener {
     pub name: Arc<str>,
@@ -31,6 +41,7 @@ pub struct Listener {
     pub injector: Arc<Injector>,
     pub watches: Arc<WatchMemory>,
     pub unread: Arc<Budget>,
+    pub clusters: Arc<Clusters>,
     pub history: Arc<History>,
     pub gate: Arc<Gate>,
     pub samples: Samples,
@@ -57,6 +68,8 @@ pub struct Upstream {
     pub endpoint: Endpoint,
     /// Learnt only for `front-proxy`.
     pub trusted_headers: watch::Sender<TrustedHeaders>,
+    /// Learnt only on the peer link, from the streams that others ask it for.
+    pub member: Mutex<Option<(Arc<Cluster>, MemberId)>>,
 }
 
 impl Listener {
@@ -65,15 +78,14 @@ impl Listener {
         address: SocketAddr,
         service: Option<Service>,
         credentials: Arc<Reloadable<Credentials>>,
-        injector: Arc<Injector>,
-        watches: Arc<WatchMemory>,
-        unread: Arc<Budget>,
+        Shared { injector, watches, unread, clusters }: Shared,
     ) -> Result<Self, StartError> {
         let targets = config.targets().map_err(|problem| StartError::Config { name: config.name.clone(), problem })?;
         let upstream = |UpstreamConfig { name, endpoint }: &UpstreamConfig| Upstream {
             name: name.as_str().into(),
             endpoint: endpoint.clone(),
             trusted_headers: watch::Sender::default(),
+            member: Mutex::default(),
         };
         injector.metrics.add_listener(&config.name.as_str().into());
         Ok(Self {
@@ -83,6 +95,7 @@ impl Listener {
             injector,
             watches,
             unread,
+            clusters,
             history: Arc::default(),
             samples: Samples::default(),
             service,
@@ -121,11 +134,17 @@ impl Listener {
 
     /// Forgets its earlier clients, and what their calls have shown.
     pub fn reset(&self, client_names: &[(IpAddr, String)]) {
-        self.history.clear();
+        self.forget_history();
         self.next_upstream.store(0, Ordering::Relaxed);
+        if self.link.is_kubernetes_api() {
+            *self.client_names.lock() = client_names.into();
+        }
+    }
+
+    pub fn forget_history(&self) {
+        self.history.clear();
         if let Some(Service::Kube(service)) = &self.service {
             service.reset();
-            *self.client_names.lock() = client_names.into();
         }
     }
 

@@ -23,6 +23,7 @@ mod identity;
 mod listener;
 mod loopback_client;
 pub mod netlink;
+mod peer_relay;
 mod probe;
 pub mod reloadable;
 mod revision_poller;
@@ -52,12 +53,14 @@ pub use http_client::{Answer, Connection, Destination, HttpClient};
 #[cfg(any(test, fuzzing))]
 pub use http2::fuzz::fuzz_frames;
 pub use http2::with_any_authority;
-use listener::Listener;
-pub use probe::probe;
+use listener::{Listener, Shared};
+pub use probe::{probe, serving_certificate};
 use self_test::SelfTestError;
 use service::Service;
 pub use spare_fds::SpareFds;
-pub use tls::{TlsError, authorities, certified_key, common_name, plain_acceptor, provider as crypto_provider};
+pub use tls::{
+    TlsError, authorities, certificates, certified_key, common_name, http1_acceptor, provider as crypto_provider,
+};
 pub use tls_config::{CertifiedKeyFiles, ServerTls, UpstreamTls, WithoutCa};
 pub use transport::{OWN_MARK, mark_own_connections};
 pub use workers::Thread;
@@ -105,7 +108,30 @@ impl StartError {
 pub struct Proxy {
     control: Control,
     listener_thread: Thread,
+    pub opener: ListenerOpener,
+}
+
+/// Opens listeners for servers that come and go, under the rules and the journal of a running proxy.
+#[derive(Clone)]
+pub struct ListenerOpener {
+    shared: Shared,
     workers: Arc<Workers>,
+}
+
+impl ListenerOpener {
+    /// Gives its address. It accepts clients for as long as the future runs.
+    pub fn open(&self, config: &ListenerConfig) -> Result<(SocketAddr, impl Future<Output = ()> + use<>), StartError> {
+        let credentials = credentials::load(config)?;
+        let socket = accept::bind(config)?;
+        let service = Service::new(config, &[]);
+        let listener = Arc::new(Listener::new(config, socket.address, service, credentials, self.shared.clone())?);
+        listener.opened.cancel();
+        Ok((socket.address, listener.accept(socket, self.workers.clone())))
+    }
+
+    pub fn notice(&self, message: &str) {
+        self.shared.injector.journal().notice(message);
+    }
 }
 
 impl Proxy {
@@ -114,13 +140,13 @@ impl Proxy {
         let injector = Injector::new(journal, config.dry_run, MemoryBudget::new(config.max_held));
         let watches = Arc::new(WatchMemory::default());
         let unread = unread::Budget::new(config.max_held);
+        let shared = Shared { injector: injector.clone(), watches: watches.clone(), unread, clusters: Arc::default() };
         let credentials = config.listeners.iter().map(credentials::load).collect::<Result<Vec<_>, _>>()?;
         let sockets = config.listeners.iter().map(accept::bind).collect::<Result<Vec<_>, _>>()?;
         let placed: Vec<_> = config.listeners.iter().zip(sockets.iter().map(|socket| socket.address)).collect();
         let prepare = |(&(config, address), credentials)| {
             let service = Service::new(config, &placed);
-            Listener::new(config, address, service, credentials, injector.clone(), watches.clone(), unread.clone())
-                .map(Arc::new)
+            Listener::new(config, address, service, credentials, shared.clone()).map(Arc::new)
         };
         let listeners: Vec<_> = placed.iter().zip(credentials).map(prepare).collect::<Result<_, _>>()?;
         let workers = Arc::new(Workers::start()?);
@@ -147,7 +173,7 @@ impl Proxy {
                 watches.sweep();
             }
         })?;
-        Ok(Self { control, listener_thread: thread, workers })
+        Ok(Self { control, listener_thread: thread, opener: ListenerOpener { shared, workers } })
     }
 
     pub fn control(&self) -> &Control {
@@ -182,7 +208,7 @@ impl Proxy {
     /// Returns once each thread that serves clients has had a turn.
     pub async fn wait_for_threads(&self) {
         self.listener_thread.wait_for_turn().await;
-        self.workers.wait_for_turns().await;
+        self.opener.workers.wait_for_turns().await;
     }
 
     fn intercepting(&self) -> impl Iterator<Item = &Arc<Listener>> {

@@ -107,7 +107,7 @@ async fn test_upstream(listener: &Listener, credentials: &Credentials, endpoint:
                  the upstream certificate; see its --requestheader-* flags"
             )));
         }
-        Some(StatusCode::UNAUTHORIZED) if identity.is_reissue() => {
+        Some(StatusCode::UNAUTHORIZED) if identity.is_reissue() && listener.link.is_kubernetes_api() => {
             return Err(Misconfigured(format!("{endpoint} does not trust the issuer; see its --client-ca-file")));
         }
         Some(StatusCode::BAD_REQUEST) if !endpoint.is_secure() => {
@@ -143,7 +143,7 @@ async fn open(
     Ok((transport.map_err(|error| classify(connector, endpoint, &error))?, shown))
 }
 
-/// Gives the status of `request` on the kube link. On the others, the server's greeting is all that can be had.
+/// Gives the status of `request`. Of gRPC, the server's greeting is all that can be had.
 async fn call(
     mut transport: Transport,
     connector: &Connector,
@@ -152,7 +152,7 @@ async fn call(
     request: Request<Full<Bytes>>,
 ) -> Tested<Option<StatusCode>> {
     match link {
-        Link::Kube => {
+        Link::Kube | Link::Peer | Link::Webhook | Link::Aggregated => {
             let answer = http_client::exchange(transport, endpoint.authority.as_str(), request).await;
             Ok(Some(answer.map_err(|cause| NoAnswer(format!("{endpoint}: {cause}")))?.status))
         }

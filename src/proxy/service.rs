@@ -8,22 +8,24 @@ use http::Request;
 
 use super::config::ListenerConfig;
 use crate::inject::exchange::{Body, Reply, Scope, Upstream};
-use crate::inject::{etcd, kube};
+use crate::inject::{etcd, kube, webhook};
 use crate::rules::model::Link;
 
 #[derive(Clone)]
 pub enum Service {
     Etcd(etcd::Service),
     Kube(kube::Service),
+    Webhook,
 }
 
 impl Service {
-    /// The tcp link has no calls. `all` has each of the proxy's listeners, with the address that it got.
+    /// `None` for a link without calls. `all` has each of the proxy's listeners, with the address that it got.
     pub fn new(config: &ListenerConfig, all: &[(&ListenerConfig, SocketAddr)]) -> Option<Self> {
         match config.link {
             Link::Etcd => Some(Self::Etcd(etcd::Service::new(&config.etcd_prefix, member_urls(config, all)))),
-            Link::Kube => Some(Self::Kube(kube::Service::default())),
-            Link::Tcp => None,
+            Link::Kube | Link::Aggregated => Some(Self::Kube(kube::Service::default())),
+            Link::Webhook => Some(Self::Webhook),
+            Link::Peer | Link::Tcp => None,
         }
     }
 
@@ -36,7 +38,8 @@ impl Service {
         match self {
             Self::Etcd(service) => Either::Left(service.serve(scope, upstream, request)),
             // Boxed, so that etcd's calls keep a small future.
-            Self::Kube(service) => Either::Right(Box::pin(service.serve(scope, upstream, request))),
+            Self::Kube(service) => Either::Right(Either::Left(Box::pin(service.serve(scope, upstream, request)))),
+            Self::Webhook => Either::Right(Either::Right(Box::pin(webhook::serve(scope, upstream, request)))),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Relays bytes as they are: the tcp link, upgraded connections, and plain HTTP on the etcd link.
+//! Relays bytes as they are: the tcp and peer links, upgraded connections, and plain HTTP on the etcd link.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -22,13 +22,21 @@ const MAX_HELD: usize = 4 << 20;
 const CHUNK_COST: usize = 64;
 
 /// Each side comes with the bytes that were already taken from it.
-pub async fn relay(
+pub async fn relay(faults: &ConnectionFaults, client: (Buffered, Bytes), upstream: (Buffered, Bytes)) {
+    relay_observed(faults, client, upstream, |_, _| {}).await;
+}
+
+/// Shows `observe` all that is read from now on, before it is passed on.
+pub async fn relay_observed(
     faults: &ConnectionFaults,
     (mut client, request): (Buffered, Bytes),
     (mut upstream, response): (Buffered, Bytes),
+    observe: impl Fn(Flow, &[u8]),
 ) {
-    let mut up = Pipe::new(request, faults);
-    let mut down = Pipe::new(response, faults);
+    let observe_request = |bytes: &[u8]| observe(Flow::Request, bytes);
+    let observe_response = |bytes: &[u8]| observe(Flow::Response, bytes);
+    let mut up = Pipe::new(request, faults, &observe_request);
+    let mut down = Pipe::new(response, faults, &observe_response);
     let copied = poll_fn(|cx| {
         faults.skip_goaway();
         let up = up.poll(cx, &mut client, &mut upstream, faults.shape(Flow::Request))?;
@@ -41,7 +49,8 @@ pub async fn relay(
 }
 
 /// One direction.
-struct Pipe {
+struct Pipe<'a> {
+    observe: &'a dyn Fn(&[u8]),
     /// With the times at which they came. An empty chunk is the end.
     held: VecDeque<(Instant, Bytes)>,
     held_bytes: usize,
@@ -54,10 +63,11 @@ struct Pipe {
     is_done: bool,
 }
 
-impl Pipe {
-    fn new(start: Bytes, faults: &ConnectionFaults) -> Self {
+impl<'a> Pipe<'a> {
+    fn new(start: Bytes, faults: &ConnectionFaults, observe: &'a dyn Fn(&[u8])) -> Self {
         let share = faults.reserve_memory();
         let mut pipe = Self {
+            observe,
             held: Default::default(),
             held_bytes: Default::default(),
             share,
@@ -107,7 +117,10 @@ impl Pipe {
         if self.source_ended || self.held_bytes >= MAX_HELD || !(self.has_room || self.held.is_empty()) {
             return Poll::Pending;
         }
-        self.source_ended = from.input.is_empty() && ready!(from.poll_fill(cx))? == 0;
+        if from.input.is_empty() {
+            self.source_ended = ready!(from.poll_fill(cx))? == 0;
+            (self.observe)(from.input.bytes());
+        }
         let taken = if shape == Shape::default() && self.held.is_empty() && !self.source_ended {
             ready!(poll_write_some(cx, to, from.input.bytes()))?
         } else {

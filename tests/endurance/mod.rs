@@ -32,6 +32,22 @@ const FAULTS: &[(&str, &str)] = &[
     ("", "{goaway: graceful}"),
 ];
 
+#[allow(dead_code, reason = "the benchmark has one member")]
+pub fn random_peer_rule(random: &mut ChaCha8Rng) -> String {
+    let members = ["from: leader", "from: follower", "from: leader, to: follower", "from: m0, to: m2", "to: m1"];
+    let faults = [
+        "partition",
+        "{partition: {direction: request}}",
+        "{partition: {direction: response, heal: reset}}",
+        "{partition: reset}",
+        "{delay: {duration: 100ms, jitter: 80ms}}",
+        "{bandwidth: 4KiB/s}",
+    ];
+    let (members, fault) = (members.choose(random).unwrap(), faults.choose(random).unwrap());
+    let lasts = random.random_range(100..900);
+    format!("- {{name: peers, match: {{link: peer, {members}}}, when: {{for: {lasts}ms}}, fault: {fault}}}\n")
+}
+
 pub fn random_rules(random: &mut ChaCha8Rng) -> String {
     let rule = |number| {
         let (matcher, fault) = FAULTS.choose(random).unwrap();

@@ -4,6 +4,7 @@ mod calls;
 mod connections;
 mod healing;
 mod history;
+mod peers;
 mod transparency;
 mod watches;
 

@@ -29,3 +29,26 @@ passing! {
     the_python_client_meets_the_kube_faults: "python-client.yaml",
     components_stop_and_start_and_a_kubelet_is_confined: "components.yaml",
 }
+
+#[test]
+fn components_have_their_own_host_names_and_restart_onto_other_versions() {
+    let scenario = r#"
+lab:
+  kubernetes: 1.20.3
+  etcd: [3.4.16]
+  controllerManagers: [{name: first, flags: [--controllers=ttl, --leader-elect=true]}]
+  programs: [{name: named, hostname: worker.example, command: hostname}]
+steps:
+  - expect: {run: kubectl get lease -n kube-system kube-controller-manager, contains: first_, within: 60s}
+  - expect: {log: named, matches: ^worker.example$, within: 60s}
+  - run: kubectl create configmap kept
+  - {restart: leader, version: 3.5.16}
+  - expect: {run: etcdctl endpoint status, contains: 3.5.16, within: 60s}
+  - {restart: apiserver-1, version: 1.22.4}
+  - restart: apiserver-1
+  - expect: {run: kubectl get --raw /version, contains: v1.22.4}
+  - run: kubectl get configmap kept
+"#;
+    let _share = MACHINE.read();
+    crate::support::process::kubefault_on("run", scenario, &[]).succeeded();
+}

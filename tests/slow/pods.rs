@@ -126,7 +126,7 @@ steps:
 }
 
 #[test]
-fn a_conversion_webhook_is_reached_by_its_service() {
+fn a_conversion_webhook_is_reached_by_its_service_over_the_webhook_link() {
     let folder = Folder::new();
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/slow/conversion_webhook.go");
     run(Command::new("go").args(["build", "-o", &folder.join("webhook"), source])).succeeded();
@@ -150,6 +150,7 @@ spec:
     );
     let scenario = r#"
 lab: {programs: [{name: converter, serviceAccount: default/default, start: false, command: 'kubectl version; $SCENARIO_DIR/webhook'}]}
+rules: [{name: fails, match: {link: webhook, upstream: converter}, when: {manual: true}, fault: {error: unavailable}}]
 x-read: &read kubectl get --raw /apis/example.com/v2/namespaces/default/widgets/w
 steps:
   - run: kubectl create service clusterip converter --tcp=443 && kubectl apply -f $SCENARIO_DIR/crd.yml
@@ -159,6 +160,10 @@ steps:
         echo '{"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "w"}, "spec": {"size": 3}}' | kubectl create -f -
       within: 60s
   - expect: {run: *read, contains: '"replicas":3', within: 60s}
+  - enable: fails
+  - expect: {run: *read, contains: unable to handle the request, exit: 1}
+  - disable: fails
+  - run: *read
   - kill: converter
   - expect: {run: *read, contains: conversion webhook, exit: 1}
 "#;

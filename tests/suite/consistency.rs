@@ -6,7 +6,7 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use rustix::process::Signal;
 
-use crate::endurance::{Traffic, random_rules};
+use crate::endurance::{Traffic, random_peer_rule, random_rules};
 use crate::support::client::Client;
 use crate::support::etcd::Etcd;
 use crate::support::process::{Folder, Port, kubefault, run};
@@ -24,7 +24,8 @@ fn setting(name: &str, default: u64) -> u64 {
 async fn under_random_plans_restarts_and_kills_nothing_is_lost_repeated_or_reordered() {
     let seed = setting("CONSISTENCY_SEED", 1);
     let steps = setting("CONSISTENCY_STEPS", 40);
-    let mut members = Etcd::cluster(DEFAULT_ETCD, 3, "http", &["--heartbeat-interval=30", "--election-timeout=300"]);
+    let timers = ["--heartbeat-interval=30", "--election-timeout=300"];
+    let (mut members, between_members) = Etcd::cluster_with_proxied_peers(DEFAULT_ETCD, 3, "peer", &timers);
     let port = Port::reserve();
     let folder = Folder::new();
     let route =
@@ -37,6 +38,9 @@ async fn under_random_plans_restarts_and_kills_nothing_is_lost_repeated_or_reord
         let verdict = run(kubefault().args(["check", &folder.write("plan.yaml", plan(&rules))])).succeeded().stdout;
         assert_eq!(verdict.matches("a correct server could cause this").count(), 3, "{verdict}");
         proxy.load(&rules);
+        if step % 3 == 0 {
+            between_members.load(&random_peer_rule(&mut random));
+        }
         traffic.has_made(12).await;
         match step % 10 {
             3 | 7 => {
@@ -54,6 +58,8 @@ async fn under_random_plans_restarts_and_kills_nothing_is_lost_repeated_or_reord
         traffic.has_recovered().await;
     }
     proxy.lift();
+    between_members.lift();
+    between_members.record(serde_json::json!({"type": "fault", "outcome": "fired"})).await;
     let history = traffic.finish(&Client::new(members[0].address)).await;
     println!("{history}");
     assert_eq!(history.violations(), [""; 0], "with seed {seed}");

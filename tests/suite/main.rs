@@ -1,5 +1,6 @@
 //! The tests that `cargo test` runs. They need only the programs that kubefault fetches by itself.
 
+mod aggregated;
 mod binaries;
 mod command_line;
 #[path = "../commands/mod.rs"]
@@ -14,6 +15,7 @@ mod formats;
 mod init;
 #[path = "../kube/mod.rs"]
 mod kube;
+mod lifecycle;
 mod proxy_files;
 mod scenario_matrix;
 mod scenarios;
@@ -28,5 +30,6 @@ mod streams;
 mod support;
 mod tcp;
 mod tls;
+mod webhooks;
 
 const ETCD_VERSION: &str = support::DEFAULT_ETCD;

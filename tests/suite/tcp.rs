@@ -77,7 +77,7 @@ fn bandwidth_slows_each_direction_until_it_is_lifted() {
 
 #[tokio::test]
 async fn it_can_cut_the_peer_links_of_an_etcd_cluster() {
-    let (members, proxy) = Etcd::cluster_with_proxied_peers(DEFAULT_ETCD, 3);
+    let (members, proxy) = Etcd::cluster_with_proxied_peers(DEFAULT_ETCD, 3, "tcp", &[]);
     let client = Client::new(members[0].address);
     client.put("k", "before").await;
     proxy.inject("match: {link: tcp}, fault: partition");

@@ -12,6 +12,7 @@ use super::wait_until;
 pub struct Etcd {
     pub process: Running,
     pub address: SocketAddr,
+    pub peer_address: SocketAddr,
     pub url: String,
     command: Command,
     _ports: [Port; 2],
@@ -51,13 +52,15 @@ impl Etcd {
         Self::members(version, ports, &peers, scheme, flags)
     }
 
-    /// Its members reach each other through the proxy's tcp link.
-    pub fn cluster_with_proxied_peers(version: &str, size: usize) -> (Vec<Self>, Proxy) {
+    /// Its members reach each other through the proxy's tcp or peer link.
+    pub fn cluster_with_proxied_peers(version: &str, size: usize, link: &str, flags: &[&str]) -> (Vec<Self>, Proxy) {
         let ports = reserve(size);
-        let routes: Vec<_> = ports.iter().map(|[_, peer]| format!("--tcp=127.0.0.1:0={}", peer.address)).collect();
+        let scheme = if link == "tcp" { "" } else { "http://" };
+        let routes: Vec<_> =
+            ports.iter().map(|[_, peer]| format!("--{link}=127.0.0.1:0={scheme}{}", peer.address)).collect();
         let proxy = Proxy::start(&routes.iter().map(String::as_str).collect::<Vec<_>>());
-        let peers: Vec<_> = (1..=size).map(|number| proxy.listener(&format!("tcp-{number}"))).collect();
-        (Self::members(version, ports, &peers, "http", &[]), proxy)
+        let peers: Vec<_> = (1..=size).map(|number| proxy.listener(&format!("{link}-{number}"))).collect();
+        (Self::members(version, ports, &peers, "http", flags), proxy)
     }
 
     fn members(
@@ -67,13 +70,15 @@ impl Etcd {
         scheme: &str,
         flags: &[&str],
     ) -> Vec<Self> {
-        let peers = advertised.iter().enumerate().map(|(index, address)| format!("m{index}=http://{address}"));
+        let peer_scheme = if flags.contains(&"--peer-cert-file") { "https" } else { "http" };
+        let peers = advertised.iter().enumerate().map(|(index, address)| format!("m{index}={peer_scheme}://{address}"));
         let peers = peers.collect::<Vec<_>>().join(",");
         let start = |(index, ports): (usize, [Port; 2])| {
             let address = ports[0].address;
             let data = Folder::new();
             let url = format!("{scheme}://{address}");
-            let peer = format!("http://{}", ports[1].address);
+            let peer_address = ports[1].address;
+            let peer = format!("{peer_scheme}://{peer_address}");
             let mut command = Command::new(program(&format!("etcd@{version}")));
             command.env_clear().stdout(Stdio::null()).args(flags);
             command.envs(cfg!(target_arch = "aarch64").then_some(("ETCD_UNSUPPORTED_ARCH", "arm64")));
@@ -90,9 +95,17 @@ impl Etcd {
                 "--listen-peer-urls",
                 &peer,
                 "--initial-advertise-peer-urls",
-                &format!("http://{}", advertised[index]),
+                &format!("{peer_scheme}://{}", advertised[index]),
             ]);
-            Self { process: Running::start(&mut command), address, url, command, _ports: ports, _data: data }
+            Self {
+                process: Running::start(&mut command),
+                address,
+                peer_address,
+                url,
+                command,
+                _ports: ports,
+                _data: data,
+            }
         };
         let mut members: Vec<_> = ports.into_iter().enumerate().map(start).collect();
         members.iter_mut().for_each(Self::wait_until_ready);

@@ -8,7 +8,7 @@ use crate::cli::one_of;
 use crate::proxy::{
     Balance, CertifiedKeyFiles, Endpoint, IdentityMode, ListenerConfig, ServerTls, UpstreamTls, host_and_port,
 };
-use crate::rules::model::Link;
+use crate::rules::model::{Link, Word};
 
 #[derive(clap::Args)]
 #[group(id = "listener-flags", multiple = true)]
@@ -19,6 +19,15 @@ pub struct Listeners {
     /// Listen on HOST:PORT and relay to these apiservers (repeatable)
     #[arg(long, value_name = "LISTEN=URL[,URL..]", value_parser = |text: &str| route(Link::Kube, text))]
     kube: Vec<Route>,
+    /// Listen on HOST:PORT and relay the other members' traffic to this etcd member's peer URL (repeatable)
+    #[arg(long, value_name = "LISTEN=URL", value_parser = |text: &str| route(Link::Peer, text))]
+    peer: Vec<Route>,
+    /// Listen on HOST:PORT and relay an apiserver's calls to this admission or conversion webhook (repeatable)
+    #[arg(long, value_name = "LISTEN=URL[,URL..]", value_parser = |text: &str| route(Link::Webhook, text))]
+    webhook: Vec<Route>,
+    /// Listen on HOST:PORT and relay an apiserver's calls to this extension API server (repeatable)
+    #[arg(long, value_name = "LISTEN=URL[,URL..]", value_parser = |text: &str| route(Link::Aggregated, text))]
+    aggregated: Vec<Route>,
     /// Listen on HOST:PORT and relay bytes, without ending TLS (repeatable)
     #[arg(long, value_name = "LISTEN=HOST:PORT[,..]", value_parser = |text: &str| route(Link::Tcp, text))]
     tcp: Vec<Route>,
@@ -63,13 +72,13 @@ pub struct Listeners {
     /// Its private key
     #[arg(long, value_name = "FILE", requires = "issuer_cert", help_heading = "Identity")]
     issuer_key: Option<PathBuf>,
-    /// The front proxy's certificate. On etcd, the client's own certificate: only callers that show it are admitted
+    /// The front proxy's certificate. On other links than kube, the client's own certificate: only callers that show it are admitted
     #[arg(long, value_name = "FILE", requires = "upstream_key", help_heading = "Identity")]
     upstream_cert: Option<PathBuf>,
     /// Its private key
     #[arg(long, value_name = "FILE", requires = "upstream_cert", help_heading = "Identity")]
     upstream_key: Option<PathBuf>,
-    /// On etcd, another certificate whose holder may act with --upstream-cert (repeatable)
+    /// Another certificate whose holder may act with --upstream-cert (repeatable)
     #[arg(long, value_name = "FILE", requires = "upstream_cert", help_heading = "Identity")]
     allow_client_cert: Vec<PathBuf>,
 }
@@ -92,6 +101,8 @@ fn route(link: Link, text: &str) -> Result<Route, String> {
     let (listen, upstreams) = text.split_once('=').ok_or(match link {
         Link::Etcd => "expected LISTEN=URL, such as 127.0.0.1:12379=http://127.0.0.1:2379",
         Link::Kube => "expected LISTEN=URL, such as 127.0.0.1:16443=https://127.0.0.1:6443",
+        Link::Peer => "expected LISTEN=URL, such as 127.0.0.1:12380=http://127.0.0.1:2380",
+        Link::Webhook | Link::Aggregated => "expected LISTEN=URL, such as 127.0.0.1:19443=https://127.0.0.1:9443",
         Link::Tcp => "expected LISTEN=HOST:PORT, such as 127.0.0.1:16443=127.0.0.1:6443",
     })?;
     let upstreams = upstreams.split(',').map(|upstream| Endpoint::on(link, upstream));
@@ -103,6 +114,17 @@ fn pair(cert: &Option<PathBuf>, key: &Option<PathBuf>) -> Option<CertifiedKeyFil
 }
 
 impl Listeners {
+    fn routes(&self, link: Link) -> &[Route] {
+        match link {
+            Link::Etcd => &self.etcd,
+            Link::Kube => &self.kube,
+            Link::Peer => &self.peer,
+            Link::Webhook => &self.webhook,
+            Link::Aggregated => &self.aggregated,
+            Link::Tcp => &self.tcp,
+        }
+    }
+
     pub fn configs(&self) -> Result<Vec<ListenerConfig>, Error> {
         let identity = match (self.identity, pair(&self.issuer_cert, &self.issuer_key)) {
             (Some(Mode::Reissue), Some(issuer)) => Some(IdentityMode::Reissue(issuer)),
@@ -125,25 +147,27 @@ impl Listeners {
             || identity.is_some()
             || !upstream_tls.files().is_empty()
             || upstream_tls.server_name.is_some();
-        match (self.etcd.is_empty(), self.kube.is_empty()) {
-            (true, true) if self.tcp.is_empty() => Err("give --etcd, --kube, --tcp or --config"),
-            (true, true) if has_tls_flags => Err("--tcp does not end TLS, so it takes no TLS flags"),
-            (false, false) if has_tls_flags => {
-                Err("TLS flags cannot serve both --etcd and --kube, since their CAs differ; use --config")
-            }
+        let given = Link::ALL.iter().filter(|link| !self.routes(**link).is_empty());
+        let with_tls: Vec<&Link> = given.clone().filter(|link| link.ends_tls()).collect();
+        match with_tls[..] {
+            [] if given.count() == 0 => Err(format!("give --{}, or --config", Link::names().join(", --"))),
+            [] if has_tls_flags => Err("--tcp does not end TLS, so it takes no TLS flags".into()),
+            [first, second, ..] if has_tls_flags => Err(format!(
+                "TLS flags cannot serve both --{first} and --{second}, since their CAs differ; use --config"
+            )),
             _ => Ok(()),
         }
         .map_err(Error::bad_input)?;
         let mut listeners = Vec::new();
-        for (link, routes) in [(Link::Etcd, &self.etcd), (Link::Kube, &self.kube), (Link::Tcp, &self.tcp)] {
-            for (number, Route { listen, upstreams }) in (1..).zip(routes.iter().cloned()) {
+        for link in Link::ALL.iter().copied() {
+            for (number, Route { listen, upstreams }) in (1..).zip(self.routes(link).iter().cloned()) {
                 let mut listener = ListenerConfig::new(format!("{link}-{number}"), link, listen, upstreams);
                 listener.balance = self.balance.unwrap_or_default();
                 listener.etcd_prefix = self.etcd_prefix.clone().unwrap_or(listener.etcd_prefix);
                 listener.intercept = self.intercept.clone();
                 listener.exposes_upstream = self.expose_upstream;
                 listener.rewrite_members = self.rewrite_members.then(Vec::new);
-                if link.has_calls() {
+                if link.ends_tls() {
                     (listener.tls, listener.upstream_tls, listener.identity) =
                         (tls.clone(), upstream_tls.clone(), identity.clone());
                     listener.allowed_client_certs = self.allow_client_cert.clone();

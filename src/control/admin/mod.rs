@@ -31,7 +31,7 @@ use crate::Error;
 use crate::control::health::ProxyHealth;
 use crate::proxy::netlink::sockets::Sockets;
 use crate::proxy::reloadable::{Reload, Reloadable};
-use crate::proxy::{CertifiedKeyFiles, Control, SpareFds, TlsError, plain_acceptor};
+use crate::proxy::{CertifiedKeyFiles, Control, ServerTls, SpareFds, TlsError, http1_acceptor};
 
 /// Past it the oldest is closed, so that idle or stalled clients cannot keep out the request that lifts a fault.
 const MAX_CONNECTIONS: usize = 256;
@@ -101,7 +101,9 @@ impl Admin {
             Reloadable::new("the control API's token".into(), vec![file.clone()], move || read_token(&file))
         });
         let tls = tls.clone().map(|files| {
-            Reloadable::new("the control API's certificate".into(), files.both().into(), move || plain_acceptor(&files))
+            let watched = files.both().into();
+            let tls = ServerTls { identity: files, client_ca: None };
+            Reloadable::new("the control API's certificate".into(), watched, move || http1_acceptor(&tls))
         });
         let token = token.transpose()?;
         let tls = tls.transpose()?;

@@ -142,7 +142,7 @@ impl Reader<'_> {
     fn listener(&self, field: &Field, earlier: &[ListenerConfig]) -> Parsed<ListenerConfig> {
         let fields = field.fields(LISTENER_KEYS)?;
         let link: Link = fields.required("link")?.word()?;
-        if !link.has_calls() {
+        if !link.ends_tls() {
             fields.forbid(&["tls", "upstreamTLS", "identity"], "has no use on the tcp link, which does not end TLS")?;
         }
         if !link.has_keys() {

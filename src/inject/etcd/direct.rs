@@ -1,6 +1,6 @@
-//! Reads, writes and follows all keys of a lab's etcd, over a connection that bypasses the proxy.
+//! Reads, writes, follows and maintains a lab's etcd, over a connection that bypasses the proxy.
 
-use std::io;
+use std::io::{self, Write};
 
 use bytes::Bytes;
 use prost::Message;
@@ -9,7 +9,9 @@ use tonic::Streaming;
 
 use super::grpc_client::GrpcClient;
 use super::keys::Layout;
-use super::messages::{Event, KeyValue, WatchResponse};
+use super::messages::{
+    COMPACT, Compact, DEFRAGMENT, Event, KeyValue, MOVE_LEADER, MoveLeader, STATUS, StatusResponse, WatchResponse,
+};
 use crate::rules::model::{EventType, Object, Verb};
 
 /// A key as it is stored.
@@ -28,6 +30,13 @@ pub struct Entry {
 pub struct Written {
     pub entry: Entry,
     pub event: EventType,
+}
+
+/// As one member sees it.
+pub struct MemberStatus {
+    pub id: u64,
+    pub is_leader: bool,
+    pub term: u64,
 }
 
 pub struct DirectClient(GrpcClient);
@@ -74,6 +83,38 @@ impl DirectClient {
 
     pub async fn delete(&self, entry: &Entry) -> io::Result<()> {
         self.0.delete(entry.key.clone()).await.map_err(to_io)
+    }
+
+    pub async fn status(&self) -> io::Result<MemberStatus> {
+        let StatusResponse { header, leader, .. } = self.0.call(STATUS, ()).await.map_err(to_io)?;
+        Ok(MemberStatus { id: header.member_id, is_leader: leader == header.member_id, term: header.raft_term })
+    }
+
+    /// Drops all history before the current revision, and returns that.
+    pub async fn compact(&self) -> io::Result<i64> {
+        let revision = self.current_revision().await?;
+        match self.0.call(COMPACT, Compact { revision, physical: true }).await {
+            // Nothing has been written since the last compaction.
+            Err(status) if status.code() == tonic::Code::OutOfRange => Ok(revision),
+            compacted => compacted.map(|()| revision).map_err(to_io),
+        }
+    }
+
+    pub async fn defragment(&self) -> io::Result<()> {
+        self.0.call(DEFRAGMENT, ()).await.map_err(to_io)
+    }
+
+    /// Only the leader takes this.
+    pub async fn move_leader(&self, target: u64) -> io::Result<()> {
+        self.0.call(MOVE_LEADER, MoveLeader { target }).await.map_err(to_io)
+    }
+
+    pub async fn save_snapshot(&self, file: &mut impl Write) -> io::Result<()> {
+        let mut parts = self.0.snapshot().await.map_err(to_io)?;
+        while let Some(part) = parts.message().await.map_err(to_io)? {
+            file.write_all(&part.blob)?;
+        }
+        Ok(())
     }
 
     /// `first` is the first revision that is wanted.

@@ -15,8 +15,8 @@ use tonic::{Request, Status, Streaming};
 use tonic_prost::ProstCodec;
 
 use super::messages::{
-    DELETE_RANGE, DeleteRange, PUT, Put, PutResponse, RANGE, Range, RangeResponse, STATUS, StatusResponse, WATCH,
-    WatchCreate, WatchRequest, WatchResponse,
+    DELETE_RANGE, DeleteRange, PUT, Put, PutResponse, RANGE, Range, RangeResponse, SNAPSHOT, STATUS, SnapshotPart,
+    StatusResponse, WATCH, WatchCreate, WatchRequest, WatchResponse,
 };
 
 /// What a watch can have waiting between two looks.
@@ -76,7 +76,12 @@ impl GrpcClient {
         Ok(self.ready().await?.streaming(Request::new(requests), path, ProstCodec::default()).await?.into_inner())
     }
 
-    async fn call<R: Message + Default + 'static>(
+    pub(super) async fn snapshot(&self) -> Result<Streaming<SnapshotPart>, Status> {
+        let path = PathAndQuery::from_static(SNAPSHOT);
+        Ok(self.ready().await?.server_streaming(Request::new(()), path, ProstCodec::default()).await?.into_inner())
+    }
+
+    pub(super) async fn call<R: Message + Default + 'static>(
         &self,
         path: &'static str,
         message: impl Message + 'static,

@@ -11,6 +11,10 @@ pub const TXN: &str = "/etcdserverpb.KV/Txn";
 pub const WATCH: &str = "/etcdserverpb.Watch/Watch";
 pub const MEMBER_LIST: &str = "/etcdserverpb.Cluster/MemberList";
 pub const STATUS: &str = "/etcdserverpb.Maintenance/Status";
+pub const COMPACT: &str = "/etcdserverpb.KV/Compact";
+pub const DEFRAGMENT: &str = "/etcdserverpb.Maintenance/Defragment";
+pub const MOVE_LEADER: &str = "/etcdserverpb.Maintenance/MoveLeader";
+pub const SNAPSHOT: &str = "/etcdserverpb.Maintenance/Snapshot";
 
 // Field numbers for edits.
 pub const HEADER: u64 = 1;
@@ -225,6 +229,29 @@ pub struct StatusResponse {
     pub header: Header,
     #[prost(string, tag = "2")]
     pub version: String,
+    #[prost(uint64, tag = "4")]
+    pub leader: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Compact {
+    #[prost(int64, tag = "1")]
+    pub revision: i64,
+    /// The answer waits until the old revisions are gone.
+    #[prost(bool, tag = "2")]
+    pub physical: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct MoveLeader {
+    #[prost(uint64, tag = "1")]
+    pub target: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct SnapshotPart {
+    #[prost(bytes = "bytes", tag = "3")]
+    pub blob: Bytes,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -119,6 +119,11 @@ impl Injector {
         self.announce(&mut self.lock());
     }
 
+    /// Has every connection offered to the rules again, since more is known about some.
+    pub fn offer_again(&self) {
+        self.announce(&mut self.lock());
+    }
+
     /// Runs `action` on an up-to-date engine, and puts what it changed into force before returning.
     pub fn with_engine<T>(&self, action: impl FnOnce(&mut Engine, Duration) -> T) -> T {
         let mut state = self.lock();

@@ -1,4 +1,4 @@
-//! The kube link: what a request to the apiserver means, and how each fault is carried out on it.
+//! The kube and aggregated links: what a request to an API server means, and how each fault is carried out on it.
 
 mod attribution;
 mod conflict;
@@ -53,6 +53,7 @@ const NO_CREDENTIALS: [&str; 9] = [
     "kubectl-",
     "traceparent",
 ];
+pub const REMOTE_USER: &str = "x-remote-user";
 const MAX_STORES: usize = 1024;
 
 /// What a listener has learnt about its cluster.
@@ -93,6 +94,10 @@ impl Service {
         let needs_description = scope.needs_description();
         let mut call = describe::request(request.method(), request.uri());
         call.effects.writes &= !request.headers().contains_key(UPGRADE);
+        // From any other client, the header is only a claim, and is removed.
+        if scope.peer.link.comes_from_front_proxy() && scope.peer.client.is_some() {
+            call.user = request.headers().get(REMOTE_USER).map(|user| String::from_utf8_lossy(user.as_bytes()).into());
+        }
         if call.streaming_list {
             // From 1.37 on it would be compressed for all its life, and no later fault could act on it.
             request.headers_mut().remove(ACCEPT_ENCODING);

@@ -14,7 +14,7 @@ const INSTALL_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 fn package(program: Program, version: Version) -> &'static str {
     match program {
-        Program::Etcd | Program::Etcdctl => "etcd",
+        Program::Etcd | Program::Etcdctl | Program::Etcdutl => "etcd",
         _ if version.series() < (1, 17) => "kubernetes",
         Program::Kubectl => "kubernetes-client",
         Program::Kubelet | Program::Kubeadm => "kubernetes-node",

@@ -28,6 +28,7 @@ words! {
     pub enum Program {
         Etcd = "etcd",
         Etcdctl = "etcdctl",
+        Etcdutl = "etcdutl",
         KubeApiserver = "kube-apiserver",
         KubeControllerManager = "kube-controller-manager",
         KubeScheduler = "kube-scheduler",
@@ -44,7 +45,7 @@ words! {
 
 impl Program {
     fn project(self) -> Project {
-        if matches!(self, Self::Etcd | Self::Etcdctl) { Project::Etcd } else { Project::Kubernetes }
+        if matches!(self, Self::Etcd | Self::Etcdctl | Self::Etcdutl) { Project::Etcd } else { Project::Kubernetes }
     }
 
     pub fn parse_version(self, text: &str) -> Result<Version, String> {
@@ -62,7 +63,7 @@ impl Program {
     /// Asks the binary itself.
     fn version_of(self, path: &Path) -> Option<Version> {
         let arguments = match self {
-            Self::Etcdctl => &["version"][..],
+            Self::Etcdctl | Self::Etcdutl => &["version"][..],
             Self::Kubectl => &["version", "--client"],
             Self::Kubeadm => &["version", "--output=short"],
             _ => &["--version"],
@@ -123,9 +124,9 @@ pub struct Binary {
 }
 
 impl Binary {
-    /// It comes with etcd, apart from in a folder that was made for envtest.
-    pub fn etcdctl_beside(&self) -> Option<Self> {
-        let path = self.path.with_file_name(Program::Etcdctl.as_str());
+    /// etcd's tools come with it, apart from in a folder that was made for envtest.
+    pub fn beside(&self, tool: Program) -> Option<Self> {
+        let path = self.path.with_file_name(tool.as_str());
         path.exists().then_some(Self { path, version: self.version })
     }
 }
@@ -176,10 +177,10 @@ impl Store {
         }
         let version = match wanted {
             Some(version) => version,
-            None if program == Program::Etcdctl => {
+            None if program.project() == Project::Etcd => {
                 let etcd = self.etcd_for(DEFAULT_KUBERNETES)?;
-                if let Some(etcdctl) = etcd.etcdctl_beside() {
-                    return Ok(etcdctl);
+                if let Some(tool) = etcd.beside(program) {
+                    return Ok(tool);
                 }
                 etcd.version
             }

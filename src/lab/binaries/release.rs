@@ -106,7 +106,9 @@ fn unpack_programs(archive: &Path, folder: &Path) -> io::Result<()> {
     for entry in archive.entries()? {
         let mut entry = entry?;
         let path = entry.path()?;
-        let program = [Program::Etcd, Program::Etcdctl].into_iter().find(|program| path.ends_with(program.as_str()));
+        let program = [Program::Etcd, Program::Etcdctl, Program::Etcdutl]
+            .into_iter()
+            .find(|program| path.ends_with(program.as_str()));
         if let Some(program) = program.filter(|_| entry.header().entry_type().is_file()) {
             let target = folder.join(program.as_str());
             io::copy(&mut entry, &mut File::create(&target)?)?;

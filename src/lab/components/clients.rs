@@ -3,11 +3,10 @@
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
-use super::{Assembler, Launch, Values};
+use super::{Assembler, Values};
 use crate::lab::environment::{lab_kubeconfig, remove_for_pod};
-use crate::lab::member::{Isolation, Member};
+use crate::lab::member::{Isolation, Launch, Member};
 use crate::lab::pod::{self, PodRunner};
 use crate::lab::port_forward::PortForward;
 use crate::lab::shell::{SCENARIO_DIR, Shell, words_for};
@@ -35,22 +34,22 @@ impl ClientAssembler<'_> {
     pub fn client(&mut self, client: &Component) -> Result<Option<Member>, LabError> {
         let (home, log) = self.common.make_files(client)?;
         let port_forward = self.admit(client, &home)?;
-        let (mut command, isolation, probes) = match (self.common.installation.binaries.get(&client.name), &client.pod)
-        {
-            (Some(binary), _) => {
+        let launches = match &client.pod {
+            Some(source) => vec![self.program_in_pod(client, source, &home, port_forward)?],
+            None if client.role == Role::Program => vec![self.program(client)?],
+            None => {
                 let port = Port::reserve()?;
                 let mut values = Values::default();
                 values.set("port", port.number).path("kubeconfig", &self.kubeconfig(client));
                 self.network.ports.push(port);
-                self.common.command(client, binary, values, &home, port_forward)?
+                self.common.launches(client, &values, &home, port_forward)?
             }
-            (None, Some(source)) => self.program_in_pod(client, source, &home, port_forward)?,
-            (None, None) if client.role == Role::Program => (self.program(client), Isolation::None, Vec::new()),
-            (None, None) => return Ok(None),
         };
         let process_tree = (client.role == Role::Program).then(ProcessTree::new).transpose()?;
-        process_tree.iter().for_each(|process_tree| process_tree.include(&mut command));
-        Ok(Some(Member::new(client.name.clone(), log, command, isolation, probes, process_tree)))
+        if let Some(process_tree) = &process_tree {
+            launches.iter().for_each(|launch| process_tree.include(&mut launch.command.borrow_mut()));
+        }
+        Ok(Member::new(client.name.clone(), log, launches, process_tree))
     }
 
     fn kubeconfig(&self, client: &Component) -> PathBuf {
@@ -89,10 +88,11 @@ impl ClientAssembler<'_> {
         Ok(Some(port_forward))
     }
 
-    fn program(&self, program: &Component) -> Command {
+    fn program(&self, program: &Component) -> Result<Launch, LabError> {
         let mut command = self.shell.command(&script_of(program, !program.flags.is_empty()), true);
         command.envs(lab_kubeconfig(&self.kubeconfig(program))).args(&program.flags).envs(program.env.iter().cloned());
-        command
+        self.common.set_hostname(program, &mut command)?;
+        Ok(Launch { version: None, command: command.into(), isolation: Isolation::None, probes: Vec::new() })
     }
 
     fn program_in_pod(
@@ -127,7 +127,8 @@ impl ClientAssembler<'_> {
             endpoints: services.endpoints.clone(),
             port_forward,
         };
-        Ok((command, Isolation::Pod(runner.into()), self.common.probes(program, Vec::new())?))
+        let probes = self.common.probes(program, Vec::new())?;
+        Ok(Launch { version: None, command: command.into(), isolation: Isolation::Pod(runner.into()), probes })
     }
 }
 

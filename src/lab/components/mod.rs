@@ -14,17 +14,18 @@ pub use clients::{ClientAssembler, ClientNetwork};
 use super::binaries::{Binary, ETCD_ARCH_VARIABLE, go_arch};
 use super::installation::Installation;
 use super::jail::{self, Jail, JailConfig};
-use super::member::{Isolation, Member};
+use super::member::{Isolation, Launch, Member};
 use super::pod::ServiceProxy;
 use super::port_forward::PortForward;
 use super::readiness::ReadinessProbe;
 use super::releases::{ReleaseFact, facts};
+use super::spec::as_host_name;
 use super::topology::Topology;
-use super::{Component, LabError, LabSpec, Role};
+use super::{Component, LabError, LabSpec, Role, hostname};
 use crate::rules::plan::Match;
 
 /// What fills the `{name}` places of the table.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Values(Vec<(&'static str, String)>);
 
 impl Values {
@@ -52,11 +53,15 @@ pub fn log_path(logs: &Path, name: &str) -> PathBuf {
     logs.join(format!("{name}.log"))
 }
 
+pub fn home_of(root: &Path, name: &str) -> PathBuf {
+    root.join("components").join(name)
+}
+
 pub struct Assembler<'a> {
     pub spec: &'a LabSpec,
     pub topology: &'a Topology,
     pub installation: &'a Installation,
-    /// If a program runs as in a pod, or pods are simulated.
+    /// If the apiservers can have anything to call.
     pub services: Option<&'a ServiceProxy>,
     pub root: &'a Path,
     pub logs: &'a Path,
@@ -68,16 +73,27 @@ impl Assembler<'_> {
     /// `None` for one that has no binary, since it never starts.
     pub fn server(&self, server: &Component) -> Result<Option<Member>, LabError> {
         let (home, log) = self.make_files(server)?;
-        let Some(binary) = self.installation.binaries.get(&server.name) else { return Ok(None) };
         let mut values = Values::default();
         values.set("port", self.topology.port(&server.name).number);
-        let (command, isolation, probes) = self.command(server, binary, values, &home, None)?;
-        Ok(Some(Member::new(server.name.clone(), log, command, isolation, probes, None)))
+        Ok(Member::new(server.name.clone(), log, self.launches(server, &values, &home, None)?, None))
+    }
+
+    fn launches(
+        &self,
+        component: &Component,
+        values: &Values,
+        home: &Path,
+        port_forward: Option<PortForward>,
+    ) -> Result<Vec<Launch>, LabError> {
+        let launch = |(version, binary)| {
+            Ok(Launch { version, ..self.launch(component, binary, values.clone(), home, port_forward)? })
+        };
+        self.installation.binaries_of(&component.name).map(launch).collect()
     }
 
     /// Its home and its log.
     fn make_files(&self, component: &Component) -> io::Result<(PathBuf, PathBuf)> {
-        let home = self.root.join("components").join(&component.name);
+        let home = home_of(self.root, &component.name);
         let log = log_path(self.logs, &component.name);
         fs::create_dir_all(&home)?;
         File::create(&log)?;
@@ -85,7 +101,7 @@ impl Assembler<'_> {
     }
 
     fn complete(&self, mut values: Values, component: &Component, home: &Path) -> Result<Values, LabError> {
-        let Topology { etcd, kubernetes, token_key, .. } = self.topology;
+        let Topology { etcd, kubernetes, front_proxy, token_key, .. } = self.topology;
         let name = &*component.name;
         let server = if component.role == Role::Etcd { &etcd.server } else { &kubernetes.server };
         values.set("name", name).set("example-address", self.example_address(component));
@@ -94,16 +110,22 @@ impl Assembler<'_> {
         values.path("token-key", &token_key.key).path("token-public-key", &token_key.cert);
         match component.role {
             Role::Etcd => {
-                let peers = self
-                    .spec
-                    .all(Role::Etcd)
-                    .map(|member| format!("{}={}", member.name, self.topology.peer_url(&member.name)));
-                values.set("peers", peers.collect::<Vec<_>>().join(",")).set("peer", self.topology.peer_url(name))
+                // With a name of its own, so that the proxy can tell whose probe it sees.
+                let own = etcd.authority.server_for(name, std::iter::empty())?;
+                values
+                    .set("peers", self.topology.initial_cluster(self.spec))
+                    .set("peer", self.topology.own_peer_url(name))
+                    .set("advertised-peer", self.topology.advertised_peer_url(name))
+                    .path("peer-cert", &own.cert)
+                    .path("peer-key", &own.key)
             }
             Role::Apiserver => {
                 let client = etcd.authority.client(name, None)?;
                 values
-                    .set("etcd", self.topology.proxied_etcd_urls(self.spec))
+                    .set("etcd", self.topology.proxied_etcd_urls(self.spec, component.etcd.as_deref()))
+                    .path("front-proxy-ca", front_proxy.ca())
+                    .path("front-proxy-cert", &front_proxy.client.cert)
+                    .path("front-proxy-key", &front_proxy.client.key)
                     .path("etcd-cert", &client.cert)
                     .path("etcd-key", &client.key)
             }
@@ -122,7 +144,7 @@ impl Assembler<'_> {
         Ipv4Addr::new(192, 0, 2, place.unwrap_or(0) as u8 + 1)
     }
 
-    fn command(
+    fn launch(
         &self,
         component: &Component,
         binary: &Binary,
@@ -130,11 +152,13 @@ impl Assembler<'_> {
         home: &Path,
         port_forward: Option<PortForward>,
     ) -> Result<Launch, LabError> {
-        let values = self.complete(values, component, home)?;
+        let mut values = self.complete(values, component, home)?;
         let facts = facts(component.role, binary.version);
         let (mut command, isolation) = match port_forward.filter(|_| component.role == Role::Node) {
             Some(port_forward) => {
-                write_kubelet_config(component, facts.clone(), home)?;
+                let config = format!("config-{}.json", binary.version);
+                write_kubelet_config(component, facts.clone(), &home.join(&config))?;
+                values.set("config", format!("{}/{config}", jail::HOME));
                 let has_own_cgroups = facts.clone().any(|each| each == ReleaseFact::GetsOwnCgroups);
                 let confines = JailConfig {
                     home,
@@ -157,6 +181,7 @@ impl Assembler<'_> {
                 if component.role == Role::Apiserver && self.spec.issues_serving_certificates() {
                     command.env("SSL_CERT_FILE", &self.topology.webhooks.files.cert);
                 }
+                self.set_hostname(component, &mut command)?;
                 (command, Isolation::None)
             }
         };
@@ -172,6 +197,9 @@ impl Assembler<'_> {
                 ReleaseFact::TokenFlag(flag) if self.spec.has_programs_in_pods() && !is_replaced(flag) => {
                     command.arg(values.fill(flag));
                 }
+                ReleaseFact::FrontProxyFlag(flag) if self.spec.has_services() && !is_replaced(flag) => {
+                    command.arg(values.fill(flag));
+                }
                 ReleaseFact::Variable(name, value) => drop(command.env(name, value)),
                 ReleaseFact::CrowdedFlag(flag) if self.is_crowded && !is_replaced(flag) => drop(command.arg(flag)),
                 ReleaseFact::CrowdedVariable(name, value) if self.is_crowded => drop(command.env(name, value)),
@@ -183,7 +211,26 @@ impl Assembler<'_> {
             }
         }
         command.args(&component.flags).envs(component.env.iter().cloned());
-        Ok((command, isolation, self.probes(component, paths)?))
+        Ok(Launch { version: None, command: command.into(), isolation, probes: self.probes(component, paths)? })
+    }
+
+    /// A user's program gets one only if it asks, since that can take a user namespace, where `sudo` fails.
+    fn set_hostname(&self, component: &Component, command: &mut Command) -> Result<(), LabError> {
+        let by_default = (component.role != Role::Program).then(|| as_host_name(&component.name));
+        match component.hostname.clone().or(by_default) {
+            Some(name) if hostname::is_possible() => hostname::set(command, &name),
+            Some(_) if component.hostname.is_some() => {
+                let source = io::Error::other("its `hostname` needs user namespaces, which this host does not allow");
+                return Err(LabError::CannotStart { name: component.name.clone(), source });
+            }
+            Some(_) if self.spec.all(component.role).count() > 1 => {
+                let journal = self.topology.proxy.control().injector.journal();
+                journal
+                    .warn(&format!("{} has this host's name, since user namespaces are not allowed", component.name));
+            }
+            _ => {}
+        }
+        Ok(())
     }
 
     fn probes(&self, component: &Component, paths: Vec<String>) -> io::Result<Vec<ReadinessProbe>> {
@@ -205,14 +252,12 @@ impl Assembler<'_> {
     }
 }
 
-type Launch = (Command, Isolation, Vec<ReadinessProbe>);
-
-fn write_kubelet_config(node: &Component, facts: impl Iterator<Item = ReleaseFact>, home: &Path) -> io::Result<()> {
+fn write_kubelet_config(node: &Component, facts: impl Iterator<Item = ReleaseFact>, file: &Path) -> io::Result<()> {
     let mut config = node.config.clone();
     for each in facts {
         if let ReleaseFact::Setting(key, value) = each {
             config.entry(key).or_insert(serde_json::from_str(value)?);
         }
     }
-    fs::write(home.join("config.json"), serde_json::to_vec(&config)?)
+    fs::write(file, serde_json::to_vec(&config)?)
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -20,13 +21,18 @@ const RETRY_PAUSE: Duration = Duration::from_millis(25);
 const SANDBOX_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Endpoint {
+    pub program: String,
     pub manifest: Manifest,
+    /// The folder that has the files of its volumes.
+    pub volumes: PathBuf,
     /// To its sandbox.
     channel: tokio::sync::Mutex<UnixStream>,
     started: Instant,
     /// It is cancelled while the program is paused.
     until_unready: Mutex<CancellationToken>,
 }
+
+pub type PodPort = (Arc<Endpoint>, u16);
 
 pub struct Connection {
     pub stream: TcpStream,
@@ -39,9 +45,11 @@ pub struct Endpoints(Arc<Mutex<Vec<Weak<Endpoint>>>>);
 
 impl Endpoints {
     /// It is listed until the result is dropped.
-    pub fn add(&self, manifest: Manifest, channel: UnixStream) -> Arc<Endpoint> {
+    pub fn add(&self, program: String, manifest: Manifest, volumes: PathBuf, channel: UnixStream) -> Arc<Endpoint> {
         let endpoint = Arc::new(Endpoint {
+            program,
             manifest,
+            volumes,
             channel: channel.into(),
             started: Instant::now(),
             until_unready: Mutex::default(),
@@ -82,12 +90,14 @@ impl Endpoint {
 }
 
 /// To the first of these ports that takes the connection.
-pub async fn connect_to_any(ports: &[(Arc<Endpoint>, u16)]) -> io::Result<Connection> {
+pub async fn connect_to_any(ports: &[PodPort]) -> io::Result<(Connection, &PodPort)> {
     loop {
         let mut is_starting = false;
-        for (endpoint, port) in ports {
+        for pod_port @ (endpoint, port) in ports {
             match endpoint.connect(*port).await {
-                Ok(stream) => return Ok(Connection { stream, until_unready: endpoint.until_unready.lock().clone() }),
+                Ok(stream) => {
+                    return Ok((Connection { stream, until_unready: endpoint.until_unready.lock().clone() }, pod_port));
+                }
                 Err(error) => {
                     is_starting |=
                         error.kind() == io::ErrorKind::ConnectionRefused && endpoint.started.elapsed() < TIME_TO_LISTEN

@@ -7,6 +7,7 @@ mod container;
 mod data;
 mod endpoints;
 mod error;
+mod listeners;
 mod manifest;
 mod root;
 pub mod sandbox;
@@ -187,8 +188,9 @@ impl PodRunner {
         let failure = Some(String::from_utf8_lossy(&message[..length])).filter(|text| !text.is_empty());
         let listener =
             sockets.pop().ok_or_else(|| io::Error::other(failure.unwrap_or("its sandbox has ended".into())))?;
-        let endpoint = self.endpoints.add(prepared.manifest.clone(), channel);
         let (volumes, port_forward) = (self.volumes(), self.port_forward);
+        let endpoint =
+            self.endpoints.add(self.program.name.clone(), prepared.manifest.clone(), volumes.folder.clone(), channel);
         let thread = Thread::spawn("pod", move || async move {
             tokio::join!(port_forward.serve(listener.into()), keep_up(prepared, volumes));
         })?;

@@ -1,5 +1,6 @@
 //! Stands in for kube-proxy: the apiservers reach Services, programs' pods and the simulated node through it, as their `HTTPS_PROXY`.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -18,15 +19,20 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use serde_json::Value;
 use subtle::ConstantTimeEq;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpStream, ToSocketAddrs};
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 
-use super::endpoints::{Connection, Endpoints, connect_to_any};
-use crate::lab::api::{Api, items, text};
+use super::endpoints::{Connection, Endpoints, PodPort, connect_to_any};
+use super::listeners::PodListeners;
+use crate::lab::LabSpec;
+use crate::lab::api::{API_SERVICES, Api, items, text};
 use crate::lab::port_forward::accept_with_retry;
 use crate::lab::simulation::{NODE_ADDRESS, NODE_HOSTNAME, serve_kubelet_api};
-use crate::proxy::{CertifiedKeyFiles, Thread, plain_acceptor};
+use crate::lab::stubs::host_of;
+use crate::lab::topology::Topology;
+use crate::proxy::{ServerTls, Thread, http1_acceptor};
+use crate::rules::model::Link;
 
 /// Of those that have not been admitted yet.
 const MAX_WAITING: usize = 256;
@@ -44,23 +50,35 @@ struct Router {
     endpoints: Endpoints,
     authorization: String,
     kubelet_tls: TlsAcceptor,
+    /// The listener for each of the lab's own servers, by its host.
+    stubs: HashMap<String, SocketAddr>,
+    pod_listeners: PodListeners,
 }
 
 impl ServiceProxy {
-    pub fn start(api: Api, kubelet_identity: &CertifiedKeyFiles) -> io::Result<Self> {
+    pub fn start(api: Api, spec: &LabSpec, topology: &Topology) -> io::Result<Self> {
         let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         listener.set_nonblocking(true)?;
         let address: SocketAddr = listener.local_addr()?;
         let user = format!("apiserver:{}", hex::encode(rand::random::<[u8; 16]>()));
         let endpoints = Endpoints::default();
+        let url = format!("http://{user}@{address}");
+        let stub = |name: &String| {
+            let listener =
+                [Link::Webhook, Link::Aggregated].into_iter().find_map(|link| topology.listener_of(link, name));
+            Some((host_of(name), listener?))
+        };
+        let kubelet = ServerTls { identity: topology.kubernetes.server.clone(), client_ca: None };
         let router = Router {
             api,
             endpoints: endpoints.clone(),
             authorization: format!("Basic {}", BASE64_STANDARD.encode(&user)),
-            kubelet_tls: plain_acceptor(kubelet_identity).map_err(io::Error::other)?,
+            kubelet_tls: http1_acceptor(&kubelet).map_err(io::Error::other)?,
+            stubs: spec.stub_names().filter_map(stub).collect(),
+            pod_listeners: PodListeners::new(topology.proxy.opener.clone(), topology.front_proxy.clone(), url.clone()),
         };
         let thread = Thread::spawn("services", move || serve(listener, Rc::new(router)))?;
-        Ok(Self { url: format!("http://{user}@{address}"), endpoints, _thread: thread })
+        Ok(Self { url, endpoints, _thread: thread })
     }
 }
 
@@ -111,30 +129,51 @@ impl Router {
     async fn connect(&self, host: &str, port: u16) -> io::Result<Connection> {
         let running = self.endpoints.running();
         if let Some(pod) = running.iter().find(|endpoint| endpoint.manifest.address.to_string() == host) {
-            return connect_to_any(&[(pod.clone(), port)]).await;
+            return Ok(connect_to_any(&[(pod.clone(), port)]).await?.0);
+        }
+        if let Some(listener) = self.stubs.get(host) {
+            return connect_directly(listener).await;
         }
         let services = self.api.list("/api/v1/services").await.map_err(io::Error::other)?;
         let is_meant = |service: &&Value| {
-            let name =
-                format!("{}.{}.svc", text(&service["metadata"]["name"]), text(&service["metadata"]["namespace"]));
-            host.trim_end_matches(".cluster.local") == name || service["spec"]["clusterIP"] == host
+            host.trim_end_matches(".cluster.local") == name_of(&service["metadata"])
+                || service["spec"]["clusterIP"] == host
         };
         let service = match services.iter().find(is_meant) {
             Some(service) => service,
             None if host.ends_with(".svc") => return Err(io::Error::other("there is no such Service")),
             // A webhook at a URL is reached as it would be without this proxy.
-            None => {
-                return Ok(Connection {
-                    stream: TcpStream::connect((host, port)).await?,
-                    until_unready: Default::default(),
-                });
-            }
+            None => return connect_directly((host, port)).await,
         };
         let target = items(&service["spec"]["ports"]).find(|it| it["port"] == port).map(|it| &it["targetPort"]);
         let selected = running.into_iter().filter(|endpoint| endpoint.manifest.is_selected_by(service));
         let ports = selected.filter_map(|endpoint| Some((endpoint.clone(), endpoint.manifest.port(target?)?)));
-        connect_to_any(&ports.collect::<Vec<_>>()).await
+        self.connect_through_listener(&name_of(&service["metadata"]), port, &ports.collect::<Vec<_>>()).await
     }
+
+    async fn connect_through_listener(&self, host: &str, port: u16, ports: &[PodPort]) -> io::Result<Connection> {
+        let registered = self.api.list(API_SERVICES).await.map_err(io::Error::other)?;
+        let mut references = registered.iter().map(|api_service| &api_service["spec"]["service"]);
+        let is_aggregated = references.any(|service| name_of(service) == host && service["port"] == port);
+        let link = if is_aggregated { Link::Aggregated } else { Link::Webhook };
+        let (Connection { stream: probe, until_unready }, pod_port) = connect_to_any(ports).await?;
+        match self.pod_listeners.in_front_of(pod_port, link, host, probe).await {
+            Ok(listener) => Ok(Connection { until_unready, ..connect_directly(listener).await? }),
+            Err(cause) => {
+                self.pod_listeners.explain_absence(pod_port, link, &cause);
+                Ok(connect_to_any(ports).await?.0)
+            }
+        }
+    }
+}
+
+/// The host name of a Service, from anything that has its `name` and `namespace`.
+fn name_of(service: &Value) -> String {
+    format!("{}.{}.svc", text(&service["name"]), text(&service["namespace"]))
+}
+
+async fn connect_directly(address: impl ToSocketAddrs) -> io::Result<Connection> {
+    Ok(Connection { stream: TcpStream::connect(address).await?, until_unready: Default::default() })
 }
 
 async fn tunnel(request: Request<Incoming>, Connection { stream: mut server, until_unready }: Connection) {

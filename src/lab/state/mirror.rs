@@ -63,6 +63,8 @@ pub struct Mirror {
     follower: Option<Follower>,
     /// How many connections were tried. Each goes to the next member.
     tries: usize,
+    /// Of an etcd that has been restored. What came before is no longer its history.
+    first_revision: i64,
     pub revision: i64,
     pub changes: Vec<Change>,
     stored: BTreeMap<Id, Stored>,
@@ -83,6 +85,11 @@ impl Mirror {
                 result => return result,
             }
         }
+    }
+
+    /// Keeps only what it knows of Secrets, whose values may still turn up in output.
+    pub fn start_over_at(&mut self, first_revision: i64) {
+        *self = Self { first_revision, secrets: std::mem::take(&mut self.secrets), ..Self::default() };
     }
 
     async fn read(&mut self, lab: &Lab) -> Result<(), StateError> {
@@ -126,7 +133,7 @@ impl Mirror {
     /// In a lab that has been reset, history begins with what was stored then.
     async fn connect(&mut self, lab: &Lab) -> io::Result<Follower> {
         let client = lab.connect_to_etcd(self.tries).await?;
-        let oldest = lab.proxy().control().injector.oldest_revision();
+        let oldest = lab.proxy().control().injector.oldest_revision().max(self.first_revision);
         if self.revision < oldest {
             let mut entries = client.entries_at(oldest).await?;
             entries.retain(|entry| entry.object.name.is_some());

@@ -27,7 +27,7 @@ impl Endpoint {
     pub fn on(link: Link, text: &str) -> Result<Self, String> {
         match link {
             Link::Tcp => format!("http://{}", host_and_port(text)?).parse(),
-            Link::Etcd | Link::Kube => text.parse(),
+            Link::Etcd | Link::Kube | Link::Peer | Link::Webhook | Link::Aggregated => text.parse(),
         }
     }
 

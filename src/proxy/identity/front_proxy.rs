@@ -5,7 +5,7 @@ use ring::digest;
 
 use crate::proxy::tls::{self, VerifiedCertificate};
 
-pub const USER: &str = "x-remote-user";
+pub const USER: &str = crate::inject::kube::REMOTE_USER;
 pub const GROUP: &str = "x-remote-group";
 const UID: &str = "x-remote-uid";
 const CREDENTIAL_ID: &str = "x-remote-extra-authentication.kubernetes.io%2fcredential-id";

@@ -1,9 +1,11 @@
 //! Who the upstream takes a caller for: itself, or nobody.
 
 pub mod front_proxy;
+mod member_address;
 mod reissue;
 pub mod trusted_headers;
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -22,6 +24,8 @@ pub struct Identity {
     /// Signed by nobody. It stands in for a certificate that failed the check, so that the apiserver gives its own answer.
     untrusted: Option<Arc<CertifiedKey>>,
     strips_headers: bool,
+    /// An admitted caller is the apiserver, and may name others.
+    admits_front_proxy: bool,
     /// If only some certificates are admitted, these.
     admitted: Option<Vec<CertificateDer<'static>>>,
 }
@@ -43,6 +47,7 @@ pub struct UpstreamIdentity {
     /// For a caller whose connection has the front proxy's certificate.
     trusted_headers: Option<watch::Receiver<TrustedHeaders>>,
     strips_headers: bool,
+    is_front_proxy: bool,
 }
 
 impl Identity {
@@ -67,7 +72,8 @@ impl Identity {
             (Mode::Shared(key), None) => Some(admitted_certificates(key, config)?),
             _ => None,
         };
-        Ok(Self { mode, untrusted, strips_headers: on_kube, admitted })
+        let admits_front_proxy = config.link.comes_from_front_proxy();
+        Ok(Self { mode, untrusted, strips_headers: on_kube || admits_front_proxy, admits_front_proxy, admitted })
     }
 
     pub fn is_front_proxy(&self) -> bool {
@@ -82,9 +88,10 @@ impl Identity {
     pub fn admit(&self, caller: &Caller) -> Result<(), String> {
         match (&self.admitted, caller) {
             (Some(admitted), Caller::Verified(shown)) if !admitted.contains(&shown.leaf) => Err(format!(
-                "the certificate of `{}` is not the upstream certificate, whose rights it would gain; use --identity \
-                 reissue, or list it with --allow-client-cert (`allowClientCerts` in a Proxy file)",
-                shown.name.as_deref().unwrap_or_default()
+                "the certificate of `{}` is not the upstream certificate, whose rights it would gain; {}list it with \
+                 --allow-client-cert (`allowClientCerts` in a Proxy file)",
+                shown.name.as_deref().unwrap_or_default(),
+                if self.admits_front_proxy { "if it is an apiserver's, " } else { "use --identity reissue, or " },
             )),
             _ => Ok(()),
         }
@@ -100,7 +107,11 @@ impl Identity {
         upstream_identity.certificate = match (&self.mode, caller) {
             (Mode::None, _) | (_, Caller::Anonymous) => None,
             (_, Caller::Untrusted(_)) => self.untrusted.clone(),
-            (Mode::Shared(key), Caller::Verified(_)) => Some(key.clone()),
+            (Mode::Shared(key), Caller::Verified(shown)) => {
+                upstream_identity.is_front_proxy = self.admits_front_proxy;
+                upstream_identity.valid_until = shown.valid_until;
+                Some(key.clone())
+            }
             (Mode::Reissue(issuer), Caller::Verified(shown)) => {
                 issuer.reissue(shown).or_else(|| self.untrusted.clone())
             }
@@ -114,6 +125,13 @@ impl Identity {
             },
         };
         upstream_identity
+    }
+
+    /// What the upstream is shown for an etcd member that has dialed from `source`.
+    pub async fn of_member(&self, caller: &Caller, source: IpAddr, proxy: Option<IpAddr>) -> Option<Arc<CertifiedKey>> {
+        let (Mode::Reissue(issuer), Caller::Verified(shown)) = (&self.mode, caller) else { return None };
+        let is_named = member_address::is_named_by(&shown.leaf, source).await;
+        issuer.reissue_with(shown, |names| member_address::alternative_names(names, is_named, proxy))
     }
 
     /// For the proxy's own calls.
@@ -145,7 +163,9 @@ fn admitted_certificates(
 
 impl UpstreamIdentity {
     pub fn stamp(&self, headers: &mut HeaderMap) {
-        if !self.strips_headers {
+        // A server checks a certificate at every request, and not once for a connection.
+        let is_valid = || UnixTime::now().as_secs() as i64 <= self.valid_until;
+        if !self.strips_headers || (self.is_front_proxy && is_valid()) {
             return;
         }
         let trusted = self.trusted_headers.as_ref().map(|trusted| trusted.borrow().clone());
@@ -154,8 +174,7 @@ impl UpstreamIdentity {
         };
         let claimed: Vec<_> = headers.keys().filter(is_claim).cloned().collect();
         claimed.iter().for_each(|name| drop(headers.remove(name)));
-        // The apiserver checks a certificate at every request, and not once for a connection.
-        if !self.headers.is_empty() && UnixTime::now().as_secs() as i64 <= self.valid_until {
+        if !self.headers.is_empty() && is_valid() {
             let complete = self.headers.iter().all(|(name, value)| headers.try_append(name, value.clone()).is_ok());
             if !complete {
                 headers.remove(front_proxy::USER);

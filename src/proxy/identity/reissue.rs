@@ -78,12 +78,24 @@ impl Issuer {
     /// It never outlives the original. etcd looks the serial number of each certificate that it is shown up in its
     /// list of revoked ones, so it keeps the original's, and comes with the original's intermediates.
     pub fn reissue(&self, shown: &VerifiedCertificate) -> Option<Arc<CertifiedKey>> {
+        self.reissue_with(shown, |names| Some(names.into()))
+    }
+
+    /// `edit_names` gets the value of the `subjectAltName`, if there is one.
+    pub fn reissue_with(
+        &self,
+        shown: &VerifiedCertificate,
+        edit_names: impl FnOnce(&[u8]) -> Option<Vec<u8>>,
+    ) -> Option<Arc<CertifiedKey>> {
         let original = tls::parse(&shown.leaf)?;
         // etcd can tell callers apart by these too.
         let names = original.extensions().iter().find(|extension| extension.oid == OID_X509_EXT_SUBJECT_ALT_NAME);
         let period = (original.validity().not_before.timestamp(), shown.valid_until);
-        let names = names.map(|extension| extension.value);
-        let mut signed = self.sign(original.raw_serial(), original.subject().as_raw(), period, names)?;
+        let names = match names {
+            Some(extension) => Some(edit_names(extension.value)?),
+            None => None,
+        };
+        let mut signed = self.sign(original.raw_serial(), original.subject().as_raw(), period, names.as_deref())?;
         signed.cert.extend_from_slice(&shown.intermediates);
         Some(Arc::new(signed))
     }

@@ -21,7 +21,7 @@ use tokio_rustls::TlsAcceptor;
 pub use verify::ClientAuth;
 use verify::ClientVerifier;
 
-use super::tls_config::{CertifiedKeyFiles, ServerTls};
+use super::tls_config::ServerTls;
 use super::transport::{Alpn, Socket, Transport};
 
 #[allow(deprecated, reason = "ring lacks only post-quantum key exchange, and builds in a fraction of aws-lc's time")]
@@ -129,10 +129,9 @@ impl Acceptor {
     }
 }
 
-/// For HTTP/1.1, with no client certificates.
-pub fn plain_acceptor(files: &CertifiedKeyFiles) -> Result<TlsAcceptor, TlsError> {
-    let tls = ServerTls { identity: files.clone(), client_ca: None };
-    let mut config = ServerConfig::clone(Acceptor::new(&tls, ClientAuth::Nothing)?.acceptor.config());
+/// For a server of kubefault's own. With a client CA, it demands a certificate.
+pub fn http1_acceptor(tls: &ServerTls) -> Result<TlsAcceptor, TlsError> {
+    let mut config = ServerConfig::clone(Acceptor::new(tls, ClientAuth::GoodCertificate)?.acceptor.config());
     config.alpn_protocols = vec![Alpn::Http1.name().into()];
     Ok(Arc::new(config).into())
 }

@@ -1,7 +1,7 @@
 //! A TCP socket whose bytes a partition can stop. It lies below TLS, so handshakes and pings stop too.
 
 use std::io::{self, IoSlice};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -78,6 +78,12 @@ impl Socket {
             .set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE / 2))
             .ok();
         Self { carrier: Carrier::Tcp(stream), faults, reads, writes }
+    }
+
+    /// Where the other side sees it come from, unless a forward proxy is between.
+    pub fn local_ip(&self) -> Option<IpAddr> {
+        let Carrier::Tcp(stream) = &self.carrier else { return None };
+        Some(stream.local_addr().ok()?.ip().to_canonical())
     }
 
     fn passable(&mut self, flow: Flow) -> Poll<Pin<&mut dyn Stream>> {

@@ -14,7 +14,7 @@
 function toneOf(outcome) {
   if (/^(OK|[123]\d\d)$/.test(outcome)) return "ok";
   if (/^(reset|cancelled|disconnected|Canceled)/.test(outcome)) return "cut";
-  return /^4\d\d$/.test(outcome) && outcome !== "429" ? "refused" : "error";
+  return /^(4\d\d|denied)$/.test(outcome) && outcome !== "429" ? "refused" : "error";
 }
 
 /**

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::sample::Sample;
 use crate::report::journal::{self, Line};
 use crate::report::terminal::printable;
-use crate::rules::model::Call;
+use crate::rules::model::{Call, Link, Word};
 
 const MAX_MARKS: usize = 50_000;
 /// Of those, for firings and notes. Steps and windows are few, and have the rest.
@@ -77,6 +77,15 @@ fn kind_of(line: &Line) -> String {
 
 /// Such as "kube: admin (kubectl)". Without a certificate, a client is known by its program and its address.
 fn lane(line: &Line) -> String {
+    match Link::parse(&line.link) {
+        Some(Link::Peer) if !line.from.is_empty() => format!("peer: {} to {}", line.from, line.to),
+        // The client is always an apiserver.
+        Some(Link::Webhook | Link::Aggregated) => format!("{}: {}", line.link, line.upstream),
+        Some(Link::Etcd | Link::Kube | Link::Peer | Link::Tcp) | None => lane_of_client(line),
+    }
+}
+
+fn lane_of_client(line: &Line) -> String {
     let program =
         line.user_agent.split(['/', ' ']).next().filter(|program| !program.is_empty() && *program != "grpc-go");
     let host = line.source.rsplit_once(':').map_or("", |(host, _)| host);
@@ -163,7 +172,7 @@ impl Timeline {
     }
 
     fn add_call(&mut self, line: &Line, start: i64, end: i64) {
-        let Call { verb, object, method, keys, path, .. } = line.call();
+        let Call { verb, object, method, keys, path, review, .. } = line.call();
         let joined = |parts: [Option<String>; 2]| parts.into_iter().flatten().collect::<Vec<_>>().join("/");
         let name = match (&object.resource, keys.first()) {
             (Some(_), _) => joined([object.namespace, object.name]),
@@ -171,7 +180,7 @@ impl Timeline {
             (None, None) => path.unwrap_or_default(),
         };
         let rules = line.faults.iter().map(|fault| &*fault.rule).collect::<Vec<_>>().join(", ");
-        let verb = verb.map(|verb| verb.to_string()).or(method).unwrap_or_default();
+        let verb = verb.map(|verb| verb.to_string()).or(method).or(review.map(|it| it.to_string())).unwrap_or_default();
         let [lane, verb, resource, name, outcome, rules] =
             [&lane(line), &verb, &joined([object.resource, object.subresource]), &name, &line.outcome, &rules]
                 .map(|text| self.index(text));

@@ -26,10 +26,13 @@ pub struct Line {
 
     pub link: String,
     pub listener: String,
+    pub upstream: String,
     pub source: String,
     pub client: String,
     pub user_agent: String,
     pub initiator: String,
+    pub from: String,
+    pub to: String,
 
     verb: String,
     group: Option<String>,
@@ -41,6 +44,8 @@ pub struct Line {
     method: Option<String>,
     keys: Vec<String>,
     path: Option<String>,
+    review: String,
+    user: Option<String>,
     pub streaming_list: bool,
     pub from_snapshot: bool,
     pub resource_version: Option<u64>,
@@ -91,6 +96,8 @@ impl Line {
             method: self.method.clone(),
             keys: self.keys.iter().map(|key| key.clone().into()).collect(),
             path: self.path.clone(),
+            review: word(&self.review),
+            user: self.user.clone(),
             ..Call::default()
         }
     }

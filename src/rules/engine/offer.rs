@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::Engine;
 use super::rule::{Choice, Number, OpenWindow, WindowId};
-use crate::rules::model::{Stage, Subject};
-use crate::rules::plan::{BloomFilter, Connections, Fault, Rule, Unit, WatchFault};
+use crate::rules::model::{Members, Peer, Roles, Stage, Subject};
+use crate::rules::plan::{BloomFilter, Connections, Direction, Fault, Rule, Unit, WatchFault};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Offer {
@@ -71,9 +71,11 @@ impl Engine {
         let call_filter = subject.call.map(BloomFilter::of_call).unwrap_or_default();
         for state in self.plans.values_mut().flat_map(|plan| &mut plan.rules) {
             let Some(window) = state.window else { continue };
+            let roles = subject.peer.members.as_ref().and_then(|members| state.pin_roles(members.roles.as_ref()?));
+            let fits = |rule| is_right_unit(rule, window, offer, subject) && matches(rule, subject, roles);
             let is_open = |window| seen.as_ref().is_some_and(|seen| seen.get(window).is_some());
             let number = match seen.as_ref().and_then(|seen| seen.get(window.id)) {
-                None if call_filter.include(&state.needs) && fits(&state.loaded.rule, window, offer, subject) => {
+                None if call_filter.include(&state.needs) && fits(&state.loaded.rule) => {
                     state.count_match(subject.call)
                 }
                 Some(Standing::Behind { winner, number }) if !is_open(winner) => number,
@@ -101,8 +103,25 @@ impl Engine {
     }
 }
 
-fn fits(rule: &Rule, window: OpenWindow, offer: Offer, subject: &Subject) -> bool {
-    let right_unit = match (rule.unit(), offer, subject.call) {
+/// A connection between members has messages of one direction, and a fault can be for either or for both.
+fn matches(rule: &Rule, subject: &Subject, roles: Option<Roles>) -> bool {
+    let Some(members) = &subject.peer.members else { return rule.matcher.matches(subject) };
+    let members = Members { roles, ..Members::clone(members) };
+    let matches_as = |members: Members| {
+        rule.matcher.knows_enough_of(&members)
+            && rule
+                .matcher
+                .matches(&Subject::connection(&Peer { members: Some(members.into()), ..subject.peer.clone() }))
+    };
+    match rule.fault.direction() {
+        Direction::Request => matches_as(members),
+        Direction::Response => matches_as(members.reversed()),
+        Direction::Both => matches_as(members.clone()) || matches_as(members.reversed()),
+    }
+}
+
+fn is_right_unit(rule: &Rule, window: OpenWindow, offer: Offer, subject: &Subject) -> bool {
+    match (rule.unit(), offer, subject.call) {
         (Unit::Call, Offer::Call, Some(call)) | (Unit::Watch, Offer::Watch, Some(call)) => rule.is_for(call),
         (Unit::Connection, Offer::Connection { stage, opened_at }, _) => {
             let partition = if let Fault::Partition(partition) = &rule.fault { Some(partition) } else { None };
@@ -117,6 +136,5 @@ fn fits(rule: &Rule, window: OpenWindow, offer: Offer, subject: &Subject) -> boo
         }
         (Unit::Event, Offer::Event, _) | (Unit::Listener, Offer::Listener, _) => true,
         _ => false,
-    };
-    right_unit && rule.matcher.matches(subject)
+    }
 }

@@ -9,10 +9,11 @@ use serde::Serialize;
 
 use super::random::RuleRng;
 use super::{Change, Ledger};
-use crate::rules::model::Call;
+use crate::rules::model::{Call, Roles};
 use crate::rules::plan::{BloomFilter, Fault, Rule, Trigger, When};
 
 const MAX_KINDS: usize = 256;
+const MAX_CLUSTERS: usize = 256;
 
 /// A unit's place among a rule's matches, from 1.
 #[derive(Clone, Copy, Debug)]
@@ -89,6 +90,8 @@ pub(super) struct RuleState {
     pub loaded: Arc<LoadedRule>,
     pub window: Option<OpenWindow>,
     pub needs: BloomFilter,
+    /// For each etcd cluster, as they were when the window opened.
+    roles: Vec<Roles>,
     clock: Clock,
     rng: RuleRng,
     switched_on: bool,
@@ -113,6 +116,7 @@ impl RuleState {
             loaded: Arc::new(LoadedRule { id, plan: plan.clone(), rule: rule.clone() }),
             window: None,
             needs: BloomFilter::needed_by(&rule.matcher),
+            roles: Vec::new(),
             clock,
             rng: RuleRng::new(seed, &rule.name),
             switched_on: !rule.when.manual,
@@ -159,7 +163,16 @@ impl RuleState {
         self.close(ledger);
     }
 
+    /// A rule that cuts off the leader must not go on to the one that is elected in its place.
+    pub fn pin_roles(&mut self, current: &Roles) -> Option<Roles> {
+        if self.roles.len() < MAX_CLUSTERS && self.roles.iter().all(|pinned| pinned.cluster != current.cluster) {
+            self.roles.push(current.clone());
+        }
+        self.roles.iter().find(|pinned| pinned.cluster == current.cluster).cloned()
+    }
+
     fn close(&mut self, ledger: &mut Ledger) {
+        self.roles.clear();
         if let Some(window) = self.window.take() {
             ledger.changes.push(Change::Closed { rule: self.loaded.clone(), window: window.id });
         }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http::HeaderMap;
 use serde::{Serialize, Serializer};
 
-use super::{Link, words};
+use super::{Link, Members, words};
 
 words! {
     pub enum Verb {
@@ -29,6 +29,11 @@ impl Verb {
 
 words! {
     pub enum EventType { Added = "ADDED", Modified = "MODIFIED", Deleted = "DELETED" }
+}
+
+words! {
+    /// What an apiserver asks a webhook for.
+    pub enum Review { Admission = "admission", Conversion = "conversion" }
 }
 
 /// How much of a connection has been seen. A rule waits for the stage that shows what it asks about.
@@ -70,6 +75,9 @@ pub struct Peer {
     pub user_agent: Option<Arc<str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub initiator: Option<Initiator>,
+    /// On the peer link.
+    #[serde(flatten)]
+    pub members: Option<Box<Members>>,
 }
 
 impl Peer {
@@ -84,6 +92,7 @@ impl Peer {
             client: None,
             user_agent: None,
             initiator: None,
+            members: None,
         }
     }
 
@@ -149,6 +158,12 @@ pub struct Call {
     pub serializable: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
+    /// `None` on the webhook link if the request cannot be decoded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub review: Option<Review>,
+    /// For whom an apiserver makes the call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
     /// The journal gets only its `resourceVersion`: `exec` carries its command line here.
     #[serde(rename = "resourceVersion", skip_serializing_if = "names_no_revision", serialize_with = "only_revision")]
     pub query: Vec<(String, String)>,
@@ -226,6 +241,7 @@ impl Call {
     pub fn in_words(&self) -> String {
         let object = &self.object;
         let action = self.event.map(|event| event.to_string()).or(self.verb.map(|verb| verb.to_string()));
+        let action = action.or(self.review.map(|review| review.to_string()));
         let joined = |first: &Option<String>, second: &Option<String>| {
             [first, second].into_iter().flatten().cloned().collect::<Vec<_>>().join("/")
         };

@@ -23,6 +23,7 @@ words! {
         Unavailable = "unavailable",
         Unauthorized = "unauthorized",
         Forbidden = "forbidden",
+        Denied = "denied",
     }
 }
 
@@ -61,12 +62,24 @@ impl Preset {
         })
     }
 
+    /// A webhook's HTTP status. That of a denial is inside an answer with 200.
+    fn on_webhook(self) -> Option<u16> {
+        match self {
+            Self::Denied => Some(403),
+            Self::Unauthorized | Self::NotFound | Self::TooManyRequests | Self::Internal | Self::Unavailable => {
+                self.on_kube()
+            }
+            _ => None,
+        }
+    }
+
     /// The gRPC code or HTTP status, if this link has the preset.
     pub fn code(self, link: Link) -> Option<u16> {
         match link {
             Link::Etcd => self.on_etcd().map(|(code, _)| code.number()),
-            Link::Kube => self.on_kube(),
-            Link::Tcp => None,
+            Link::Kube | Link::Aggregated => self.on_kube(),
+            Link::Webhook => self.on_webhook(),
+            Link::Peer | Link::Tcp => None,
         }
     }
 

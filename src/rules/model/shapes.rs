@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use bytes::Bytes;
 
-use super::{Access, Call, ETCD_METHODS, Effects, EventType, Link, Object, Verb, Word};
+use super::{Access, Call, ETCD_METHODS, Effects, EventType, Link, Object, Review, Verb, Word};
 
 /// Stands for any text that no other shape spells out in the same place.
 pub const ANY: &str = "*";
@@ -17,10 +17,14 @@ const BOTH: [bool; 2] = [false, true];
 pub fn of(link: Link) -> &'static [Call] {
     static ETCD: LazyLock<Vec<Call>> = LazyLock::new(etcd);
     static KUBE: LazyLock<Vec<Call>> = LazyLock::new(kube);
+    static WEBHOOK: LazyLock<Vec<Call>> = LazyLock::new(webhook);
+    static AGGREGATED: LazyLock<Vec<Call>> = LazyLock::new(aggregated);
     match link {
         Link::Etcd => &ETCD,
         Link::Kube => &KUBE,
-        Link::Tcp => &[],
+        Link::Webhook => &WEBHOOK,
+        Link::Aggregated => &AGGREGATED,
+        Link::Peer | Link::Tcp => &[],
     }
 }
 
@@ -129,4 +133,25 @@ fn kube_objects(verb: Option<Verb>) -> Vec<Object> {
         Some(Verb::Get | Verb::Delete) => [named, subresources, no_resource].concat(),
         Some(Verb::Create | Verb::Update | Verb::Patch) | None => [unnamed, named, subresources, no_resource].concat(),
     }
+}
+
+fn aggregated() -> Vec<Call> {
+    let with_user = |shape: Call| BOTH.map(|has_user| Call { user: any_if(has_user), ..shape.clone() });
+    kube().into_iter().flat_map(with_user).collect()
+}
+
+fn webhook() -> Vec<Call> {
+    let undecodable = Call { path: any_if(true), ..Call::default() };
+    let mut shapes = vec![undecodable.clone()];
+    for object in [objects(false, None), objects(true, None)].concat() {
+        // A conversion names the kind, and not the resource.
+        let object = Object { resource: None, ..object };
+        shapes.push(Call { review: Some(Review::Conversion), object, ..undecodable.clone() });
+    }
+    let admission = Call { review: Some(Review::Admission), user: any_if(true), ..undecodable };
+    for verb in [Verb::Create, Verb::Update, Verb::Delete] {
+        let reviewed = kube_objects(Some(Verb::Create)).into_iter().filter(|object| object.resource.is_some());
+        shapes.extend(reviewed.map(|object| Call { verb: Some(verb), object, ..admission.clone() }));
+    }
+    shapes
 }

@@ -1,7 +1,9 @@
 //! Whether a correct server could cause a fault, and whether the fault can do harm that outlasts it.
 
 use super::Rule;
-use super::fault::{Commit, REFUSED_WRITE, Violation};
+use super::coverage::Coverage;
+use super::fault::{Commit, Fault, REFUSED_WRITE, Violation};
+use crate::rules::model::{Call, Review, shapes};
 
 /// Who could cause what a rule does. The text is the guarantee that a correct server gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,8 +49,19 @@ impl Rule {
         if matches!(self.cause(), Cause::FalseAnswer(_)) {
             return Some("an answer can be false about stored data, and what a client does on it is not undone");
         }
+        if self.can_skip_admission() {
+            return Some("if the webhook's failurePolicy is Ignore, objects are stored without its review");
+        }
         // On etcd the apiserver's writes compare a revision, so a late one fails.
-        let is_late = matches!(self.fault.commit(), Commit::After(_)) && self.matcher.link.is_kubernetes_api();
+        let is_late = matches!(self.fault.commit(), Commit::After(_)) && !self.matcher.link.has_keys();
         is_late.then_some("a late write acts on whatever object has its name by then")
+    }
+
+    /// Any fault but a denial can make the call fail, if only by its deadline.
+    fn can_skip_admission(&self) -> bool {
+        let denies = matches!(&self.fault, Fault::Error(error) if error.failure.is_denial());
+        let coverage = Coverage::of(&self.matcher);
+        let is_reviewed = |shape: &Call| shape.review == Some(Review::Admission) && coverage.includes(shape);
+        !denies && shapes::of(self.matcher.link).iter().any(is_reviewed)
     }
 }

@@ -38,6 +38,10 @@ enum Value {
     Client(String),
     UserAgent(String),
     Header(HeaderName, String),
+    From(String),
+    To(String),
+    User(String),
+    Group(String),
     GroupResource { group: String, resource: String },
     Subresource(String),
     Namespace(String),
@@ -123,6 +127,10 @@ impl Coverage {
         if !connection.client.is_empty() {
             fields.push(self.values(|matcher| &matcher.connection.client, Value::Client));
         }
+        if self.matcher.link.is_between_members() {
+            fields.push(self.values(|matcher| &matcher.connection.from, Value::From));
+            fields.push(self.values(|matcher| &matcher.connection.to, Value::To));
+        }
         if !connection.user_agent.is_empty() {
             let agents = self.texts(|matcher| &matcher.connection.user_agent, is_header_value);
             fields.push(agents.into_iter().map(Value::UserAgent).collect());
@@ -151,6 +159,11 @@ impl Coverage {
         let mut fields = Vec::new();
         if is_open(&shape.object.resource) {
             fields.push(self.group_resources());
+        } else if is_open(&shape.object.group) {
+            fields.push(self.values(|matcher| &matcher.call.group, Value::Group));
+        }
+        if is_open(&shape.user) {
+            fields.push(self.values(|matcher| &matcher.call.user, Value::User));
         }
         if is_open(&shape.object.subresource) {
             let others = self.texts(|matcher| &matcher.call.subresource, |name| !matches!(name, "" | "status"));
@@ -268,6 +281,10 @@ impl Example {
                 self.peer.user_agent = Some(agent.as_str().into());
                 self.add_header(USER_AGENT, agent);
             }
+            (Value::From(name), _) => self.peer.members.get_or_insert_default().from = Some(name.as_str().into()),
+            (Value::To(name), _) => self.peer.members.get_or_insert_default().to = Some(name.as_str().into()),
+            (Value::User(name), Some(call)) => call.user = Some(name.clone()),
+            (Value::Group(group), Some(call)) => call.object.group = Some(group.clone()),
             (Value::Header(name, text), _) => self.add_header(name.clone(), text),
             (Value::GroupResource { group, resource }, Some(call)) => {
                 call.object.group = Some(group.clone());

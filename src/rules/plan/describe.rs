@@ -22,6 +22,9 @@ impl Match {
         let connection = &self.connection;
         let call = &self.call;
         let fields = [
+            ("from", either(connection.from.iter().map(Pattern::as_str))),
+            ("to", either(connection.to.iter().map(Pattern::as_str))),
+            ("review", either(&call.review)),
             ("verb", either(&call.verb)),
             ("method", either(call.method.iter().map(Pattern::as_str))),
             ("event", either(&call.event)),
@@ -33,6 +36,7 @@ impl Match {
             ("key", quoted(&call.key)),
             ("serializable", either(&call.serializable)),
             ("path", quoted(&call.path)),
+            ("user", quoted(&call.user)),
             ("listener", quoted(&connection.listener)),
             ("upstream", quoted(&connection.upstream)),
             ("source", either(&connection.source)),

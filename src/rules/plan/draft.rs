@@ -185,9 +185,7 @@ impl DraftRule {
         };
         let mut fields = Vec::from_iter((self.rule.unit() == Unit::Call).then_some(("verb", verbs)));
         fields.extend([("group", kind.group.into()), ("resource", kind.resource.into())]);
-        fields.extend(
-            matcher.link.is_kubernetes_api().then(|| ("subresource", kind.subresource.unwrap_or_default().into())),
-        );
+        fields.extend((!matcher.link.has_keys()).then(|| ("subresource", kind.subresource.unwrap_or_default().into())));
         fields
     }
 }

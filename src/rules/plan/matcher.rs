@@ -1,10 +1,12 @@
 //! A rule's `match`, and whether it holds for a piece of traffic.
 
+use std::sync::Arc;
+
 use http::HeaderName;
 use ipnet::IpNet;
 
 use super::pattern::Pattern;
-use crate::rules::model::{Call, EventType, Link, Object, Stage, Subject, Verb};
+use crate::rules::model::{Call, EventType, Link, MemberRole, Members, Object, Review, Stage, Subject, Verb, Word};
 
 /// Each field is a list of alternatives; an empty list asks for nothing.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,6 +24,8 @@ pub struct ConnectionMatch {
     pub source: Vec<IpNet>,
     pub client: Vec<Pattern>,
     pub user_agent: Vec<Pattern>,
+    pub from: Vec<Pattern>,
+    pub to: Vec<Pattern>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -39,6 +43,8 @@ pub struct CallMatch {
     pub serializable: Vec<bool>,
     pub path: Vec<Pattern>,
     pub query: Vec<(String, Vec<Pattern>)>,
+    pub review: Vec<Review>,
+    pub user: Vec<Pattern>,
 }
 
 /// Picks stored objects by `group`, `resource`, `namespace` and `name`, as a match picks calls. The default takes all.
@@ -111,22 +117,38 @@ impl Match {
 
     /// Its own patterns for free text. Methods are a closed set.
     pub(super) fn text_patterns(&self) -> impl Iterator<Item = &Pattern> {
-        let ConnectionMatch { listener, upstream, source: _, client, user_agent } = &self.connection;
-        let CallMatch { header, group, resource, subresource, namespace, name, key, path, query, .. } = &self.call;
-        let plain = [listener, upstream, client, user_agent, group, resource, subresource, namespace, name, key, path];
+        let ConnectionMatch { listener, upstream, source: _, client, user_agent, from, to } = &self.connection;
+        let CallMatch { header, group, resource, subresource, namespace, name, key, path, query, user, .. } =
+            &self.call;
+        let plain = [listener, upstream, client, user_agent, from, to].into_iter();
+        let plain = plain.chain([group, resource, subresource, namespace, name, key, path, user]);
         let headers = header.iter().map(|(_, patterns)| patterns);
         let parameters = query.iter().map(|(_, patterns)| patterns);
-        plain.into_iter().chain(headers).chain(parameters).flatten()
+        plain.chain(headers).chain(parameters).flatten()
     }
 
     /// The earliest stage at which a connection shows all that is asked about, also under `not`.
     pub fn stage(&self) -> Stage {
         let own = match &self.connection {
-            fields if !fields.user_agent.is_empty() => Stage::Requested,
+            fields if !fields.user_agent.is_empty() || self.link.is_between_members() => Stage::Requested,
             fields if !fields.client.is_empty() => Stage::Handshaken,
             _ => Stage::Accepted,
         };
         self.not.iter().map(Match::stage).fold(own, Stage::max)
+    }
+
+    /// Its `from` and `to`, also under `not`.
+    pub fn member_patterns(&self) -> Vec<&Pattern> {
+        let own = self.connection.from.iter().chain(&self.connection.to);
+        own.chain(self.not.iter().flat_map(Match::member_patterns)).collect()
+    }
+
+    /// Until then, a `not` would let in the very member that it is meant to spare.
+    pub fn knows_enough_of(&self, members: &Members) -> bool {
+        let patterns = self.member_patterns();
+        let names_a_role = patterns.iter().any(|pattern| MemberRole::names().contains(&pattern.as_str()));
+        patterns.is_empty()
+            || (members.from.is_some() && members.to.is_some() && (members.roles.is_some() || !names_a_role))
     }
 
     /// Whether it picks out certain events, so that a watch is judged by its events alone.
@@ -156,7 +178,17 @@ impl ConnectionMatch {
             && allows(&self.client, peer.client.as_deref())
             && (self.source.is_empty() || self.source.iter().any(in_network))
             && (self.user_agent.is_empty() || allows(&self.user_agent, user_agent()))
+            && peer.members.as_ref().is_none_or(|members| {
+                allows(&self.from, names_of(&members.from, members)) && allows(&self.to, names_of(&members.to, members))
+            })
     }
+}
+
+/// A member's own name, and its role if it has one.
+fn names_of<'a>(member: &'a Option<Arc<str>>, members: &'a Members) -> impl Iterator<Item = &'a str> {
+    let holder = |role: &MemberRole| members.roles.as_ref()?.holder(*role);
+    let roles = MemberRole::ALL.iter().filter(move |role| member.is_some() && holder(role) == member.as_ref());
+    member.as_deref().into_iter().chain(roles.map(|role| role.as_str()))
 }
 
 impl CallMatch {
@@ -177,6 +209,8 @@ impl CallMatch {
             && allows(&self.key, &call.keys)
             && among(&self.serializable, call.serializable)
             && allows(&self.path, &call.path)
+            && among(&self.review, call.review)
+            && allows(&self.user, &call.user)
             && self.has_headers(subject)
             && self.query.iter().all(has_parameter)
     }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::Fault;
 use super::read::{MATCH_KEYS, WHEN_KEYS};
 use crate::rules::document::schema::{document, explained, object, one_or_more, properties, reference, words};
-use crate::rules::model::{ETCD_METHODS, EventType, Link, Verb, resources};
+use crate::rules::model::{ETCD_METHODS, EventType, Link, Review, Verb, resources};
 
 /// A complete schema, from its top level and the definitions that it refers to.
 pub fn complete(title: &str, mut top: Value) -> Value {
@@ -54,6 +54,8 @@ fn match_field(key: &str) -> Value {
         "not" => explained("Matches to leave out.", one_or_more(reference("match"))),
         "verb" => one_or_more(json!({"anyOf": [words::<Verb>(), {"enum": ["read", "write"]}]})),
         "event" => one_or_more(words::<EventType>()),
+        "review" => one_or_more(words::<Review>()),
+        "from" | "to" => explained("An etcd member's name, `leader` or `follower`.", reference("patterns")),
         "serializable" => one_or_more(json!({"type": "boolean"})),
         "header" | "query" => json!({"type": "object", "additionalProperties": reference("patterns")}),
         "resource" => suggesting(resources::BUILT_IN.iter().map(|resource| resource.plural).collect()),

@@ -193,7 +193,7 @@ fn a_rule_must_fit_the_proxy_that_it_is_for() {
         upstreams: vec!["a:1".into()],
         verifies_clients: false,
     };
-    let deployment = Deployment { listeners: vec![listener], allow_destructive: false, advice: None };
+    let deployment = Deployment { listeners: vec![listener], members: None, allow_destructive: false, advice: None };
     let problem = |settings: &str| {
         let source = Source::from_bytes("plan.yaml", rule(settings).as_bytes()).unwrap();
         Plan::from_source(&source, Some(&deployment)).err().map(|invalid| invalid.to_string()).unwrap_or_default()

@@ -20,7 +20,7 @@ pub const EXIT_PAUSE: Duration = Duration::from_millis(50);
 const ORDERLY_FAILURE: i32 = 1;
 
 /// From an apiserver. A target that is being restarted serves no webhook.
-const WEBHOOK_IS_DOWN: &str = "failed calling webhook";
+const WEBHOOK_IS_DOWN: [&str; 2] = ["failed calling webhook", "conversion webhook for"];
 /// Likewise. A webhook that reads from a cache denies what depends on an object that it has not seen yet.
 const WEBHOOK_DENIES: &str = "denied the request";
 
@@ -203,7 +203,7 @@ impl Judge<'_> {
                 let detail = lines.collect::<Vec<_>>().join("\n");
                 match self.script.origin_of(number) {
                     Origin::Task(task) => {
-                        let is_webhook_down = detail.contains(WEBHOOK_IS_DOWN);
+                        let is_webhook_down = WEBHOOK_IS_DOWN.iter().any(|words| detail.contains(words));
                         let was_turned_away = is_webhook_down || detail.contains(WEBHOOK_DENIES);
                         if let Some(ends_alike) = self.wait_longer(session, number, was_turned_away).await?
                             && self.unusual_exit(session).is_none()

@@ -45,12 +45,25 @@ impl RecordedCall {
     }
 }
 
+/// An apiserver's call to one of the target's webhooks.
+#[derive(Clone, Debug)]
+pub struct RecordedReview {
+    pub call: Call,
+    pub began: Timestamp,
+}
+
 /// When each rule first fired.
 type Firings = BTreeMap<String, Timestamp>;
 
-/// The calls are in the order in which they began.
-fn read_journal(client: &str, context: &CellContext) -> std::io::Result<(Vec<RecordedCall>, Firings)> {
+fn began(line: &Line) -> Timestamp {
+    let ended = line.time.unwrap_or_default();
+    ended.checked_sub(Duration::try_from_secs_f64(line.duration_ms / 1e3).unwrap_or_default()).unwrap_or(ended)
+}
+
+/// Gives only the parts that the journal has. The calls are in the order in which they began.
+fn read_journal(client: &str, context: &CellContext) -> std::io::Result<Recording> {
     let mut calls = Vec::new();
+    let mut reviews = Vec::new();
     let mut firings = Firings::new();
     let keep = |line: Line| {
         if line.kind == "fault" {
@@ -58,6 +71,10 @@ fn read_journal(client: &str, context: &CellContext) -> std::io::Result<(Vec<Rec
                 firings.entry(line.rule).or_insert(line.time.unwrap_or_default());
             }
             return;
+        }
+        if line.upstream == client && reviews.len() < MAX_CALLS {
+            let call = Some(line.call()).filter(|call| call.review.is_some());
+            reviews.extend(call.map(|call| RecordedReview { call, began: began(&line) }));
         }
         let is_api_call = Link::parse(&line.link).is_some_and(Link::is_kubernetes_api);
         if !is_api_call || line.client != client || calls.len() == MAX_CALLS {
@@ -68,11 +85,9 @@ fn read_journal(client: &str, context: &CellContext) -> std::io::Result<(Vec<Rec
         // A watch that was accepted has a record at either end.
         let is_refused = line.outcome.starts_with(['4', '5']);
         if call.verb != Some(Verb::Watch) || line.kind == "watch" || is_refused {
-            let ended = line.time.unwrap_or_default();
-            let length = Duration::try_from_secs_f64(line.duration_ms / 1e3);
             calls.push(RecordedCall {
-                began: ended.checked_sub(length.unwrap_or_default()).unwrap_or(ended),
-                ended,
+                began: began(&line),
+                ended: line.time.unwrap_or_default(),
                 revision: line.revision,
                 takes_old_data: line.resource_version == Some(0)
                     && call.verb.is_some_and(|verb| Verb::READS.contains(&verb)),
@@ -87,16 +102,17 @@ fn read_journal(client: &str, context: &CellContext) -> std::io::Result<(Vec<Rec
     context.journal.flush();
     journal::read(&context.folder.join(JOURNAL), &["call", "watch", "fault"], keep)?;
     calls.sort_by_key(|recorded| recorded.began);
-    Ok((calls, firings))
+    Ok(Recording { calls, reviews, firings, ..Recording::default() })
 }
 
 pub fn has_written(client: &str, context: &CellContext) -> std::io::Result<bool> {
-    Ok(read_journal(client, context)?.0.iter().any(|recorded| recorded.writes() && recorded.has_succeeded))
+    Ok(read_journal(client, context)?.calls.iter().any(|recorded| recorded.writes() && recorded.has_succeeded))
 }
 
 #[derive(Default)]
 pub struct Recording {
     pub calls: Vec<RecordedCall>,
+    pub reviews: Vec<RecordedReview>,
     pub firings: Firings,
     pub changes: Vec<Change>,
     pub entries: Vec<StoredObject>,
@@ -158,8 +174,8 @@ impl Recording {
         &self.calls[self.calls.partition_point(|recorded| recorded.began <= *fired)..]
     }
 
-    pub fn step_of_call(&self, recorded: &RecordedCall) -> usize {
-        self.marks.partition_point(|mark| mark.time <= recorded.began).saturating_sub(1)
+    pub fn step_at_time(&self, time: Timestamp) -> usize {
+        self.marks.partition_point(|mark| mark.time <= time).saturating_sub(1)
     }
 
     /// How many times the workload had asked for something by then.
@@ -188,10 +204,11 @@ pub async fn record(
 ) -> Result<Recording, StepFailure> {
     let mirror = session.mirror().await?;
     let ended = Timestamp::now();
-    let (calls, firings) = read_journal(&workload.target.client_name(), context)?;
+    let Recording { calls, reviews, firings, .. } = read_journal(&workload.target.client_name(), context)?;
     Ok(Recording {
         ended,
         calls,
+        reviews,
         firings,
         changes: mirror.changes.clone(),
         entries: mirror.entries(&Objects::default()),

@@ -32,6 +32,7 @@ words! {
         Throttle = "throttle",
         Pause = "pause",
         Partition = "partition",
+        Webhook = "webhook",
         SecondFault = "second-fault",
     }
 }
@@ -72,6 +73,23 @@ impl Series {
         let place = self.family.place();
         let place = place.strip_suffix('/').map_or(place.clone(), |namespace| format!("in {namespace}"));
         format!("{} {place}", self.action()).trim_end().into()
+    }
+}
+
+/// Calls to a webhook that are alike. A conversion has no verb, and only a group.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ReviewSeries {
+    pub path: String,
+    pub verb: Option<Verb>,
+    pub collection: Id,
+}
+
+impl ReviewSeries {
+    fn in_words(&self) -> String {
+        match self.verb {
+            Some(verb) => format!("{} for {verb} {}", self.path, self.collection.kind()),
+            None => format!("{} for {}", self.path, self.collection.group),
+        }
     }
 }
 
@@ -135,6 +153,11 @@ pub enum Trial {
     Partition {
         write: CallTarget,
     },
+    /// The first such call after the task has begun fails, and the webhook's failure policy applies.
+    Webhook {
+        series: ReviewSeries,
+        task: usize,
+    },
     /// After the first fault, the next call of the series meets one too.
     SecondFault {
         first: (Kind, CallTarget),
@@ -184,11 +207,12 @@ impl Trial {
             Self::Unseen { .. } => Kind::Unseen,
             Self::Pause { .. } => Kind::Pause,
             Self::Partition { .. } => Kind::Partition,
+            Self::Webhook { .. } => Kind::Webhook,
             Self::SecondFault { .. } => Kind::SecondFault,
         }
     }
 
-    /// The calls that its last fault is on, unless that is on a watch's events.
+    /// The calls that its last fault is on, unless that is on a watch's events or a webhook.
     pub fn series(&self) -> Option<&Series> {
         match self {
             Self::Call { aim, .. }
@@ -196,7 +220,7 @@ impl Trial {
             | Self::Pause { write: aim, .. }
             | Self::Partition { write: aim } => Some(&aim.series),
             Self::SecondFault { series, .. } => Some(series),
-            Self::Stall { .. } | Self::StallAfter { .. } | Self::Unseen { .. } => None,
+            Self::Stall { .. } | Self::StallAfter { .. } | Self::Unseen { .. } | Self::Webhook { .. } => None,
         }
     }
 
@@ -210,6 +234,7 @@ impl Trial {
             Self::SecondFault { series, .. } => &series.family,
             Self::Stall { collection: id, .. }
             | Self::StallAfter { collection: id, .. }
+            | Self::Webhook { series: ReviewSeries { collection: id, .. }, .. }
             | Self::Unseen { family: id, .. } => id,
         }
     }
@@ -223,7 +248,7 @@ impl Trial {
             | Self::Pause { write: aim, .. }
             | Self::Partition { write: aim }
             | Self::SecondFault { first: (_, aim), .. } => aim.task,
-            Self::Stall { task, .. } | Self::Unseen { task, .. } => *task,
+            Self::Stall { task, .. } | Self::Unseen { task, .. } | Self::Webhook { task, .. } => *task,
         }
     }
 
@@ -241,7 +266,7 @@ impl Trial {
             | Self::Unseen { .. } => workload.is_up_after(self.task() + 1),
             Self::Stale { task, .. } => workload.is_up_after(*task),
             Self::Pause { .. } | Self::Partition { .. } => workload.allows_successor_from(self.task() + 1),
-            Self::Call { .. } | Self::StallAfter { .. } => true,
+            Self::Call { .. } | Self::StallAfter { .. } | Self::Webhook { .. } => true,
         }
     }
 
@@ -262,6 +287,7 @@ impl Trial {
                 format!("events of {} after {}", collection.kind(), write.in_words(workload))
             }
             Self::Unseen { family, event, task, .. } => format!("{event} {family} at {}", workload.name_of(*task)),
+            Self::Webhook { series, task } => format!("{} at {}", series.in_words(), workload.name_of(*task)),
             Self::SecondFault { first: (first_kind, aim), kind, series } => {
                 format!("{kind} {} after {first_kind} {}", series.in_words(), aim.in_words(workload))
             }
@@ -270,6 +296,9 @@ impl Trial {
 
     /// What trials have in common that are likely to run into the same code.
     pub fn topic(&self) -> String {
+        if let Self::Webhook { series, .. } = self {
+            return series.in_words();
+        }
         self.series().map_or_else(|| format!("watch {}", self.objects().kind()), Series::action)
     }
 
@@ -297,6 +326,7 @@ impl Trial {
                 collection.kind(),
                 show_duration(STALL)
             ),
+            Self::Webhook { .. } => format!("the call to its webhook `{subject}` fails with 500"),
             Self::Unseen { .. } => format!("the watch stalls before `{subject}`, and then expires"),
             Self::Pause { task, .. } => format!(
                 "{target} freezes as it sends `{subject}`, another replica takes over, and at {} it goes on",
@@ -319,6 +349,7 @@ impl Trial {
             Self::Call { kind, .. } => length_of(*kind, timing),
             Self::Stale { .. } | Self::Pause { .. } | Self::Partition { .. } => timing.takeover + STALL,
             Self::Stall { .. } | Self::StallAfter { .. } => STALL,
+            Self::Webhook { .. } => Duration::ZERO,
             Self::Unseen { span, .. } => span.saturating_add(STALL).min(MAX_WATCH_HOLD),
             Self::SecondFault { first: (first_kind, _), kind, .. } => {
                 length_of(*first_kind, timing) + length_of(*kind, timing)

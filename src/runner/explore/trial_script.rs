@@ -6,7 +6,7 @@ use super::spec::{
     Check, Fault, Match, PartitionMode, Past, Pattern, Query, Rule, Selector, Span, Step, Verbs, WatchFault, When,
     to_yaml,
 };
-use super::trial::{CallTarget, Kind, STALL, Series, Timing, Trial, length_of};
+use super::trial::{CallTarget, Kind, ReviewSeries, STALL, Series, Timing, Trial, length_of};
 use super::workload::{Script, Workload};
 use crate::lab::state::Id;
 use crate::rules::model::{EventType, Link, Preset, Verb, Word};
@@ -50,6 +50,7 @@ impl Trial {
             Self::Unseen { family, event, task, events, .. } => builder.hide_events(family, *event, *events, *task),
             Self::Pause { write, task } => builder.pause_leader(write, *task),
             Self::Partition { write } => builder.cut_off_leader(write),
+            Self::Webhook { series, task } => builder.fail_webhook(series, *task),
             Self::SecondFault { first: (first_kind, aim), kind, series } => {
                 builder.fail_two_calls(*first_kind, aim, *kind, series)
             }
@@ -95,6 +96,18 @@ impl Builder<'_> {
     fn fail_call(&mut self, kind: Kind, aim: &CallTarget) -> Vec<Rule> {
         self.await_firing_at_the_end();
         self.rules_to_fail(self.name, kind, aim)
+    }
+
+    fn fail_webhook(&mut self, ReviewSeries { path, verb, collection }: &ReviewSeries, task: usize) -> Vec<Rule> {
+        self.script.insert(task, &[Step::enable(self.name)]);
+        self.await_firing_at_the_end();
+        let reviews = Match {
+            path: Some(Pattern::of(path)),
+            verb: verb.map(Verbs::Only),
+            objects: Selector::of(collection),
+            ..Match::on(Link::Webhook)
+        };
+        vec![Rule::new(self.name, reviews, When { count: Some(1), ..When::manual() }, Fault::Error(Preset::Internal))]
     }
 
     fn fail_two_calls(&mut self, first_kind: Kind, aim: &CallTarget, kind: Kind, series: &Series) -> Vec<Rule> {

@@ -10,7 +10,7 @@ use super::spec::{self, Span, to_yaml};
 use crate::lab::{Component, PodSource, Role, Start};
 use crate::rules::document::{Source, suggest};
 use crate::rules::model::units::show_duration;
-use crate::runner::scenario::{self, Action, Case, Cycle, Probe, Scenario, Shell, Step, read_scenarios};
+use crate::runner::scenario::{self, Action, Case, Cycle, CycleOptions, Probe, Scenario, Shell, Step, read_scenarios};
 
 #[derive(Debug, thiserror::Error)]
 pub enum TargetError {
@@ -49,7 +49,9 @@ impl Task<'_> {
 
     /// Otherwise it only waits or looks.
     pub fn acts(&self) -> bool {
-        self.step.is_none_or(|step| matches!(step.action, Action::Run(_) | Action::Cycle(..) | Action::Pod { .. }))
+        self.step.is_none_or(|step| {
+            matches!(step.action, Action::Run(_) | Action::Cycle(..) | Action::Maintain(..) | Action::Pod { .. })
+        })
     }
 
     pub fn cycle_of(&self, component: &String) -> Option<Cycle> {
@@ -77,7 +79,10 @@ impl Task<'_> {
         match self.step.map(|step| &step.action).filter(|_| !slack.is_zero()) {
             Some(Action::Cycle(Cycle::Pause | Cycle::Resume, ..)) => {}
             Some(
-                Action::Run(Shell { timeout, .. }) | Action::Cycle(_, _, timeout) | Action::Settle { timeout, .. },
+                Action::Run(Shell { timeout, .. })
+                | Action::Cycle(_, _, CycleOptions { timeout, .. })
+                | Action::Maintain(_, timeout)
+                | Action::Settle { timeout, .. },
             ) => stretch(&mut written, *timeout),
             Some(action @ (Action::Expect(check) | Action::Wait(check))) => {
                 let settings = &mut written[action.key()];

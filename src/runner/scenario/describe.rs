@@ -2,13 +2,13 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Action, Check, Probe, Shell, WhichPods};
+use super::{Action, Check, Maintenance, Probe, Shell, WhichPods};
 use crate::lab::state::{FieldSelection, Selection};
 use crate::rules::model::units::show_duration;
 
 impl Display for Action {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "{:<8}", self.key())?;
+        write!(f, "{:<7} ", self.key())?;
         match self {
             Self::Run(shell) => write!(f, "{}{}", shell.script.trim(), shell.route()),
             Self::Sleep(duration) => write!(f, "{}", show_duration(*duration)),
@@ -16,8 +16,18 @@ impl Display for Action {
             Self::Pod { pods, state, which: WhichPods::Next } => write!(f, "the next {pods} becomes {state}"),
             Self::Pod { pods, state, which: WhichPods::AllLater } => write!(f, "each later {pods} becomes {state}"),
             Self::Enable { rules, keeps_counts: true } => write!(f, "{}, and keep the counts", rules.join(", ")),
-            Self::Enable { rules: names, .. } | Self::Disable(names) | Self::Cycle(_, names, _) => {
-                write!(f, "{}", names.join(", "))
+            Self::Enable { rules: names, .. }
+            | Self::Disable(names)
+            | Self::Maintain(Maintenance::Defragment(names), _) => write!(f, "{}", names.join(", ")),
+            Self::Cycle(_, names, options) => {
+                let version = options.version.map(|version| format!(" on version {version}")).unwrap_or_default();
+                write!(f, "{}{version}{}", names.join(", "), if options.may_fail { ", which may fail" } else { "" })
+            }
+            Self::Maintain(Maintenance::Compact, _) => write!(f, "all of etcd's history"),
+            Self::Maintain(Maintenance::MoveLeader(member), _) => write!(f, "to {member}"),
+            Self::Maintain(Maintenance::Snapshot(name), _) => write!(f, "etcd as {name}"),
+            Self::Maintain(Maintenance::Restore { snapshot, flags }, _) => {
+                write!(f, "{}", format!("etcd from {snapshot} {}", flags.join(" ")).trim_end())
             }
             Self::Expect(check) | Self::Symptom(check) => write!(f, "{check}"),
             Self::Wait(check) => write!(f, "until {check}"),

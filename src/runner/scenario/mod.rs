@@ -4,6 +4,7 @@ mod cases;
 mod check;
 mod describe;
 mod exits;
+mod lifecycle;
 mod read;
 mod reference;
 mod repro;
@@ -25,7 +26,7 @@ pub use schema::schema;
 pub use session::{Event, Mark, Session, StepFailure};
 
 use crate::lab::state::{FieldSelection, Masks, Selection};
-use crate::lab::{LabSpec, PodSelector, PodState};
+use crate::lab::{LabSpec, PodSelector, PodState, Version};
 use crate::rules::model::{Word, words};
 use crate::rules::plan::{Draft, Match, Plan};
 
@@ -114,8 +115,10 @@ pub enum WhichPods {
 #[derive(Debug)]
 pub enum Action {
     Run(Shell),
-    /// Acts on these components, within the limit.
-    Cycle(Cycle, Vec<String>, Duration),
+    /// Each name is a component's, or an etcd member's role.
+    Cycle(Cycle, Vec<String>, CycleOptions),
+    /// Within the limit.
+    Maintain(Maintenance, Duration),
     Sleep(Duration),
     Pod {
         pods: PodSelector,
@@ -140,6 +143,25 @@ pub enum Action {
 
 words! {
     pub enum Cycle { Start = "start", Stop = "stop", Kill = "kill", Restart = "restart", Pause = "pause", Resume = "resume" }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct CycleOptions {
+    pub timeout: Duration,
+    /// It is kept for later starts.
+    pub version: Option<Version>,
+    /// The step also holds if a component ends, or is not ready in time.
+    pub may_fail: bool,
+}
+
+/// What an administrator does to etcd.
+#[derive(Debug)]
+pub enum Maintenance {
+    Compact,
+    Defragment(Vec<String>),
+    MoveLeader(String),
+    Snapshot(String),
+    Restore { snapshot: String, flags: Vec<String> },
 }
 
 #[derive(Debug)]
@@ -212,6 +234,11 @@ impl Action {
         match self {
             Self::Run(_) => "run",
             Self::Cycle(cycle, ..) => cycle.as_str(),
+            Self::Maintain(Maintenance::Compact, _) => "compact",
+            Self::Maintain(Maintenance::Defragment(_), _) => "defragment",
+            Self::Maintain(Maintenance::MoveLeader(_), _) => "moveLeader",
+            Self::Maintain(Maintenance::Snapshot(_), _) => "snapshot",
+            Self::Maintain(Maintenance::Restore { .. }, _) => "restore",
             Self::Sleep(_) => "sleep",
             Self::Pod { .. } => "pod",
             Self::Enable { .. } => "enable",

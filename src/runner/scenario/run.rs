@@ -281,7 +281,8 @@ async fn perform(session: &Session<'_>, step: &Step) -> Result<Observation, Step
                 Err(StepFailure::failed(format!("the command exited with code {code}\n{}", last_lines(&output))))
             }
         },
-        Action::Cycle(cycle, names, limit) => session.cycle(*cycle, names, *limit).await.map(|()| done("")),
+        Action::Cycle(cycle, names, options) => Ok(done(&session.cycle(*cycle, names, *options).await?)),
+        Action::Maintain(maintenance, limit) => Ok(done(&session.maintain(step.number, maintenance, *limit).await?)),
         Action::Pod { pods, state, which: WhichPods::Running } => {
             Ok(done(&counted(session.set_pods(pods, *state).await?, "pod")))
         }

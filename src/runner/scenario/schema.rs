@@ -4,10 +4,11 @@ use serde_json::{Value, json};
 
 use super::Presence;
 use super::read::{
-    CASE_KEYS, CHECK_KEYS, COMPONENT_KEYS, FIELD_KEYS, LAB_KEYS, OBJECT_KEYS, SCENARIO_KEYS, STEP_KEYS, TOOLS,
+    AGGREGATED_API_KEYS, CASE_KEYS, CHECK_KEYS, COMPONENT_KEYS, FIELD_KEYS, LAB_KEYS, OBJECT_KEYS, SCENARIO_KEYS,
+    STEP_KEYS, TOOLS, WEBHOOK_KEYS,
 };
 use crate::lab::state::MASK_KEYS;
-use crate::lab::{CertManager, PodState, Pods};
+use crate::lab::{CertManager, FailurePolicy, PodState, Pods};
 use crate::proxy::Balance;
 use crate::rules::document::schema::{self as shared, document, object, one_or_more, reference, words};
 use crate::rules::model::Word;
@@ -39,15 +40,21 @@ fn properties(keys: &[&str]) -> Value {
 fn setting(key: &str) -> Value {
     let scalar = json!({"type": ["string", "number", "boolean"]});
     let list = |item: Value| json!({"type": "array", "items": item});
+    let any_number = |item: Value| json!({"anyOf": [item, list(item.clone())]});
     match key {
         "lab" => object(properties(LAB_KEYS), &[]),
         "etcd" | "apiservers" | "controllerManagers" | "schedulers" | "nodes" | "programs" => {
-            let mut settings = with_case_list(properties(COMPONENT_KEYS));
+            let of_component = |key: &str| setting(if key == "etcd" { "apiserver" } else { key });
+            let mut settings = with_case_list(shared::properties(COMPONENT_KEYS.iter().copied(), of_component));
             settings["start"] = json!({"anyOf": [{"type": "boolean"}, holds_a_variable()]});
             settings["name"] = scalar.clone();
             let component = json!({"anyOf": [scalar, object(settings, &[])]});
             json!({"anyOf": [component, list(component.clone())]})
         }
+        "webhooks" => any_number(json!({"anyOf": [scalar, object(properties(WEBHOOK_KEYS), &["name"])]})),
+        "aggregatedAPIs" => any_number(object(properties(AGGREGATED_API_KEYS), &["name", "apiVersion"])),
+        "failurePolicy" => json!({"anyOf": [words::<FailurePolicy>(), holds_a_variable()]}),
+        "compact" => json!({"const": "all"}),
         "config" => json!({"type": "object"}),
         "balance" => words::<Balance>(),
         "pods" => words::<Pods>(),
@@ -74,14 +81,13 @@ fn setting(key: &str) -> Value {
         "calls" => reference("match"),
         "vars" | "env" => json!({"type": "object", "additionalProperties": scalar}),
         "flags" => list(scalar),
-        "enable" | "disable" | "start" | "stop" | "kill" | "restart" | "pause" | "resume" => {
-            one_or_more(json!({"type": "string"}))
-        }
+        "enable" | "disable" | "start" | "stop" | "kill" | "restart" | "pause" | "resume" | "defragment"
+        | "resources" => one_or_more(json!({"type": "string"})),
         "sleep" | "settle" | "over" | "timeout" | "within" | "throughout" => reference("duration"),
         "seed" | "exit" | "atLeast" | "atMost" => {
             json!({"anyOf": [{"type": "integer", "minimum": 0}, holds_a_variable()]})
         }
-        "faults" | "proxy" | "keepCounts" | "next" | "always" => json!({"type": "boolean"}),
+        "faults" | "proxy" | "keepCounts" | "next" | "always" | "mayFail" => json!({"type": "boolean"}),
         _ => scalar,
     }
 }

@@ -14,20 +14,17 @@ use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 use super::text::last_lines;
-use super::{Action, Case, Check, Cycle, Probe, Scenario, Shell, Step};
+use super::{Action, Case, Check, Probe, Scenario, Shell, Step};
 use crate::lab::state::{Line, Mirror, StateError};
-use crate::lab::{
-    Ending, Lab, LabError, NOT_RUNNABLE, PodSelector, PodState, Process, Role, Termination, could_not_run,
-};
+use crate::lab::{Ending, Lab, NOT_RUNNABLE, PodSelector, PodState, Process, Role, Termination, could_not_run};
 use crate::report;
 use crate::report::journal::Verdict;
 use crate::rules::engine::{EngineError, RuleStatus};
+use crate::rules::model::MemberRole;
 
 /// Of a command's output, a check can search this much. The log has all of it.
 const MAX_OUTPUT: u64 = 16 << 20;
 const MAX_LOG_LINE_LENGTH: u64 = 1 << 20;
-/// Between SIGTERM and SIGKILL. A server with open watches may otherwise wait a minute for them.
-const GRACE_PERIOD: Duration = Duration::from_secs(10);
 /// An election takes a few seconds.
 const ETCD_PATIENCE: Duration = Duration::from_secs(10);
 const WRITE_POLL_PERIOD: Duration = Duration::from_millis(50);
@@ -102,7 +99,9 @@ pub struct Session<'a> {
     log_marks: RefCell<HashMap<&'a str, u64>>,
     /// By step.
     tallies: HashMap<usize, Arc<AtomicU64>>,
-    mirror: Mutex<Mirror>,
+    pub(super) mirror: Mutex<Mirror>,
+    /// The member that the last step with each role has acted on.
+    pub(super) last_holders: RefCell<HashMap<MemberRole, String>>,
     pub(super) references: References,
     /// One for each of the case's own steps so far.
     pub marks: RefCell<Vec<Mark>>,
@@ -132,6 +131,7 @@ impl<'a> Session<'a> {
             log_marks: Default::default(),
             tallies,
             mirror: Default::default(),
+            last_holders: Default::default(),
             references,
             marks: Default::default(),
             has_reacted,
@@ -223,32 +223,6 @@ impl<'a> Session<'a> {
             self.lab.proxy().control().switch(&self.scenario.name, rule, on).await?;
         }
         Ok(self.has_faults)
-    }
-
-    pub async fn cycle(&self, cycle: Cycle, names: &[String], limit: Duration) -> Result<(), StepFailure> {
-        match cycle {
-            Cycle::Start => {}
-            Cycle::Stop | Cycle::Restart => self.lab.stop_members(names, limit.min(GRACE_PERIOD)).await,
-            Cycle::Kill => self.lab.stop_members(names, Duration::ZERO).await,
-            Cycle::Pause => self.lab.pause_members(names).map_err(|error| StepFailure::failed(error.to_string()))?,
-            Cycle::Resume => self.lab.resume_members(names),
-        }
-        if matches!(cycle, Cycle::Start | Cycle::Restart) { self.start(names, limit).await } else { Ok(()) }
-    }
-
-    /// A start that fails is the case's failure if a fault can be the cause, and otherwise the lab's.
-    async fn start(&self, names: &[String], limit: Duration) -> Result<(), StepFailure> {
-        let firings = || self.rules().iter().map(|rule| rule.fired).sum::<u64>();
-        let earlier_firings = firings();
-        let restarted: Vec<&String> = names.iter().filter(|name| self.lab.termination_of(name).is_some()).collect();
-        self.lab.start_members(names, limit).await.map_err(|error| match &error {
-            LabError::NotReady { name, .. }
-                if firings() > earlier_firings || (earlier_firings > 0 && restarted.contains(&name)) =>
-            {
-                StepFailure::failed(error.to_string())
-            }
-            _ => StepFailure::could_not_run(error),
-        })
     }
 
     /// Returns how many running pods it was.

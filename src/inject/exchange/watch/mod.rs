@@ -167,8 +167,8 @@ impl Watcher {
         let latest = self.scope.history.latest().unwrap_or_default();
         match self.scope.peer.link {
             // The error names a resourceVersion, and a watch starts after its own.
-            Link::Kube => latest.max(self.position).saturating_add(1),
-            Link::Etcd | Link::Tcp => latest,
+            Link::Kube | Link::Aggregated => latest.max(self.position).saturating_add(1),
+            Link::Etcd | Link::Peer | Link::Webhook | Link::Tcp => latest,
         }
     }
 

@@ -108,7 +108,9 @@ impl Attribution {
         match peer.link {
             Link::Kube if is_marked(peer) => Some(Initiator::Controller),
             Link::Kube => (self.aim.seeks_controller() || sightings.is_marked).then_some(Initiator::Test),
-            Link::Etcd | Link::Tcp => self.aim.seeks_controller().then_some(Initiator::Unknown),
+            Link::Etcd | Link::Peer | Link::Webhook | Link::Aggregated | Link::Tcp => {
+                self.aim.seeks_controller().then_some(Initiator::Unknown)
+            }
         }
     }
 

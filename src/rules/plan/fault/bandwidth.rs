@@ -18,7 +18,7 @@ impl FaultSyntax for Bandwidth {
 
     fn exists_on(link: Link) -> bool {
         match link {
-            Link::Etcd | Link::Kube | Link::Tcp => true,
+            Link::Etcd | Link::Kube | Link::Peer | Link::Webhook | Link::Aggregated | Link::Tcp => true,
         }
     }
 

@@ -16,10 +16,7 @@ impl FaultSyntax for Conflict {
     const KEY: &str = "conflict";
 
     fn exists_on(link: Link) -> bool {
-        match link {
-            Link::Etcd | Link::Kube => true,
-            Link::Tcp => false,
-        }
+        link.has_store()
     }
 
     fn without_settings() -> Result<Self, &'static str> {

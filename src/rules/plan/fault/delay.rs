@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{FaultKind, FaultSyntax, Unit, Violation};
+use super::{Direction, FaultKind, FaultSyntax, Unit, Violation};
 use crate::rules::document::schema::{object, reference, words};
 use crate::rules::document::{Field, Parsed};
 use crate::rules::model::units::show_duration;
@@ -41,7 +41,7 @@ impl FaultSyntax for Delay {
 
     fn exists_on(link: Link) -> bool {
         match link {
-            Link::Etcd | Link::Kube | Link::Tcp => true,
+            Link::Etcd | Link::Kube | Link::Peer | Link::Webhook | Link::Aggregated | Link::Tcp => true,
         }
     }
 
@@ -85,10 +85,19 @@ impl FaultKind for Delay {
         if link.has_calls() { Unit::Call } else { Unit::Connection }
     }
 
+    fn direction(&self) -> Direction {
+        match self.phase {
+            Phase::Request => Direction::Request,
+            Phase::Response => Direction::Response,
+        }
+    }
+
     fn describe(&self, link: Link) -> String {
         let Self { length, phase } = self;
         if link.has_calls() {
             format!("holds the {phase} for {length}")
+        } else if link.is_between_members() {
+            format!("delivers {} {length} late", self.direction().messages_in_words())
         } else {
             format!("delivers the {phase} bytes {length} late")
         }

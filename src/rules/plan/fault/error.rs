@@ -45,7 +45,7 @@ impl FaultKind for ErrorAnswer {
     }
 
     fn describe(&self, _: Link) -> String {
-        format!("answers {}", self.failure)
+        format!("{} {}", if self.failure.is_denial() { "refuses with" } else { "answers" }, self.failure)
     }
 
     fn violation(&self, link: Link, call: &Call) -> Option<Violation> {
@@ -61,6 +61,10 @@ impl FaultKind for ErrorAnswer {
 
     fn commit(&self) -> Commit {
         self.commit
+    }
+
+    fn obstacle(&self, _: Link, call: &Call) -> Option<&'static str> {
+        (self.failure.is_denial() && call.review.is_none()).then_some("the request is no review that can be decoded")
     }
 }
 

@@ -15,7 +15,7 @@ pub const KEYS: &[&str] = &["preset", "code", "message", "reason", "retryAfter"]
 #[derive(Clone, Debug, PartialEq)]
 pub struct Failure {
     pub preset: Option<Preset>,
-    /// A gRPC code on the etcd link, an HTTP status on the kube link.
+    /// A gRPC code on the etcd link, an HTTP status on the others.
     pub code: u16,
     pub message: Option<String>,
     pub reason: Option<String>,
@@ -25,6 +25,11 @@ pub struct Failure {
 impl Failure {
     pub fn of(preset: Preset, code: u16) -> Self {
         Self { preset: Some(preset), code, message: None, reason: None, retry_after: RetryAfter::Usual }
+    }
+
+    /// The webhook answers, and says no. Its failure policy does not apply.
+    pub fn is_denial(&self) -> bool {
+        self.preset == Some(Preset::Denied)
     }
 
     /// The message on the etcd link.
@@ -57,9 +62,14 @@ pub fn read(field: &Field, link: Link, keys: &[&str]) -> Parsed<Failure> {
     }
     let fields = field.fields(keys)?;
     if link.is_grpc() {
-        fields.forbid(&["reason", "retryAfter"], "exists only on the kube link")?;
+        fields.forbid(&["reason", "retryAfter"], "does not exist on the etcd link")?;
     }
     let base = fields.optional("preset", |name| preset(name, link))?;
+    if base.as_ref().is_some_and(Failure::is_denial) {
+        fields.forbid(&["retryAfter"], "has no meaning for a denial")?;
+    } else if !link.has_store() {
+        fields.forbid(&["reason"], "goes with `preset: denied`, since an apiserver passes on no other")?;
+    }
     let code = fields.optional("code", |code| if link.is_grpc() { grpc_code(code) } else { http_status(code) })?;
     Ok(Failure {
         preset: base.as_ref().and_then(|base| base.preset),

@@ -96,7 +96,16 @@ fn meanings(failure: &Failure, link: Link) -> Vec<Meaning> {
             }
             (Preset::ALL.iter().copied().find(has_text), meaning_of_etcd_text(text))
         }
-        Link::Kube | Link::Tcp => (failure.preset, failure.reason.as_deref().and_then(meaning_of_reason)),
+        // The apiserver's caller gets a denial's code and reason, and a 500 for whatever else a webhook says.
+        Link::Webhook => {
+            let of_reason = failure.reason.as_deref().and_then(meaning_of_reason);
+            let passed_on = of_reason.into_iter().chain([meaning_of_status(failure.code)]);
+            let is_about_state = |meaning: &Meaning| matches!(meaning, Meaning::StoredState(_) | Meaning::Conflict);
+            return passed_on.filter(|meaning| failure.is_denial() && is_about_state(meaning)).collect();
+        }
+        Link::Kube | Link::Aggregated | Link::Peer | Link::Tcp => {
+            (failure.preset, failure.reason.as_deref().and_then(meaning_of_reason))
+        }
     };
     let has_own_code = preset.and_then(|preset| preset.code(link)) != Some(failure.code);
     let by_code = GrpcCode::from_number(failure.code).map_or(meaning_of_status(failure.code), meaning_of_grpc_code);
@@ -111,7 +120,7 @@ fn meaning_of_preset(preset: Preset, link: Link) -> Meaning {
         Preset::TooManyRequests | Preset::NoLeader | Preset::Unavailable => Meaning::Refused,
         // An authenticator or authorizer that is down or behind turns a rightful caller away.
         Preset::Unauthorized | Preset::Forbidden => Meaning::Refused,
-        Preset::RequestTooLarge => Meaning::WriteRefused,
+        Preset::RequestTooLarge | Preset::Denied => Meaning::WriteRefused,
         Preset::NoSpace => Meaning::NoSpace,
         Preset::LeaderChanged => Meaning::LeaderChanged,
         Preset::Compacted | Preset::Expired => Meaning::Compacted,

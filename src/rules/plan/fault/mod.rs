@@ -119,6 +119,11 @@ pub(super) trait FaultKind {
         Commit::No
     }
 
+    /// On the peer link, `Request` is what `from` sends to `to`, and `Response` what comes back.
+    fn direction(&self) -> Direction {
+        Direction::Both
+    }
+
     /// Whether a call, watch or event that fits the match counts as matched.
     fn is_for(&self, _rule: &Rule, _call: &Call) -> bool {
         true
@@ -209,6 +214,10 @@ impl Fault {
     pub fn commit(&self) -> Commit {
         self.kind().commit()
     }
+
+    pub fn direction(&self) -> Direction {
+        self.kind().direction()
+    }
 }
 
 impl Syntax {
@@ -218,6 +227,6 @@ impl Syntax {
             return format!("`{}` exists only on the {} link", self.key, links.collect::<Vec<_>>().join(" or "));
         }
         let others = SYNTAXES.iter().filter(|other| (other.exists_on)(link)).map(|other| format!("`{}`", other.key));
-        format!("the {link} link sees only bytes; it has {}", others.collect::<Vec<_>>().join(", "))
+        format!("faults of the {link} link act on bytes; it has {}", others.collect::<Vec<_>>().join(", "))
     }
 }

@@ -26,6 +26,16 @@ words! {
     pub enum Direction { #[default] Both = "both", Request = "request", Response = "response" }
 }
 
+impl Direction {
+    pub(super) fn messages_in_words(self) -> &'static str {
+        match self {
+            Self::Both => "the messages both ways",
+            Self::Request => "the messages that `from` sends to `to`",
+            Self::Response => "the messages that `to` sends to `from`",
+        }
+    }
+}
+
 words! {
     #[derive(Default)]
     pub enum Connections { #[default] All = "all", Existing = "existing", New = "new" }
@@ -41,7 +51,7 @@ impl FaultSyntax for Partition {
 
     fn exists_on(link: Link) -> bool {
         match link {
-            Link::Etcd | Link::Kube | Link::Tcp => true,
+            Link::Etcd | Link::Kube | Link::Peer | Link::Webhook | Link::Aggregated | Link::Tcp => true,
         }
     }
 
@@ -79,12 +89,19 @@ impl FaultKind for Partition {
         if self.mode == PartitionMode::Refuse { Unit::Listener } else { Unit::Connection }
     }
 
-    fn describe(&self, _: Link) -> String {
+    fn direction(&self) -> Direction {
+        self.direction
+    }
+
+    fn describe(&self, link: Link) -> String {
         let which = self.connections;
         let effect = match (self.mode, self.direction) {
             (PartitionMode::Refuse, _) if which == Connections::New => "closes the listening socket".into(),
             (PartitionMode::Refuse, _) => "closes the listening socket and resets its connections".into(),
             (PartitionMode::Reset, _) => format!("resets {which} connections"),
+            (_, direction) if link.is_between_members() => {
+                format!("stops {} on {which} connections", direction.messages_in_words())
+            }
             (_, Direction::Both) => format!("stops every byte of {which} connections"),
             (_, direction) => format!("stops the {direction} bytes of {which} connections"),
         };

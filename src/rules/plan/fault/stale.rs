@@ -16,10 +16,7 @@ impl FaultSyntax for Stale {
     const KEY: &str = "stale";
 
     fn exists_on(link: Link) -> bool {
-        match link {
-            Link::Etcd | Link::Kube => true,
-            Link::Tcp => false,
-        }
+        link.has_store()
     }
 
     fn without_settings() -> Result<Self, &'static str> {
@@ -63,8 +60,8 @@ impl FaultKind for Stale {
     fn harmless_match(&self, link: Link) -> Option<&'static str> {
         match link {
             Link::Etcd => Some("`serializable: true`"),
-            Link::Kube => Some("`query: {resourceVersion: \"0\"}`"),
-            Link::Tcp => None,
+            Link::Kube | Link::Aggregated => Some("`query: {resourceVersion: \"0\"}`"),
+            Link::Peer | Link::Webhook | Link::Tcp => None,
         }
     }
 }

@@ -54,7 +54,8 @@ impl FaultKind for Timeout {
     fn describe(&self, link: Link) -> String {
         let (answer, usual) = match link {
             Link::Etcd => ("\"etcdserver: request timed out\"", "after 7s"),
-            Link::Kube | Link::Tcp => ("504", "at the request's deadline"),
+            Link::Webhook => ("504", "once the apiserver has given up"),
+            Link::Kube | Link::Aggregated | Link::Peer | Link::Tcp => ("504", "at the request's deadline"),
         };
         format!(
             "answers {answer} {}",
@@ -77,7 +78,8 @@ impl FaultKind for Timeout {
     fn remark(&self, rule: &Rule) -> Option<&'static str> {
         let usual_wait = match rule.matcher.link {
             Link::Etcd => Duration::from_secs(7),
-            Link::Kube | Link::Tcp => Duration::from_secs(34),
+            Link::Webhook => Duration::from_secs(10),
+            Link::Kube | Link::Aggregated | Link::Peer | Link::Tcp => Duration::from_secs(34),
         };
         (rule.when.lasts? <= self.after.unwrap_or(usual_wait)).then_some(
             "the window ends before the timeout is due, so a call is only held, unless its own deadline comes first",

@@ -48,10 +48,7 @@ impl FaultSyntax for WatchFault {
     const KEY: &str = "watch";
 
     fn exists_on(link: Link) -> bool {
-        match link {
-            Link::Etcd | Link::Kube => true,
-            Link::Tcp => false,
-        }
+        link.has_store()
     }
 
     fn without_settings() -> Result<Self, &'static str> {

@@ -1,7 +1,7 @@
 //! Refuses rules that are well formed but could never fire.
 
-use crate::rules::document::{Field, Fields, Parsed};
-use crate::rules::model::{Link, resources, shapes};
+use crate::rules::document::{Field, Fields, Parsed, suggest};
+use crate::rules::model::{Link, MemberRole, Word, resources, shapes};
 use crate::rules::plan::coverage::Coverage;
 use crate::rules::plan::matcher::CallMatch;
 use crate::rules::plan::{Commit, Match, Rule, Trigger, Unit};
@@ -10,6 +10,8 @@ use crate::rules::plan::{Commit, Match, Rule, Trigger, Unit};
 #[derive(Clone, Debug)]
 pub struct Deployment {
     pub listeners: Vec<ListenerShape>,
+    /// The names of etcd's members, if they are known before any traffic.
+    pub members: Option<Vec<String>>,
     pub allow_destructive: bool,
     /// What to do about a rule that no listener fits.
     pub advice: Option<&'static str>,
@@ -33,7 +35,9 @@ impl ListenerShape {
 type Clear = fn(&mut CallMatch);
 
 /// The fields that can contradict others, each with the calls that have it.
-const DEPENDENT_FIELDS: [(&str, Clear, &str); 9] = [
+const DEPENDENT_FIELDS: [(&str, Clear, &str); 11] = [
+    ("user", |call| call.user.clear(), "a conversion is made for no user"),
+    ("review", |call| call.review.clear(), "a conversion has no verb, resource or subresource; match its `group`"),
     ("event", |call| call.event.clear(), "only a watch has events"),
     ("serializable", |call| call.serializable.clear(), "only a read has it"),
     ("key", |call| call.key.clear(), "calls of this `method` have no key"),
@@ -75,10 +79,16 @@ pub fn check_match(matcher: &Match, fields: &Fields) -> Parsed<()> {
     if !can_match(matcher) {
         return explain_contradiction(matcher, fields);
     }
+    if let ([from], [to]) = (&matcher.connection.from[..], &matcher.connection.to[..])
+        && from == to
+        && !from.as_str().contains('*')
+    {
+        fields.forbid(&["to"], "can never match, since it is the same member as `from`")?;
+    }
     let call = &matcher.call;
     let cluster_scoped = |name: &str| {
-        // On the kube link a Namespace counts as being inside itself.
-        let in_itself = name == "namespaces" && matcher.link.is_kubernetes_api();
+        // To an apiserver, a Namespace counts as being inside itself.
+        let in_itself = name == "namespaces" && !matcher.link.has_keys();
         resources::by_any_name(name).is_some_and(|resource| !resource.namespaced) && !in_itself
     };
     if call.group.is_empty()
@@ -103,7 +113,7 @@ pub fn check_rule(rule: &Rule, fields: &Fields, deployment: Option<&Deployment>)
             let reason = format!(
                 "`{key}` acts on whole connections, which have no such field; to start it at a call, use `when.trigger`"
             );
-            only_keys(matcher, &["listener", "upstream", "source", "client", "userAgent"], &reason)?;
+            only_keys(matcher, &["listener", "upstream", "source", "client", "userAgent", "from", "to"], &reason)?;
         }
         Unit::Watch | Unit::Event => check_targets(rule, fault)?,
         Unit::Call => {
@@ -170,6 +180,13 @@ pub fn check_reach(matcher: &Match, field: &Field, deployment: &Deployment) -> P
         let advice = deployment.advice.map(|advice| format!(". {advice}")).unwrap_or_default();
         let listeners = listeners.join(", ");
         return Err(field.problem(format!("no listener fits, so it could never match; there is {listeners}{advice}")));
+    }
+    if let Some(members) = &deployment.members {
+        let known: Vec<&str> = members.iter().map(String::as_str).chain(MemberRole::names()).collect();
+        for wanted in matcher.member_patterns() {
+            let unknown = format!("etcd has no member `{}`; {}", wanted.as_str(), suggest(wanted.as_str(), &known));
+            field.require(known.iter().any(|name| wanted.matches(name)), unknown)?;
+        }
     }
     let can_know_client = matcher.connection.client.is_empty() || reached.iter().any(|shape| shape.verifies_clients);
     field.require(

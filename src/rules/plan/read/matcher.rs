@@ -7,33 +7,39 @@ use ipnet::IpNet;
 
 use super::feasible;
 use crate::rules::document::{Field, Fields, Parsed};
-use crate::rules::model::{ETCD_METHODS, Link, Verb, Word, is_same_word, resources};
+use crate::rules::model::{ETCD_METHODS, Link, MemberRole, Verb, Word, is_same_word, resources, shapes};
 use crate::rules::plan::matcher::{CallMatch, ConnectionMatch, Match, Objects};
 use crate::rules::plan::pattern::Pattern;
 
-const ALL: &[Link] = &[Link::Etcd, Link::Kube, Link::Tcp];
-const BOTH: &[Link] = &[Link::Etcd, Link::Kube];
+const ALL: &[Link] = Link::ALL;
+const WITH_TLS: &[Link] = &[Link::Etcd, Link::Kube, Link::Peer, Link::Webhook, Link::Aggregated];
+const WITH_CALLS: &[Link] = &[Link::Etcd, Link::Kube, Link::Webhook, Link::Aggregated];
+const WITH_WATCHES: &[Link] = &[Link::Etcd, Link::Kube, Link::Aggregated];
+const WITH_PATHS: &[Link] = &[Link::Kube, Link::Webhook, Link::Aggregated];
 const ETCD: &[Link] = &[Link::Etcd];
-const KUBE: &[Link] = &[Link::Kube];
+const PEER: &[Link] = &[Link::Peer];
 
 /// Each key, with the links that have it.
 #[rustfmt::skip]
 pub const MATCH_KEYS: &[(&str, &[Link])] = &[
-    ("link", ALL), ("listener", ALL), ("upstream", ALL), ("source", ALL), ("not", ALL),
-    ("client", BOTH), ("userAgent", BOTH), ("header", BOTH), ("verb", BOTH), ("group", BOTH), ("resource", BOTH),
-    ("namespace", BOTH), ("name", BOTH), ("event", BOTH),
+    ("link", ALL), ("listener", ALL), ("upstream", ALL), ("source", ALL), ("not", ALL), ("client", WITH_TLS),
+    ("userAgent", WITH_CALLS), ("header", WITH_CALLS), ("verb", WITH_CALLS), ("group", WITH_CALLS),
+    ("resource", WITH_CALLS), ("namespace", WITH_CALLS), ("name", WITH_CALLS), ("event", WITH_WATCHES),
     ("method", ETCD), ("key", ETCD), ("serializable", ETCD),
-    ("subresource", KUBE), ("path", KUBE), ("query", KUBE),
+    ("subresource", WITH_PATHS), ("path", WITH_PATHS), ("query", &[Link::Kube, Link::Aggregated]),
+    ("review", &[Link::Webhook]), ("user", &[Link::Webhook, Link::Aggregated]),
+    ("from", PEER), ("to", PEER),
 ];
 
 pub fn read_match(field: &Field, inherited: Option<Link>) -> Parsed<Match> {
     let known: Vec<&str> = MATCH_KEYS.iter().map(|(key, _)| *key).collect();
     let fields = field.fields(&known)?;
     let link = fields.optional("link", Field::word)?.or(inherited);
-    let link = link.ok_or_else(|| field.problem("`link` is missing; expected one of: etcd, kube, tcp"))?;
+    let link =
+        link.ok_or_else(|| field.problem(format!("`link` is missing; expected one of: {}", Link::names().join(", "))))?;
     for (key, links) in MATCH_KEYS.iter().filter(|(_, links)| !links.contains(&link)) {
         let names: Vec<&str> = links.iter().map(|link| link.as_str()).collect();
-        fields.forbid(&[key], &format!("does not exist on the {link} link, only on {}", names.join(" and ")))?;
+        fields.forbid(&[key], &format!("does not exist on the {link} link, only on {}", names.join(", ")))?;
     }
     let matcher = Match {
         link,
@@ -43,6 +49,8 @@ pub fn read_match(field: &Field, inherited: Option<Link>) -> Parsed<Match> {
             source: fields.or_default("source", |source| source.one_or_more(network))?,
             client: fields.or_default("client", patterns)?,
             user_agent: fields.or_default("userAgent", patterns)?,
+            from: fields.or_default("from", |from| from.one_or_more(member))?,
+            to: fields.or_default("to", |to| to.one_or_more(member))?,
         },
         call: read_call(&fields, link)?,
         not: fields.or_default("not", |not| not.one_or_more(|excluded| read_exclusion(excluded, link)))?,
@@ -82,6 +90,8 @@ fn read_call(fields: &Fields, link: Link) -> Parsed<CallMatch> {
         key: fields.or_default("key", patterns)?,
         serializable: fields.or_default("serializable", |flag| flag.one_or_more(Field::boolean))?,
         path: fields.or_default("path", |all| all.one_or_more(path))?,
+        review: fields.or_default("review", |review| review.one_or_more(Field::word))?,
+        user: fields.or_default("user", patterns)?,
         query: fields.or_default("query", |query| {
             query.entries()?.iter().map(|(name, values)| Ok((name.to_string(), patterns(values)?))).collect()
         })?,
@@ -96,6 +106,12 @@ fn pattern(field: &Field) -> Parsed<Pattern> {
 
 fn patterns(field: &Field) -> Parsed<Vec<Pattern>> {
     field.one_or_more(pattern)
+}
+
+fn member(field: &Field) -> Parsed<Pattern> {
+    let advice = "`follower` is one member; for all of them, leave this out and exclude the leader with `not`";
+    field.require(!field.is_word("followers"), advice)?;
+    MemberRole::parse(field.text()?).map_or_else(|| pattern(field), |role| Ok(Pattern::new(role.as_str())))
 }
 
 fn path(field: &Field) -> Parsed<Pattern> {
@@ -119,15 +135,20 @@ fn headers(field: &Field) -> Parsed<Vec<(HeaderName, Vec<Pattern>)>> {
 }
 
 fn verbs(field: &Field, link: Link) -> Parsed<Vec<Verb>> {
-    let exists = |verb: &Verb| !link.has_keys() || !matches!(verb, Verb::Patch | Verb::DeleteCollection);
+    let exists = |verb: &Verb| shapes::of(link).iter().any(|shape| shape.verb == Some(*verb));
+    let server = if link.has_keys() { "etcd" } else { "a webhook" };
     let text = field.text()?;
     match (text.to_ascii_lowercase().as_str(), Verb::parse(text)) {
+        ("read", _) | (_, Some(Verb::Get | Verb::List | Verb::Watch)) if !link.has_store() => {
+            Err(field.problem("no read is reviewed; one can need a conversion, which is `review: conversion`"))
+        }
         ("read", _) => Ok(Verb::READS.to_vec()),
         ("write", _) => Ok(Verb::WRITES.iter().copied().filter(exists).collect()),
         (_, Some(verb)) if exists(&verb) => Ok(vec![verb]),
-        (_, Some(Verb::Patch)) => Err(field.problem("a patch reaches etcd as an update; write `update`")),
+        (_, Some(Verb::Patch)) => Err(field.problem(format!("a patch reaches {server} as an update; write `update`"))),
         (_, Some(_)) => {
-            Err(field.problem("a deletecollection reaches etcd as one delete for each object; write `delete`"))
+            Err(field
+                .problem(format!("a deletecollection reaches {server} as one delete for each object; write `delete`")))
         }
         ("put", _) => Err(field.problem("verbs are Kubernetes' own; did you mean `update`?")),
         ("post", _) => Err(field.problem("verbs are Kubernetes' own; did you mean `create`?")),

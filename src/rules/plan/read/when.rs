@@ -43,7 +43,9 @@ fn read_trigger(field: &Field, link: Link) -> Parsed<Trigger> {
         return Ok(Trigger::Rule(field.fields(&["rule"])?.required("rule")?.string()?));
     }
     let matcher = read_match(field, Some(link))?;
-    field
-        .require(matcher.link.has_calls(), "the tcp link has no calls to wait for; name another `link`, or a `rule`")?;
+    field.require(
+        matcher.link.has_calls(),
+        format!("the {} link has no calls to wait for; name another `link`, or a `rule`", matcher.link),
+    )?;
     Ok(Trigger::Call(Box::new(matcher)))
 }

@@ -3,6 +3,7 @@
 mod calls;
 mod second_faults;
 mod watches;
+mod webhooks;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -96,8 +97,15 @@ impl<'a> Deriver<'a> {
         let calls = self.occurrences();
         let writes = self.effective_writes(&calls);
         let failovers = if has_lease { self.failovers(&writes) } else { Vec::new() };
-        [self.crashes(&writes), self.failures(&calls), self.stale_starts(&writes), self.on_watches(&writes), failovers]
-            .concat()
+        [
+            self.crashes(&writes),
+            self.failures(&calls),
+            self.stale_starts(&writes),
+            self.on_watches(&writes),
+            failovers,
+            self.on_webhooks(),
+        ]
+        .concat()
     }
 
     /// Those that the workload changes, in ways that are compared.
@@ -129,7 +137,7 @@ impl<'a> Deriver<'a> {
                 by_series.entry(series).or_default().push(index);
             }
         }
-        let phase_of = |index: usize| self.phase(self.run.step_of_call(&calls[index]));
+        let phase_of = |index: usize| self.phase(self.run.step_at_time(calls[index].began));
         let mut all = BTreeMap::new();
         for (series, indexes) in &by_series {
             // Its rule can match more than the series: one for a collection, any object in it.

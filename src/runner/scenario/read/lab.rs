@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::net::Ipv4Addr;
 
-use super::Selector;
+use super::{Selector, stubs};
 use crate::lab::binaries::Program;
 use crate::lab::{Component, LabSpec, NamespacedName, PodSource, Pods, Role, Start, Version};
 use crate::rules::document::{Field, Fields, Parsed};
@@ -29,6 +29,8 @@ pub const LAB_KEYS: &[&str] = &[
     "balance",
     "pods",
     "certManager",
+    "webhooks",
+    "aggregatedAPIs",
     "tools",
 ];
 pub const COMPONENT_KEYS: &[&str] = &[
@@ -38,6 +40,8 @@ pub const COMPONENT_KEYS: &[&str] = &[
     "env",
     "start",
     "apiserver",
+    "etcd",
+    "hostname",
     "address",
     "config",
     "command",
@@ -58,6 +62,8 @@ pub fn read_lab(field: Option<&Field>, selector: &Selector) -> Parsed<LabSpec> {
         balance: fields.or_default("balance", Field::word)?,
         pods: fields.or_default("pods", Field::word)?,
         cert_manager: fields.or_default("certManager", Field::word)?,
+        webhooks: fields.or_default("webhooks", stubs::webhooks)?,
+        aggregated_apis: fields.or_default("aggregatedAPIs", stubs::aggregated_apis)?,
         tools: fields.or_default("tools", tools)?,
     };
     for (key, role) in ROLE_KEYS {
@@ -76,16 +82,17 @@ pub fn read_lab(field: Option<&Field>, selector: &Selector) -> Parsed<LabSpec> {
         fields.forbid(&["pods"], "needs an apiserver and no nodes, whose kubelets would report on the same pods")?;
     }
     if spec.all(Role::Apiserver).count() == 0 {
-        fields.forbid(&["certManager"], "needs an apiserver")?;
+        fields.forbid(&["certManager", "webhooks", "aggregatedAPIs"], "needs an apiserver")?;
     }
     let mut names = HashSet::new();
-    match spec.components.iter().find(|component| !names.insert(&component.name)) {
-        Some(twice) => Err(field.problem(format!("two components are called `{}`", twice.name))),
+    let all = spec.components.iter().map(|component| &component.name).chain(spec.stub_names());
+    match all.filter(|name| !names.insert(*name)).last() {
+        Some(twice) => Err(field.problem(format!("two components are called `{twice}`"))),
         None => Ok(spec),
     }
 }
 
-fn version(field: &Field, program: Program) -> Parsed<Version> {
+pub fn version(field: &Field, program: Program) -> Parsed<Version> {
     program.parse_version(field.text()?).map_err(|message| field.problem(message))
 }
 
@@ -124,6 +131,8 @@ fn component(fields: &Fields, plain: Component, earlier: &LabSpec) -> Parsed<Com
         ("config", role == Role::Node),
         ("apiserver", role.is_api_client()),
         ("address", role.is_api_client()),
+        ("etcd", role == Role::Apiserver),
+        ("hostname", role != Role::Node),
     ] {
         fields.forbid(
             &[key][..usize::from(!is_for_this_role)],
@@ -134,14 +143,13 @@ fn component(fields: &Fields, plain: Component, earlier: &LabSpec) -> Parsed<Com
         value.require(!name.is_empty() && !name.contains('='), "a variable's name cannot be empty or hold `=`")?;
         Ok((name.to_string(), value.string()?))
     };
-    let mut flags =
-        fields.or_default("flags", |flags| flags.items()?.iter().map(Field::string).collect::<Parsed<Vec<_>>>())?;
-    // A variable can then stand for a flag in one case, and for none in another.
-    flags.retain(|flag| !flag.is_empty());
-    let apiservers: Vec<&str> = earlier.all(Role::Apiserver).map(|server| &*server.name).collect();
-    let apiserver = |name: &Field| {
-        name.string().ok().filter(|name| apiservers.contains(&&**name)).ok_or_else(|| name.not_among(&apiservers))
+    let server = |role, name: &Field| {
+        let known: Vec<&str> = earlier.all(role).map(|server| &*server.name).collect();
+        name.string().ok().filter(|name| known.contains(&&**name)).ok_or_else(|| name.not_among(&known))
     };
+    if fields.get("serviceAccount").or(fields.get("deployment")).is_some() {
+        fields.forbid(&["hostname"], "is that of the program's pod")?;
+    }
     let config =
         |config: &Field| Ok(config.entries()?.iter().map(|(key, value)| (key.to_string(), value.to_json())).collect());
     // Whether a step starts it shows later.
@@ -152,15 +160,23 @@ fn component(fields: &Fields, plain: Component, earlier: &LabSpec) -> Parsed<Com
         version: role
             .program()
             .map_or(Ok(None), |program| fields.optional("version", |field| version(field, program)))?,
-        flags,
+        flags: fields.or_default("flags", flags)?,
         env: fields.or_default("env", |env| env.entries()?.iter().map(variable).collect())?,
         start,
-        apiserver: fields.optional("apiserver", apiserver)?,
+        later_versions: Vec::new(),
+        hostname: fields.optional("hostname", stubs::host_name)?,
+        apiserver: fields.optional("apiserver", |name| server(Role::Apiserver, name))?,
+        etcd: fields.optional("etcd", |name| server(Role::Etcd, name))?,
         address: fields.optional("address", address)?,
         config: fields.or_default("config", config)?,
         command: if role == Role::Program { fields.required("command")?.string()? } else { String::new() },
         pod: pod_source(fields, start, earlier)?,
     })
+}
+
+/// An empty one is left out. A variable can then stand for a flag in one case, and for none in another.
+pub fn flags(field: &Field) -> Parsed<Vec<String>> {
+    field.items()?.iter().map(Field::string).filter(|flag| !flag.as_ref().is_ok_and(String::is_empty)).collect()
 }
 
 fn pod_source(fields: &Fields, start: Start, earlier: &LabSpec) -> Parsed<Option<PodSource>> {

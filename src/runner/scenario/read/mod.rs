@@ -4,6 +4,7 @@ mod lab;
 mod matrix;
 mod single_case;
 mod steps;
+mod stubs;
 mod variables;
 
 use std::path::Path;
@@ -11,11 +12,12 @@ use std::path::Path;
 pub use lab::{COMPONENT_KEYS, LAB_KEYS, TOOLS};
 use matrix::{MAX_CELLS, Matrix};
 pub use steps::{CHECK_KEYS, FIELD_KEYS, OBJECT_KEYS, STEP_KEYS};
+pub use stubs::{AGGREGATED_API_KEYS, WEBHOOK_KEYS};
 use variables::Variables;
 
-use super::{Action, Case, Cycle, Presence, Reaction, Scenario};
+use super::{Action, Case, Cycle, CycleOptions, Presence, Reaction, Scenario};
 use crate::lab::state::{Mask, Masks};
-use crate::lab::{Role, Start};
+use crate::lab::{Component, Role, Start};
 use crate::rules::document::{Field, Fields, Invalid, Kind, Node, Parsed, Problem, Problems, Source, top_level};
 use crate::rules::plan::{Draft, NAME_FORM, Plan, RULE_KEYS, is_name, name_after, read_rules};
 
@@ -238,6 +240,20 @@ fn fit_lab_to_steps(case: &mut Case) -> Result<(), String> {
         case.lab.components.iter_mut().filter(|each| each.start == Start::Never && started.contains(&each.name))
     {
         component.start = Start::ByStep;
+    }
+    let mut switches = Vec::new();
+    for step in case.all_steps() {
+        if let Action::Cycle(_, names, CycleOptions { version: Some(version), .. }) = &step.action {
+            switches.push((names.clone(), *version));
+        }
+    }
+    for (names, version) in switches {
+        let has_a_role = names.iter().any(|name| case.lab.components.iter().all(|each| each.name != *name));
+        let is_meant = |each: &&mut Component| names.contains(&each.name) || (has_a_role && each.role == Role::Etcd);
+        for component in case.lab.components.iter_mut().filter(is_meant) {
+            component.later_versions.retain(|listed| *listed != version);
+            component.later_versions.push(version);
+        }
     }
     if !case.all_steps().any(|step| step.action.reads_objects()) {
         return Ok(());

@@ -4,19 +4,22 @@ use std::time::Duration;
 
 use regex::{Regex, RegexBuilder};
 
+use super::lab;
 use crate::lab::state::{FieldSelection, Has, Selection};
-use crate::lab::{LabSpec, PodSelector, Pods};
+use crate::lab::{LabSpec, PodSelector, Pods, Role, Version};
 use crate::rules::document::{Field, Fields, Parsed, suggest};
-use crate::rules::model::Word;
-use crate::rules::plan::{Match, Objects, Pattern, Plan, check_reach, read_match};
-use crate::runner::scenario::{Action, Check, Cycle, Probe, Shell, Step, WhichPods};
+use crate::rules::model::{MemberRole, Word};
+use crate::rules::plan::{Match, Objects, Pattern, Plan, check_reach, read_match, read_name};
+use crate::runner::scenario::{Action, Check, Cycle, CycleOptions, Maintenance, Probe, Shell, Step, WhichPods};
 
 #[rustfmt::skip]
 pub const STEP_KEYS: &[&str] = &[
     "run", "start", "stop", "kill", "restart", "pause", "resume", "sleep", "settle", "enable", "disable", "expect", "symptom", "wait", "pod",
-    "timeout", "proxy", "keepCounts", "becomes", "next", "always", "cases",
+    "compact", "defragment", "moveLeader", "snapshot", "restore",
+    "timeout", "proxy", "keepCounts", "becomes", "next", "always", "version", "mayFail", "flags", "cases",
 ];
-const ACTIONS: &[&str] = STEP_KEYS.split_at(15).0;
+const ACTIONS: &[&str] = STEP_KEYS.split_at(20).0;
+const MAINTENANCE: &[&str] = ACTIONS.split_at(15).1;
 #[rustfmt::skip]
 pub const CHECK_KEYS: &[&str] = &[
     "run", "log", "exited", "running", "fired", "calls", "objects", "created", "sameWithoutFaults",
@@ -58,6 +61,35 @@ impl Names<'_> {
     fn component(&self, field: &Field) -> Parsed<String> {
         self.among(field, "component", self.lab.components.iter().map(|component| &component.name))
     }
+
+    /// One of these components, or an etcd member by its role. A component that is called so comes first.
+    fn subject(&self, field: &Field, is_wanted: impl Fn(Role) -> bool) -> Parsed<String> {
+        let components = &self.lab.components;
+        let mut roles: Vec<String> = MemberRole::names().into_iter().map(String::from).collect();
+        roles.retain(|role| components.iter().all(|component| component.name != *role));
+        if roles.iter().any(|role| field.text().is_ok_and(|text| text == role && role == MemberRole::Follower.as_str()))
+        {
+            field.require(self.lab.all(Role::Etcd).count() > 1, "an etcd of one member has no follower")?;
+        }
+        let wanted = components.iter().filter(|component| is_wanted(component.role)).map(|component| &component.name);
+        self.among(field, if is_wanted(Role::Program) { "component" } else { "etcd member" }, wanted.chain(&roles))
+    }
+
+    fn etcd_member(&self, field: &Field) -> Parsed<String> {
+        self.subject(field, |role| role == Role::Etcd)
+    }
+
+    /// It has to be a version of each one's program.
+    fn version_for(&self, field: &Field, subjects: &[String]) -> Parsed<Version> {
+        let mut version = None;
+        for name in subjects {
+            let role = self.lab.components.iter().find(|each| each.name == *name).map_or(Role::Etcd, |each| each.role);
+            let program =
+                role.program().ok_or_else(|| field.problem(format!("{name} is a program, and has no version")))?;
+            version = Some(lab::version(field, program)?);
+        }
+        version.ok_or_else(|| field.problem("no component is named"))
+    }
 }
 
 pub fn read_step(field: &Field, number: usize, names: &Names) -> Parsed<Step> {
@@ -65,13 +97,19 @@ pub fn read_step(field: &Field, number: usize, names: &Names) -> Parsed<Step> {
     let key = fields.exactly_one(ACTIONS)?;
     let value = fields.required(key)?;
     let cycle = Cycle::parse(key);
-    if cycle.is_some() || key == "settle" {
+    if cycle.is_some() || key == "settle" || MAINTENANCE.contains(&key) {
         fields.forbid(&["proxy"], "goes beside `run`")?;
     } else {
         only_beside_run(&fields)?;
     }
     if matches!(cycle, Some(Cycle::Pause | Cycle::Resume)) {
         fields.forbid(&["timeout"], &format!("has no meaning for `{key}`, which takes no time"))?;
+    }
+    if !matches!(cycle, Some(Cycle::Start | Cycle::Restart)) {
+        fields.forbid(&["version", "mayFail"], "goes beside `start` or `restart`")?;
+    }
+    if key != "restore" {
+        fields.forbid(&["flags"], "goes beside `restore`")?;
     }
     if key != "enable" {
         fields.forbid(&["keepCounts"], "goes beside `enable`")?;
@@ -81,7 +119,13 @@ pub fn read_step(field: &Field, number: usize, names: &Names) -> Parsed<Step> {
     }
     let timeout = fields.optional("timeout", Field::positive_duration)?.unwrap_or(DEFAULT_TIMEOUT);
     let action = match key {
-        _ if let Some(cycle) = cycle => Action::Cycle(cycle, value.one_or_more(|name| names.component(name))?, timeout),
+        _ if let Some(cycle) = cycle => {
+            let subjects = value.one_or_more(|name| names.subject(name, |_| true))?;
+            let version = fields.optional("version", |version| names.version_for(version, &subjects))?;
+            let may_fail = fields.or_default("mayFail", Field::boolean)?;
+            Action::Cycle(cycle, subjects, CycleOptions { timeout, version, may_fail })
+        }
+        _ if MAINTENANCE.contains(&key) => Action::Maintain(maintenance(key, &fields, names)?, timeout),
         "run" => Action::Run(shell(&fields)?),
         "settle" => {
             let quiet = value.positive_duration()?;
@@ -118,6 +162,17 @@ pub fn read_step(field: &Field, number: usize, names: &Names) -> Parsed<Step> {
         _ => Action::Symptom(check(value, names)?),
     };
     Ok(Step { number, action })
+}
+
+fn maintenance(key: &str, fields: &Fields, names: &Names) -> Parsed<Maintenance> {
+    let value = fields.required(key)?;
+    Ok(match key {
+        "compact" => value.require(value.is_word("all"), "expected `all`").map(|()| Maintenance::Compact)?,
+        "defragment" => Maintenance::Defragment(value.one_or_more(|name| names.etcd_member(name))?),
+        "moveLeader" => Maintenance::MoveLeader(names.etcd_member(value)?),
+        "snapshot" => Maintenance::Snapshot(read_name(value)?),
+        _ => Maintenance::Restore { snapshot: read_name(value)?, flags: fields.or_default("flags", lab::flags)? },
+    })
 }
 
 /// A step of a rule's `then`.
