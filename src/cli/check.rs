@@ -65,6 +65,7 @@ fn case_lines(case: &Case) -> Vec<String> {
         printable(&case.name),
         if case.faults { "on" } else { "off" }
     )];
+    lines.extend(case.needs.iter().map(|need| indented("    needs ", &need.name)));
     lines.extend(case.lab.kubernetes.map(|version| format!("    Kubernetes {version}")));
     lines.extend(case.lab.tools.iter().map(|(tool, version)| format!("    tool {tool} {version}")));
     let component = |component: &Component| {

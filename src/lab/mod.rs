@@ -61,7 +61,7 @@ pub use ports::Port;
 pub use process::{Ending, NOT_RUNNABLE, Process, TempFolder, log_tail, on_path};
 pub use process_tree::ProcessTree;
 pub use role::Role;
-pub use shell::{SCENARIO_DIR, Shell, could_not_run};
+pub use shell::{SCENARIO_DIR, Shell, command_without_lab, could_not_run};
 pub use simulation::{PodSelector, PodState, Simulation};
 pub use spec::{
     CertManager, Component, FailurePolicy, LabSpec, NamespacedName, PodSource, Pods, Start, StubApi, StubWebhook,

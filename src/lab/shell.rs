@@ -29,6 +29,22 @@ pub fn words_for(script: &str) -> [String; 4] {
     ["sh", "-c", script, SHELL_NAME].map(String::from)
 }
 
+/// `sh -c script`, which is led to no cluster at all.
+pub fn command_without_lab(script: &str) -> Command {
+    let [shell, arguments @ ..] = words_for(script);
+    let mut command = Command::new(shell);
+    leave_own_cluster(command.args(arguments));
+    command.envs(environment::lab_kubeconfig(Path::new("/dev/null")));
+    command
+}
+
+fn leave_own_cluster(command: &mut Command) {
+    environment::isolate(command);
+    for name in environment::foreign_variables() {
+        command.env_remove(name);
+    }
+}
+
 pub struct Shell {
     pub folder: PathBuf,
     /// Holds the tools.
@@ -77,10 +93,7 @@ impl Shell {
 
     /// Gives a command the tools, and the variables that bypass the proxy.
     pub fn apply_environment(&self, command: &mut Command) {
-        environment::isolate(command);
-        for name in environment::foreign_variables() {
-            command.env_remove(name);
-        }
+        leave_own_cluster(command);
         command.envs(self.variables.iter().cloned());
     }
 

@@ -32,10 +32,15 @@ pub const MATRIX: &[BuiltIn] = entries!("faults/matrix/":
 );
 
 pub const INCIDENTS: &[BuiltIn] = entries!("faults/incidents/":
-    "already-exists-after-timeout" "compaction-fails-when-full" "continue-token-expires" "deleted-pod-stays-cached"
-    "healthz-fails-on-slow-etcd" "kubeadm-gives-up-on-configmap" "kubectl-watch-exits" "kubelet-stops-posting-status"
-    "leader-changed-reaches-client" "leader-election-lost" "mark-master-timeout" "node-update-conflict"
-    "resource-version-regressed" "stale-cache-after-etcd-restart" "stalled-lease-watch"
+    "already-exists-after-timeout" "api-resources-fails" "apiserver-dies-at-start" "compaction-fails-when-full"
+    "continue-token-expires" "conversion-stalls-garbage-collector" "deleted-pod-stays-cached"
+    "goaway-logged-as-error" "healthz-fails-on-slow-etcd" "helm-stuck-pending" "javascript-informer-spins"
+    "kopf-watch-goes-silent" "kr8s-takes-error-for-object" "kubeadm-gives-up-on-configmap" "kubectl-watch-exits"
+    "kubelet-stops-posting-status" "leader-changed-reaches-client" "leader-election-lost" "mark-master-timeout"
+    "namespace-stuck-terminating" "node-update-conflict" "relist-stuck-on-future-version"
+    "resource-version-regressed" "returning-member-deposes-leader" "silent-etcd-member"
+    "stale-cache-after-etcd-restart" "stalled-lease-watch" "two-leaders" "watch-hangs-without-leader"
+    "webhook-costs-leadership"
 );
 
 pub fn all() -> impl Iterator<Item = &'static BuiltIn> {

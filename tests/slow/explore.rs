@@ -395,4 +395,25 @@ fn the_workload_that_init_writes_runs_and_a_successor_takes_over_from_a_frozen_o
             |line: &str| line.contains(r#""client":"operator-2""#) && line.contains(r#""verb":"update""#);
         assert!(journals.lines().any(is_successors));
     }
+    let explored = explore(&workload, "--target=operator --only=webhook --patience=3s --jobs=6", &folder).succeeded();
+    assert_contains(&explored.stderr, "passed         webhook /");
+}
+
+#[test]
+fn a_command_that_is_half_done_when_a_webhook_denies_it_is_no_finding_and_forbidden_calls_are_named() {
+    let _share = MACHINE.read();
+    let folder = Folder::new();
+    let logic = "kubectl --as=nobody get --raw /api/v1/nodes
+        create || { touch is-behind; echo installed; until test -e refused; do sleep 0.1; done; rm is-behind; create; }";
+    write_installer(&folder, logic);
+    let step = "  - run: |
+      kubectl create configmap first; was_new=$?; cd $SCENARIO_DIR
+      if test -e is-behind; then echo admission webhook denied the request; touch refused; exit 1; fi
+      kubectl create configmap second && exit $was_new\n";
+    let flags = "--target=installer --only=error --resource=secrets --patience=5s";
+    let scenario = folder.write("it.yaml", [INSTALLER, step].concat());
+    let explored = explore(&scenario, flags, &folder).succeeded();
+    assert_contains(&explored.stderr, "so what would follow them is not tried:\n  list nodes");
+    assert_contains(&explored.stdout, "0 findings in 1 trial");
+    assert_contains(&explored.stdout, "the target then caught up");
 }

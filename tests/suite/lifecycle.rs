@@ -96,3 +96,18 @@ fn a_step_that_cannot_apply_is_refused() {
         assert_contains(&kubefault_on("check", &scenario, &[]).exited(2).stderr, reason);
     }
 }
+
+#[test]
+fn what_a_scenario_needs_is_looked_for_before_its_lab_and_away_from_any_cluster() {
+    let scenario = |script: &str| {
+        format!(
+            "needs: {{name: Helm 4, run: '{script}', hint: ask for it}}\nlab: {{apiservers: []}}\nsteps: [{{run: 'true'}}]"
+        )
+    };
+    let stderr = kubefault_on("run", &scenario("no-such-program"), &[]).exited(4).stderr;
+    assert_contains(&stderr, "it needs Helm 4");
+    assert_contains(&stderr, "ask for it");
+    assert!(!stderr.contains("etcd-1"), "{stderr}");
+    kubefault_on("run", &scenario("test $KUBECONFIG = /dev/null"), &[]).succeeded();
+    assert_contains(&kubefault_on("check", &scenario("true"), &[]).succeeded().stdout, "needs Helm 4");
+}

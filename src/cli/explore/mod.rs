@@ -101,14 +101,7 @@ fn show(event: Event) {
             "side by side, the runs did not all end as the first did, so they are going on one at a time\n{}\n  if they share a port, run the target as in its pod",
             indented("  ", reason)
         )),
-        Event::NotReusingLabs(difference) => print_message(&format!(
-            "in a lab that was reset, the workload ends otherwise: {}; each run gets a fresh lab",
-            printable(difference)
-        )),
-        Event::ResetFailed(reason) => print_message(&format!(
-            "a lab could not be reset after the workload, so trials may be slow: {}",
-            printable(reason)
-        )),
+        Event::NotReusingLabs(reason) => print_message(&format!("{}; each run gets a fresh lab", printable(reason))),
         Event::Learned { preparation, chosen_trials } => summary::before_the_trials(preparation, chosen_trials),
         Event::Listed { trials, workload } => summary::list(trials, workload),
         Event::Resumed => print_message(

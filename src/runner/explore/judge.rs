@@ -92,6 +92,14 @@ impl CaseObserver for Judge<'_> {
     }
 }
 
+fn finds_webhook_down(output: &str) -> bool {
+    WEBHOOK_IS_DOWN.iter().any(|words| output.contains(words))
+}
+
+fn is_turned_away(output: &str) -> bool {
+    finds_webhook_down(output) || output.contains(WEBHOOK_DENIES)
+}
+
 fn has_own_time_limit(step: &Step) -> bool {
     match &step.action {
         Action::Run(_) => true,
@@ -203,12 +211,11 @@ impl Judge<'_> {
                 let detail = lines.collect::<Vec<_>>().join("\n");
                 match self.script.origin_of(number) {
                     Origin::Task(task) => {
-                        let is_webhook_down = WEBHOOK_IS_DOWN.iter().any(|words| detail.contains(words));
-                        let was_turned_away = is_webhook_down || detail.contains(WEBHOOK_DENIES);
+                        let was_turned_away = is_turned_away(&detail);
                         if let Some(ends_alike) = self.wait_longer(session, number, was_turned_away).await?
                             && self.unusual_exit(session).is_none()
                         {
-                            return Ok(if ends_alike && is_webhook_down {
+                            return Ok(if ends_alike && finds_webhook_down(&detail) {
                                 Judgement::Sound
                             } else {
                                 Judgement::GaveUpEarly { task, ends_alike }
@@ -250,7 +257,9 @@ impl Judge<'_> {
         // A command may fail just because it has run before, so it is repeated only if it was turned away, or the
         // cluster shows no progress.
         if was_turned_away || !has_changed().await? {
-            if !session.would_pass(failed).await? {
+            // What the command had done before it was turned away can make it fail in another way.
+            let is_stuck = |output: &String| !was_turned_away || is_turned_away(output);
+            if session.failure_of(failed).await?.as_ref().is_some_and(is_stuck) {
                 return Ok(None);
             }
             if !was_turned_away && has_changed().await? {
@@ -259,7 +268,7 @@ impl Judge<'_> {
             }
         }
         for step in steps {
-            if !session.would_pass(step).await? {
+            if session.failure_of(step).await?.is_some() {
                 return Ok(Some(false));
             }
         }

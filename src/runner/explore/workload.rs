@@ -203,6 +203,7 @@ impl<'a> Workload<'a> {
         };
         let entries = [
             ("description", description.map_or(Value::Null, Into::into)),
+            ("needs", self.case.written_needs.clone()),
             ("lab", lab),
             ("mask", masks),
             ("rules", if script.rules.is_empty() { Value::Null } else { script.rules.clone().into() }),

@@ -5,6 +5,7 @@ mod check;
 mod describe;
 mod exits;
 mod lifecycle;
+mod needs;
 mod read;
 mod reference;
 mod repro;
@@ -18,6 +19,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use cases::{run_cases, select};
+use needs::Need;
 pub use read::read_scenarios;
 use regex::Regex;
 pub use repro::document;
@@ -51,12 +53,14 @@ pub struct Case {
     pub combination: String,
     pub faults: bool,
     pub symptom: Presence,
+    pub needs: Vec<Need>,
     pub lab: LabSpec,
     pub plan: Plan,
     pub steps: Vec<Step>,
     pub reactions: Vec<Reaction>,
     pub masks: Masks,
     /// The same, for writing a scenario that has only this case.
+    pub written_needs: serde_yaml::Value,
     pub written_lab: serde_yaml::Value,
     pub written_steps: Vec<serde_yaml::Mapping>,
     pub written_masks: serde_yaml::Value,

@@ -24,6 +24,7 @@ pub fn text(scenario: &Scenario, case: &Case, seed: Option<u64>, hits: Option<&[
         [("faults", seed.is_some().into()), ("symptom", or_null(has_symptom.then(|| case.symptom.as_str())))];
     let rest = [
         ("seed", or_null(seed)),
+        ("needs", case.written_needs.clone()),
         ("lab", case.written_lab.clone()),
         ("mask", case.written_masks.clone()),
         ("rules", draft.rules.iter().map(rule).collect()),

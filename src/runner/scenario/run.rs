@@ -87,6 +87,9 @@ pub async fn run_case_with(
 
 impl Run<'_> {
     async fn conclude(&self, observer: &impl CaseObserver) -> Result<CellResult, StepFailure> {
+        for need in &self.case.needs {
+            self.unless_interrupted(need.check(&self.scenario.folder)).await?;
+        }
         let references = Box::pin(self.references()).await?;
         let session = self.unless_interrupted(self.start(references)).await?;
         let seed = session.load_rules(self.options.seed).await?;
@@ -261,12 +264,12 @@ impl Run<'_> {
 }
 
 impl Session<'_> {
-    /// Performs a step after the case's own have stopped, off the record.
-    pub async fn would_pass(&self, step: &Step) -> Result<bool, StepFailure> {
+    /// Performs a step after the case's own have stopped, off the record. If it fails, that gives what it has seen.
+    pub async fn failure_of(&self, step: &Step) -> Result<Option<String>, StepFailure> {
         self.mark().await;
         match perform(self, step).await {
-            Err(halt) if halt.verdict == Verdict::Failed => Ok(false),
-            tried => tried.map(|observation| observation.held),
+            Err(halt) if halt.verdict == Verdict::Failed => Ok(Some(halt.reason)),
+            tried => tried.map(|Observation { held, seen }| (!held).then_some(seen)),
         }
     }
 }

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Presence;
+use super::needs::NEED_KEYS;
 use super::read::{
     AGGREGATED_API_KEYS, CASE_KEYS, CHECK_KEYS, COMPONENT_KEYS, FIELD_KEYS, LAB_KEYS, OBJECT_KEYS, SCENARIO_KEYS,
     STEP_KEYS, TOOLS, WEBHOOK_KEYS,
@@ -55,6 +56,7 @@ fn setting(key: &str) -> Value {
         "aggregatedAPIs" => any_number(object(properties(AGGREGATED_API_KEYS), &["name", "apiVersion"])),
         "failurePolicy" => json!({"anyOf": [words::<FailurePolicy>(), holds_a_variable()]}),
         "compact" => json!({"const": "all"}),
+        "needs" => one_or_more(object(properties(NEED_KEYS), &["name", "run"])),
         "config" => json!({"type": "object"}),
         "balance" => words::<Balance>(),
         "pods" => words::<Pods>(),

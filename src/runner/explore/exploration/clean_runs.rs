@@ -93,26 +93,27 @@ impl Exploration<'_> {
         self.suite.add(runs.into_iter().map(|run| run.cell))
     }
 
-    /// Gives up the pool if the workload ends otherwise in a lab that was reset.
+    /// Gives up the pool if a lab cannot be reset, or the workload then ends otherwise.
     fn check_reuse(&mut self, preparation: &Preparation, first: &Recording) -> Result<(), Error> {
-        let mut difference = None;
+        let mut obstacle = None;
         for number in (CLEAN_RUNS + 1..).take(TRIES).filter(|_| self.explorer.pool.is_some()) {
             let Some(CleanRun { cell, recording }) = self.run_clean(&[number], Some(first), Jobs::ONE)?.pop() else {
                 break;
             };
-            if let Some(reason) = self.explorer.pool.as_ref().and_then(|pool| pool.last_failure.lock().take()) {
-                (self.on_event)(Event::ResetFailed(&reason));
-            }
-            difference = match recording {
+            let difference = match recording {
                 Some(run) => preparation.baseline.first_difference(&run, &self.workload().case.masks),
                 None => cell.reason.lines().next().map(String::from),
             };
-            if difference.is_none() {
+            obstacle = match self.explorer.pool.as_ref().and_then(|pool| pool.last_failure.lock().take()) {
+                Some(cause) => Some(format!("a lab could not be reset after the workload: {cause}")),
+                None => difference.map(|it| format!("in a lab that was reset, the workload ends otherwise: {it}")),
+            };
+            if obstacle.is_none() {
                 return self.suite.add([cell]);
             }
         }
-        if let Some(difference) = difference.filter(|_| !self.is_interrupted()) {
-            (self.on_event)(Event::NotReusingLabs(&difference));
+        if let Some(obstacle) = obstacle.filter(|_| !self.is_interrupted()) {
+            (self.on_event)(Event::NotReusingLabs(&obstacle));
             self.explorer.pool = None;
         }
         Ok(())

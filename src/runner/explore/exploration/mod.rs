@@ -66,10 +66,8 @@ pub enum Event<'a> {
     CleanRunEnded(&'a Cell),
     /// How the clean runs have failed, or ended differently, side by side.
     RunningOneAtATime(&'a str),
-    /// What differed in a lab that was reset.
+    /// With the reason.
     NotReusingLabs(&'a str),
-    /// Why a lab could not be reset after a clean run.
-    ResetFailed(&'a str),
     Learned {
         preparation: &'a Preparation,
         chosen_trials: usize,

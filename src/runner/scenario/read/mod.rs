@@ -15,14 +15,26 @@ pub use steps::{CHECK_KEYS, FIELD_KEYS, OBJECT_KEYS, STEP_KEYS};
 pub use stubs::{AGGREGATED_API_KEYS, WEBHOOK_KEYS};
 use variables::Variables;
 
-use super::{Action, Case, Cycle, CycleOptions, Presence, Reaction, Scenario};
+use super::{Action, Case, Cycle, CycleOptions, Need, Presence, Reaction, Scenario};
 use crate::lab::state::{Mask, Masks};
 use crate::lab::{Component, Role, Start};
 use crate::rules::document::{Field, Fields, Invalid, Kind, Node, Parsed, Problem, Problems, Source, top_level};
 use crate::rules::plan::{Draft, NAME_FORM, Plan, RULE_KEYS, is_name, name_after, read_rules};
 
-pub const SCENARIO_KEYS: &[&str] =
-    &["description", "source", "scenarioDir", "seed", "vars", "matrix", "lab", "mask", "rules", "steps", "cases"];
+pub const SCENARIO_KEYS: &[&str] = &[
+    "description",
+    "source",
+    "scenarioDir",
+    "seed",
+    "vars",
+    "matrix",
+    "needs",
+    "lab",
+    "mask",
+    "rules",
+    "steps",
+    "cases",
+];
 pub const CASE_KEYS: &[&str] = &["description", "vars", "faults", "symptom"];
 const MAX_CASES: usize = 64;
 
@@ -194,6 +206,8 @@ fn read_case(
     let mut case = Case {
         name: if combination.is_empty() { name.clone() } else { format!("{name}[{combination}]") },
         base_name: name,
+        needs: problems.keep(fields.or_default("needs", |needs| needs.one_or_more(Need::read)))?,
+        written_needs: fields.get("needs").map(Field::to_yaml).unwrap_or_default(),
         written_lab: problems.keep(single_case::lab(fields, &lab, selector))?,
         written_masks: fields.get("mask").map(Field::to_yaml).unwrap_or_default(),
         draft: Draft::new(&plan, &listed),

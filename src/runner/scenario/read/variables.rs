@@ -46,13 +46,14 @@ impl Variables {
         }
     }
 
-    /// Fills in `seed`, `lab`, `mask`, `rules` and `steps`, apart from the items that belong to other cases.
+    /// Fills in `seed`, `needs`, `lab`, `mask`, `rules` and `steps`, apart from the items that belong to other cases.
     pub fn fill_in(&self, document: &Node, case: &str) -> Parsed<Node> {
         let mut filled = document.clone();
         let mut budget = MAX_GROWTH;
         if let Value::Map(entries) = &mut filled.value {
-            for entry in
-                entries.iter_mut().filter(|entry| ["seed", "lab", "mask", "rules", "steps"].contains(&&*entry.key))
+            for entry in entries
+                .iter_mut()
+                .filter(|entry| ["seed", "needs", "lab", "mask", "rules", "steps"].contains(&&*entry.key))
             {
                 self.fill_node(&mut entry.node, case, &mut budget)?;
             }
