@@ -35,6 +35,8 @@ steps:
         echo '{"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "w"}}' | kubectl create -f -
       within: 30s
   - enable: down
+  # So that its cache cannot answer for the webhook.
+  - restart: apiserver-1
   - start: kcm
   - run: |
       uid=$(kubectl create configmap owner -o jsonpath={.metadata.uid})

@@ -6,7 +6,7 @@ description: |
 needs:
   name: kr8s ${{ version }}, in a folder below $CLIENTS
   run: '"$CLIENTS/kr8s-${{ version }}/bin/python" -c "import kr8s"'
-  hint: cd "$CLIENTS" && python3 -m venv kr8s-${{ version }} && kr8s-${{ version }}/bin/pip install kr8s==${{ version }}
+  hint: cd "$CLIENTS" && python3 -m venv kr8s-${{ version }} && kr8s-${{ version }}/bin/pip install sniffio kr8s==${{ version }}
 lab:
   programs:
     - name: waiter

@@ -5,11 +5,13 @@ description: |
   A watch stays open and silent while its etcd member is cut off from the others.
   The apiserver did not ask etcd to end its watches when there is no leader, so no client had a reason to turn to
   another apiserver. This cuts one member off, which has an apiserver to itself.
+  A current apiserver first tries again by itself for 30 s.
+vars: {silence: 12s}
 lab:
   kubernetes: "${{ version }}"
   etcd: [{}, {}, {}]
-  apiservers: [{etcd: etcd-3}]
-  programs: [{name: watcher, command: exec kubectl get configmaps --watch}]
+  apiservers: [{etcd: etcd-1}, {etcd: etcd-3}]
+  programs: [{name: watcher, apiserver: apiserver-2, command: exec kubectl get configmaps --watch}]
 rules:
   - name: cut-off
     match: {link: peer, from: etcd-3}
@@ -20,13 +22,14 @@ steps:
   - expect: {run: kubectl create configmap first, within: 20s}
   - expect: {log: watcher, contains: first, within: 20s}
   - enable: cut-off
-  - symptom: {run: ETCDCTL_ENDPOINTS=$(cat etcd-3.endpoint) etcdctl endpoint status -w fields, contains: '"Leader" : 0', within: 10s}
+  - run: kubectl create configmap second
+  - symptom: {log: watcher, contains: second, atMost: 0, throughout: 3s}
     cases: [reported, control]
   # etcd ends such watches after three election timeouts without a leader.
-  - symptom: {running: watcher, throughout: 12s}
+  - symptom: {running: watcher, throughout: "${{ silence }}"}
     cases: [reported, fixed, current]
 cases:
   reported: {vars: {version: 1.18.2}, symptom: present}
   control: {vars: {version: 1.18.2}, faults: false, symptom: absent}
   fixed: {vars: {version: 1.20.3}, symptom: absent}
-  current: {vars: {version: 1.34.3}, symptom: absent}
+  current: {vars: {version: 1.34.3, silence: 60s}, symptom: absent}

@@ -10,11 +10,12 @@ use super::proxy::{ready_line, summarize};
 use crate::Error;
 use crate::control::admin::AdminConfig;
 use crate::lab::binaries::Program;
-use crate::lab::{Component, Lab, LabSpec, Role, Version, environment, log_tail};
+use crate::lab::{Component, Lab, LabSpec, Role, StubApi, StubWebhook, Version, environment, log_tail};
 use crate::proxy::CertifiedKeyFiles;
 use crate::report::shell_words;
 use crate::report::terminal::indented;
 use crate::runner::interactive::{Event, InteractiveLab};
+use crate::runner::scenario::{parse_reviewed_resource, parse_stub_api};
 
 fn count(least: i64) -> impl clap::builder::TypedValueParser<Value = u8> {
     clap::value_parser!(u8).range(least..=32)
@@ -37,6 +38,12 @@ pub struct Arguments {
     /// How many jailed kubelets. They become Ready, and run no pods
     #[arg(long, value_name = "N", default_value = "0", value_parser = count(0))]
     nodes: u8,
+    /// Add an admission webhook that allows every write of these resources, with the failure policy Fail
+    #[arg(long, value_name = "RESOURCE,..", value_delimiter = ',', value_parser = parse_reviewed_resource)]
+    webhook: Vec<String>,
+    /// Add an aggregated API with the one resource `stubs`
+    #[arg(long, value_name = "GROUP/VERSION", value_parser = parse_stub_api)]
+    aggregated_api: Option<StubApi>,
 
     /// A plan to load once the lab is ready: a file, a folder or a built-in name (repeatable)
     #[arg(long, value_name = "FILE")]
@@ -77,7 +84,19 @@ impl Arguments {
             .flat_map(|(role, count)| (1..=count).map(move |number| Component::numbered(role, number.into())));
         let components =
             numbered.map(|each| Component { version: self.etcd.filter(|_| each.role == Role::Etcd), ..each });
-        LabSpec { kubernetes: self.kubernetes, components: components.collect(), ..LabSpec::default() }
+        let webhook = (!self.webhook.is_empty()).then(|| StubWebhook {
+            name: "policy".into(),
+            resources: self.webhook.clone(),
+            failure_policy: Default::default(),
+            timeout: None,
+        });
+        LabSpec {
+            kubernetes: self.kubernetes,
+            components: components.collect(),
+            webhooks: webhook.into_iter().collect(),
+            aggregated_apis: self.aggregated_api.iter().cloned().collect(),
+            ..LabSpec::default()
+        }
     }
 }
 

@@ -21,8 +21,8 @@ macro_rules! entries {
 
 pub const PLANS: &[BuiltIn] = entries!("faults/":
     "ambiguous-writes" "broken-lists" "compaction-storm" "conflict-storm" "forgetful-balancer" "full-database"
-    "lagging-member" "lagging-watch" "leader-election" "lost-quorum" "overloaded-apiserver" "partitioned-node"
-    "rolling-apiserver-restart" "slow-disk"
+    "isolated-leader" "lagging-follower" "lagging-member" "lagging-watch" "leader-election" "lost-quorum"
+    "overloaded-apiserver" "partitioned-members" "partitioned-node" "rolling-apiserver-restart" "slow-disk"
 );
 
 /// What `matrix` runs when it is given no plan.

@@ -15,6 +15,7 @@ while :; do
     (kubectl create configmap c$n; kubectl get configmap c$n -o json | sed 's/"metadata": {/"data": {"a": "b"}, &/' |
       kubectl replace --validate=false -f -; kubectl delete configmap c$n --wait=false) &
   done
+  ETCDCTL_ENDPOINTS=${ETCDCTL_ENDPOINTS%%,*} etcdctl get --consistency=s --prefix --keys-only /registry/configmaps/ &
   kubectl get configmaps --all-namespaces &
   kubectl get configmaps --watch --request-timeout=2s &
   sleep 2
@@ -24,7 +25,8 @@ done"#;
 fn every_rule_of_every_built_in_plan_fires_in_a_lab() {
     let folder = Folder::new();
     let exports = std::fs::File::create(folder.join("exports")).unwrap();
-    let mut lab = Proxy::of(kubefault().args(["lab", "--etcd=3.5.16", "--nodes=1"]).stdout(exports));
+    let mut lab =
+        Proxy::of(kubefault().args(["lab", "--etcd=3.5.16", "--etcd-members=3", "--nodes=1"]).stdout(exports));
     let shell = |script: &str| {
         let mut command = Command::new("sh");
         command.current_dir(folder.path()).args(["-c", &format!(". ./exports; {script}")]);
@@ -52,4 +54,24 @@ fn every_rule_of_every_built_in_plan_fires_in_a_lab() {
 
     assert_eq!(lab.process.end_with(Signal::INT), Some(0));
     run(&mut shell("test -e \"$KUBECONFIG\"")).exited(1);
+}
+
+#[test]
+fn a_lab_by_hand_can_have_a_webhook_and_an_aggregated_api() {
+    let folder = Folder::new();
+    let exports = std::fs::File::create(folder.join("exports")).unwrap();
+    let flags = ["lab", "--webhook=cm", "--aggregated-api=metrics.example.com/v1"];
+    let lab = Proxy::of(kubefault().args(flags).stdout(exports));
+    let shell = |script: &str| {
+        run(Command::new("sh").current_dir(folder.path()).args(["-c", &format!(". ./exports; {script}")]))
+    };
+    for (link, command) in [
+        ("webhook", "kubectl create configmap demo"),
+        ("aggregated", "kubectl get --raw /apis/metrics.example.com/v1/stubs"),
+    ] {
+        lab.inject(&format!("match: {{link: {link}}}, fault: {{error: internal}}"));
+        shell(command).exited(1);
+        lab.lift();
+        wait_until("it works again", || shell(command).code == Some(0));
+    }
 }

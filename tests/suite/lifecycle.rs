@@ -101,7 +101,7 @@ fn a_step_that_cannot_apply_is_refused() {
 fn what_a_scenario_needs_is_looked_for_before_its_lab_and_away_from_any_cluster() {
     let scenario = |script: &str| {
         format!(
-            "needs: {{name: Helm 4, run: '{script}', hint: ask for it}}\nlab: {{apiservers: []}}\nsteps: [{{run: 'true'}}]"
+            "vars: {{major: 4}}\nneeds: {{name: 'Helm ${{{{ major }}}}', run: '{script}', hint: ask for it}}\nlab: {{apiservers: []}}\nsteps: [{{run: 'true'}}]"
         )
     };
     let stderr = kubefault_on("run", &scenario("no-such-program"), &[]).exited(4).stderr;

@@ -33,6 +33,6 @@ steps:
   - expect: {run: 'sed s/node02/simulated/ "$CHECKOUT"/config/samples/nodemaintenance_*.yaml | kubectl create -f -', within: 30s}
   - expect: {objects: {resource: nodemaintenances, has: status.phase=Succeeded}, within: 60s}
   - cases: [last-error]
-    expect: {objects: {resource: nodemaintenances, has: status.lastError}, atMost: 0, within: 10s}
+    expect: {objects: {resource: nodemaintenances, has: "status.lastError=*"}, atMost: 0, within: 10s}
   - cases: [pod-counts]
-    expect: {objects: {resource: nodemaintenances, has: status.evictionPods}, within: 10s}
+    expect: {objects: {resource: nodemaintenances, has: "status.evictionPods=*"}, within: 10s}

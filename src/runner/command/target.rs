@@ -37,7 +37,7 @@ pub struct RunningTarget {
 
 enum Backing {
     Lab(Box<Lab>),
-    Cluster { proxy: Proxy, folder: TempFolder, _renewing: AbortOnDropHandle<()> },
+    Cluster { proxy: Box<Proxy>, folder: TempFolder, _renewing: AbortOnDropHandle<()> },
 }
 
 impl Target {
@@ -103,7 +103,7 @@ impl RunningTarget {
     }
 
     async fn in_front_of(cluster: &Cluster, journal: Arc<Journal>) -> Result<Self, LabError> {
-        let proxy = Proxy::start(&cluster.proxy, journal)?;
+        let proxy = Box::new(Proxy::start(&cluster.proxy, journal)?);
         let folder = TempFolder::new(&std::env::temp_dir(), "kubefault-")?;
         let [kubeconfig, direct_kubeconfig] = ["kubeconfig", "direct.kubeconfig"].map(|name| folder.path().join(name));
         cluster.write_kubeconfigs(proxy.addresses()[0].1, &kubeconfig, &direct_kubeconfig)?;

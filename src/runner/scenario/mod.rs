@@ -20,7 +20,7 @@ use std::time::Duration;
 
 pub use cases::{run_cases, select};
 use needs::Need;
-pub use read::read_scenarios;
+pub use read::{parse_reviewed_resource, parse_stub_api, read_scenarios};
 use regex::Regex;
 pub use repro::document;
 pub use run::{CaseObserver, Options, SharedLabs, run_case_with};

@@ -13,6 +13,7 @@ pub use lab::{COMPONENT_KEYS, LAB_KEYS, TOOLS};
 use matrix::{MAX_CELLS, Matrix};
 pub use steps::{CHECK_KEYS, FIELD_KEYS, OBJECT_KEYS, STEP_KEYS};
 pub use stubs::{AGGREGATED_API_KEYS, WEBHOOK_KEYS};
+pub use stubs::{parse_reviewed_resource, parse_stub_api};
 use variables::Variables;
 
 use super::{Action, Case, Cycle, CycleOptions, Need, Presence, Reaction, Scenario};

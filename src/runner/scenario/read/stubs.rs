@@ -79,27 +79,37 @@ fn webhook(field: &Field) -> Parsed<StubWebhook> {
 }
 
 /// A webhook's rule takes only the plural, and would match nothing with another name.
-fn reviewed_resource(field: &Field) -> Parsed<String> {
-    let text = field.text()?;
+pub fn parse_reviewed_resource(text: &str) -> Result<String, &'static str> {
     let (name, subresource) = text.split_at(text.find('/').unwrap_or(text.len()));
     let name = resources::by_any_name(name).map_or(name, |known| known.plural);
-    let parts = [name].into_iter().chain(subresource.strip_prefix('/'));
-    let form = "expected a plural without its group, such as `pods`, `pods/status` or `*`";
-    field.require(parts.into_iter().all(|part| part == "*" || is_dns_label(part)), form)?;
-    Ok(format!("{name}{subresource}"))
+    let mut parts = [name].into_iter().chain(subresource.strip_prefix('/'));
+    if parts.all(|part| part == "*" || is_dns_label(part)) {
+        Ok(format!("{name}{subresource}"))
+    } else {
+        Err("expected a plural without its group, such as `pods`, `pods/status` or `*`")
+    }
+}
+
+/// An API with this `apiVersion`, and the default name and resource.
+pub fn parse_stub_api(api_version: &str) -> Result<StubApi, &'static str> {
+    let is_valid =
+        |(group, version): &(&str, &str)| group.contains('.') && group.split('.').chain([*version]).all(is_dns_label);
+    let (group, version) = (api_version.split_once('/').filter(is_valid))
+        .ok_or("expected GROUP/VERSION, such as `metrics.k8s.io/v1beta1`")?;
+    Ok(StubApi { name: "extension".into(), group: group.into(), version: version.into(), resource: "stubs".into() })
+}
+
+fn reviewed_resource(field: &Field) -> Parsed<String> {
+    parse_reviewed_resource(field.text()?).map_err(|reason| field.problem(reason))
 }
 
 fn aggregated_api(field: &Field) -> Parsed<StubApi> {
     let fields = field.fields(AGGREGATED_API_KEYS)?;
     let api_version = fields.required("apiVersion")?;
-    let is_valid =
-        |(group, version): &(&str, &str)| group.contains('.') && group.split('.').chain([*version]).all(is_dns_label);
-    let (group, version) = (api_version.text()?.split_once('/').filter(is_valid))
-        .ok_or_else(|| api_version.problem("expected GROUP/VERSION, such as `metrics.k8s.io/v1beta1`"))?;
+    let api = parse_stub_api(api_version.text()?).map_err(|reason| api_version.problem(reason))?;
     Ok(StubApi {
         name: dns_label(fields.required("name")?)?,
-        group: group.into(),
-        version: version.into(),
-        resource: fields.optional("resource", dns_label)?.unwrap_or("stubs".into()),
+        resource: fields.optional("resource", dns_label)?.unwrap_or(api.resource),
+        ..api
     })
 }
