@@ -84,6 +84,8 @@ fn case_lines(case: &Case) -> Vec<String> {
         parts.chain(config).chain(apiserver).chain(start).collect::<Vec<_>>().join(" ")
     };
     lines.extend(case.lab.components.iter().map(|each| indented("    runs ", &component(each))));
+    lines.extend(case.lab.webhooks.iter().map(|webhook| indented("    serves ", &webhook.to_string())));
+    lines.extend(case.lab.aggregated_apis.iter().map(|api| indented("    serves ", &api.to_string())));
     lines.extend((case.lab.pods == Pods::Simulated).then(|| "    pods are simulated".into()));
     lines.extend(case.masks.own().iter().map(|mask| indented("    masks ", &mask.to_string())));
     for rule in case.plan.rules.iter().filter(|_| case.faults) {

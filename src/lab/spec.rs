@@ -50,6 +50,16 @@ pub struct StubWebhook {
     pub timeout: Option<Duration>,
 }
 
+impl std::fmt::Display for StubWebhook {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "the webhook {}", self.name)?;
+        match self.resources.is_empty() {
+            true => write!(f, ", which a step has to register"),
+            false => write!(f, " for {}, with the failure policy {}", self.resources.join(", "), self.failure_policy),
+        }
+    }
+}
+
 /// An extension API server of the lab's own, with one resource that can only be read.
 #[derive(Clone, Debug, PartialEq)]
 pub struct StubApi {
@@ -57,6 +67,12 @@ pub struct StubApi {
     pub group: String,
     pub version: String,
     pub resource: String,
+}
+
+impl std::fmt::Display for StubApi {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "the aggregated API {}, with {} in {}/{}", self.name, self.resource, self.group, self.version)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
