@@ -39,6 +39,13 @@ paths:
         "401": {$ref: "#/components/responses/Refusal"}
         "403": {$ref: "#/components/responses/Refusal"}
         "429": {$ref: "#/components/responses/Refusal"}
+  /v1/history:
+    get:
+      summary: The journal's last ten minutes, as far as the proxy has kept them
+      responses:
+        "200": {description: "One record on each line, the oldest first", content: {application/x-ndjson: {}}}
+        "401": {$ref: "#/components/responses/Refusal"}
+        "403": {$ref: "#/components/responses/Refusal"}
   /v1/plans:
     get:
       summary: Every plan, lifted ones too
@@ -71,6 +78,7 @@ paths:
         - $ref: "#/components/parameters/ttl"
         - $ref: "#/components/parameters/holder"
         - {name: startIn, in: query, description: "Its clocks start anew this long after the request came, at most 1h", schema: {type: string}, example: 1ms}
+        - {name: dryRun, in: query, description: Count and journal what it would hit, schema: {type: boolean, default: false}, example: "true"}
       requestBody: {$ref: "#/components/requestBodies/Plan"}
       responses:
         "200": {$ref: "#/components/responses/Plan"}
@@ -92,6 +100,7 @@ paths:
     parameters: [{$ref: "#/components/parameters/name"}]
     post:
       summary: Whether a PUT of this plan would be taken. It changes nothing
+      parameters: [{$ref: "#/components/parameters/ttl"}]
       requestBody: {$ref: "#/components/requestBodies/Plan"}
       responses:
         "204": {description: It would}
@@ -145,7 +154,7 @@ components:
     name: {name: name, in: path, required: true, schema: {type: string, pattern: "^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$"}}
     rule: {name: rule, in: path, required: true, schema: {type: string}}
     holder: {name: holder, in: query, description: "A number of your own. With it, renewing or lifting acts only on a plan that was loaded with it", schema: {type: integer}, example: "7"}
-    ttl: {name: ttl, in: query, description: "It is lifted after this long, or never with `none`", schema: {type: string, default: 15m}, example: 5m}
+    ttl: {name: ttl, in: query, description: "It is lifted after this long, or never with `none`. The proxy's `limits.maxTTL` caps it", schema: {type: string, default: 15m}, example: 5m}
   requestBodies:
     Plan:
       required: true
@@ -184,10 +193,11 @@ components:
               skipped: {type: integer}
               "on": {type: string, description: Only in /v1/status}
               does: {type: string, description: Only in /v1/status}
+              idle: {type: string, description: "Only in /v1/status. Why it cannot fire now, in words"}
               neverFired: {type: boolean, description: "Only in /v1/status. It was switched on, is not optional, and has not fired"}
     Status:
       type: object
-      required: [name, version, time, dryRun, draining, listeners, guards, problems, plans]
+      required: [name, version, time, dryRun, draining, listeners, guards, limits, held, problems, plans]
       properties:
         name: {type: string}
         version: {type: string}
@@ -215,5 +225,18 @@ components:
               tripped: {type: boolean}
               failures: {type: integer, description: "In a row, up to now"}
               problem: {type: string}
+        limits: {type: array, items: {type: string}, description: In words}
+        held:
+          type: object
+          description: The calls that faults keep waiting now
+          required: [count, calls]
+          properties:
+            count: {type: integer}
+            calls:
+              type: array
+              description: Up to 100, the oldest first
+              items:
+                type: object
+                properties: {rule: {type: string}, link: {type: string}, caller: {type: string}, call: {type: string}, heldMs: {type: integer}}
         problems: {type: array, items: {type: string}, description: "Edits of files that are not in force, and records that the journal has lost"}
         plans: {type: array, items: {$ref: "#/components/schemas/Plan"}}

@@ -7,8 +7,17 @@ journal: /var/log/kubefault/journal.jsonl
 journalFaultsOnly: true
 # Without this, the apiserver's long-lived connections to etcd would stay direct until it restarts.
 interceptExisting: true
+limits:
+  maxTTL: 30m
+  # Not `rewind`, whatever the flags.
+  faults: [delay, error, timeout, hang, reset, stale, conflict, bandwidth, truncate, watch, partition, goaway]
+  # A leader that loses its Lease exits, and a node without its own has its pods evicted. A rule can still cut off a
+  # node on the kube link. There is no `maxShare`, since a slow disk or an election hits every call.
+  protect:
+    - {link: etcd, resource: leases}
+    - {link: kube, resource: leases, client: [system:kube-controller-manager, system:kube-scheduler]}
 listeners:
-  - name: etcd
+  - name: etcd-1
     link: etcd
     listen: 127.0.0.1:12379
     intercept: true
@@ -17,7 +26,7 @@ listeners:
     upstreamTLS: {ca: ../pki/etcd/ca.crt, cert: ../pki/apiserver-etcd-client.crt, key: ../pki/apiserver-etcd-client.key}
     # etcd calls itself with the first, and etcdctl is run with either. kubeadm's etcd gives all of them the same rights.
     allowClientCerts: [../pki/etcd/server.crt, ../pki/etcd/healthcheck-client.crt]
-  - name: kube
+  - name: kube-1
     link: kube
     listen: 192.0.2.10:16443
     intercept: true

@@ -122,7 +122,7 @@ fn call(
         .body(Body::streaming(Chunks(body.clone(), chunk)))
         .ok()?;
 
-    let injector = Injector::new(Arc::new(Journal::new("fuzz")), false, MemoryBudget::new(None));
+    let injector = Injector::new(Arc::new(Journal::new("fuzz")), Default::default(), MemoryBudget::new(None));
     let history = Arc::<crate::inject::exchange::History>::default();
     history.observe(5, Instant::now());
     injector.with_engine(|engine, now| engine.load("plan", plans[fault].clone(), LoadOptions::default(), now)).unwrap();

@@ -7,12 +7,12 @@ use super::output::print_result;
 use crate::Error;
 use crate::control::config::DaemonConfig;
 use crate::lab::{Component, Pods, Start};
-use crate::report::terminal::indented;
-use crate::report::terminal::printable;
+use crate::report::terminal::{counted, indented, printable};
 use crate::rules::document::{Field, Invalid, Kind, Source, kind_of};
 use crate::rules::files;
+use crate::rules::model::units::show_duration;
 use crate::rules::plan::{Plan, Rule};
-use crate::runner::scenario::{Action, Case, Scenario, read_scenarios};
+use crate::runner::scenario::{Action, Case, ClusterSpec, Scenario, SteadyState, read_scenarios};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -57,6 +57,19 @@ fn scenario_lines(scenario: &Scenario) -> Vec<String> {
     about.chain(scenario.cases.iter().flat_map(case_lines)).collect()
 }
 
+fn steady_state_lines(SteadyState { baseline, recover_within, checks }: &SteadyState) -> Vec<String> {
+    let [baseline, recovery] = [baseline, recover_within].map(|span| show_duration(*span));
+    let heading = format!(
+        "    the steady state holds for {baseline} before the faults, and again from {recovery} after them at the latest"
+    );
+    let lines = checks.iter().filter_map(|watched| {
+        let failures = counted(watched.failures as usize, "failure");
+        let pace = format!("every {}; {failures} in a row will abort", show_duration(watched.every));
+        Some(indented(&format!("      {}: ", watched.name), &format!("{} ({pace})", watched.step.action.check()?)))
+    });
+    [heading].into_iter().chain(lines).collect()
+}
+
 fn case_lines(case: &Case) -> Vec<String> {
     let has_symptom = case.steps.iter().any(|step| matches!(step.action, Action::Symptom(_)));
     let symptom = if has_symptom { format!("; the symptom must be {}", case.symptom) } else { String::new() };
@@ -66,6 +79,12 @@ fn case_lines(case: &Case) -> Vec<String> {
         if case.faults { "on" } else { "off" }
     )];
     lines.extend(case.needs.iter().map(|need| indented("    needs ", &need.name)));
+    if let Some(ClusterSpec { context, proxies, .. }) = &case.cluster {
+        lines.push(indented(
+            "    runs on a real cluster: ",
+            &format!("context {context}, through {}", proxies.join(", ")),
+        ));
+    }
     lines.extend(case.lab.kubernetes.map(|version| format!("    Kubernetes {version}")));
     lines.extend(case.lab.tools.iter().map(|(tool, version)| format!("    tool {tool} {version}")));
     let component = |component: &Component| {
@@ -88,6 +107,7 @@ fn case_lines(case: &Case) -> Vec<String> {
     lines.extend(case.lab.aggregated_apis.iter().map(|api| indented("    serves ", &api.to_string())));
     lines.extend((case.lab.pods == Pods::Simulated).then(|| "    pods are simulated".into()));
     lines.extend(case.masks.own().iter().map(|mask| indented("    masks ", &mask.to_string())));
+    lines.extend(case.steady_state.iter().flat_map(steady_state_lines));
     for rule in case.plan.rules.iter().filter(|_| case.faults) {
         let then =
             case.reactions.iter().filter(|reaction| reaction.rule == rule.name).flat_map(|reaction| &reaction.steps);

@@ -15,6 +15,7 @@ mod report;
 mod results;
 mod run;
 mod shrink;
+mod sidecar;
 mod target;
 
 use std::ffi::OsString;
@@ -55,9 +56,13 @@ enum Command {
     Proxy(Box<proxy::Arguments>),
     /// Apply, watch and lift plans on running proxies
     Ctl(ctl::Arguments),
+    /// Print manifests with the proxy as a sidecar beside their controller
+    Inject(sidecar::InjectArguments),
+    /// Print manifests with that sidecar taken out again
+    Uninject(sidecar::Input),
     /// Validate plans, scenarios and Proxy files, and say in words what they do
     Check(check::Arguments),
-    /// Run scenarios against real etcd and Kubernetes programs
+    /// Run scenarios in a lab of real etcd and Kubernetes programs, or on the cluster that they name
     Run(run::Arguments),
     /// Run a command through the proxy, against a kubeconfig's cluster, a fresh lab or envtest
     Exec(exec::Arguments),
@@ -89,6 +94,8 @@ enum Command {
     },
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
+    #[command(name = crate::control::sidecar::COMMAND, hide = true)]
+    Sidecar(sidecar::SidecarArguments),
     #[command(name = sandbox::COMMAND, hide = true)]
     PodSandbox { config: PathBuf },
     #[command(name = stand_in::COMMAND, hide = true)]
@@ -166,6 +173,9 @@ async fn dispatch(command: Command) -> Result<Exit, Error> {
     match command {
         Command::Proxy(arguments) => proxy::run(*arguments).await,
         Command::Ctl(arguments) => ctl::run(arguments).await,
+        Command::Inject(arguments) => sidecar::inject(arguments),
+        Command::Uninject(arguments) => sidecar::uninject(arguments),
+        Command::Sidecar(arguments) => sidecar::run(arguments).await,
         Command::Check(arguments) => check::run(&arguments),
         Command::Run(arguments) => run::run(arguments),
         Command::Exec(arguments) => exec::run(arguments),

@@ -23,7 +23,7 @@ pub struct Arguments {
 
 pub fn run(Arguments { paths, output }: Arguments) -> Result<Exit, Error> {
     let cells = collect(&paths).map_err(Error::bad_input)?;
-    for cell in cells.iter().filter(|cell| cell.verdict > Verdict::Passed) {
+    for cell in cells.iter().filter(|cell| cell.verdict > Verdict::Passed || cell.experiment.is_some()) {
         print_message(&format!(
             "{} / {}\n{}\n",
             printable(&cell.place.suite),

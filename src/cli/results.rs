@@ -6,9 +6,13 @@ use super::Exit;
 use super::output::print_message;
 use crate::Error;
 use crate::report::Cell;
+use crate::report::experiment::Experiment;
 use crate::report::journal::Verdict;
-use crate::report::terminal::{indented, printable, rule_table};
+use crate::report::terminal::{indented, printable, rule_table, table};
 use crate::runner::suite::{Finished, Jobs, Output, Parallelism, Shard};
+
+/// The reports have more.
+const SHOWN_CALLERS: usize = 10;
 
 #[derive(clap::Args)]
 pub struct OutputArguments {
@@ -52,10 +56,19 @@ pub fn conclude(finished: Finished) -> Result<Exit, Error> {
     Ok(finished.interruption.map_or(finished.verdict.into(), Exit::Interrupted))
 }
 
+fn summary_of(experiment: &Experiment) -> String {
+    let facts = experiment.facts().into_iter().map(|(label, fact)| printable(&format!("{label}: {fact}")) + "\n");
+    let plans = experiment.plans.iter().map(|plan| printable(&format!("Plan {plan}")) + "\n");
+    let mut callers = experiment.caller_table();
+    callers.truncate(1 + SHOWN_CALLERS);
+    facts.chain(plans).chain([table(&experiment.check_table()), table(&callers)]).collect()
+}
+
 /// A cell's counters, why it did not pass, and how to run it again.
 pub fn account(cell: &Cell, command: Option<&str>) -> String {
     let lead = if cell.verdict == Verdict::Passed { "  note: ".into() } else { format!("  {}: ", cell.verdict) };
     let parts = [
+        cell.experiment.as_deref().map(|experiment| indented("  ", &summary_of(experiment))),
         (!cell.rules.is_empty()).then(|| indented("  ", &rule_table(&cell.rules))),
         (!cell.reason.is_empty()).then(|| indented(&lead, &cell.explanation())),
         // Whole, so that it can be pasted.

@@ -77,12 +77,16 @@ pub fn run(
 /// Updates the spinner, or returns the lines to print.
 fn show(place: &CellId, event: Event) -> Vec<String> {
     let mut lines = Vec::new();
+    let with_seed = |seed: Option<u64>| seed.map(|seed| format!("; seed {seed}")).unwrap_or_default();
     match event {
         Event::CaseBegan => lines.push(format!("{} / {}", place.suite, printable(&place.name))),
         Event::Starting(names) => begin_activity(&format!("starting {}", names.join(", "))),
-        Event::LabReady { summary, seed } => {
-            lines.push(format!("  lab   {summary}{}", seed.map(|seed| format!("; seed {seed}")).unwrap_or_default()))
+        Event::LabReady { summary, seed } => lines.push(format!("  lab   {summary}{}", with_seed(seed))),
+        Event::ClusterReady { summary, seed } => {
+            lines.push(printable(&format!("  on    {summary}{}", with_seed(seed))))
         }
+        Event::WatchingSteadyState(what) => begin_activity(&format!("watching {what}")),
+        Event::SteadyState { ok, words } => lines.push(indented(if ok { "  ok    " } else { "  FAIL  " }, words)),
         Event::StepBegan(step) => begin_activity(&step.action.to_string()),
         Event::StepEnded { step, ok, seen } => {
             lines.push(indented(if ok { "  ok    " } else { "  FAIL  " }, &step.action.to_string()));

@@ -10,4 +10,5 @@ mod health;
 pub mod intercept;
 mod plan_files;
 mod reload;
+pub mod sidecar;
 pub mod signals;

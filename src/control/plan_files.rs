@@ -67,6 +67,16 @@ impl PlanFiles {
         Ok("; its plan waits until the guards hold")
     }
 
+    /// Loads each file as if it had just appeared, and gives those that are refused.
+    pub async fn load_all(&mut self, control: &Control) -> Vec<(PathBuf, String)> {
+        self.files.values_mut().for_each(|file| file.plan = None);
+        let mut refused = Vec::new();
+        for path in Vec::from_iter(self.files.keys().cloned()) {
+            refused.extend(self.load(&path, control).await.err().map(|problem| (path, problem)));
+        }
+        refused
+    }
+
     /// A lift that came while a plan waited wins.
     async fn start_waiting(&mut self, control: &Control) {
         while control.failing_guards().is_empty()

@@ -35,7 +35,7 @@ pub fn keep_reloading(
 }
 
 impl ProxyHealth {
-    fn report(&self, subject: &str, result: Result<&str, String>, journal: &Journal) {
+    pub(super) fn report(&self, subject: &str, result: Result<&str, String>, journal: &Journal) {
         let mut reloads = self.reloads();
         match result {
             Ok(remark) => {

@@ -57,6 +57,7 @@ impl LabSpec {
             listeners,
             members: Some(self.names_of(Role::Etcd).cloned().collect()),
             allow_destructive: true,
+            limits: Default::default(),
             advice: Some(
                 "A lab has the peer link with several etcd members, and the others with `webhooks`, `aggregatedAPIs` or a program in a pod",
             ),

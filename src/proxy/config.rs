@@ -11,7 +11,7 @@ use super::endpoint::Endpoint;
 use super::tls_config::{CertifiedKeyFiles, ServerTls, UpstreamTls, WithoutCa};
 use crate::proxy::netlink::sockets::canonical;
 use crate::rules::model::{Link, words};
-use crate::rules::plan::{Deployment, ListenerShape};
+use crate::rules::plan::{Deployment, Limits, ListenerShape};
 
 #[derive(Clone, Debug, Default)]
 pub struct ProxyConfig {
@@ -19,6 +19,7 @@ pub struct ProxyConfig {
     /// Beats the seed of every plan.
     pub seed: Option<u64>,
     pub allow_destructive: bool,
+    pub limits: Limits,
     /// Faults are counted and journaled, and not carried out.
     pub dry_run: bool,
     /// What faults may hold in all, in bytes.
@@ -83,9 +84,9 @@ impl ProxyConfig {
         };
         Deployment {
             listeners: self.listeners.iter().map(shape).collect(),
-            members: None,
             allow_destructive: self.allow_destructive,
-            advice: None,
+            limits: self.limits.clone(),
+            ..Deployment::default()
         }
     }
 }

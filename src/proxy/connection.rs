@@ -12,7 +12,7 @@ use super::connection_faults::ConnectionFaults;
 use super::flow::Flow;
 use super::listener::{Listener, Upstream};
 use super::peer_relay::PeerRelay;
-use super::route::{Route, connect_upstream};
+use super::route::{Route, connect_upstream, forwarded_for};
 use super::tls::Caller;
 use super::transport::{Alpn, Buffered, Socket, Transport};
 use super::{http1, http2, loopback_client, tcp_relay};
@@ -123,6 +123,7 @@ async fn open_and_relay(
     let endpoint = server.endpoint.clone();
     let client_is_secure = client.is_secure();
     let route = Route {
+        forwarded_for: forwarded_for(listener.link, source, upstream.local_ip()),
         listener,
         service,
         credentials,

@@ -71,6 +71,7 @@ use crate::inject::exchange::watch::WatchMemory;
 use crate::inject::injector::{Injector, MemoryBudget};
 use crate::proxy::reloadable::Reload;
 use crate::report::journal::Journal;
+use crate::rules::engine::Engine;
 
 const SWEEP_PERIOD: Duration = Duration::from_secs(1);
 
@@ -137,7 +138,8 @@ impl ListenerOpener {
 impl Proxy {
     /// Clients can connect once this returns, and are served after [`Control::open`].
     pub fn start(config: &ProxyConfig, journal: Arc<Journal>) -> Result<Self, StartError> {
-        let injector = Injector::new(journal, config.dry_run, MemoryBudget::new(config.max_held));
+        let engine = Engine::new(config.dry_run, config.limits.clone());
+        let injector = Injector::new(journal, engine, MemoryBudget::new(config.max_held));
         let watches = Arc::new(WatchMemory::default());
         let unread = unread::Budget::new(config.max_held);
         let shared = Shared { injector: injector.clone(), watches: watches.clone(), unread, clusters: Arc::default() };

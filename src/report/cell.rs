@@ -3,10 +3,12 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::experiment::Experiment;
 use crate::report::journal::{self, Line, RuleResult, Verdict};
 
 pub const JOURNAL: &str = "journal.jsonl";
@@ -40,6 +42,8 @@ pub struct Cell {
     pub reason: String,
     pub duration: Duration,
     pub rules: Vec<RuleResult>,
+    /// Of a case with a steady state or a cluster, and of a journal that was no test.
+    pub experiment: Option<Arc<Experiment>>,
     rerun: Vec<String>,
 }
 
@@ -79,6 +83,7 @@ impl Cell {
             reason: reason.into(),
             duration: Default::default(),
             rules: Default::default(),
+            experiment: Default::default(),
             rerun: Default::default(),
         }
     }
@@ -91,14 +96,24 @@ impl Cell {
     /// Without a place it is named as the journal says. One that never was a case's is just a recording.
     pub(super) fn of_journal(path: &Path, place: Option<CellId>) -> Self {
         let mut last: Option<Line> = None;
-        let read = journal::read(path, &["start", "verdict"], |line| last = Some(line));
+        let mut is_experiment = false;
+        let read = journal::read(path, &["start", "experiment", "verdict"], |line| match &*line.kind {
+            "experiment" => is_experiment = true,
+            _ => last = Some(line),
+        });
         let is_recording = place.is_none() && last.is_none();
+        let experiment = (is_experiment || is_recording).then(|| Experiment::read(path).ok()).flatten().map(Arc::new);
+        let length = experiment.as_ref().map(|it| it.ended.duration_since(it.began).unsigned_abs()).unwrap_or_default();
         let (suite, name) = last
             .as_ref()
             .map_or(("journals".into(), path.display().to_string()), |line| (line.scenario.clone(), line.case.clone()));
         let place = place.unwrap_or(CellId { suite, row: name.clone(), name, ..CellId::default() });
-        let unfinished =
-            Self { journal: Some(path.into()), ..Self::unrun(place, "its journal ends before its verdict") };
+        let unfinished = Self {
+            journal: Some(path.into()),
+            experiment,
+            duration: length,
+            ..Self::unrun(place, "its journal ends before its verdict")
+        };
         match (read, last) {
             (Err(error), _) => Self { reason: format!("cannot read {}: {error}", path.display()), ..unfinished },
             (_, Some(Line { verdict: Some(verdict), reason, duration_ms, rules, rerun, .. })) => {

@@ -7,7 +7,7 @@ use super::{Cell, overall};
 
 pub fn render(cells: &[Cell]) -> String {
     let one = |cell: &Cell| {
-        json!({
+        let mut shown = json!({
             "suite": cell.place.suite,
             "name": cell.place.name,
             "verdict": cell.verdict,
@@ -17,7 +17,11 @@ pub fn render(cells: &[Cell]) -> String {
             "folder": cell.folder().map(|path| path.to_string_lossy()),
             "repro": cell.repro().map(|path| path.to_string_lossy().into_owned()),
             "rerun": cell.rerun(None),
-        })
+        });
+        if let Some(experiment) = &cell.experiment {
+            shown["experiment"] = json!(experiment);
+        }
+        shown
     };
     let mut report = json!({"v": 1, "verdict": overall(cells), "cells": cells.iter().map(one).collect::<Vec<_>>()});
     let findings = findings(cells);

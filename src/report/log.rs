@@ -42,8 +42,9 @@ pub fn live_log(faults: bool, format: LogFormat) -> Render {
     let recent = Mutex::new(VecDeque::<(String, Timestamp)>::new());
     Box::new(move |entry: &Envelope, out: &mut Vec<u8>| {
         let (kind, text) = match entry.record {
-            Record::Plan { plan, state: PlanState::Active, seed, .. } => {
-                ("plan", format!("{plan} is active, with seed {seed}"))
+            Record::Plan { plan, state: PlanState::Active, seed, origin, .. } => {
+                let by = origin.by.as_ref().map(|by| format!(", from {by}")).unwrap_or_default();
+                ("plan", format!("{plan} is active, with seed {seed}{by}"))
             }
             Record::Plan { plan, state, reason: Some(reason), .. } => ("plan", format!("{plan} is {state}: {reason}")),
             Record::Plan { plan, state, .. } => ("plan", format!("{plan} is {state}")),

@@ -1,8 +1,9 @@
 //! The report for a CI job's summary page.
 
+use super::experiment::{CheckHistory, Experiment};
 use super::finding::{FindingReport, findings};
 use super::grid::{Grid, grids, label};
-use super::terminal::{printable, printable_lines, rule_table};
+use super::terminal::{self, printable, printable_lines, rule_table};
 use super::{Cell, tally};
 use crate::report::journal::Verdict;
 
@@ -36,7 +37,37 @@ fn details(cell: &Cell) -> String {
     let heading = format!("### {} / {}: {}\n\n", text(&cell.place.suite), text(&cell.place.name), label(cell.verdict));
     let rules = (!cell.rules.is_empty()).then(|| block(&rule_table(&cell.rules)));
     let rerun = cell.rerun(None).map(|line| format!("Run it again:\n\n{}", block(&line)));
-    [heading, block(&cell.explanation())].into_iter().chain(rules).chain(rerun).collect()
+    let explanation = (!cell.reason.is_empty()).then(|| block(&cell.explanation()));
+    [Some(heading), explanation, cell.experiment.as_deref().map(experiment), rules, rerun]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+fn experiment(experiment: &Experiment) -> String {
+    let facts: String = experiment.facts().iter().map(|(label, fact)| format!("- {label}: {}\n", text(fact))).collect();
+    let abouts = experiment.checks.iter().map(|check| format!("\n{}: {}", check.name, check.about));
+    let checks = format!(
+        "{}{}\n{}",
+        terminal::table(&experiment.check_table()),
+        CheckHistory::LEGEND,
+        String::from_iter(abouts)
+    );
+    let checks = if experiment.checks.is_empty() { String::new() } else { block(&checks) };
+    let mut callers = Vec::from_iter(
+        experiment.caller_table().iter().map(|row| format!("| {} |\n", row.each_ref().map(|it| text(it)).join(" | "))),
+    );
+    if !callers.is_empty() {
+        callers.insert(1, "|---|---|---|---|---|\n".into());
+    }
+    let plans = experiment.plans.iter().map(|plan| {
+        format!(
+            "Plan {}\n\n{}",
+            text(&plan.to_string()),
+            if plan.text.is_empty() { String::new() } else { block(&plan.text) }
+        )
+    });
+    format!("{facts}\n{checks}{}\n{}", callers.concat(), String::from_iter(plans))
 }
 
 fn finding(found: &FindingReport) -> String {
@@ -48,7 +79,10 @@ fn finding(found: &FindingReport) -> String {
 pub fn render(cells: &[Cell]) -> String {
     let mut page = format!("## kubefault: {}\n\n", tally(cells));
     let tables: Vec<String> = grids(cells).iter().map(|grid| table(grid, cells)).collect();
-    let with_notes = cells.iter().filter(|cell| cell.verdict == Verdict::Passed && !cell.reason.is_empty());
+    let with_notes = cells.iter().filter(|cell| {
+        cell.verdict <= Verdict::Passed && cell.experiment.is_some()
+            || cell.verdict == Verdict::Passed && !cell.reason.is_empty()
+    });
     let explained = cells.iter().filter(|cell| cell.verdict > Verdict::Passed).chain(with_notes);
     for part in findings(cells).iter().map(finding).chain(tables).chain(explained.map(details)) {
         if page.len() + part.len() > LONGEST {

@@ -1,6 +1,7 @@
 //! What happened: the journal and the metrics, and their forms for people and for CI systems.
 
 mod cell;
+pub mod experiment;
 mod finding;
 mod grid;
 pub mod html;

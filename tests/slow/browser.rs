@@ -53,6 +53,19 @@ impl Browser {
         self.post("/url", json!({"url": url}));
     }
 
+    /// As on a phone. A headless window itself cannot be that narrow.
+    pub fn narrow_to(&self, width: u32) {
+        let metrics = json!({"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": false});
+        self.post("/goog/cdp/execute", json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": metrics}));
+    }
+
+    /// Whether all of these lie within the window's width, and there are some.
+    pub fn has_room_for(&self, selector: &str) -> bool {
+        let boxes = format!("[...document.querySelectorAll({})].map(e => e.getBoundingClientRect())", json!(selector));
+        self.evaluate(&format!("{boxes}.length > 0 && {boxes}.every(box => box.left >= 0 && box.right <= innerWidth)"))
+            == true
+    }
+
     pub fn evaluate(&self, expression: &str) -> Value {
         self.post("/execute/sync", json!({"script": format!("return {expression}"), "args": []}))
     }

@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::network::{NODE, in_own_network};
 use crate::support::process::{Finished, Folder, Running, kubefault, program, run};
 use crate::support::proxy::Proxy;
-use crate::support::{assert_contains, plan, wait_until};
+use crate::support::{assert_contains, below, plan, wait_until};
 
 const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/kubeadm");
 const PROGRAMS: [&str; 4] = ["kubeadm@1.34.3", "etcd@3.5.16", "kube-apiserver@1.34.3", "kubectl@1.34.3"];
@@ -88,7 +88,7 @@ fn its_guards_end_a_total_outage_and_a_wrong_file_never_starts_one() {
     in_own_network(&PROGRAMS, || {
         let plane = ControlPlane::start();
         for (right, wrong, cause) in [
-            ("{ca: ../pki/etcd/ca.crt", "{ca: ../pki/ca.crt", "listener etcd fails its self-test"),
+            ("{ca: ../pki/etcd/ca.crt", "{ca: ../pki/ca.crt", "listener etcd-1 fails its self-test"),
             ("front-proxy-client.", "apiserver-etcd-client.", "it does not take X-Remote-User"),
             ("clientCA: ../pki/ca.crt", "clientCA: ../pki/etcd/ca.crt", "does not trust for clients"),
         ] {
@@ -101,6 +101,15 @@ fn its_guards_end_a_total_outage_and_a_wrong_file_never_starts_one() {
         }
 
         let proxy = plane.proxy();
+        wait_until("the guards hold", || plane.is_ready() && guards_hold(&proxy));
+        let plans =
+            below(concat!(env!("CARGO_MANIFEST_DIR"), "/faults").into()).into_iter().map(std::fs::read_to_string);
+        let fitting = plans.flatten().filter(|text| text.contains("kind: Plan") && !text.contains("link: peer"));
+        let answers = Vec::from_iter(fitting.map(|text| proxy.admin("POST", "/v1/plans/it/check", &text)));
+        assert!(answers.len() > 20 && answers.iter().all(|(status, _)| *status == 204), "{answers:?}");
+        let on_leases = plan("- {name: it, match: {link: etcd, resource: leases}, fault: hang}");
+        assert_contains(&proxy.admin("PUT", "/v1/plans/it", &on_leases).1.to_string(), "`limits.protect`");
+
         let partition = plan("- {name: cut, match: {link: kube, userAgent: 'kube-probe/*'}, fault: partition}");
         for (plan, guard) in [(include_str!("../../faults/lost-quorum.yaml"), "reads"), (&partition, "liveness")] {
             wait_until("it takes the plan", || proxy.admin("PUT", "/v1/plans/outage", plan).0 == 200);

@@ -24,6 +24,8 @@ async fn it_asks_for_the_token_shows_faults_as_they_fire_and_stops_them() {
     page.shows("#alerts", "The faults were NOT stopped");
     assert_eq!(page.text("#rules"), "");
 
+    page.type_in("[name=token]", "wrong\n");
+    page.shows("#refusal", "does not take this token");
     page.type_in("[name=token]", "sesame\n");
     page.shows("[data-following] #state", "1 plan in force");
     let hung = client.put_in_background("/registry/pods/a/<img src=x>", "v");
@@ -133,4 +135,38 @@ async fn a_flood_of_calls_pushes_out_no_faulted_one_and_the_cut_is_marked() {
     page.shows(".calls td", "get nodes hit");
     page.shows(".count", "6 of 6 calls");
     assert!(marks(&page, "gap").iter().any(|gap| gap["text"] == "too much traffic to keep it all"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn opened_in_mid_experiment_on_a_phone_it_has_the_past_and_the_held_calls() {
+    let etcd = Etcd::start(DEFAULT_ETCD, &[]);
+    let proxy = Proxy::in_front_of(&etcd.url, &[]);
+    let client = Client::new(proxy.address);
+    proxy.inject("match: {link: etcd, verb: write}, when: {count: 1}, fault: hang");
+    proxy.admin("PUT", "/v1/plans/other", &plan("- {name: it, match: {link: etcd, name: hit}, fault: {delay: 1ms}}"));
+    let _hung = client.put_in_background("/registry/pods/shop/web", "v");
+    proxy.has_fired(1).await;
+    for name in ["hit", "plain"] {
+        client.get(&format!("/registry/minions/{name}")).await.unwrap();
+    }
+    proxy.record(json!({"type": "call", "name": "plain"})).await;
+
+    let page = Browser::open(&url_of(&proxy));
+    page.shows(".count", "2 of 2 calls");
+    page.shows("#held", "update pods shop/web");
+    page.shows("#rules", "test/it\thas spent its count");
+    let mut lanes = Vec::from_iter(marks(&page, "window").iter().map(|bar| bar["lane"].to_string()));
+    lanes.sort();
+    assert_eq!(lanes, [r#""other/it""#, r#""test/it""#]);
+
+    page.evaluate("getSelection().selectAllChildren(document.querySelector('#rules td'))");
+    client.get("/registry/minions/later").await.unwrap();
+    page.shows(".count", "3 of 3 calls");
+    assert_eq!(page.evaluate("String(getSelection())"), "other/it");
+    for width in [500, 390] {
+        page.narrow_to(width);
+        wait_until("all has room", || page.has_room_for("#stop, #rules td, .calls td, canvas"));
+        assert!(page.evaluate("document.querySelector('.calls td:nth-child(3)').clientWidth").as_u64() > Some(300));
+    }
+    assert_eq!(page.errors(), [""; 0]);
 }

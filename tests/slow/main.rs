@@ -14,10 +14,12 @@ mod labs;
 mod legacy_pki;
 mod limits;
 mod live_page;
+mod monitoring;
 mod network;
 mod pods;
 mod ready_made;
 mod report_page;
+mod sidecar;
 #[allow(dead_code, reason = "the first suite uses the rest")]
 #[path = "../support/mod.rs"]
 mod support;

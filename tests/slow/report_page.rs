@@ -139,3 +139,41 @@ fn the_grid_leads_to_each_cell() {
     page.shows("h2", "baseline");
     assert!(!page.text("h2").contains("dice"));
 }
+
+#[test]
+fn a_whole_field_can_be_picked_and_a_recording_has_its_length() {
+    let call = |(second, resource)| {
+        let time = jiff::Timestamp::from_second(second).unwrap();
+        json!({"type": "call", "time": time, "link": "kube", "client": HOSTILE, "verb": "get", "resource": resource, "outcome": "200"})
+    };
+    let folder = Folder::new();
+    let page = report_of(&folder, [(0, "roles"), (1, "clusterroles"), (750, "clusterroles")].into_iter().map(call));
+    page.shows("h2", "750.0 s");
+    page.shows(".callers td", HOSTILE);
+    for (filter, count) in [("=roles", "1 of 3"), ("roles", "3 of 3"), ("-=roles", "2 of 3")] {
+        page.type_in("[name=filter]", filter);
+        page.shows(".count", count);
+    }
+    page.narrow_to(390);
+    wait_until("all has room", || page.has_room_for(".calls td, canvas, .wide"));
+}
+
+#[test]
+fn every_badge_has_enough_contrast() {
+    let folder = Folder::new();
+    let page = report_of(&folder, [json!({"type": "notice", "time": "2026-01-01T00:00:00Z"})].into_iter());
+    let contrast = "(verdict) => {
+        const badge = Object.assign(document.querySelector('header .verdict'), { className: `verdict ${verdict}` });
+        const pen = new OffscreenCanvas(1, 1).getContext('2d');
+        const luminance = (...layers) => {
+            for (const layer of layers) Object.assign(pen, { fillStyle: layer }).fillRect(0, 0, 1, 1);
+            const [r, g, b] = [...pen.getImageData(0, 0, 1, 1).data].map((value) => ((value / 255 + 0.055) / 1.055) ** 2.4);
+            return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+        };
+        const [style, page] = [badge, document.body].map((element) => getComputedStyle(element));
+        return luminance(page.backgroundColor, style.backgroundColor) / luminance(style.color);
+    }";
+    let least =
+        page.evaluate(&format!("Math.min(...['recorded', 'passed', 'failed', 'inconclusive'].map({contrast}))"));
+    assert!(least.as_f64().unwrap() >= 4.5, "{least}");
+}

@@ -224,3 +224,28 @@ async fn a_mistyped_address_keeps_no_other_proxy_from_being_cleared() {
     assert_contains(&run(&mut ctl(&[&rig.proxy], "cp2 clear")).exited(2).stderr, "`cp2` is not HOST:PORT");
     rig.client.put("k", "v").await;
 }
+
+#[tokio::test]
+async fn a_dry_run_shows_what_it_would_hit_and_leaves_the_plans_in_force_alone() {
+    let rig = Rig::start(DEFAULT_ETCD);
+    let folder = Folder::new();
+    let file = folder.write("a.yaml", plan(FULL));
+    // It comes after the dry run, in the order of names.
+    rig.proxy.inject("match: {link: etcd, resource: secrets}, fault: {error: no-leader}");
+    let mut command = ctl(&[&rig.proxy], &format!("apply {file} --dry-run --hold -o json"));
+    let mut watching = Running::start(command.stdout(File::create(folder.join("hits")).unwrap()));
+    wait_until("it watches", || watching.log().contains("until Ctrl-C"));
+    for name in ["one", "two"] {
+        rig.client.put(&format!("/registry/pods/shop/{name}"), "v").await;
+    }
+    assert_contains(rig.client.try_put("/registry/secrets/shop/a", "v").await.unwrap_err().message(), "no leader");
+
+    assert_eq!(watching.end_with(Signal::INT), Some(0));
+    let shown: Value = serde_json::from_str(&folder.read("hits")).unwrap();
+    let hits = shown["hits"].as_array().unwrap().iter().map(|hit| json!([hit["rule"], hit["call"], hit["count"]]));
+    assert_eq!(Value::from_iter(hits), json!([["full", "update pods shop", 2], ["full", "update secrets shop", 1]]));
+    assert_eq!(rig.proxy.admin("GET", "/v1/plans/test", "").1["state"], "active");
+
+    let idle = run(&mut ctl(&[&rig.proxy], &format!("apply {file} --dry-run --ttl 2s"))).exited(3);
+    assert_contains(&idle.stderr, "never fired on any proxy: full");
+}

@@ -2,9 +2,11 @@
 
 mod admin;
 mod ctl;
+mod experiments;
 mod guards;
 mod limits;
 mod openapi;
+mod plan_limits;
 mod reload;
 mod seeing;
 mod unread;

@@ -15,7 +15,7 @@ use crate::support::messages::{Done, put};
 use crate::support::process::{Folder, Running, kubefault, run};
 use crate::support::proxy::Proxy;
 use crate::support::rig::Rig;
-use crate::support::{DEFAULT_ETCD, assert_contains, eventually, plan, wait_until};
+use crate::support::{DEFAULT_ETCD, assert_contains, eventually, http, plan, wait_until};
 
 #[tokio::test]
 async fn metrics_count_calls_and_tell_the_injected_time_apart() {
@@ -152,4 +152,48 @@ fn bash_completes_a_command() {
         run(Command::new("bash").args(["-c", script]).arg(kubefault().get_program())).succeeded().stdout,
         "clear\n"
     );
+}
+
+#[tokio::test]
+async fn the_address_for_metrics_has_no_other_route_and_needs_no_token() {
+    let etcd = Etcd::start(DEFAULT_ETCD, &[]);
+    let folder = Folder::new();
+    let proxy = Proxy::in_front_of(
+        &etcd.url,
+        &["--metrics=127.0.0.1:0", "--admin-token-file", &folder.write("token", "sesame")],
+    );
+    let ask = |method, path| {
+        let url = format!("http://{}{path}", proxy.listener("metrics"));
+        http(method, &url, &[("Authorization", "Bearer sesame"), ("Accept", "text/html")], b"").unwrap()
+    };
+    Client::new(proxy.address).put("k", "v").await;
+    let counted = r#"kubefault_calls_total{listener="etcd-1",operation="Put",outcome="OK"} 1"#;
+    wait_until("the call is counted", || ask("GET", "/metrics").1.contains(counted));
+    assert_eq!(http("GET", &format!("http://{}/metrics", proxy.listener("metrics")), &[], b"").unwrap().0, 200);
+    for (method, path) in
+        [("GET", "/"), ("GET", "/v1/status"), ("GET", "/v1/history"), ("DELETE", "/v1/plans"), ("PUT", "/v1/plans/a")]
+    {
+        assert_eq!(ask(method, path).0, 404, "{method} {path}");
+    }
+}
+
+#[test]
+fn the_status_says_why_a_rule_is_idle_and_the_journal_has_no_plan_that_may_name_a_token() {
+    let proxy = Proxy::in_front_of("http://127.0.0.1:1", &[]);
+    let rule = |name, when| format!("- {{name: {name}, match: {{link: etcd}}, when: {{{when}}}, fault: hang}}\n");
+    proxy.load(
+        &[rule("a", ""), rule("b", "after: 1h"), rule("c", "manual: true"), rule("d", "trigger: {rule: a}")].concat(),
+    );
+    let status = proxy.admin("GET", "/v1/status", "").1;
+    let idle = status["plans"][0]["rules"].as_array().unwrap().iter().map(|rule| rule["idle"].as_str());
+    assert_eq!(
+        Vec::from_iter(idle),
+        [None, Some("waits for its window"), Some("not enabled"), Some("waits for its trigger")]
+    );
+
+    proxy.inject("match: {link: etcd, header: {token: sesame}}, fault: hang");
+    let texts =
+        || Vec::from_iter(proxy.journal().iter().filter(|it| it["state"] == "active").map(|it| it["text"].is_string()));
+    wait_until("both plans are journaled", || texts().len() == 2);
+    assert_eq!(texts(), [true, false]);
 }

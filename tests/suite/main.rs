@@ -1,6 +1,7 @@
 //! The tests that `cargo test` runs. They need only the programs that kubefault fetches by itself.
 
 mod aggregated;
+mod audit;
 mod binaries;
 mod command_line;
 #[path = "../commands/mod.rs"]
@@ -13,6 +14,7 @@ mod etcd;
 mod explore;
 mod formats;
 mod init;
+mod inject;
 #[path = "../kube/mod.rs"]
 mod kube;
 mod lifecycle;

@@ -41,7 +41,7 @@ impl Cluster {
         Self::on(etcd, &url, flags)
     }
 
-    /// The apiserver reaches that etcd at `url`.
+    /// The apiserver reaches that etcd at `url`. A flag with an empty value takes back a default one.
     pub fn on(etcd: Etcd, url: &str, flags: &[&str]) -> Self {
         let port = Port::reserve();
         let folder = Folder::new();
@@ -70,6 +70,8 @@ impl Cluster {
             ("enable-admission-plugins", "NodeRestriction"),
             ("disable-admission-plugins", "ServiceAccount"),
         ];
+        let is_replaced = |name: &str| flags.contains(&&*format!("--{name}="));
+        let settings = settings.iter().filter(|(name, _)| !is_replaced(name));
         command
             .env_clear()
             .stdout(Stdio::null())

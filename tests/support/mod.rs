@@ -9,6 +9,7 @@ pub mod pki;
 pub mod process;
 pub mod proxy;
 pub mod rig;
+pub mod staging;
 pub mod wire;
 
 use std::net::{SocketAddr, TcpStream};

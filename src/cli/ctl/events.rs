@@ -8,6 +8,7 @@ use super::format::Format;
 use crate::Error;
 use crate::cli::Exit;
 use crate::cli::output::warn;
+use crate::control::admin_client::AdminClientError;
 use crate::control::fleet::Fleet;
 use crate::control::signals::{INTERRUPTIONS, Signals};
 use crate::report::journal::Line;
@@ -31,7 +32,12 @@ pub async fn run(fleet: &Fleet, format: Format, faults_only: bool) -> Result<Exi
             };
             shown.is_none_or(|shown| writeln!(std::io::stdout(), "{shown}").is_ok())
         };
-        let ended = proxy.follow(faults_only, show).await;
+        let followed = async {
+            let mut events = proxy.events(faults_only).await?;
+            while show(&events.next().await?) {}
+            Ok::<_, AdminClientError>(())
+        };
+        let ended = followed.await;
         match &ended {
             Ok(()) => reader_left.notify_one(),
             Err(error) if fleet.proxies.len() > 1 => warn(&printable(&format!("{}: {error}", proxy.address))),

@@ -1,6 +1,7 @@
 //! `kubefault ctl`
 
 mod apply;
+mod dry_run;
 mod events;
 mod format;
 mod tables;
@@ -15,9 +16,8 @@ use super::output::warn;
 use super::{Exit, positive_duration};
 use crate::Error;
 use crate::control::admin::read_token;
-use crate::control::admin_client::AdminClient;
+use crate::control::admin_client::{AdminAccess, AdminClient};
 use crate::control::fleet::Fleet;
-use crate::proxy::{Destination, Endpoint, HttpClient, UpstreamTls, WithoutCa, host_and_port};
 use crate::rules::plan::{NAME_FORM, is_name};
 
 #[derive(clap::Args)]
@@ -91,39 +91,15 @@ fn rule_path(text: &str) -> Result<String, String> {
 }
 
 impl Arguments {
-    fn client(&self, address: &str) -> Result<HttpClient, String> {
-        let scheme = if self.admin_ca.is_some() { "https" } else { "http" };
-        let destination = match address.strip_prefix("unix:") {
-            Some(path) => Destination::Unix(path.into()),
-            None if address.contains("://") => Destination::Network(address.parse()?),
-            None => Destination::Network(format!("{scheme}://{}", host_and_port(address)?).parse::<Endpoint>()?),
-        };
-        let is_secure = matches!(&destination, Destination::Network(endpoint) if endpoint.is_secure());
-        if let Destination::Network(endpoint) = &destination
-            && self.admin_token_file.is_some()
-            && !is_secure
-            && endpoint.resolve().is_ok_and(|all| all.iter().any(|it| !it.ip().to_canonical().is_loopback()))
-        {
-            return Err("the token is not sent beyond loopback without TLS; give --admin-ca or an https:// URL".into());
-        }
-        let without_ca = if is_secure { WithoutCa::TrustSystem } else { WithoutCa::Refuse };
-        let tls = UpstreamTls { ca: self.admin_ca.clone(), without_ca, ..UpstreamTls::default() };
-        HttpClient::new(destination, &tls).map_err(|error| error.to_string())
-    }
-
     fn fleet(&self) -> Result<Fleet, Error> {
         let token = self.admin_token_file.as_deref().map(read_token).transpose()?;
+        let access = AdminAccess { token, ca: self.admin_ca.clone(), timeout: self.timeout };
         let mut proxies: Vec<AdminClient> = Vec::new();
         for address in self.admin.iter().map(|address| address.trim()).filter(|address| !address.is_empty()) {
             if proxies.iter().any(|earlier| earlier.address == address) {
                 warn(&format!("{address} is named twice"));
             } else {
-                proxies.push(AdminClient {
-                    address: address.into(),
-                    client: self.client(address),
-                    token: token.clone(),
-                    timeout: self.timeout,
-                });
+                proxies.push(AdminClient::new(address, &access));
             }
         }
         match proxies.is_empty() {

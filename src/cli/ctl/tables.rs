@@ -22,6 +22,11 @@ pub fn status(answers: &Answers, with_proxies: bool) -> String {
             continue;
         };
         proxies.push(proxy_row(address, status));
+        if with_proxies {
+            remarks.extend(
+                items(status, "limits").map(|limit| format!("{address}: limit: {}\n", printable(&text(limit)))),
+            );
+        }
         rules.extend(
             items(status, "plans").flat_map(|plan| items(plan, "rules").map(move |rule| rule_row(address, plan, rule))),
         );
@@ -74,7 +79,8 @@ fn rule_row(address: &str, plan: &Value, rule: &Value) -> [String; 8] {
         ),
     };
     let [matched, fired, skipped] = ["matched", "fired", "skipped"].map(|key| text(&rule[key]));
-    let remark = if rule["neverFired"] == true && plan["state"] != "active" { "never fired" } else { "" };
+    let never_fired = (rule["neverFired"] == true && plan["state"] != "active").then_some("never fired");
+    let remarks = [(plan["dryRun"] == true).then_some("dry run"), never_fired, rule["idle"].as_str()];
     [
         address.into(),
         format!("{}/{}", text(&plan["name"]), text(&rule["name"])),
@@ -83,7 +89,7 @@ fn rule_row(address: &str, plan: &Value, rule: &Value) -> [String; 8] {
         matched,
         fired,
         skipped,
-        remark.into(),
+        Vec::from_iter(remarks.into_iter().flatten()).join(", "),
     ]
 }
 

@@ -12,7 +12,10 @@ pub fn describe(config: &DaemonConfig) -> Vec<String> {
     let journal = config.journal.iter().map(|path| format!("journal to {}", path.display()));
     let guards = config.guards.iter().map(guard_line);
     let dry_run = config.proxy.dry_run.then(|| "a dry run: no fault is carried out".into());
-    let others = plans.chain(admin).chain(journal).chain(guards).chain(dry_run).map(|line| indented("  ", &line));
+    let metrics = config.metrics.iter().map(|address| format!("metrics on {address}, for anybody"));
+    let limits = config.proxy.limits.in_words().into_iter().map(|limit| format!("limit: {limit}"));
+    let others = plans.chain(admin).chain(metrics).chain(journal).chain(guards).chain(limits).chain(dry_run);
+    let others = others.map(|line| indented("  ", &line));
     config.proxy.listeners.iter().flat_map(listener_lines).chain(others).collect()
 }
 

@@ -7,7 +7,7 @@ use super::listeners::Listeners;
 use crate::Error;
 use crate::cli::one_of;
 use crate::control::config::DaemonConfig;
-use crate::proxy::{CertifiedKeyFiles, ProxyConfig};
+use crate::proxy::{CertifiedKeyFiles, ProxyConfig, host_and_port};
 use crate::report::log::LogFormat;
 use crate::rules::document::Source;
 use crate::rules::model::units::{parse_duration, parse_size};
@@ -17,7 +17,7 @@ use crate::rules::model::units::{parse_duration, parse_size};
     after_help = "SIGUSR1 lifts every fault. SIGTERM lifts them, drains and exits. Plan files and certificates are reloaded when they change."
 )]
 pub struct Arguments {
-    /// A `kind: Proxy` file, in place of the flags for listeners, TLS and identity. Only it can have guards
+    /// A `kind: Proxy` file, in place of the flags for listeners, TLS and identity. Only it can have guards and limits
     #[arg(long, value_name = "FILE", conflicts_with = "listener-flags")]
     config: Option<PathBuf>,
     /// Reset the connections that are older than the interception, so that their clients come back through the proxy
@@ -57,7 +57,9 @@ pub struct Arguments {
     /// Its private key
     #[arg(long, value_name = "FILE", requires = "admin_tls_cert", help_heading = "Control API")]
     admin_tls_key: Option<PathBuf>,
-
+    /// Serve the metrics, and nothing else, to anybody on HOST:PORT
+    #[arg(long, value_name = "ADDR", value_parser = host_and_port, help_heading = "Output")]
+    metrics: Option<String>,
     /// Append every call and fault to this file as JSON Lines; `-` is stdout
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     journal: Option<PathBuf>,
@@ -98,6 +100,7 @@ impl Arguments {
         config.intercept_existing |= self.intercept_existing;
         config.drain_timeout = self.drain_timeout.or(config.drain_timeout);
         config.admin = self.admin.or(config.admin);
+        config.metrics = self.metrics.or(config.metrics);
         config.admin_token_file = self.admin_token_file.or(config.admin_token_file);
         config.admin_tls = self
             .admin_tls_cert

@@ -12,6 +12,7 @@ pub use flags::Arguments;
 use super::Exit;
 use super::output::{log_json, print_message};
 use crate::Error;
+use crate::control::config::DaemonConfig;
 use crate::control::daemon::{Daemon, DaemonSignals, signal_name};
 use crate::proxy::Control;
 use crate::report::journal::RuleResult;
@@ -26,9 +27,14 @@ pub async fn run(arguments: Arguments) -> Result<Exit, Error> {
     let config = arguments.config()?;
     adopt(config.log_format);
 
+    serve(config, logs_faults, &mut signals).await
+}
+
+pub async fn serve(config: DaemonConfig, logs_faults: bool, signals: &mut DaemonSignals) -> Result<Exit, Error> {
     let daemon = Daemon::start(config, logs_faults).await?;
     let control = daemon.control().clone();
-    let ready = ready_line(&control, daemon.admin_address());
+    let metrics = daemon.metrics_address().map(|address| format!(" metrics={address}")).unwrap_or_default();
+    let ready = ready_line(&control, daemon.admin_address()) + &metrics;
     let ended =
         daemon.run(|| print_message(&ready), async || signal_name(signals.until_stop(Some(&control)).await)).await;
     summarize(&control);
@@ -46,8 +52,8 @@ pub fn summarize(control: &Control) {
     if !plans.is_empty() {
         print_message(rule_table(&plans.iter().flat_map(RuleResult::of_status).collect::<Vec<_>>()).trim_end());
     }
-    if plans.iter().any(|plan| plan.dry_run) {
-        print_message("this was a dry run: FIRED is what would have fired");
+    for plan in plans.iter().filter(|plan| plan.dry_run) {
+        print_message(&format!("for {}, this was a dry run: FIRED is what would have fired", plan.name));
     }
     if lost_records > 0 {
         print_message(&format!("{lost_records} journal records were lost, since an output was too slow or full"));

@@ -27,6 +27,8 @@ pub enum Reach {
     Loopback { name: String },
     /// The proxy cannot know every name that it goes by. The token is what guards it.
     Network,
+    /// It has no control route, and so needs no guard.
+    MetricsOnly,
 }
 
 pub struct Access {

@@ -57,8 +57,8 @@ pub enum AdminError {
     Tls(#[from] TlsError),
     #[error("this kernel does not tell a client's user ({0}); give the control API a token or a unix socket")]
     CannotTellUsers(io::Error),
-    #[error("the control API cannot listen on {address}: {source}")]
-    Listen { address: String, source: io::Error },
+    #[error("{server} cannot listen on {address}: {source}")]
+    Listen { server: &'static str, address: String, source: io::Error },
 }
 
 impl From<AdminError> for Error {
@@ -107,7 +107,7 @@ impl Admin {
         });
         let token = token.transpose()?;
         let tls = tls.transpose()?;
-        let failed = |source| AdminError::Listen { address: address.clone(), source };
+        let failed = |source| AdminError::Listen { server: "the control API", address: address.clone(), source };
         let (listener, reach, address) = match address.strip_prefix("unix:") {
             Some(_) if tls.is_some() => return Err(AdminError::TlsOnUnix),
             Some(path) => (Listener::unix(Path::new(path)).map_err(failed)?, Reach::Private, address.clone()),
@@ -129,6 +129,14 @@ impl Admin {
         let sockets = goes_by_user.then(Sockets::open).transpose().map_err(AdminError::CannotTellUsers)?;
         let access = Access { token, reach, is_secure: tls.is_some(), sockets: sockets.map(Mutex::new) };
         Ok(Self { listener, access: Arc::new(access), tls, address })
+    }
+
+    pub async fn bind_for_metrics(address: &str) -> Result<Self, AdminError> {
+        let failed = |source| AdminError::Listen { server: "the metrics server", address: address.into(), source };
+        let listener = TcpListener::bind(address).await.map_err(failed)?;
+        let address = listener.local_addr().map_err(failed)?.to_string();
+        let access = Access { token: None, reach: Reach::MetricsOnly, is_secure: false, sockets: None };
+        Ok(Self { listener: Listener::Tcp(listener), access: Arc::new(access), tls: None, address })
     }
 
     pub fn secrets(&self) -> impl Iterator<Item = Arc<dyn Reload>> {

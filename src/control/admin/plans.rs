@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::StatusCode;
+use http::header::FROM;
+use http::{HeaderMap, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
 
@@ -11,6 +12,7 @@ use super::READ_TIMEOUT;
 use super::answer::Refusal;
 use super::query::Query;
 use crate::proxy::Control;
+use crate::report::terminal::printable;
 use crate::rules::document::{MAX_BYTES, Source};
 use crate::rules::engine::{LoadOptions, PlanStatus};
 use crate::rules::model::units::parse_duration;
@@ -19,7 +21,13 @@ use crate::rules::plan::{NAME_FORM, Plan, is_name};
 const DEFAULT_TTL: Duration = Duration::from_secs(15 * 60);
 const LATEST_START: Duration = Duration::from_secs(3600);
 
-pub async fn put(control: &Control, name: &str, query: &Query, body: Incoming) -> Result<PlanStatus, Refusal> {
+pub async fn put(
+    control: &Control,
+    name: &str,
+    query: &Query,
+    headers: &HeaderMap,
+    body: Incoming,
+) -> Result<PlanStatus, Refusal> {
     let arrived = control.injector.now();
     let plan = read(control, name, body).await?;
     let wait = query
@@ -31,7 +39,9 @@ pub async fn put(control: &Control, name: &str, query: &Query, body: Incoming) -
         return Err(Refusal::bad("startIn: must be at most 1h"));
     }
     let options = LoadOptions {
-        ttl: ttl(query)?,
+        ttl: ttl(control, query)?,
+        dry_run: query.flag("dryRun")?,
+        by: headers.get(FROM).map(|by| printable(&String::from_utf8_lossy(by.as_bytes())).into()),
         start: wait.map(|wait| arrived + wait),
         asked_at: Some(arrived),
         holder: holder(query)?,
@@ -40,13 +50,14 @@ pub async fn put(control: &Control, name: &str, query: &Query, body: Incoming) -
     Ok(control.load_with(name, plan, options).await?)
 }
 
-pub async fn check(control: &Control, name: &str, body: Incoming) -> Result<(), Refusal> {
+pub async fn check(control: &Control, name: &str, query: &Query, body: Incoming) -> Result<(), Refusal> {
     let plan = read(control, name, body).await?;
+    ttl(control, query)?;
     Ok(control.check_load(name, &plan)?)
 }
 
 pub fn renew(control: &Control, name: &str, query: &Query) -> Result<PlanStatus, Refusal> {
-    let ttl = ttl(query)?;
+    let ttl = ttl(control, query)?;
     let holder = holder(query)?;
     control.injector.with_engine(|engine, now| engine.renew(name, ttl, holder, now))?;
     Ok(control.status(name)?)
@@ -89,11 +100,13 @@ pub fn holder(query: &Query) -> Result<Option<u64>, Refusal> {
     query.get("holder").map(str::parse).transpose().map_err(|_| Refusal::bad("holder: must be a whole number"))
 }
 
-fn ttl(query: &Query) -> Result<Option<Duration>, Refusal> {
-    match query.get("ttl").map(|text| (text, parse_duration(text))) {
-        None => Ok(Some(DEFAULT_TTL)),
-        Some(("none", _)) => Ok(None),
-        Some((_, Ok(Duration::ZERO))) => Err(Refusal::bad("ttl: must be longer than 0s, or `none`")),
-        Some((_, parsed)) => parsed.map(Some).map_err(|error| Refusal::bad(format!("ttl: {error}, or `none`"))),
-    }
+fn ttl(control: &Control, query: &Query) -> Result<Option<Duration>, Refusal> {
+    let limits = &control.deployment.limits;
+    let ttl = match query.get("ttl").map(|text| (text, parse_duration(text))) {
+        None => Some(limits.max_ttl.map_or(DEFAULT_TTL, |longest| longest.min(DEFAULT_TTL))),
+        Some(("none", _)) => None,
+        Some((_, Ok(Duration::ZERO))) => return Err(Refusal::bad("ttl: must be longer than 0s, or `none`")),
+        Some((_, parsed)) => Some(parsed.map_err(|error| Refusal::bad(format!("ttl: {error}, or `none`")))?),
+    };
+    limits.check_ttl(ttl).map(|()| ttl).map_err(|limit| Refusal::bad(format!("ttl: {limit}")))
 }

@@ -5,19 +5,21 @@ use http::{Request, StatusCode};
 use hyper::body::Incoming;
 use serde_json::json;
 
+use super::access::Reach;
 use super::answer::{Answer, Refusal, done, json};
 use super::query::Query;
 use super::{Service, page, plans, views};
 
 /// Each path with its methods and parameters. Nothing else is served.
-const ROUTES: [(&str, &str, &[&str]); 11] = [
+const ROUTES: [(&str, &str, &[&str]); 12] = [
     ("/", "GET", &[]),
     ("/healthz", "GET", &[]),
     ("/metrics", "GET", &[]),
     ("/v1/events", "GET", &["faultsOnly"]),
+    ("/v1/history", "GET", &[]),
     ("/v1/plans", "GET, DELETE", &[]),
-    ("/v1/plans/{name}", "GET, PUT, DELETE", &["ttl", "startIn", "holder"]),
-    ("/v1/plans/{name}/check", "POST", &[]),
+    ("/v1/plans/{name}", "GET, PUT, DELETE", &["ttl", "startIn", "holder", "dryRun"]),
+    ("/v1/plans/{name}/check", "POST", &["ttl"]),
     ("/v1/plans/{name}/renew", "POST", &["ttl", "holder"]),
     ("/v1/plans/{name}/rules/{rule}/disable", "POST", &[]),
     ("/v1/plans/{name}/rules/{rule}/enable", "POST", &[]),
@@ -68,6 +70,13 @@ fn check_form(path: &[&str], method: &str, query: &Query) -> Result<(), Refusal>
 async fn route(service: &Service, user: &Result<(), Refusal>, request: Request<Incoming>) -> Result<Answer, Refusal> {
     let Service { access, control, .. } = service;
     let (head, body) = request.into_parts();
+    if matches!(access.reach, Reach::MetricsOnly) {
+        return match (head.uri.path(), head.method.as_str()) {
+            ("/metrics", "GET") => Ok(views::metrics(service)),
+            ("/metrics", _) => Err(Refusal::only("GET")),
+            _ => Err(Refusal::new(StatusCode::NOT_FOUND, "this address serves only /metrics")),
+        };
+    }
     access.check_origin(&head.headers)?;
     let path = segments(head.uri.path());
     if path != ["healthz"] {
@@ -80,6 +89,7 @@ async fn route(service: &Service, user: &Result<(), Refusal>, request: Request<I
         (["healthz"], _) => json(json!({"status": "ok"})),
         (["metrics"], _) => views::metrics(service),
         (["v1", "events"], _) => views::events(service, query.flag("faultsOnly")?)?,
+        (["v1", "history"], _) => views::history(service),
         (["v1", "status"], _) => json(views::status(service)),
         (["v1", "plans"], "GET") => json(json!({"plans": control.statuses()})),
         (["v1", "plans"], _) => {
@@ -87,9 +97,9 @@ async fn route(service: &Service, user: &Result<(), Refusal>, request: Request<I
             done(())
         }
         (["v1", "plans", name], "GET") => json(control.status(name)?),
-        (["v1", "plans", name], "PUT") => json(plans::put(control, name, &query, body).await?),
+        (["v1", "plans", name], "PUT") => json(plans::put(control, name, &query, &head.headers, body).await?),
         (["v1", "plans", name], _) => done(control.delete_held(name, plans::holder(&query)?).await?),
-        (["v1", "plans", name, "check"], _) => done(plans::check(control, name, body).await?),
+        (["v1", "plans", name, "check"], _) => done(plans::check(control, name, &query, body).await?),
         (["v1", "plans", name, "renew"], _) => json(plans::renew(control, name, &query)?),
         (["v1", "plans", plan, "rules", rule, action], _) => {
             done(control.switch(plan, rule, *action == "enable").await?)

@@ -36,6 +36,11 @@ pub fn events(Service { control, access, .. }: &Service, faults_only: bool) -> R
     Ok(typed("application/x-ndjson", StreamBody::new(batches)))
 }
 
+pub fn history(Service { control, .. }: &Service) -> Answer {
+    let lines = control.injector.journal().history();
+    typed("application/x-ndjson", StreamBody::new(futures_util::stream::iter(lines).map(|line| Ok(Frame::data(line)))))
+}
+
 pub fn status(Service { control, health, .. }: &Service) -> Value {
     let listener = |((name, address), shape): (&(Arc<str>, _), &crate::rules::plan::ListenerShape)| {
         let [connections, watches] = control.injector.metrics.open_on(name);
@@ -49,6 +54,8 @@ pub fn status(Service { control, health, .. }: &Service) -> Value {
         "draining": control.injector.is_draining(),
         "listeners": control.addresses.iter().zip(&control.deployment.listeners).map(listener).collect::<Vec<_>>(),
         "guards": health.guards.iter().map(Guard::status).collect::<Vec<_>>(),
+        "limits": control.deployment.limits.in_words(),
+        "held": control.injector.held_calls.status(),
         "problems": health.reloads().problems.values().cloned().chain(control.injector.journal().problems()).collect::<Vec<_>>(),
         "plans": control.statuses().iter().map(in_detail).collect::<Vec<_>>(),
     })
@@ -59,6 +66,9 @@ fn in_detail(plan: &PlanStatus) -> Value {
     for (shown, status) in shown["rules"].as_array_mut().into_iter().flatten().zip(&plan.rules) {
         shown["on"] = status.loaded.rule.selection_in_words().into();
         shown["does"] = status.loaded.rule.effect_in_words().into();
+        if let Some(idle) = status.idle.filter(|_| plan.state == PlanState::Active) {
+            shown["idle"] = json!(idle);
+        }
         shown["neverFired"] = status.never_fired().into();
     }
     shown
@@ -123,7 +133,7 @@ fn register_plans(registry: &mut Registry, mut plans: Vec<PlanStatus>) {
             faults.get_or_create(&[&labels[..], &[("outcome", outcome.into())]].concat()).inc_by(count);
         }
     }
-    let active = plans.iter().filter(|plan| plan.state == PlanState::Active).count();
+    let active = plans.iter().filter(|plan| plan.state == PlanState::Active && !plan.dry_run).count();
     registry.register("active_plans", "Plans in force", ConstGauge::new(active as i64));
     registry.register("faults", "What became of the units that a rule chose", faults);
     registry.register("rule_open", "1 while a rule's window is open", open);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::{HeaderValue, Uri};
+use http::HeaderValue;
 
 use crate::control::guard::GuardConfig;
 use crate::proxy::{Endpoint, UpstreamTls, WithoutCa};
@@ -21,7 +21,7 @@ pub fn read(list: &Field, read_tls: impl Fn(&Field) -> Parsed<UpstreamTls>) -> P
         let fields = item.fields(GUARD_KEYS)?;
         let url = fields.required("url")?;
         let tls = fields.or_default("tls", &read_tls)?;
-        let (endpoint, path) = split(url.text()?).map_err(|problem| url.problem(problem))?;
+        let (endpoint, path) = Endpoint::split_url(url.text()?).map_err(|problem| url.problem(problem))?;
         if !endpoint.is_secure() {
             fields.forbid(&["tls"], "has no use with an http URL")?;
         }
@@ -47,12 +47,4 @@ pub fn read(list: &Field, read_tls: impl Fn(&Field) -> Parsed<UpstreamTls>) -> P
 
 fn header_value(field: &Field) -> Parsed<HeaderValue> {
     field.text()?.parse().map_err(|_| field.problem("cannot be sent in a header"))
-}
-
-fn split(url: &str) -> Result<(Endpoint, String), String> {
-    let malformed = || format!("`{url}` is not a URL like https://127.0.0.1:6443/readyz");
-    let uri: Uri = url.trim().parse().map_err(|_| malformed())?;
-    let (scheme, authority) = uri.scheme_str().zip(uri.authority()).ok_or_else(malformed)?;
-    let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
-    Ok((format!("{scheme}://{authority}").parse()?, format!("{}{query}", uri.path())))
 }

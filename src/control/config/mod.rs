@@ -21,7 +21,11 @@ pub struct DaemonConfig {
     pub name: Option<String>,
     pub proxy: ProxyConfig,
     pub plans: Vec<PathBuf>,
+    /// A plan file that is refused at the start is treated as a broken edit is later.
+    pub starts_despite_bad_plans: bool,
     pub admin: Option<String>,
+    /// An address that serves only those.
+    pub metrics: Option<String>,
     pub admin_token_file: Option<PathBuf>,
     pub admin_tls: Option<CertifiedKeyFiles>,
     pub guards: Vec<GuardConfig>,

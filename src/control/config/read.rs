@@ -12,7 +12,7 @@ use crate::report::journal::Rotation;
 use crate::rules::catalog;
 use crate::rules::document::{Field, Fields, Kind, Parsed, Problems, top_level};
 use crate::rules::model::Link;
-use crate::rules::plan::read_name;
+use crate::rules::plan::{Limits, read_name};
 
 pub const PROXY_KEYS: &[&str] = &[
     "name",
@@ -22,12 +22,14 @@ pub const PROXY_KEYS: &[&str] = &[
     "allowDestructive",
     "dryRun",
     "maxHeld",
+    "limits",
     "guards",
     "drainTimeout",
     "interceptExisting",
     "admin",
     "adminTokenFile",
     "adminTLS",
+    "metrics",
     "journal",
     "journalFaultsOnly",
     "journalMaxSize",
@@ -107,15 +109,21 @@ impl Reader<'_> {
             None => host_and_port(field.text()?).map_err(|problem| field.problem(problem + ", or unix:PATH")),
         };
         let guards = fields.or_default("guards", |list| guards::read(list, |tls| self.upstream_tls(tls)))?;
+        let mut proxy = ProxyConfig {
+            listeners,
+            seed: fields.optional("seed", Field::whole_number)?,
+            allow_destructive: fields.or_default("allowDestructive", Field::boolean)?,
+            limits: Limits::default(),
+            dry_run: fields.or_default("dryRun", Field::boolean)?,
+            max_held: fields.optional("maxHeld", Field::size)?,
+        };
+        proxy.limits = fields.or_default("limits", |limits| Limits::read(limits, &proxy.deployment()))?;
         Ok(DaemonConfig {
             name: fields.optional("name", read_name)?,
-            proxy: ProxyConfig {
-                listeners,
-                seed: fields.optional("seed", Field::whole_number)?,
-                allow_destructive: fields.or_default("allowDestructive", Field::boolean)?,
-                dry_run: fields.or_default("dryRun", Field::boolean)?,
-                max_held: fields.optional("maxHeld", Field::size)?,
-            },
+            proxy,
+            metrics: fields
+                .optional("metrics", |field| host_and_port(field.text()?).map_err(|it| field.problem(it)))?,
+            starts_despite_bad_plans: false,
             guards,
             drain_timeout: fields.optional("drainTimeout", Field::duration)?,
             intercept_existing: fields.or_default("interceptExisting", Field::boolean)?,

@@ -8,6 +8,7 @@ use crate::proxy::Balance;
 use crate::report::log::LogFormat;
 use crate::rules::document::schema::{document, object, one_or_more, properties, reference, words};
 use crate::rules::model::Link;
+use crate::rules::plan::Limits;
 use crate::rules::plan::schema::complete;
 
 pub fn schema() -> Value {
@@ -31,6 +32,7 @@ fn setting(key: &str) -> Value {
             json!({"type": "boolean"})
         }
         "drainTimeout" | "every" | "timeout" => reference("duration"),
+        "limits" => Limits::schema(),
         "logFormat" => words::<LogFormat>(),
         "adminTLS" => map(&["cert", "key"], &["cert", "key"]),
         "guards" => {

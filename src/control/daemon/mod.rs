@@ -37,6 +37,7 @@ pub struct Daemon {
     interceptions: Vec<Interception>,
     config: DaemonConfig,
     admin: Option<Admin>,
+    metrics: Option<Admin>,
     health: Arc<ProxyHealth>,
     plan_files: PlanFiles,
     first_plans: Vec<(String, Plan)>,
@@ -50,10 +51,12 @@ impl Daemon {
         // A folder may be empty for now, as a ConfigMap's volume can be.
         let (empty_folders, paths): (Vec<_>, Vec<_>) =
             config.plans.iter().cloned().partition(|path| documents_in(path).is_ok_and(|files| files.is_empty()));
-        let first_plans = read_plans(&paths, &config.proxy.deployment())?;
+        let first_plans =
+            if config.starts_despite_bad_plans { Vec::new() } else { read_plans(&paths, &config.proxy.deployment())? };
         first_plans.iter().try_for_each(|(_, plan)| plan_files.check(plan)).map_err(Error::bad_input)?;
         let guards = config.guards.iter().map(Guard::new).collect::<Result<_, _>>().map_err(Error::bad_input)?;
         let admin = bind_admin(&config).await?;
+        let metrics = OptionFuture::from(config.metrics.as_deref().map(Admin::bind_for_metrics)).await.transpose()?;
         config.proxy.listeners.iter().try_for_each(intercept::prepare)?;
 
         let journal = Arc::new(open_journal(&config, logs_faults)?);
@@ -71,6 +74,7 @@ impl Daemon {
             interceptions,
             config,
             admin,
+            metrics,
             health: Arc::new(ProxyHealth::new(guards)),
             plan_files,
             first_plans,
@@ -86,6 +90,10 @@ impl Daemon {
         self.admin.as_ref().map(|admin| &*admin.address)
     }
 
+    pub fn metrics_address(&self) -> Option<&str> {
+        self.metrics.as_ref().map(|metrics| &*metrics.address)
+    }
+
     /// Serves until `until_stop` names a cause or the proxy is itself an outage, and then drains.
     /// `until_stop` is then called again, to cut that short.
     pub async fn run(
@@ -94,6 +102,7 @@ impl Daemon {
         mut until_stop: impl AsyncFnMut() -> &'static str,
     ) -> Result<(), Error> {
         let admin = self.admin.take();
+        let metrics = self.metrics.take();
         let mut plan_files = std::mem::take(&mut self.plan_files);
         let plans = std::mem::take(&mut self.first_plans);
         let Self { proxy, interceptions, config, health, .. } = &self;
@@ -101,13 +110,19 @@ impl Daemon {
         let journal = control.injector.journal().clone();
         // It stays until the drain is over, so that the control API answers during that too.
         let mut serving = pin!(async {
+            if config.starts_despite_bad_plans {
+                for (path, problem) in plan_files.load_all(&control).await {
+                    health.report(&path.display().to_string(), Err(problem), &journal);
+                }
+            }
             start_plans(&control, health, &mut plan_files, plans).await?;
             interception::handle_older_connections(interceptions, config.intercept_existing, &journal)?;
             let of_guards = health.guards.iter().map(|guard| guard.client.clone() as Arc<dyn Reload>);
             let secrets = proxy.certificates().chain(admin.iter().flat_map(Admin::secrets)).chain(of_guards).collect();
             let _reloading =
                 keep_reloading(health.clone(), control.clone(), plan_files, secrets).map_err(Error::could_not_run)?;
-            let control_api = OptionFuture::from(admin.map(|admin| admin.serve(control.clone(), health.clone())));
+            let servers = admin.into_iter().chain(metrics);
+            let control_api = join_all(servers.map(|server| server.serve(control.clone(), health.clone())));
             on_ready();
             join(control_api, join_all(health.guards.iter().map(|guard| guard.keep_watch(&control)))).await;
             std::future::pending::<Result<Infallible, Error>>().await
@@ -140,6 +155,7 @@ impl Daemon {
 pub fn open_journal(config: &DaemonConfig, shows_faults: bool) -> Result<Journal, Error> {
     let journal = Journal::new(config.name.as_deref().unwrap_or("kubefault"));
     let journal = journal.with_sink(std::io::stderr(), live_log(shows_faults, config.log_format), false);
+    let journal = if config.admin.is_some() { journal.with_history() } else { journal };
     let traffic = !config.journal_faults_only;
     Ok(match &config.journal {
         None => journal,

@@ -1,6 +1,6 @@
 //! Several proxies, all asked at once, so that one which hangs delays no other.
 
-pub mod experiment;
+pub mod plan;
 
 use bytes::Bytes;
 use futures_util::future::join_all;

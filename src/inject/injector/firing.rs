@@ -95,6 +95,8 @@ pub struct Firing {
     outcome: OnceLock<FaultOutcome>,
     /// When it began to keep its call waiting, and when that ended.
     waiting: Cell<Option<(Instant, Option<Instant>)>>,
+    /// Its id among the held calls, while it is one.
+    held: Cell<Option<u64>>,
 }
 
 impl Firing {
@@ -107,6 +109,7 @@ impl Firing {
             call: subject.call.cloned(),
             outcome: OnceLock::new(),
             waiting: Cell::new(None),
+            held: Cell::new(None),
         }
     }
 
@@ -122,12 +125,19 @@ impl Firing {
     /// From now on, the call's time counts as injected.
     pub fn begin_waiting(&self) {
         self.waiting.set(Some((Instant::now(), None)));
+        self.let_go();
+        self.held.set(self.call.as_ref().map(|call| self.injector.held_calls.add(&self.choice.rule, &self.peer, call)));
+    }
+
+    fn let_go(&self) {
+        self.held.take().inspect(|id| self.injector.held_calls.remove(*id));
     }
 
     pub async fn keep_waiting<T>(&self, wait: impl Future<Output = T>) -> T {
         self.begin_waiting();
         let result = wait.await;
         self.waiting.update(|waiting| waiting.map(|(began, _)| (began, Some(Instant::now()))));
+        self.let_go();
         result
     }
 
@@ -223,6 +233,7 @@ impl Firing {
 
 impl Drop for Firing {
     fn drop(&mut self) {
+        self.let_go();
         if self.choice.is_claimed.get() {
             self.skipped("it ended before the fault could act");
         }

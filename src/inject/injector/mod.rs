@@ -3,6 +3,7 @@
 mod attribution;
 mod budget;
 mod firing;
+mod held_calls;
 mod timer;
 mod wake;
 
@@ -15,6 +16,7 @@ use arc_swap::{ArcSwap, Guard};
 pub use attribution::{Aim, Attributed, Attribution, Clues, Finalizers, Sightings};
 pub use budget::{MemoryBudget, Reservation};
 pub use firing::{Firing, Window};
+use held_calls::HeldCalls;
 use parking_lot::{Mutex, MutexGuard};
 pub use timer::keep_exact_time;
 use tokio::time::Instant;
@@ -31,6 +33,7 @@ pub struct Injector {
     journal: ArcSwap<Journal>,
     pub metrics: Metrics,
     pub held_memory: MemoryBudget,
+    pub held_calls: HeldCalls,
     /// Set for a proxy that a test command runs through.
     pub attribution: OnceLock<Attribution>,
     epoch: Instant,
@@ -56,15 +59,16 @@ struct State {
 }
 
 impl Injector {
-    pub fn new(journal: Arc<Journal>, dry_run: bool, held_memory: MemoryBudget) -> Arc<Self> {
+    pub fn new(journal: Arc<Journal>, engine: Engine, held_memory: MemoryBudget) -> Arc<Self> {
         Arc::new(Self {
             journal: journal.into(),
             oldest_revision: AtomicI64::new(0),
             epoch: Instant::now(),
             metrics: Metrics::default(),
             held_memory,
+            held_calls: HeldCalls::default(),
             attribution: OnceLock::new(),
-            state: Mutex::new(State { engine: Engine::new(dry_run), ..State::default() }),
+            state: Mutex::new(State { engine, ..State::default() }),
             draining: AtomicBool::new(false),
             generation: AtomicU64::new(1),
             armed: AtomicBool::new(false),
@@ -154,12 +158,9 @@ impl Injector {
             let window = state.windows.get(&choice.window)?.clone();
             Some(Firing::new(self.clone(), choice, window, subject))
         });
-        let firings: Vec<Firing> = firings.collect();
-        if state.engine.is_dry_run() {
-            drop(state);
-            Firing::report_dry_run(firings);
-            return Vec::new();
-        }
+        let (dry, firings) = firings.partition(|firing| firing.loaded_rule().dry_run);
+        drop(state);
+        Firing::report_dry_run(dry);
         firings
     }
 
@@ -207,8 +208,9 @@ impl Injector {
         for change in changes {
             self.apply(state, change);
         }
-        let armed = state.engine.active_rules().next().is_some() || !state.tallies.is_empty();
-        self.armed.store(armed, Ordering::Release);
+        let has_plans = state.engine.active_rules().next().is_some();
+        self.journal().remember_traffic(has_plans);
+        self.armed.store(has_plans || !state.tallies.is_empty(), Ordering::Release);
         self.announce(state);
     }
 
@@ -219,9 +221,13 @@ impl Injector {
 
     fn apply(&self, state: &mut State, change: Change) {
         match change {
-            Change::Plan { name, state, seed, reason } => {
-                self.journal().write(Record::Plan { plan: &name, state, seed, reason: reason.as_deref() })
-            }
+            Change::Plan { name, state, seed, reason, origin } => self.journal().write(Record::Plan {
+                plan: &name,
+                state,
+                seed,
+                reason: reason.as_deref(),
+                origin: &origin,
+            }),
             Change::Scheduled => {}
             Change::Opened { rule, window, at } => {
                 let lifted = state.until_lifted.entry(rule.id).or_default().clone();

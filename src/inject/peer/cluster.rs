@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::time::Instant;
 
+use super::MemberId;
 use super::heartbeats::Leadership;
 use crate::rules::model::{Members, Roles};
 
@@ -16,8 +17,6 @@ const MAX_MEMBERS: usize = 256;
 const MAX_DIALERS: usize = 1024;
 /// After so long without a heartbeat, a lower term is believed. A cluster that is restored counts from the start.
 const TERM_MEMORY: Duration = Duration::from_secs(3);
-
-pub type MemberId = u64;
 
 /// Where a connection comes from, and the fingerprint of the certificate that it has shown.
 type Origin = (IpAddr, [u8; 32]);

@@ -6,9 +6,11 @@ mod cluster;
 mod heartbeats;
 mod requests;
 
-pub use cluster::{Cluster, Clusters, MemberId};
+pub use cluster::{Cluster, Clusters};
 pub use heartbeats::HeartbeatReader;
 pub use requests::{Introduction, RequestReader};
+
+pub type MemberId = u64;
 
 /// Of the head of an HTTP request or response.
 const MAX_HEAD_BYTES: usize = 16 << 10;

@@ -36,6 +36,20 @@ impl Endpoint {
         Ok(Self { tunnel: Some(Arc::new(Tunnel::new(url, tls)?)), ..self })
     }
 
+    /// What is sent there leaves this host in plain text.
+    pub fn is_open_to_eavesdroppers(&self) -> bool {
+        !self.secure && self.resolve().is_ok_and(|all| all.iter().any(|it| !it.ip().to_canonical().is_loopback()))
+    }
+
+    /// The server of a URL, and its path with the query.
+    pub fn split_url(url: &str) -> Result<(Self, String), String> {
+        let malformed = || format!("`{url}` is not a URL like https://127.0.0.1:6443/readyz");
+        let uri: http::Uri = url.trim().parse().map_err(|_| malformed())?;
+        let (scheme, authority) = uri.scheme_str().zip(uri.authority()).ok_or_else(malformed)?;
+        let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+        Ok((format!("{scheme}://{authority}").parse()?, format!("{}{query}", uri.path())))
+    }
+
     pub fn is_secure(&self) -> bool {
         self.secure
     }

@@ -1,6 +1,6 @@
 // Draws the lanes on a canvas, and says what lies under a point.
 
-const GUTTER = 210;
+const WIDEST_GUTTER = 210;
 const MARGIN = 44;
 const HEIGHTS = { axis: 24, steps: 26, rule: 20, client: 76, slimClient: 40, revisions: 104 };
 const MOST_CLIENTS = 24;
@@ -38,17 +38,17 @@ class Chart {
   }
 
   x(time) {
-    return GUTTER + ((time - this.view.from) / (this.view.to - this.view.from)) * this.plotWidth;
+    return this.gutter + ((time - this.view.from) / (this.view.to - this.view.from)) * this.plotWidth;
   }
 
   timeAt(x) {
-    return this.view.from + ((x - GUTTER) / this.plotWidth) * (this.view.to - this.view.from);
+    return this.view.from + ((x - this.gutter) / this.plotWidth) * (this.view.to - this.view.from);
   }
 
   /** The left edge and the width of a span, cut to the plot. */
   extent({ start, end }, leastWidth) {
-    const left = Math.max(GUTTER, this.x(start));
-    return [left, Math.max(leastWidth, Math.min(this.x(end), GUTTER + this.plotWidth) - left)];
+    const left = Math.max(this.gutter, this.x(start));
+    return [left, Math.max(leastWidth, Math.min(this.x(end), this.gutter + this.plotWidth) - left)];
   }
 
   /** @param {Lane} lane */
@@ -77,7 +77,8 @@ class Chart {
   draw(view, calls, marks) {
     const { canvas, pen } = this;
     const [width, scale, style] = [canvas.clientWidth, devicePixelRatio, getComputedStyle(canvas)];
-    Object.assign(this, { view, calls, marks, plotWidth: Math.max(50, width - GUTTER - MARGIN) });
+    this.gutter = Math.min(WIDEST_GUTTER, Math.round(width * 0.35));
+    Object.assign(this, { view, calls, marks, plotWidth: Math.max(50, width - this.gutter - MARGIN) });
     const colours = {};
     this.colour = (name) => (colours[name] ??= style.getPropertyValue(`--${name}`));
     Object.assign(canvas, { width: width * scale, height: this.height * scale });
@@ -115,11 +116,11 @@ class Chart {
     for (const lane of [this.steps, ...this.rules.values(), ...this.clients.values(), this.revisions]) {
       this.box("line", 0, lane.top, width, 1);
       const isRule = this.rules.get(lane.name) === lane;
-      this.label(isRule ? "fault" : "text", isRule ? `rule ${lane.name}` : lane.name, 8, lane.top + lane.height / 2, GUTTER - 16);
+      this.label(isRule ? "fault" : "text", isRule ? `rule ${lane.name}` : lane.name, 8, lane.top + lane.height / 2, this.gutter - 16);
     }
     for (const lane of this.clients.values()) {
       for (const micros of [1e3, 1e6]) {
-        this.box("faint", GUTTER, Math.round(this.latencyY(lane, micros)), this.plotWidth, 1);
+        this.box("faint", this.gutter, Math.round(this.latencyY(lane, micros)), this.plotWidth, 1);
         this.label("muted", showSpan(micros), width - MARGIN + 8, this.latencyY(lane, micros));
       }
     }
@@ -186,7 +187,7 @@ class Chart {
       }
     }
     for (const revision of this.dated.length ? [this.oldest, this.newest] : []) {
-      this.label("muted", String(revision), GUTTER - 8 - this.pen.measureText(String(revision)).width, this.revisionY(revision));
+      this.label("muted", String(revision), this.gutter - 8 - this.pen.measureText(String(revision)).width, this.revisionY(revision));
     }
   }
 

@@ -1,5 +1,6 @@
 //! One HTML file that needs nothing else: the grid, and each cell's timeline.
 
+mod experiment;
 mod findings;
 mod sample;
 mod timeline;
@@ -138,7 +139,7 @@ fn rule_table(rules: &[RuleResult]) -> String {
     };
     let head = "<tr><th>Rule</th><th>Matched</th><th>Fired</th><th>Skipped</th><th>Does</th></tr>";
     format!(
-        r#"<table class="rules"><thead>{head}</thead><tbody>{}</tbody></table>"#,
+        r#"<div class="wide"><table class="rules"><thead>{head}</thead><tbody>{}</tbody></table></div>"#,
         rules.iter().map(row).collect::<String>()
     )
 }
@@ -165,6 +166,7 @@ fn section(index: usize, cell: &Cell, max_calls: usize) -> String {
                 block(&cell.repro_text().unwrap_or_default())
             )
         }),
+        cell.experiment.as_deref().map(experiment::summary),
         (!cell.rules.is_empty()).then(|| rule_table(&cell.rules)),
         // In JSON a `<` stands only inside strings, where it can be written as an escape.
         cell.journal

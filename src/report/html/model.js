@@ -83,13 +83,25 @@ function showRevision(call) {
 }
 
 /**
- * Every word must occur in a call, unless it starts with a minus.
+ * Every word must occur in a call, unless it starts with a minus. One that starts with `=` must be a whole field.
  * @param {string} query @returns {(call: Call) => boolean}
  */
 function matcher(query) {
-  const words = query.toLowerCase().split(/\s+/).filter((word) => word && word !== "-");
-  return (call) => words.every((word) => {
+  const terms = query.toLowerCase().split(/\s+/).map((term) => term.match(/^(-?)(=?)(.*)$/)).filter(([, , , word]) => word);
+  const fields = (call) => [call.verb, call.resource, call.resource.split("/", 1)[0], call.name, ...call.name.split("/"), call.outcome, ...call.rules.split(", ")];
+  return (call) => terms.every(([, minus, equals, word]) => {
     call.words ??= [call.lane, call.verb, call.resource, call.name, call.outcome, call.rules].join(" ").toLowerCase();
-    return word.startsWith("-") ? !call.words.includes(word.slice(1)) : call.words.includes(word);
+    const isFound = call.words.includes(word) && (!equals || fields(call).some((field) => field.toLowerCase() === word));
+    return isFound !== Boolean(minus);
   });
+}
+
+/**
+ * Leaves alone what the reader has selected, which would otherwise be lost at each refresh.
+ * @param {HTMLElement} parent @param {(Node | string)[]} children
+ */
+function fill(parent, children) {
+  const selection = getSelection();
+  const isSelected = !selection.isCollapsed && selection.containsNode(parent, true);
+  if (!isSelected) parent.replaceChildren(...children);
 }

@@ -72,7 +72,8 @@ class Timeline {
     // Watches that began earlier would fill the table wherever one looks.
     const listed = calls.filter((call) => !call.isWatch || call.start >= this.view.from);
     const [which, rows] = this.model.isLive ? ["newest", listed.slice(-MOST_ROWS).reverse()] : ["first", listed.slice(0, MOST_ROWS)];
-    this.part("tbody").replaceChildren(...rows.map((call) => this.row(call)));
+    if (this.model.isLive) fill(this.part("tbody"), rows.map((call) => this.row(call)));
+    else this.part("tbody").replaceChildren(...rows.map((call) => this.row(call)));
     this.part(".more").textContent = listed.length > MOST_ROWS ? `These are the ${which} ${MOST_ROWS}. Filter or zoom for the others.` : "";
   }
 

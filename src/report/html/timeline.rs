@@ -9,15 +9,13 @@ use serde::Serialize;
 use super::sample::Sample;
 use crate::report::journal::{self, Line};
 use crate::report::terminal::printable;
-use crate::rules::model::{Call, Link, Word};
+use crate::rules::model::Call;
 
 const MAX_MARKS: usize = 50_000;
 /// Of those, for firings and notes. Steps and windows are few, and have the rest.
 const MAX_TICKS: usize = MAX_MARKS / 2;
 /// No record of a call, a fault or a note is shorter.
 const MIN_RECORD_BYTES: u64 = 40;
-/// The first notice of a proxy. Its journal may go on from that of one which was killed.
-const STARTED: &str = "the proxy has started";
 
 /// Times are in microseconds from the first record. Text is an index into `texts`.
 #[derive(Default, Serialize)]
@@ -40,7 +38,10 @@ struct Timeline {
     #[serde(skip)]
     indices: HashMap<String, i64>,
     #[serde(skip)]
-    open_windows: HashMap<(String, String), usize>,
+    open_windows: HashMap<[String; 3], usize>,
+    /// Rules of one name in several plans each need a lane.
+    #[serde(skip)]
+    has_several_plans: bool,
 }
 
 #[derive(Serialize)]
@@ -64,6 +65,9 @@ pub fn data(journal: &Path, max_calls: usize) -> Option<String> {
         timeline.call_sample.fit_into(max_calls);
         timeline.tick_sample.fit_into(MAX_TICKS);
     }
+    let mut first_plan = None;
+    let compare = |line: Line| timeline.has_several_plans |= *first_plan.get_or_insert(line.plan.clone()) != line.plan;
+    journal::read(journal, &["window"], compare).ok()?;
     timeline.index("");
     timeline.unreadable = journal::read(journal, &[], |line| timeline.add(&line, max_calls)).ok()?;
     timeline.origin.and_then(|_| serde_json::to_string(&timeline).ok())
@@ -75,29 +79,15 @@ fn kind_of(line: &Line) -> String {
     [&*line.outcome, &line.rule].into_iter().chain(rules).collect::<Vec<_>>().join(" ")
 }
 
-/// Such as "kube: admin (kubectl)". Without a certificate, a client is known by its program and its address.
-fn lane(line: &Line) -> String {
-    match Link::parse(&line.link) {
-        Some(Link::Peer) if !line.from.is_empty() => format!("peer: {} to {}", line.from, line.to),
-        // The client is always an apiserver.
-        Some(Link::Webhook | Link::Aggregated) => format!("{}: {}", line.link, line.upstream),
-        Some(Link::Etcd | Link::Kube | Link::Peer | Link::Tcp) | None => lane_of_client(line),
-    }
-}
-
-fn lane_of_client(line: &Line) -> String {
-    let program =
-        line.user_agent.split(['/', ' ']).next().filter(|program| !program.is_empty() && *program != "grpc-go");
-    let host = line.source.rsplit_once(':').map_or("", |(host, _)| host);
-    match (&*line.client, program) {
-        ("", Some(program)) => format!("{}: {program} ({host})", line.link),
-        ("", None) => format!("{}: {host}", line.link),
-        (client, Some(program)) => format!("{}: {program} ({client})", line.link),
-        (client, None) => format!("{}: {client}", line.link),
-    }
+fn window_of(line: &Line) -> [String; 3] {
+    [&line.proxy, &line.plan, &line.rule].map(String::clone)
 }
 
 impl Timeline {
+    fn rule_name(&self, plan: &str, rule: &str) -> String {
+        if self.has_several_plans { format!("{plan}/{rule}") } else { rule.into() }
+    }
+
     fn index(&mut self, text: &str) -> i64 {
         if let Some(index) = self.indices.get(text) {
             return *index;
@@ -120,16 +110,17 @@ impl Timeline {
             }
             "call" => self.calls_left_out += 1,
             "fault" | "note" if !self.tick_sample.keeps(kind_of(line)) => self.marks_left_out += 1,
-            "notice" if line.message == STARTED && end > 0 => {
+            "notice" if line.is_start_of_proxy() && end > 0 => {
                 self.open_windows.drain().for_each(|(_, index)| self.marks[index].end = Some(previous_end));
                 self.mark("gap", "", previous_end, Some(end), "no record until the proxy was started again");
             }
             "window" if line.open => {
-                let index = self.mark("window", &line.rule, end, None, "the window is open");
-                self.open_windows.extend(index.map(|index| ((line.plan.clone(), line.rule.clone()), index)));
+                let lane = self.rule_name(&line.plan, &line.rule);
+                let index = self.mark("window", &lane, end, None, "the window is open");
+                self.open_windows.extend(index.map(|index| (window_of(line), index)));
             }
             "window" => {
-                let open = self.open_windows.remove(&(line.plan.clone(), line.rule.clone()));
+                let open = self.open_windows.remove(&window_of(line));
                 open.into_iter().for_each(|index| self.marks[index].end = Some(end));
             }
             "fault" => {
@@ -138,10 +129,10 @@ impl Timeline {
                     "{} on {} from {}: {}",
                     line.outcome,
                     Some(line.call().in_words()).filter(|words| !words.is_empty()).as_deref().unwrap_or("a connection"),
-                    lane(line),
+                    line.caller(),
                     line.detail
                 );
-                self.mark(kind, &line.rule, end, Some(end), &words);
+                self.mark(kind, &self.rule_name(&line.plan, &line.rule), end, Some(end), &words);
             }
             "note" | "notice" => drop(self.mark("note", "", end, Some(end), &line.message)),
             "step" => {
@@ -154,6 +145,7 @@ impl Timeline {
                 let words = format!("{}. {}{result} {}", line.step, line.action, line.names.join(", "));
                 self.mark(kind, "", start, Some(end), words.trim_end());
             }
+            "check" if !line.held => drop(self.mark("failed", "", start, Some(end), &format!("{} fails", line.check))),
             "dropped" => self.lost = self.lost.saturating_add(line.records),
             _ => {}
         }
@@ -179,10 +171,10 @@ impl Timeline {
             (None, Some(key)) => String::from_utf8_lossy(key).into(),
             (None, None) => path.unwrap_or_default(),
         };
-        let rules = line.faults.iter().map(|fault| &*fault.rule).collect::<Vec<_>>().join(", ");
+        let rules = Vec::from_iter(line.faults.iter().map(|fault| self.rule_name(&fault.plan, &fault.rule))).join(", ");
         let verb = verb.map(|verb| verb.to_string()).or(method).or(review.map(|it| it.to_string())).unwrap_or_default();
         let [lane, verb, resource, name, outcome, rules] =
-            [&lane(line), &verb, &joined([object.resource, object.subresource]), &name, &line.outcome, &rules]
+            [&line.caller(), &verb, &joined([object.resource, object.subresource]), &name, &line.outcome, &rules]
                 .map(|text| self.index(text));
         let from_snapshot = line.from_snapshot.into();
         self.calls.push([start, end - start, lane, verb, resource, name, outcome, line.revision, rules, from_snapshot]);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
-use super::{Envelope, Journal, Record, as_json};
+use super::{Journal, Record, as_json};
 
 pub const MAX_FEEDS: usize = 32;
 const CAPACITY: usize = 2 << 20;
@@ -48,12 +48,7 @@ impl Feeds {
         self.lost.load(Ordering::Relaxed)
     }
 
-    pub fn push(&self, entry: &Envelope, is_traffic: bool) {
-        if !self.want(is_traffic) {
-            return;
-        }
-        let mut line = Vec::with_capacity(512);
-        as_json(entry, &mut line);
+    pub fn push(&self, line: &[u8], is_traffic: bool) {
         for reader in self.lock().iter_mut().filter(|reader| reader.wants_traffic || !is_traffic) {
             if reader.waiting.is_empty() {
                 reader.bell.notify_one();
@@ -62,7 +57,7 @@ impl Feeds {
                 reader.lost += 1;
                 self.lost.fetch_add(1, Ordering::Relaxed);
             } else {
-                reader.waiting.extend_from_slice(&line);
+                reader.waiting.extend_from_slice(line);
             }
         }
     }

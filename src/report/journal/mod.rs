@@ -1,6 +1,7 @@
 //! The one typed event stream: calls, faults, steps and verdicts. Writing to it never waits.
 
 mod feed;
+mod history;
 mod read;
 mod record;
 mod rotate;
@@ -8,12 +9,15 @@ mod spool;
 
 use std::io::Write;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
+use bytes::Bytes;
 use feed::Feeds;
 pub use feed::{Feed, MAX_FEEDS};
+use history::History;
 use jiff::Timestamp;
 pub use read::{Line, hits, read};
-pub use record::{Envelope, FaultOutcome, Record, RuleRef, RuleResult, Verdict};
+pub use record::{Envelope, FaultOutcome, NamedCheck, Record, RuleRef, RuleResult, Verdict};
 pub use rotate::{Rotation, open};
 use spool::Spool;
 
@@ -30,11 +34,12 @@ pub struct Journal {
     pub proxy: String,
     sinks: Vec<Arc<Sink>>,
     feeds: Feeds,
+    history: History,
 }
 
 impl Journal {
     pub fn new(proxy: impl Into<String>) -> Self {
-        Self { proxy: proxy.into(), sinks: Vec::new(), feeds: Feeds::default() }
+        Self { proxy: proxy.into(), sinks: Vec::new(), feeds: Feeds::default(), history: History::default() }
     }
 
     /// Adds an output in JSON Lines. Without `traffic` it leaves out calls and connections that no fault touched.
@@ -55,20 +60,52 @@ impl Journal {
         self
     }
 
+    /// Keeps the last minutes in memory.
+    pub fn with_history(self) -> Self {
+        self.history.is_kept.store(true, Ordering::Relaxed);
+        self
+    }
+
+    /// Whether the history takes in calls that no fault touched.
+    pub fn remember_traffic(&self, remembers: bool) {
+        self.history.keeps_traffic.store(remembers, Ordering::Relaxed);
+    }
+
+    pub fn history(&self) -> Vec<Bytes> {
+        self.history.lines(Timestamp::now())
+    }
+
     pub fn wants_traffic(&self) -> bool {
-        self.sinks.iter().any(|sink| sink.wants_traffic) || self.feeds.want(true)
+        self.sinks.iter().any(|sink| sink.wants_traffic) || self.feeds.want(true) || self.history.wants(true)
     }
 
     pub fn write(&self, record: Record) {
         let is_traffic = record.is_plain_traffic();
         let mut sinks = self.sinks.iter().filter(|sink| sink.wants_traffic || !is_traffic).peekable();
-        if sinks.peek().is_some() || self.feeds.want(is_traffic) {
-            let entry = self.entry(record);
-            self.feeds.push(&entry, is_traffic);
-            for sink in sinks {
-                self.report_losses(sink);
-                sink.push(&entry);
+        let (is_followed, is_remembered) = (self.feeds.want(is_traffic), self.history.wants(is_traffic));
+        if sinks.peek().is_none() && !is_followed && !is_remembered {
+            return;
+        }
+        let entry = self.entry(record);
+        if is_followed || is_remembered {
+            let mut line = Vec::with_capacity(512);
+            as_json(&entry, &mut line);
+            if is_remembered {
+                self.history.push(entry.time, &line, is_traffic);
             }
+            self.feeds.push(&line, is_traffic);
+        }
+        for sink in sinks {
+            self.report_losses(sink);
+            sink.push(&entry);
+        }
+    }
+
+    /// Takes in a line of another proxy's journal. All outputs have to be in JSON.
+    pub fn relay(&self, line: &[u8]) {
+        for sink in &self.sinks {
+            self.report_losses(sink);
+            sink.spool.push(line);
         }
     }
 

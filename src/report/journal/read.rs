@@ -4,11 +4,11 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
-use super::{RuleResult, Verdict};
-use crate::rules::model::{Call, Object, Word};
+use super::{NamedCheck, RuleResult, Verdict};
+use crate::rules::model::{Call, Link, Object, Peer, Word};
 use crate::rules::plan::Hit;
 
 const MAX_LINE_LENGTH: u64 = 4 << 20;
@@ -46,6 +46,7 @@ pub struct Line {
     path: Option<String>,
     review: String,
     user: Option<String>,
+    serializable: Option<bool>,
     pub streaming_list: bool,
     pub from_snapshot: bool,
     pub resource_version: Option<u64>,
@@ -55,6 +56,9 @@ pub struct Line {
 
     pub plan: String,
     pub state: String,
+    pub by: String,
+    pub text: String,
+    pub dry_run: bool,
     pub rule: String,
     pub open: bool,
     nth: u64,
@@ -68,6 +72,12 @@ pub struct Line {
     pub names: Vec<String>,
     pub held: bool,
 
+    pub place: String,
+    pub checks: Vec<NamedCheck>,
+    pub check: String,
+    pub broken: bool,
+    pub value: Option<f64>,
+
     pub scenario: String,
     pub case: String,
     pub verdict: Option<Verdict>,
@@ -79,7 +89,9 @@ pub struct Line {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Named {
+    pub plan: String,
     pub rule: String,
+    pub fault: String,
 }
 
 impl Line {
@@ -98,8 +110,49 @@ impl Line {
             path: self.path.clone(),
             review: word(&self.review),
             user: self.user.clone(),
+            serializable: self.serializable,
+            streaming_list: self.streaming_list,
             ..Call::default()
         }
+    }
+
+    /// A record is written when what it is about ends.
+    pub fn start(&self) -> Timestamp {
+        let took = SignedDuration::try_from_secs_f64(self.duration_ms.max(0.0) / 1e3).unwrap_or_default();
+        self.time.unwrap_or_default().checked_sub(took).unwrap_or(Timestamp::MIN)
+    }
+
+    pub fn peer(&self) -> Option<Peer> {
+        let known = |text: &str| (!text.is_empty()).then(|| text.into());
+        Some(Peer {
+            source: self.source.parse().ok(),
+            upstream: known(&self.upstream),
+            client: known(&self.client),
+            user_agent: known(&self.user_agent),
+            ..Peer::listener(Link::parse(&self.link)?, self.listener.as_str().into())
+        })
+    }
+
+    /// Such as "kube: kubectl (admin)". Without a certificate, a client is known by its program and its address.
+    pub fn caller(&self) -> String {
+        let program =
+            self.user_agent.split(['/', ' ']).next().filter(|program| !program.is_empty() && *program != "grpc-go");
+        let host = self.source.rsplit_once(':').map_or("", |(host, _)| host);
+        let who = if self.client.is_empty() { host } else { &self.client };
+        match Link::parse(&self.link) {
+            Some(Link::Peer) if !self.from.is_empty() => format!("peer: {} to {}", self.from, self.to),
+            // The client is always an apiserver.
+            Some(Link::Webhook | Link::Aggregated) => format!("{}: {}", self.link, self.upstream),
+            Some(Link::Etcd | Link::Kube | Link::Peer | Link::Tcp) | None => match program {
+                Some(program) => format!("{}: {program} ({who})", self.link),
+                None => format!("{}: {who}", self.link),
+            },
+        }
+    }
+
+    /// It is the first record of a proxy. Its journal may go on from that of one which was killed.
+    pub fn is_start_of_proxy(&self) -> bool {
+        self.kind == "notice" && self.message == "the proxy has started"
     }
 }
 

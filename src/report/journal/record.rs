@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::rules::engine::{LoadedRule, PlanState, PlanStatus, RuleStatus};
+use crate::rules::engine::{LoadedRule, Origin, PlanState, PlanStatus, RuleStatus};
 use crate::rules::model::{Call, Peer, words};
 use crate::rules::plan::{Plan, Rule};
 
@@ -68,16 +68,20 @@ pub struct RuleResult {
 }
 
 impl RuleResult {
+    pub fn of_rule(self, rule: &Rule) -> Self {
+        Self { does: Some(rule.effect_in_words()), breaks: rule.broken_guarantee().map(String::from), ..self }
+    }
+
     fn new(status: &RuleStatus, rule: Option<&Rule>) -> Self {
-        Self {
+        let counted = Self {
             name: status.name.clone(),
             matched: status.matched,
             fired: status.fired,
             skipped: status.skipped,
             never_fired: status.never_fired(),
-            does: rule.map(Rule::effect_in_words),
-            breaks: rule.and_then(Rule::broken_guarantee).map(String::from),
-        }
+            ..Self::default()
+        };
+        rule.into_iter().fold(counted, Self::of_rule)
     }
 
     /// Each is named `PLAN/RULE`.
@@ -96,6 +100,14 @@ impl RuleResult {
     }
 }
 
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NamedCheck {
+    pub name: String,
+    /// What it looks at. Never a command.
+    pub about: String,
+}
+
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Record<'a> {
@@ -105,6 +117,8 @@ pub enum Record<'a> {
         seed: u64,
         #[serde(skip_serializing_if = "Option::is_none")]
         reason: Option<&'a str>,
+        #[serde(flatten)]
+        origin: &'a Origin,
     },
     Window {
         #[serde(flatten)]
@@ -187,6 +201,24 @@ pub enum Record<'a> {
     },
     /// The first record of a case or cell, so that a journal that was cut off is known for one.
     Start { scenario: &'a str, case: &'a str },
+    /// Who runs a case that has a steady state or a cluster, and where.
+    Experiment {
+        by: &'a str,
+        /// Such as "context staging at https://example.com".
+        place: &'a str,
+        checks: &'a [NamedCheck],
+    },
+    /// One look at a check of the steady state. It is written as that ends.
+    Check {
+        check: &'a str,
+        held: bool,
+        /// It has failed as often in a row as it may.
+        broken: bool,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        value: Option<f64>,
+        #[serde(serialize_with = "millis")]
+        duration_ms: Duration,
+    },
     Verdict {
         scenario: &'a str,
         case: &'a str,

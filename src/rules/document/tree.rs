@@ -92,7 +92,8 @@ impl<'a> Builder<'a> {
 
     fn node(&mut self, event: Event<'a>, position: Position, depth: usize) -> Parsed<Node> {
         self.charge(position, depth, 0)?;
-        let is_quoted = matches!(event, Event::Scalar(_, style, ..) if style != ScalarStyle::Plain);
+        let is_quoted = matches!(&event, Event::Scalar(_, style, _, tag)
+            if *style != ScalarStyle::Plain || tag.as_ref().is_some_and(|tag| tag.suffix == "str"));
         let (value, anchor) = match event {
             Event::Alias(anchor) => {
                 let node = self.anchors.get(&anchor).cloned();
@@ -100,8 +101,8 @@ impl<'a> Builder<'a> {
                 self.charge_copy(&node, position, depth)?;
                 return Ok(node);
             }
-            Event::Scalar(text, style, anchor, _) => {
-                let null = style == ScalarStyle::Plain && matches!(&*text, "" | "~" | "null" | "Null" | "NULL");
+            Event::Scalar(text, _, anchor, _) => {
+                let null = !is_quoted && matches!(&*text, "" | "~" | "null" | "Null" | "NULL");
                 (if null { Value::Null } else { Value::Text(text.into_owned()) }, anchor)
             }
             Event::SequenceStart(anchor, _) => (self.list(depth)?, anchor),

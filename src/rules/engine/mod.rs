@@ -15,12 +15,13 @@ use std::time::Duration;
 
 use lifts::Lifts;
 pub use offer::{Offer, Seen};
+use random::ShareDraws;
 use rule::RuleState;
 pub use rule::{Choice, LoadedRule, RuleId, RuleStatus, WindowId};
 use serde::Serialize;
 
 use crate::rules::model::{Subject, words};
-use crate::rules::plan::{Plan, Rule, Trigger};
+use crate::rules::plan::{Limits, Plan, Rule, Trigger};
 
 /// Lifted plans stay readable until their room is needed.
 const MAX_PLANS: usize = 256;
@@ -77,6 +78,8 @@ pub enum Change {
         state: PlanState,
         seed: u64,
         reason: Option<Arc<str>>,
+        /// As it becomes active.
+        origin: Origin,
     },
     /// The rule's clock was set, so the next deadline may have moved.
     Scheduled,
@@ -93,7 +96,19 @@ pub enum Change {
     Lifted(RuleId),
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+/// What the journal says of a plan that has been loaded.
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Origin {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<Arc<str>>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub dry_run: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text: Option<Arc<str>>,
+}
+
+#[derive(Clone, Debug, Default)]
 pub struct LoadOptions {
     /// Beats the plan's own seed.
     pub seed: Option<u64>,
@@ -108,6 +123,10 @@ pub struct LoadOptions {
     pub holder: Option<u64>,
     /// Its rules are switched on by the first call on the kube link, and not by being loaded.
     pub awaits_first_call: bool,
+    /// Its faults are counted, and not carried out.
+    pub dry_run: bool,
+    /// Whom its sender says it is from.
+    pub by: Option<Arc<str>>,
 }
 
 struct LoadedPlan {
@@ -115,6 +134,7 @@ struct LoadedPlan {
     state: PlanState,
     reason: Option<Arc<str>>,
     holder: Option<u64>,
+    dry_run: bool,
     seed: u64,
     loaded_at: Duration,
     expires_at: Option<Duration>,
@@ -146,11 +166,13 @@ pub struct Engine {
     /// Why no plan can be loaded, by who says so.
     bars: BTreeMap<String, Arc<str>>,
     dry_run: bool,
+    limits: Limits,
+    share: ShareDraws,
 }
 
 impl Engine {
-    pub fn new(dry_run: bool) -> Self {
-        Self { dry_run, ..Self::default() }
+    pub fn new(dry_run: bool, limits: Limits) -> Self {
+        Self { dry_run, limits, ..Self::default() }
     }
 
     pub fn is_dry_run(&self) -> bool {
@@ -163,9 +185,11 @@ impl Engine {
         self.check_room_for(name)?;
         options.asked_at.map_or(Ok(()), |asked_at| self.lifts.check(name, asked_at))?;
         let start = options.start.unwrap_or(now);
-        let expires_at = options.ttl.map(|ttl| start.max(now) + ttl);
+        let expires_at = options.ttl.or(self.limits.max_ttl).map(|ttl| start.max(now) + ttl);
+        let dry_run = self.dry_run || options.dry_run;
+        let is_the_same = |old: &LoadedPlan| old.plan == plan && old.dry_run == dry_run;
         match self.plans.get_mut(name) {
-            Some(old) if old.state == PlanState::Active && old.plan == plan && options.start.is_none() => {
+            Some(old) if old.state == PlanState::Active && is_the_same(old) && options.start.is_none() => {
                 old.holder = options.holder;
                 return self.renew(name, options.ttl, None, now);
             }
@@ -176,14 +200,28 @@ impl Engine {
         let seed = options.seed.or(plan.seed).unwrap_or(options.fallback_seed);
         let start = (!options.awaits_first_call).then_some(start);
         self.awaits_first_call |= options.awaits_first_call;
-        let load = |rule: &Rule| RuleState::new(RuleId(self.ledger.fresh_id()), &name, rule, seed, start);
+        let load = |rule: &Rule| {
+            let id = RuleId(self.ledger.fresh_id());
+            RuleState::new(LoadedRule { id, plan: name.clone(), rule: rule.clone(), dry_run }, seed, start)
+        };
         let rules = plan.rules.iter().map(load).collect();
         let state = PlanState::Active;
         let reason = None;
-        self.ledger.changes.push(Change::Plan { name: name.clone(), state, seed, reason: None });
+        let origin = Origin { by: options.by, dry_run, text: plan.text.clone() };
+        self.ledger.changes.push(Change::Plan { name: name.clone(), state, seed, reason: None, origin });
         self.plans.insert(
             name,
-            LoadedPlan { plan, state, reason, holder: options.holder, seed, loaded_at: now, expires_at, rules },
+            LoadedPlan {
+                plan,
+                state,
+                reason,
+                holder: options.holder,
+                dry_run,
+                seed,
+                loaded_at: now,
+                expires_at,
+                rules,
+            },
         );
         self.reschedule(now);
         Ok(())
@@ -223,7 +261,7 @@ impl Engine {
         } else if plan.state != PlanState::Active {
             return Err(plan.as_lifted(name));
         }
-        plan.expires_at = ttl.map(|ttl| now + ttl);
+        plan.expires_at = ttl.or(self.limits.max_ttl).map(|ttl| now + ttl);
         self.ledger.changes.push(Change::Scheduled);
         self.reschedule(now);
         Ok(())
@@ -398,9 +436,9 @@ impl Engine {
             state: plan.state,
             reason: plan.reason.clone(),
             expires_in_ms: expires_at.map(|expiry| expiry.saturating_sub(now).as_millis() as u64),
-            dry_run: self.dry_run,
+            dry_run: plan.dry_run,
             seed: plan.seed,
-            rules: plan.rules.iter().map(RuleState::status).collect(),
+            rules: plan.rules.iter().map(|rule| rule.status(now)).collect(),
         })
     }
 
@@ -414,7 +452,8 @@ impl LoadedPlan {
         if self.state == PlanState::Active {
             self.state = state;
             self.rules.iter_mut().for_each(|rule| rule.disable(ledger));
-            ledger.changes.push(Change::Plan { name, state, seed: self.seed, reason: self.reason.clone() });
+            let (reason, origin) = (self.reason.clone(), Origin::default());
+            ledger.changes.push(Change::Plan { name, state, seed: self.seed, reason, origin });
         }
     }
 

@@ -22,7 +22,12 @@ pub enum Offer {
 
 /// What a watch, connection or listener remembers, so that it counts once in a window however often it is offered.
 #[derive(Debug, Default)]
-pub struct Seen(Vec<(WindowId, Standing)>);
+pub struct Seen {
+    windows: Vec<(WindowId, Standing)>,
+    /// A watch is also offered with each of its events, which do not show what else it carries.
+    is_protected: bool,
+    is_within_share: Option<bool>,
+}
 
 #[derive(Clone, Copy, Debug)]
 enum Standing {
@@ -41,12 +46,12 @@ impl Seen {
     }
 
     fn get(&self, window: WindowId) -> Option<Standing> {
-        self.0.iter().find(|(id, _)| *id == window).map(|(_, standing)| *standing)
+        self.windows.iter().find(|(id, _)| *id == window).map(|(_, standing)| *standing)
     }
 
     fn set(&mut self, window: WindowId, standing: Standing) {
-        self.0.retain(|(id, _)| *id != window);
-        self.0.push((window, standing));
+        self.windows.retain(|(id, _)| *id != window);
+        self.windows.push((window, standing));
     }
 }
 
@@ -61,13 +66,17 @@ impl Engine {
         now: Duration,
     ) -> Vec<Choice> {
         self.advance(now);
-        if let Some(seen) = seen.as_deref_mut().filter(|seen| !seen.0.is_empty()) {
+        if self.is_off_limits(offer, subject, seen.as_deref_mut()) {
+            return Vec::new();
+        }
+        if let Some(seen) = seen.as_deref_mut().filter(|seen| !seen.windows.is_empty()) {
             let rules = self.plans.values().flat_map(|plan| &plan.rules);
             let open: Vec<WindowId> = rules.filter_map(|state| Some(state.window?.id)).collect();
-            seen.0.retain(|(window, _)| open.contains(window));
+            seen.windows.retain(|(window, _)| open.contains(window));
         }
         let mut choices = Vec::new();
-        let mut winner = None;
+        let (mut real_winner, mut dry_winner) = (None, None);
+        let mut is_within_share = seen.as_ref().and_then(|seen| seen.is_within_share);
         let call_filter = subject.call.map(BloomFilter::of_call).unwrap_or_default();
         for state in self.plans.values_mut().flat_map(|plan| &mut plan.rules) {
             let Some(window) = state.window else { continue };
@@ -83,23 +92,39 @@ impl Engine {
             };
             let adds_up = matches!(state.loaded.rule.fault, Fault::Delay(_));
             let mut standing = Standing::Done;
-            match winner {
-                _ if !state.wants(number.overall) => {}
+            let share = self.limits.max_share;
+            let may_hit =
+                share.is_none_or(|share| *is_within_share.get_or_insert_with(|| self.share.is_next_within(share)));
+            let winner = if state.loaded.dry_run { &mut dry_winner } else { &mut real_winner };
+            match *winner {
+                _ if !may_hit || !state.wants(number.overall, share.unwrap_or(1.0)) => {}
                 Some(_) if !adds_up && matches!(offer, Offer::Call) => {
                     choices.push(state.choose(window.id, number, false))
                 }
                 Some(winner) if !adds_up => standing = Standing::Behind { winner, number },
                 _ => {
-                    winner = if adds_up { winner } else { Some(window.id) };
+                    *winner = if adds_up { *winner } else { Some(window.id) };
                     let stalls = matches!(state.loaded.rule.fault, Fault::Watch(WatchFault::Hold | WatchFault::Lag(_)));
                     choices.push(state.choose(window.id, number, !stalls));
                 }
             }
             if let Some(seen) = seen.as_deref_mut() {
                 seen.set(window.id, standing);
+                seen.is_within_share = is_within_share;
             }
         }
         choices
+    }
+
+    fn is_off_limits(&self, offer: Offer, subject: &Subject, seen: Option<&mut Seen>) -> bool {
+        if matches!(offer, Offer::Connection { stage, .. } if stage < self.limits.stage_on(subject.peer.link)) {
+            return true;
+        }
+        let is_protected = !matches!(offer, Offer::Listener) && self.limits.protects(subject);
+        seen.map_or(is_protected, |seen| {
+            seen.is_protected |= is_protected;
+            seen.is_protected
+        })
     }
 }
 

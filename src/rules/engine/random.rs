@@ -54,6 +54,26 @@ impl RuleRng {
     }
 }
 
+/// Picks the units that faults may hit under a limit on their share. All rules go by one draw, so they cannot add up.
+pub struct ShareDraws {
+    rng: RuleRng,
+    drawn: u64,
+}
+
+impl Default for ShareDraws {
+    fn default() -> Self {
+        // No rule has this name, so none draws alike.
+        Self { rng: RuleRng::new(0, ""), drawn: 0 }
+    }
+}
+
+impl ShareDraws {
+    pub fn is_next_within(&mut self, share: f64) -> bool {
+        self.drawn += 1;
+        self.rng.chance(self.drawn, share)
+    }
+}
+
 /// From 0 up to 1. Spelled out, so that no library upgrade changes what a saved seed does.
 fn fraction(generator: &mut ChaCha8Rng) -> f64 {
     (generator.next_u64() >> 11) as f64 / (1u64 << 53) as f64

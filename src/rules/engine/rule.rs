@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::random::RuleRng;
 use super::{Change, Ledger};
-use crate::rules::model::{Call, Roles};
+use crate::rules::model::{Call, Roles, words};
 use crate::rules::plan::{BloomFilter, Fault, Rule, Trigger, When};
 
 const MAX_KINDS: usize = 256;
@@ -49,12 +49,16 @@ pub struct LoadedRule {
     pub id: RuleId,
     pub plan: Arc<str>,
     pub rule: Rule,
+    /// It is reported where it would fire, and keeps no other rule from firing.
+    pub dry_run: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
 pub struct RuleStatus {
     pub name: String,
     pub open: bool,
+    #[serde(skip)]
+    pub idle: Option<Idle>,
     pub matched: u64,
     pub fired: u64,
     pub skipped: u64,
@@ -63,6 +67,17 @@ pub struct RuleStatus {
     pub expected: bool,
     #[serde(skip)]
     pub loaded: Arc<LoadedRule>,
+}
+
+words! {
+    /// Why a rule cannot fire now.
+    pub enum Idle {
+        Off = "not enabled",
+        AwaitingTrigger = "waits for its trigger",
+        AwaitingWindow = "waits for its window",
+        Spent = "has spent its count",
+        Over = "its window is over",
+    }
 }
 
 impl RuleStatus {
@@ -106,14 +121,16 @@ pub(super) struct RuleState {
 
 impl RuleState {
     /// Without a `start`, it waits for the first call.
-    pub fn new(id: RuleId, plan: &Arc<str>, rule: &Rule, seed: u64, start: Option<Duration>) -> Self {
+    pub fn new(loaded: LoadedRule, seed: u64, start: Option<Duration>) -> Self {
+        let loaded = Arc::new(loaded);
+        let rule = &loaded.rule;
         let clock = match (&rule.when, start) {
             (When { manual: true, .. }, _) => Clock::Off,
             (_, None) => Clock::AwaitingFirstCall,
             (_, Some(start)) => Clock::StartingAt(start),
         };
         Self {
-            loaded: Arc::new(LoadedRule { id, plan: plan.clone(), rule: rule.clone() }),
+            loaded: loaded.clone(),
             window: None,
             needs: BloomFilter::needed_by(&rule.matcher),
             roles: Vec::new(),
@@ -214,11 +231,12 @@ impl RuleState {
         (self.matched_by_kind.len() < MAX_KINDS).then(|| self.matched_by_kind.push((kind, 1))).map(|()| 1)
     }
 
-    pub fn wants(&self, number: u64) -> bool {
+    /// `share` is the part of all units that it is offered at all. Its own draw makes up for that.
+    pub fn wants(&self, number: u64, share: f64) -> bool {
         let when = self.when();
         (when.nth.is_empty() || when.nth.binary_search(&number).is_ok())
             && number > when.skip
-            && when.probability.is_none_or(|probability| self.rng.chance(number, probability))
+            && when.probability.is_none_or(|probability| self.rng.chance(number, probability / share))
             && self.has_count_left()
     }
 
@@ -250,10 +268,24 @@ impl RuleState {
         }
     }
 
-    pub fn status(&self) -> RuleStatus {
+    /// Why it cannot fire now, although it is switched on or can be.
+    fn idleness(&self, now: Duration) -> Option<Idle> {
+        let is_past_nth = self.when().nth.last().is_some_and(|last| self.matched >= *last);
+        match self.clock {
+            _ if is_past_nth || !self.has_count_left() => Some(Idle::Spent),
+            _ if self.window.is_some() => None,
+            Clock::Off => Some(Idle::Off),
+            Clock::AwaitingTrigger | Clock::AwaitingFirstCall => Some(Idle::AwaitingTrigger),
+            Clock::RunningSince(start) if schedule(self.when(), start, now).1.is_none() => Some(Idle::Over),
+            Clock::RunningSince(_) | Clock::StartingAt(_) => Some(Idle::AwaitingWindow),
+        }
+    }
+
+    pub fn status(&self, now: Duration) -> RuleStatus {
         RuleStatus {
             name: self.loaded.rule.name.clone(),
             open: self.window.is_some(),
+            idle: self.idleness(now),
             matched: self.matched,
             fired: self.fired,
             skipped: self.skipped,

@@ -125,13 +125,13 @@ fn the_same_plan_again_renews_its_ttl_and_keeps_its_counters() {
     let plan = Plan::of("- {name: it, match: {link: etcd}, when: {skip: 1}, fault: hang}");
     let mut engine = Engine::default();
     let options = LoadOptions { ttl: Some(seconds(3)), ..LoadOptions::default() };
-    engine.load("plan", plan.clone(), options, seconds(0)).unwrap();
+    engine.load("plan", plan.clone(), options.clone(), seconds(0)).unwrap();
     assert_eq!(fires_at(&mut engine, 0..2), [1]);
-    engine.load("plan", plan.clone(), options, seconds(2)).unwrap();
+    engine.load("plan", plan.clone(), options.clone(), seconds(2)).unwrap();
     assert_eq!(fires_at(&mut engine, 2..8), [2, 3, 4]);
     assert_eq!(engine.status("plan", Duration::ZERO).unwrap().state, PlanState::Expired);
 
-    engine.load("plan", plan, options, seconds(8)).unwrap();
+    engine.load("plan", plan, options.clone(), seconds(8)).unwrap();
     assert_eq!(fires_at(&mut engine, 8..10), [9]);
 }
 

@@ -18,7 +18,7 @@ fn quoted(patterns: &[Pattern]) -> String {
 }
 
 impl Match {
-    fn conditions(&self) -> String {
+    pub(super) fn conditions(&self) -> String {
         let connection = &self.connection;
         let call = &self.call;
         let fields = [

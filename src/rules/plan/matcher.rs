@@ -63,10 +63,29 @@ impl Objects {
     pub fn include(&self, object: &Object) -> bool {
         self.0.is_about(object)
     }
+
+    /// Its resources as kubectl takes them. `None` if one is a pattern.
+    pub fn resource_names(&self) -> Option<Vec<String>> {
+        let group = only_literal(&self.0.group).filter(|group| !group.is_empty());
+        let name = |resource: &Pattern| match (resource.as_str(), group) {
+            (resource, _) if resource.contains('*') => None,
+            (resource, Some(group)) if !resource.contains('.') => Some(format!("{resource}.{group}")),
+            (resource, _) => Some(resource.into()),
+        };
+        self.0.resource.iter().map(name).collect()
+    }
+
+    pub fn only_namespace(&self) -> Option<&str> {
+        only_literal(&self.0.namespace)
+    }
+}
+
+fn only_literal(patterns: &[Pattern]) -> Option<&str> {
+    if let [only] = patterns { Some(only.as_str()).filter(|text| !text.contains('*')) } else { None }
 }
 
 /// True if nothing is asked for, or if a value matches an alternative.
-fn allows<V: AsRef<[u8]>>(patterns: &[Pattern], values: impl IntoIterator<Item = V>) -> bool {
+pub(super) fn allows<V: AsRef<[u8]>>(patterns: &[Pattern], values: impl IntoIterator<Item = V>) -> bool {
     patterns.is_empty() || values.into_iter().any(|value| patterns.iter().any(|pattern| pattern.matches(&value)))
 }
 
@@ -151,6 +170,29 @@ impl Match {
             || (members.from.is_some() && members.to.is_some() && (members.roles.is_some() || !names_a_role))
     }
 
+    /// Whether it asks about a header or a parameter, also under `not`, other than those that clients set by themselves.
+    pub(super) fn may_name_a_credential(&self) -> bool {
+        const PLAIN: [&str; 8] = [
+            "accept",
+            "content-type",
+            "user-agent",
+            "hasleader",
+            "resourceVersion",
+            "watch",
+            "limit",
+            "sendInitialEvents",
+        ];
+        let headers = self.call.header.iter().map(|(name, _)| name.as_str());
+        let mut names = headers.chain(self.call.query.iter().map(|(name, _)| name.as_str()));
+        names.any(|name| !PLAIN.contains(&name)) || self.not.iter().any(Match::may_name_a_credential)
+    }
+
+    /// Whether it asks about more of a call than the journal has.
+    pub fn asks_beyond_journal(&self) -> bool {
+        let asks_itself = !self.call.header.is_empty() || !self.call.query.is_empty() || !self.call.event.is_empty();
+        asks_itself || self.not.iter().any(Match::asks_beyond_journal)
+    }
+
     /// Whether it picks out certain events, so that a watch is judged by its events alone.
     pub fn asks_about_events(&self) -> bool {
         !self.call.event.is_empty() || self.not.iter().any(Match::asks_about_events)
@@ -165,7 +207,7 @@ impl Match {
 }
 
 impl ConnectionMatch {
-    fn holds(&self, subject: &Subject) -> bool {
+    pub(super) fn holds(&self, subject: &Subject) -> bool {
         let peer = subject.peer;
         let user_agent = || match subject.headers {
             Some(headers) => headers.get(http::header::USER_AGENT).map(|value| value.as_bytes()),
@@ -239,7 +281,7 @@ impl CallMatch {
 }
 
 /// `deployments.apps` names the group too, as it does for kubectl.
-fn is_resource(pattern: &Pattern, object: &Object) -> bool {
+pub(super) fn is_resource(pattern: &Pattern, object: &Object) -> bool {
     match (&object.resource, &object.group) {
         (Some(resource), Some(group)) if pattern.as_str().contains('.') => {
             pattern.matches(format!("{resource}.{group}"))

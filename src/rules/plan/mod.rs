@@ -7,6 +7,7 @@ mod coverage;
 mod describe;
 mod draft;
 mod fault;
+mod limits;
 mod matcher;
 mod pattern;
 mod read;
@@ -14,28 +15,52 @@ pub mod schema;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use bloom::BloomFilter;
 pub use draft::{Draft, DraftRule, Hit};
 pub use fault::*;
+pub use limits::Limits;
 pub use matcher::{Match, Objects};
 pub use pattern::Pattern;
 pub use read::{Deployment, ListenerShape, RULE_KEYS, check_reach, read_match, read_name, read_rules};
 
 use crate::rules::document::{Invalid, Source};
 
-#[derive(Clone, Debug, Default, PartialEq)]
+/// A longer plan is journaled without its text.
+const MAX_JOURNALED_BYTES: usize = 64 << 10;
+
+#[derive(Clone, Debug, Default)]
 pub struct Plan {
     pub description: Option<String>,
     pub seed: Option<u64>,
     pub rules: Vec<Rule>,
+    /// As it was written, if the journal may have that.
+    pub text: Option<Arc<str>>,
+}
+
+/// Plans are equal if they mean the same.
+impl PartialEq for Plan {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.description, self.seed, &self.rules) == (&other.description, other.seed, &other.rules)
+    }
 }
 
 impl Plan {
     /// Reads all documents of a file as one plan. With a deployment, also refuses what cannot act there.
     pub fn from_source(source: &Source, deployment: Option<&Deployment>) -> Result<Self, Invalid> {
-        source.interpret(|problems| read::read_plan(source.documents(), deployment, problems))
+        let plan = source.interpret(|problems| read::read_plan(source.documents(), deployment, problems))?;
+        Ok(plan.with_text(source.text()))
+    }
+
+    pub fn with_text(self, text: &str) -> Self {
+        let may_hold_a_secret = |rule: &Rule| {
+            rule.matcher.may_name_a_credential()
+                || matches!(&rule.when.trigger, Some(Trigger::Call(trigger)) if trigger.may_name_a_credential())
+        };
+        let is_fit = text.len() <= MAX_JOURNALED_BYTES && !self.rules.iter().any(may_hold_a_secret);
+        Self { text: is_fit.then(|| text.into()), ..self }
     }
 }
 

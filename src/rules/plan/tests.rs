@@ -154,7 +154,7 @@ fn a_fault_that_could_never_apply_is_refused() {
         ("link: etcd, client: a", "{partition: refuse}", "matches only `listener`"),
         ("link: kube", "{rewind: frozen}", "only on the etcd link"),
         ("link: kube", "{watch: stripPrevKv}", "only on the etcd link"),
-        ("link: tcp", "hang", "sees only bytes"),
+        ("link: tcp", "hang", "act on bytes"),
         ("link: kube, verb: watch", "{truncate: 50%}", "unless it is given a size"),
         ("link: kube", "{truncate: 100%}", "below 100%"),
     ] {
@@ -193,7 +193,7 @@ fn a_rule_must_fit_the_proxy_that_it_is_for() {
         upstreams: vec!["a:1".into()],
         verifies_clients: false,
     };
-    let deployment = Deployment { listeners: vec![listener], members: None, allow_destructive: false, advice: None };
+    let deployment = Deployment { listeners: vec![listener], ..Deployment::default() };
     let problem = |settings: &str| {
         let source = Source::from_bytes("plan.yaml", rule(settings).as_bytes()).unwrap();
         Plan::from_source(&source, Some(&deployment)).err().map(|invalid| invalid.to_string()).unwrap_or_default()

@@ -118,7 +118,11 @@ impl Cluster {
         let mut context = self.proxied.clone();
         let scheme = if self.proxy.listeners[0].tls.is_some() { "https" } else { "http" };
         context.cluster.set("server", format!("{scheme}://{proxy}"));
-        context.write(proxied).and_then(|()| self.direct.write(direct))
+        context.write(proxied).and_then(|()| self.write_direct_kubeconfig(direct))
+    }
+
+    pub fn write_direct_kubeconfig(&self, path: &Path) -> io::Result<()> {
+        self.direct.write(path)
     }
 }
 

@@ -215,7 +215,9 @@ fn trials_are_picked_by_any_name_of_their_resource() {
 
 #[test]
 fn the_first_trials_have_every_kind() {
-    let derived = &Kind::ALL[..Kind::ALL.len() - 1];
+    // These two need a webhook, and a trial that has run.
+    let derived =
+        Vec::from_iter(Kind::ALL.iter().copied().filter(|kind| ![Kind::Webhook, Kind::SecondFault].contains(kind)));
     let mut kinds: Vec<Kind> = trials_of(&LIFE).iter().take(derived.len() + 4).map(Trial::kind).collect();
     kinds.sort();
     kinds.dedup();

@@ -9,10 +9,11 @@ use super::session::Event;
 use super::{Case, Scenario};
 use crate::Error;
 use crate::control::signals::INTERRUPTIONS;
-use crate::report::{self, CellId, ManifestEntry};
+use crate::report::journal::Verdict;
+use crate::report::{self, Cell, CellId, ManifestEntry};
 use crate::rules::document::suggest;
 use crate::rules::files;
-use crate::runner::suite::{Finished, Output, Parallelism, Suite};
+use crate::runner::suite::{CellContext, CellResult, Finished, Jobs, Output, Parallelism, Suite};
 
 /// With no `names`, it runs every case. Each event comes with the place of its case.
 pub fn run_cases(
@@ -34,20 +35,42 @@ pub fn run_cases(
             let advice = "pick a cell with --case";
             return Err(Error::bad_input(format!("--seed would replace the seed that names {}; {advice}", case.name)));
         }
+        if let Some(cluster) = &case.cluster {
+            if parallelism.shard.is_some() {
+                return Err(Error::bad_input(format!(
+                    "case {} runs on a cluster, which shards cannot share",
+                    case.name
+                )));
+            }
+            cluster.load_context(&scenario.folder).map_err(Error::bad_input)?;
+        }
         let place = place(scenario, case, &mut folders);
         let elsewhere = parallelism.elsewhere(index);
         jobs.extend(elsewhere.is_none().then(|| (scenario, case, place.clone())));
         listed.push(ManifestEntry { place, elsewhere });
     }
     let suite = Suite::begin(output.of_shard(parallelism.shard), listed, paths, &INTERRUPTIONS)?;
-    suite.in_parallel(&jobs, parallelism.jobs, async |(scenario, case, place)| {
+    let run = async |(scenario, case, place): &(&Scenario, &Case, CellId)| {
         let on_event = |event: Event| on_event(place, event);
         on_event(Event::CaseBegan);
-        let cell =
-            suite.run_cell(place, async |context| run_case(scenario, case, options, context, &on_event).await).await;
+        let is_in_the_way =
+            |cell: &Cell| cell.place.suite == place.suite && cell.journal.is_some() && cell.verdict != Verdict::Passed;
+        let obstacle = case.cluster.as_ref().and_then(|_| suite.cells().into_iter().find(is_in_the_way));
+        let work = async |context: &CellContext| match obstacle {
+            Some(Cell { place, .. }) => {
+                let reason = format!("it was not run on the cluster, since case {} has not passed", place.name);
+                CellResult::new(Verdict::Inconclusive, reason, Vec::new())
+            }
+            None => run_case(scenario, case, options, context, &on_event).await,
+        };
+        let cell = suite.run_cell(place, work).await;
         suite.record(&cell);
         on_event(Event::CaseEnded(&cell));
-    })?;
+    };
+    // The cases in labs are the rehearsal, and a cluster has one experiment at a time.
+    let (on_clusters, in_labs): (Vec<_>, Vec<_>) = jobs.into_iter().partition(|(_, case, _)| case.cluster.is_some());
+    suite.in_parallel(&in_labs, parallelism.jobs, run)?;
+    suite.in_parallel(&on_clusters, Jobs::ONE, run)?;
     Ok(suite.finish(report::worst(&suite.cells())))
 }
 

@@ -82,6 +82,12 @@ impl Display for Check {
                 write!(f, "{shell} prints {sought}{times} and exits{with_code}")
             }
             Probe::Run(shell) => write!(f, "{shell} prints {sought}{times}"),
+            Probe::Http(probe) => {
+                let status = probe.status.map_or("2xx".into(), |status| status.as_u16().to_string());
+                let text = if sought.is_empty() { String::new() } else { format!(", with {sought}{times}") };
+                write!(f, "{} answers {status}{text}", probe.server.url())
+            }
+            Probe::Prometheus(query) => write!(f, "{query}"),
             Probe::Log(name) => write!(f, "{name} logs {sought}{times}"),
             Probe::Exited(name) => write!(f, "{name} has exited{with_code}"),
             Probe::Running(name) => write!(f, "{name} is running"),

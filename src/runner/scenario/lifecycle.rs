@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::session::{Session, StepFailure};
+use super::failure::StepFailure;
+use super::session::Session;
 use super::{Cycle, CycleOptions, Maintenance};
 use crate::lab::{LabError, Role};
 use crate::rules::model::units::show_duration;

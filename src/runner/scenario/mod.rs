@@ -1,11 +1,18 @@
-//! Scenarios: a lab, rules, steps and cases in one file.
+//! Scenarios: a lab or a cluster, rules, steps and cases in one file.
 
 mod cases;
 mod check;
+mod cluster;
+mod commands;
 mod describe;
+mod environment;
 mod exits;
+mod failure;
+mod http_probe;
 mod lifecycle;
 mod needs;
+mod observation;
+mod prometheus;
 mod read;
 mod reference;
 mod repro;
@@ -13,24 +20,31 @@ mod run;
 mod schema;
 mod session;
 mod settle;
+mod steady_state;
+mod step;
 mod text;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 pub use cases::{run_cases, select};
+pub use cluster::ClusterSpec;
+pub use failure::StepFailure;
+use http_probe::HttpProbe;
 use needs::Need;
+use prometheus::Query;
 pub use read::{parse_reviewed_resource, parse_stub_api, read_scenarios};
 use regex::Regex;
 pub use repro::document;
 pub use run::{CaseObserver, Options, SharedLabs, run_case_with};
 pub use schema::schema;
-pub use session::{Event, Mark, Session, StepFailure};
+pub use session::{Event, Mark, Session};
+pub use steady_state::SteadyState;
 
 use crate::lab::state::{FieldSelection, Masks, Selection};
 use crate::lab::{LabSpec, PodSelector, PodState, Version};
 use crate::rules::model::{Word, words};
-use crate::rules::plan::{Draft, Match, Plan};
+use crate::rules::plan::{Draft, Match, Plan, Rule, Trigger};
 
 #[derive(Debug)]
 pub struct Scenario {
@@ -54,7 +68,10 @@ pub struct Case {
     pub faults: bool,
     pub symptom: Presence,
     pub needs: Vec<Need>,
+    /// With one, the lab is empty.
+    pub cluster: Option<ClusterSpec>,
     pub lab: LabSpec,
+    pub steady_state: Option<SteadyState>,
     pub plan: Plan,
     pub steps: Vec<Step>,
     pub reactions: Vec<Reaction>,
@@ -63,6 +80,7 @@ pub struct Case {
     pub written_needs: serde_yaml::Value,
     pub written_lab: serde_yaml::Value,
     pub written_steps: Vec<serde_yaml::Mapping>,
+    pub written_steady_state: serde_yaml::Value,
     pub written_masks: serde_yaml::Value,
     draft: Draft,
 }
@@ -76,7 +94,22 @@ pub struct Reaction {
 
 impl Case {
     fn all_steps(&self) -> impl Iterator<Item = &Step> {
-        self.steps.iter().chain(self.reactions.iter().flat_map(|reaction| &reaction.steps))
+        let watched = self.steady_state.iter().flat_map(|state| &state.checks).map(|check| &check.step);
+        self.steps.iter().chain(self.reactions.iter().flat_map(|reaction| &reaction.steps)).chain(watched)
+    }
+
+    /// So many steps come before any fault can act, and so before the steady state has to hold.
+    fn preparing_steps(&self) -> usize {
+        let waits = |rule: &Rule| rule.when.manual || matches!(rule.when.trigger, Some(Trigger::Rule(_)));
+        let first_enable = self.steps.iter().position(|step| matches!(step.action, Action::Enable { .. }));
+        first_enable.filter(|_| self.steady_state.is_some() && self.plan.rules.iter().all(waits)).unwrap_or(0)
+    }
+
+    /// Its rules as a plan of their own.
+    fn plan_text(&self, seed: u64) -> String {
+        let mut draft = Draft { seed: Some(seed), ..self.draft.clone() };
+        draft.rules.iter_mut().for_each(|rule| rule.written.retain(|key, _| key != "cases" && key != "then"));
+        draft.text()
     }
 
     /// A rule's `then` counts only if that rule can be on.
@@ -101,7 +134,7 @@ words! {
 
 #[derive(Debug)]
 pub struct Step {
-    /// Its place in the file, from 1, whichever steps the case leaves out. Those of a `then` come last.
+    /// Its place in the file, from 1, whichever steps the case leaves out. Those of a `then` and of the steady state come last.
     pub number: usize,
     pub action: Action,
 }
@@ -194,6 +227,8 @@ pub struct Check {
 #[derive(Debug)]
 pub enum Probe {
     Run(Shell),
+    Http(Box<HttpProbe>),
+    Prometheus(Box<Query>),
     Log(String),
     Exited(String),
     Running(String),

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::session::StepFailure;
+use super::failure::StepFailure;
 use crate::lab::{Ending, Process, SCENARIO_DIR, command_without_lab};
 use crate::rules::document::{Field, Parsed};
 

@@ -1,7 +1,9 @@
 //! The run without faults that `sameWithoutFaults` compares with. What it finds stays in memory, since it may be a Secret.
 
+use super::environment::Environment;
+use super::failure::StepFailure;
 use super::run::{Options, Run};
-use super::session::{References, StepFailure};
+use super::session::References;
 use super::{Probe, Step};
 use crate::lab::state::FieldSelection;
 use crate::report::CellId;
@@ -55,7 +57,7 @@ impl Run<'_> {
         for step in steps.iter().filter(|step| compared_field(step).is_some() || !step.action.awaits_a_fault()) {
             session.mark().await;
             let Some((check, field)) = step.action.check().zip(compared_field(step)) else {
-                self.step(&session, step).await?;
+                self.step(Environment::Lab(&session), step).await?;
                 continue;
             };
             tokio::time::sleep(check.within).await;

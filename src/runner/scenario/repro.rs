@@ -26,6 +26,7 @@ pub fn text(scenario: &Scenario, case: &Case, seed: Option<u64>, hits: Option<&[
         ("seed", or_null(seed)),
         ("needs", case.written_needs.clone()),
         ("lab", case.written_lab.clone()),
+        ("steadyState", case.written_steady_state.clone()),
         ("mask", case.written_masks.clone()),
         ("rules", draft.rules.iter().map(rule).collect()),
         ("steps", case.written_steps.iter().cloned().collect()),

@@ -1,22 +1,22 @@
-//! Runs one case, from an empty lab to its verdict.
+//! Runs one case, from an empty lab or a running cluster to its verdict.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use tokio::sync::Notify;
-use tokio::time::Instant;
 
-use super::check::{self, Observation};
-use super::session::{Event, References, Session, StepFailure};
-use super::text::last_lines;
-use super::{Action, Case, Presence, Probe, Scenario, Step, WhichPods, repro, settle};
+use super::cluster::{ClusterSession, ClusterSpec};
+use super::environment::Environment;
+use super::failure::StepFailure;
+use super::session::{Event, References, Session};
+use super::{Case, Probe, Scenario, repro};
+use crate::control::admin_client::user_at_host;
 use crate::lab::binaries::Store;
 use crate::lab::state::Line;
 use crate::lab::{self, Lab, Pool, Reuse, SCENARIO_DIR};
+use crate::report::REPRO;
 use crate::report::journal::{Record, RuleResult, Verdict};
-use crate::report::terminal::counted;
-use crate::report::{JOURNAL, REPRO};
 use crate::runner::suite::{CellContext, CellResult, Repro};
 
 /// How soon a `then` notices that its rule has fired.
@@ -90,11 +90,49 @@ impl Run<'_> {
         for need in &self.case.needs {
             self.unless_interrupted(need.check(&self.scenario.folder)).await?;
         }
+        let has_faults = self.case.faults && !self.options.no_faults && !self.case.plan.rules.is_empty();
+        // Small enough for any JSON reader to keep exact.
+        let seed =
+            has_faults.then(|| self.options.seed.or(self.case.plan.seed).unwrap_or(rand::random::<u32>().into()));
+        match &self.case.cluster {
+            Some(cluster) => Box::pin(self.on_cluster(cluster, seed)).await,
+            None => self.in_lab(seed, observer).await,
+        }
+    }
+
+    /// Without a seed, the faults are off.
+    async fn on_cluster(&self, cluster: &ClusterSpec, seed: Option<u64>) -> Result<CellResult, StepFailure> {
+        let connecting = ClusterSession::connect(self.scenario, self.case, cluster, self.context, seed);
+        let session = self.unless_interrupted(connecting).await?;
+        (self.report)(Event::ClusterReady { summary: &session.summary, seed });
+        self.introduce(&session.summary);
+        let environment = Environment::Cluster(&session);
+        let steps = async {
+            for step in &self.case.steps[self.case.preparing_steps()..] {
+                self.step(environment, step).await?;
+            }
+            Ok(())
+        };
+        let whole = async {
+            let played = self.unless_interrupted(self.carry_out(environment, seed, steps)).await;
+            let lifted = session.lift_rules(played.is_err()).await;
+            (StepFailure::both(played, lifted), session.rule_results().await)
+        };
+        let (ended, rules) = session.traffic.follow_during(whole).await;
+        let (verdict, reason) =
+            ended.map_or_else(|halt| (halt.verdict, halt.reason), |()| (Verdict::Passed, String::new()));
+        Ok(CellResult::new(verdict, reason, rules).require_rules_fired("every step held"))
+    }
+
+    async fn in_lab(&self, seed: Option<u64>, observer: &impl CaseObserver) -> Result<CellResult, StepFailure> {
         let references = Box::pin(self.references()).await?;
         let session = self.unless_interrupted(self.start(references)).await?;
-        let seed = session.load_rules(self.options.seed).await?;
         (self.report)(Event::LabReady { summary: &session.lab.summary, seed });
-        let played = self.unless_interrupted(self.play(&session, observer)).await;
+        if self.case.steady_state.is_some() {
+            self.introduce(&format!("a lab with {}", session.lab.summary));
+        }
+        let steps = Box::pin(self.play(&session, observer));
+        let played = self.unless_interrupted(self.carry_out(Environment::Lab(&session), seed, steps)).await;
         let rules = RuleResult::of_plan(&self.case.plan, &session.rules());
         let (verdict, reason) = match played {
             Ok(()) if rules.iter().any(|rule| rule.never_fired) => {
@@ -111,6 +149,51 @@ impl Run<'_> {
         Ok(CellResult { verdict, reason, rules, repro }.require_rules_fired("every step held"))
     }
 
+    /// `steps` are those that follow the preparing ones.
+    async fn carry_out(
+        &self,
+        environment: Environment<'_, '_>,
+        seed: Option<u64>,
+        steps: impl Future<Output = Result<(), StepFailure>>,
+    ) -> Result<(), StepFailure> {
+        self.reach_prometheus().await?;
+        for step in &self.case.steps[..self.case.preparing_steps()] {
+            if let Environment::Lab(session) = environment {
+                session.mark().await;
+            }
+            Box::pin(self.step(environment, step)).await?;
+        }
+        let under_faults = async {
+            if let Some(seed) = seed {
+                Box::pin(environment.load_rules(seed)).await?;
+            }
+            tokio::select! {
+                biased;
+                ended = steps => ended,
+                lost = Box::pin(environment.keep_rules()) => Err(lost),
+            }
+        };
+        match &self.case.steady_state {
+            Some(steady_state) => Box::pin(self.watch(steady_state, environment, under_faults)).await,
+            None => under_faults.await,
+        }
+    }
+
+    /// A lab's own Prometheus may be started by a step, and a cluster's has to answer before any fault.
+    async fn reach_prometheus(&self) -> Result<(), StepFailure> {
+        for check in self.case.all_steps().filter_map(|step| step.action.check()) {
+            if let (Probe::Prometheus(query), Some(_)) = (&check.probe, &self.case.cluster) {
+                Box::pin(query.observe(&self.scenario.folder)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn introduce(&self, place: &str) {
+        let checks = self.case.steady_state.iter().flat_map(|state| &state.checks).map(|check| check.for_journal());
+        self.context.journal.write(Record::Experiment { by: &user_at_host(), place, checks: &Vec::from_iter(checks) });
+    }
+
     /// Each `then` goes on beside the steps and the observer. One that fails ends the steps, and one under way is waited for.
     async fn play(&self, session: &Session<'_>, observer: &impl CaseObserver) -> Result<(), StepFailure> {
         let failure = std::cell::Cell::new(None);
@@ -124,10 +207,10 @@ impl Run<'_> {
         };
         let steps = async {
             let set_up_steps = self.options.shared_labs.as_ref().map_or(0, |shared| shared.set_up_steps);
-            for (number, step) in (1..).zip(&self.case.steps) {
+            for (number, step) in (1..).zip(&self.case.steps).skip(self.case.preparing_steps()) {
                 session.mark().await;
                 if number > set_up_steps || !session.lab.is_reused() {
-                    self.step(session, step).await?;
+                    self.step(Environment::Lab(session), step).await?;
                 }
                 if number == set_up_steps {
                     session.lab.take_snapshot().await;
@@ -170,7 +253,7 @@ impl Run<'_> {
             tokio::time::sleep(REACTION_TIME).await;
         }
         for step in &reaction.steps {
-            self.step(session, step).await?;
+            self.step(Environment::Lab(session), step).await?;
         }
         session.has_reacted[index].set(true);
         Ok(())
@@ -204,113 +287,5 @@ impl Run<'_> {
         };
         let lab = Lab::start(&self.case.lab, options).await.map_err(StepFailure::could_not_run)?;
         Ok(Session::new(lab, self.scenario, self.case, self.case.faults && !self.options.no_faults, references))
-    }
-
-    pub(super) async fn step(&self, session: &Session<'_>, step: &Step) -> Result<(), StepFailure> {
-        (self.report)(Event::StepBegan(step));
-        let started = Instant::now();
-        let observed = perform(session, step).await;
-        let held = observed.as_ref().is_ok_and(|observation| observation.held);
-        self.context.journal.write(Record::Step {
-            step: step.number,
-            action: step.action.key(),
-            names: step.action.names(),
-            held,
-            duration_ms: started.elapsed(),
-        });
-        let is_symptom = matches!(step.action, Action::Symptom(_));
-        let must_hold = !is_symptom || self.case.symptom == Presence::Present;
-        let halt = match observed {
-            Ok(Observation { seen, .. }) if held == must_hold => {
-                let seen = if held { seen } else { format!("absent, as it should be: {seen}") };
-                (self.report)(Event::StepEnded { step, ok: true, seen: &seen });
-                return Ok(());
-            }
-            Ok(Observation { seen, .. }) => {
-                let problem = match (is_symptom, held) {
-                    (true, true) => "the symptom appeared, and this case expects it to be absent",
-                    (true, false) => "the symptom did not appear",
-                    (false, _) => "it did not hold",
-                };
-                StepFailure::failed(format!("{problem}\nseen: {}", if seen.is_empty() { "no output" } else { &seen }))
-            }
-            Err(halt) => halt,
-        };
-        (self.report)(Event::StepEnded { step, ok: false, seen: "" });
-        let log = match (&step.action, step.action.check().map(|check| &check.probe)) {
-            (Action::Run(_), _) | (_, Some(Probe::Run(_))) => format!("step-{}.log", step.number),
-            (Action::Cycle(..), _) | (_, Some(Probe::Log(_) | Probe::Exited(_) | Probe::Running(_))) => {
-                format!("{}.log", step.action.names().join(".log, "))
-            }
-            _ => JOURNAL.into(),
-        };
-        let logs = self.context.point_to(&log);
-        let (problem, detail) = halt.reason.split_once('\n').unwrap_or((&halt.reason, ""));
-        let mut exits = session.own_exits();
-        // A start that fails has said so itself.
-        exits.retain(|(name, _)| {
-            !(matches!(step.action, Action::Cycle(..)) && step.action.names().iter().any(|started| started == name))
-        });
-        let parts = [
-            format!("step {}: {problem}", step.number),
-            session.redact(&format!("{}\n{detail}", step.action)).await,
-            session.describe_exits(&exits).await,
-            logs,
-        ];
-        let parts: Vec<&str> = parts.iter().map(|part| part.trim_end()).filter(|part| !part.is_empty()).collect();
-        let reason = parts.join("\n");
-        Err(StepFailure { reason, step: Some(step.number), ..halt })
-    }
-}
-
-impl Session<'_> {
-    /// Performs a step after the case's own have stopped, off the record. If it fails, that gives what it has seen.
-    pub async fn failure_of(&self, step: &Step) -> Result<Option<String>, StepFailure> {
-        self.mark().await;
-        match perform(self, step).await {
-            Err(halt) if halt.verdict == Verdict::Failed => Ok(Some(halt.reason)),
-            tried => tried.map(|Observation { held, seen }| (!held).then_some(seen)),
-        }
-    }
-}
-
-async fn perform(session: &Session<'_>, step: &Step) -> Result<Observation, StepFailure> {
-    let done = |seen: &str| Observation { held: true, seen: seen.into() };
-    let switched = |has_faults| done(if has_faults { "" } else { "faults are off" });
-    match &step.action {
-        Action::Run(shell) => match session.run(step.number, shell, None).await? {
-            (0, _) => Ok(done("")),
-            (code, output) => {
-                Err(StepFailure::failed(format!("the command exited with code {code}\n{}", last_lines(&output))))
-            }
-        },
-        Action::Cycle(cycle, names, options) => Ok(done(&session.cycle(*cycle, names, *options).await?)),
-        Action::Maintain(maintenance, limit) => Ok(done(&session.maintain(step.number, maintenance, *limit).await?)),
-        Action::Pod { pods, state, which: WhichPods::Running } => {
-            Ok(done(&counted(session.set_pods(pods, *state).await?, "pod")))
-        }
-        Action::Pod { pods, state, which: WhichPods::AllLater } => {
-            session.lab.simulation.pods.set_all_later(pods, *state);
-            Ok(done(""))
-        }
-        Action::Pod { pods, state, which: WhichPods::Next } => {
-            session.lab.simulation.pods.set_next(pods, *state);
-            Ok(done(""))
-        }
-        Action::Sleep(duration) => {
-            tokio::time::sleep(*duration).await;
-            Ok(done(""))
-        }
-        Action::Enable { rules, keeps_counts } => {
-            session.count_anew(rules, *keeps_counts)?;
-            session.switch(rules, true).await.map(switched)
-        }
-        Action::Disable(rules) => session.switch(rules, false).await.map(switched),
-        Action::Expect(check) | Action::Symptom(check) => check::evaluate(session, step, check).await,
-        Action::Wait(check) => {
-            let Observation { held, seen } = check::evaluate(session, step, check).await?;
-            Ok(done(&if held { seen } else { format!("it did not come: {seen}") }))
-        }
-        Action::Settle { quiet, timeout } => settle::until_quiet(session, *quiet, *timeout).await.map(|()| done("")),
     }
 }

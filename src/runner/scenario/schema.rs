@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use super::Presence;
 use super::needs::NEED_KEYS;
 use super::read::{
-    AGGREGATED_API_KEYS, CASE_KEYS, CHECK_KEYS, COMPONENT_KEYS, FIELD_KEYS, LAB_KEYS, OBJECT_KEYS, SCENARIO_KEYS,
-    STEP_KEYS, TOOLS, WEBHOOK_KEYS,
+    AGGREGATED_API_KEYS, CASE_KEYS, CHECK_KEYS, CLUSTER_KEYS, COMPONENT_KEYS, FIELD_KEYS, LAB_KEYS, OBJECT_KEYS,
+    SCENARIO_KEYS, STEADY_STATE_KEYS, STEP_KEYS, TOOLS, WATCHED_CHECK_KEYS, WEBHOOK_KEYS,
 };
 use crate::lab::state::MASK_KEYS;
 use crate::lab::{CertManager, FailurePolicy, PodState, Pods};
@@ -18,7 +18,7 @@ use crate::rules::plan::schema as plan;
 pub fn schema() -> Value {
     let mut schema = plan::complete("kubefault scenario", document("Scenario", properties(SCENARIO_KEYS), &["steps"]));
     // Wherever a rule or step takes a single value, a variable can stand in.
-    for name in ["duration", "when", "fault"] {
+    for name in ["duration", "match", "when", "fault"] {
         let definition = &mut schema["definitions"][name];
         *definition = json!({"anyOf": [definition.take(), holds_a_variable()]});
     }
@@ -44,6 +44,9 @@ fn setting(key: &str) -> Value {
     let any_number = |item: Value| json!({"anyOf": [item, list(item.clone())]});
     match key {
         "lab" => object(properties(LAB_KEYS), &[]),
+        "cluster" => object(with_case_list(properties(CLUSTER_KEYS)), &["context", "proxies"]),
+        "steadyState" => object(properties(STEADY_STATE_KEYS), &["checks"]),
+        "checks" => list(object(with_case_list(properties(&[CHECK_KEYS, WATCHED_CHECK_KEYS].concat())), &["name"])),
         "etcd" | "apiservers" | "controllerManagers" | "schedulers" | "nodes" | "programs" => {
             let of_component = |key: &str| setting(if key == "etcd" { "apiserver" } else { key });
             let mut settings = with_case_list(shared::properties(COMPONENT_KEYS.iter().copied(), of_component));
@@ -84,9 +87,11 @@ fn setting(key: &str) -> Value {
         "vars" | "env" => json!({"type": "object", "additionalProperties": scalar}),
         "flags" => list(scalar),
         "enable" | "disable" | "start" | "stop" | "kill" | "restart" | "pause" | "resume" | "defragment"
-        | "resources" => one_or_more(json!({"type": "string"})),
-        "sleep" | "settle" | "over" | "timeout" | "within" | "throughout" => reference("duration"),
-        "seed" | "exit" | "atLeast" | "atMost" => {
+        | "resources" | "proxies" => one_or_more(json!({"type": "string"})),
+        "sleep" | "settle" | "over" | "timeout" | "within" | "throughout" | "every" | "baseline" | "recoverWithin"
+        | "ttl" => reference("duration"),
+        "atLeast" | "atMost" => json!({"anyOf": [{"type": "number"}, holds_a_variable()]}),
+        "seed" | "exit" | "status" | "failures" => {
             json!({"anyOf": [{"type": "integer", "minimum": 0}, holds_a_variable()]})
         }
         "faults" | "proxy" | "keepCounts" | "next" | "always" | "mayFail" => json!({"type": "boolean"}),

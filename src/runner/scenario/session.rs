@@ -13,17 +13,15 @@ use jiff::Timestamp;
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
-use super::text::last_lines;
-use super::{Action, Case, Check, Probe, Scenario, Shell, Step};
-use crate::lab::state::{Line, Mirror, StateError};
-use crate::lab::{Ending, Lab, NOT_RUNNABLE, PodSelector, PodState, Process, Role, Termination, could_not_run};
+use super::failure::StepFailure;
+use super::{Case, Check, Probe, Scenario, Step};
+use crate::lab::state::{Line, Mirror};
+use crate::lab::{Ending, Lab, PodSelector, PodState, Process, Role, Termination};
 use crate::report;
-use crate::report::journal::Verdict;
-use crate::rules::engine::{EngineError, RuleStatus};
+use crate::rules::engine::RuleStatus;
 use crate::rules::model::MemberRole;
+use crate::rules::plan::Plan;
 
-/// Of a command's output, a check can search this much. The log has all of it.
-const MAX_OUTPUT: u64 = 16 << 20;
 const MAX_LOG_LINE_LENGTH: u64 = 1 << 20;
 /// An election takes a few seconds.
 const ETCD_PATIENCE: Duration = Duration::from_secs(10);
@@ -33,47 +31,27 @@ const WRITE_POLL_PERIOD: Duration = Duration::from_millis(50);
 pub enum Event<'a> {
     CaseBegan,
     Starting(&'a [String]),
-    LabReady { summary: &'a str, seed: Option<u64> },
+    LabReady {
+        summary: &'a str,
+        seed: Option<u64>,
+    },
+    ClusterReady {
+        summary: &'a str,
+        seed: Option<u64>,
+    },
+    /// With what is being waited for.
+    WatchingSteadyState(&'a str),
+    SteadyState {
+        ok: bool,
+        words: &'a str,
+    },
     StepBegan(&'a Step),
-    StepEnded { step: &'a Step, ok: bool, seen: &'a str },
+    StepEnded {
+        step: &'a Step,
+        ok: bool,
+        seen: &'a str,
+    },
     CaseEnded(&'a report::Cell),
-}
-
-/// Why a case stops early.
-#[derive(Clone)]
-pub struct StepFailure {
-    pub verdict: Verdict,
-    pub reason: String,
-    /// The number of the step that it stopped at.
-    pub step: Option<usize>,
-}
-
-impl StepFailure {
-    pub fn failed(reason: String) -> Self {
-        Self { verdict: Verdict::Failed, reason, step: None }
-    }
-
-    pub fn could_not_run(reason: impl ToString) -> Self {
-        Self { verdict: Verdict::CouldNotRun, reason: reason.to_string(), step: None }
-    }
-}
-
-impl From<StateError> for StepFailure {
-    fn from(error: StateError) -> Self {
-        Self::could_not_run(error)
-    }
-}
-
-impl From<io::Error> for StepFailure {
-    fn from(error: io::Error) -> Self {
-        Self::could_not_run(error)
-    }
-}
-
-impl From<EngineError> for StepFailure {
-    fn from(error: EngineError) -> Self {
-        Self::could_not_run(error)
-    }
 }
 
 /// For each `sameWithoutFaults` step, by its number, what it has to find.
@@ -90,9 +68,9 @@ pub struct Mark {
 /// The steps of a `then` use it beside the others.
 pub struct Session<'a> {
     /// Kept until the case ends, since a command may leave something running for later steps.
-    commands: RefCell<Vec<Process>>,
+    pub(super) commands: RefCell<Vec<Process>>,
     pub lab: Lab,
-    scenario: &'a Scenario,
+    pub(super) scenario: &'a Scenario,
     pub case: &'a Case,
     has_faults: bool,
     /// Where each log ended at the last `enable`.
@@ -138,13 +116,13 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Starts the rules' clocks, and returns their seed.
-    pub async fn load_rules(&self, seed: Option<u64>) -> Result<Option<u64>, StepFailure> {
-        if !self.has_faults {
-            return Ok(None);
+    pub(super) async fn load_rules(&self, seed: u64) -> Result<(), StepFailure> {
+        let mut plan = Plan { seed: Some(seed), ..self.case.plan.clone() };
+        if self.case.steady_state.is_some() {
+            plan = plan.with_text(&self.case.plan_text(seed));
         }
-        let plan = crate::rules::plan::Plan { seed: seed.or(self.case.plan.seed), ..self.case.plan.clone() };
-        Ok(Some(self.lab.proxy().control().load(&self.scenario.name, plan).await?.seed))
+        self.lab.proxy().control().load(&self.scenario.name, plan).await?;
+        Ok(())
     }
 
     pub fn rules(&self) -> Vec<RuleStatus> {
@@ -251,42 +229,6 @@ impl<'a> Session<'a> {
         self.termination_of(component)
             .filter(|termination| !termination.was_stopped)
             .map(|termination| code_of(termination.status))
-    }
-
-    /// Runs a command to its end, and returns its exit code and output. A step's tries share one log.
-    ///
-    /// A command that could not run at all stops the case, or its silence would pass for an absent symptom.
-    pub async fn run(&self, step: usize, shell: &Shell, check: Option<&Check>) -> Result<(i32, String), StepFailure> {
-        let expected_code = check.and_then(|check| check.exit);
-        let path = self.lab.log(&format!("step-{step}"));
-        let log = File::options().create(true).append(true).open(&path)?;
-        let start = log.metadata()?.len();
-        let mut process = Process::spawn(&mut self.lab.shell.command(&shell.script, shell.proxy), log)?;
-        let ending = process.wait(Some(shell.timeout)).await;
-        let mut file = File::open(path)?;
-        let mut output = Vec::new();
-        // Of more than that, the end is what explains a failure.
-        let first = start.max(file.metadata()?.len().saturating_sub(MAX_OUTPUT));
-        file.seek(SeekFrom::Start(first))?;
-        file.take(MAX_OUTPUT).read_to_end(&mut output)?;
-        let output = String::from_utf8_lossy(&output).into_owned();
-        match ending.exit_code() {
-            None => Err(StepFailure::failed(format!("the command {ending}\n{}", last_lines(&output)))),
-            Some(code)
-                if could_not_run(code, &output) && !expected_code.is_some_and(|code| NOT_RUNNABLE.contains(&code)) =>
-            {
-                Err(StepFailure::could_not_run(format!("the command could not be run\n{}", last_lines(&output))))
-            }
-            Some(_) if first > start && check.is_some_and(Check::looks_for_text) => {
-                Err(StepFailure::could_not_run("the command printed more than the 16 MiB that a check can search"))
-            }
-            Some(code) => {
-                let is_run_step =
-                    self.case.all_steps().any(|it| it.number == step && matches!(it.action, Action::Run(_)));
-                self.commands.borrow_mut().extend(is_run_step.then_some(process));
-                Ok((code, output))
-            }
-        }
     }
 
     /// How many lines since the last `enable` have what the check seeks, and the first of them.

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::session::{Session, StepFailure};
+use super::failure::StepFailure;
+use super::session::Session;
 use crate::rules::model::units::show_duration;
 
 const PAUSE: Duration = Duration::from_millis(500);

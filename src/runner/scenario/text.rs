@@ -33,6 +33,7 @@ impl Check {
 }
 
 pub fn last_lines(text: &str) -> String {
+    let text = anstream::adapter::strip_str(text).to_string();
     let mut lines: Vec<&str> = text.lines().rev().take(SHOWN_LINES).collect();
     lines.reverse();
     lines.join("\n")

@@ -13,6 +13,7 @@ otherTabs.addEventListener("message", ({ data }) => take(data));
 async function ask(path, options = { signal: AbortSignal.timeout(ANSWER_LIMIT_MS) }) {
   const answer = await fetch(path, { ...options, cache: "no-store", headers: live.token ? { Authorization: `Bearer ${live.token}` } : {} });
   part("login").hidden = answer.status !== 401;
+  part("refusal").textContent = answer.status === 401 && live.token ? "The proxy does not take this token." : "";
   if (!answer.ok) throw new Error(answer.status === 401 ? "the token is missing or wrong" : (await answer.json()).message);
   return answer;
 }
@@ -79,44 +80,62 @@ async function stopFaults() {
 function showState(text, verdict, alerts) {
   Object.assign(part("state"), { textContent: text, className: `verdict ${verdict}` });
   const items = [live.stopFailure, ...alerts].filter(Boolean).map((textContent) => Object.assign(document.createElement("li"), { textContent }));
-  part("alerts").replaceChildren(...items);
+  fill(part("alerts"), items);
 }
 
 /** @param {Record<string, any>} plan @param {Record<string, any>} rule */
 function ruleRow(plan, rule) {
   const [row, isActive] = [document.createElement("tr"), plan.state === "active"];
   const expiry = plan.expiresInMs === undefined ? "" : `, expires in ${Math.ceil(plan.expiresInMs / 1e3)} s`;
-  const state = isActive ? (rule.open ? "open" : "closed") + expiry : plan.state;
+  const state = isActive ? (rule.idle ?? "open") + (plan.dryRun ? ", dry run" : "") + expiry : plan.state;
   const does = plan.reason ?? `${rule.does}, on ${rule.on}`;
   for (const text of [`${plan.name}/${rule.name}`, state, rule.matched, rule.fired, rule.skipped, does]) row.insertCell().textContent = text;
-  row.className = rule.open ? "open" : isActive ? "" : "lifted";
+  row.className = rule.open && !rule.idle ? "open" : isActive ? "" : "lifted";
   return row;
+}
+
+/** @param {{count: number, calls: Record<string, any>[]}} held */
+function showHeld({ count, calls }) {
+  const line = (it) => `${it.call} from ${it.link}: ${it.caller}, for ${showSpan(it.heldMs * 1e3)}, by ${it.rule}`;
+  part("held").hidden = count === 0;
+  fill(part("held").querySelector("h3"), [`${count.toLocaleString("en")} ${count === 1 ? "call is" : "calls are"} held now`]);
+  fill(part("held").querySelector("ul"), calls.map((it) => Object.assign(document.createElement("li"), { textContent: line(it) })));
 }
 
 /** @param {Record<string, any>} status */
 function showStatus(status) {
   const active = status.plans.filter((plan) => plan.state === "active");
-  const summary = active.length ? `${active.length} ${active.length > 1 ? "plans" : "plan"} in force` : "no faults";
+  const inForce = active.filter((plan) => status.dryRun || !plan.dryRun).length;
+  const summary = inForce ? `${inForce} ${inForce > 1 ? "plans" : "plan"} in force` : "no faults";
   const tripped = status.guards.filter((guard) => guard.tripped).map((guard) => `Guard ${guard.name} has tripped: ${guard.problem}`);
   const alerts = [...tripped, ...status.problems, status.draining && "The proxy is stopping.", live.eventsFailure];
   if (!active.length) live.stopFailure = "";
-  showState(status.dryRun ? `dry run: ${summary}` : summary, active.length && !status.dryRun ? "failed" : "passed", alerts);
+  showState(status.dryRun ? `dry run: ${summary}` : summary, inForce && !status.dryRun ? "failed" : "passed", alerts);
   document.title = `${status.name}: ${summary}`;
-  part("name").textContent = status.name;
+  fill(part("name"), [status.name]);
   part("fired").textContent = status.dryRun ? "Would fire" : "Fired";
-  part("listeners").textContent = status.listeners.map((it) => `${it.name} on ${it.address}: ${it.connections} connections, ${it.watches} watches`).join(" · ");
+  fill(part("listeners"), [status.listeners.map((it) => `${it.name} on ${it.address}: ${it.connections} connections, ${it.watches} watches`).join(" · ")]);
+  showHeld(status.held);
   const plans = [...active, ...status.plans.filter((plan) => plan.state !== "active")];
-  part("rules").replaceChildren(...plans.flatMap((plan) => plan.rules.map((rule) => [plan, rule])).slice(0, MOST_ROWS).map((pair) => ruleRow(...pair)));
+  fill(part("rules"), plans.flatMap((plan) => plan.rules.map((rule) => [plan, rule])).slice(0, MOST_ROWS).map((pair) => ruleRow(...pair)));
+}
+
+/** @param {Traffic} traffic */
+async function readHistory(traffic) {
+  const text = await ask("v1/history").then((answer) => answer.text()).catch(() => "");
+  traffic.takeHistory(text.split("\n").filter(Boolean).map((line) => JSON.parse(line)));
 }
 
 async function refresh() {
   try {
     const status = await (await ask("v1/status")).json();
     showStatus(status);
+    const isFirst = !live.traffic;
     const traffic = (live.traffic ??= new Traffic(status.time));
+    if (!live.isFollowing) follow();
+    if (isFirst) await readHistory(traffic);
     const now = traffic.micros(status.time);
     traffic.agreeWith(status);
-    if (!live.isFollowing) follow();
     if (live.timeline) live.timeline.update(traffic.model(now));
     else live.timeline = new Timeline(document.querySelector("main"), traffic.model(now));
   } catch (error) {

@@ -210,7 +210,7 @@ mod tests {
     use crate::rules::plan::Plan;
 
     fn closed_window() -> Arc<Window> {
-        let injector = Injector::new(Arc::new(Journal::new("test")), false, MemoryBudget::new(None));
+        let injector = Injector::new(Arc::new(Journal::new("test")), Default::default(), MemoryBudget::new(None));
         let plan = Plan::of("- {name: it, match: {link: etcd}, fault: {watch: drop}}");
         injector.with_engine(|engine, now| engine.load("plan", plan, LoadOptions::default(), now)).unwrap();
         let peer = Peer::listener(Link::Etcd, "it".into());

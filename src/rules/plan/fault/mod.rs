@@ -182,8 +182,12 @@ pub(super) enum Violation {
 }
 
 impl Fault {
+    pub(super) fn keys() -> Vec<&'static str> {
+        SYNTAXES.iter().map(|syntax| syntax.key).collect()
+    }
+
     pub(super) fn read(field: &Field, link: Link) -> Parsed<Self> {
-        let keys: Vec<&str> = SYNTAXES.iter().map(|syntax| syntax.key).collect();
+        let keys = Self::keys();
         let (key, settings) = field.choice(&keys)?;
         let syntax = SYNTAXES.iter().find(|syntax| syntax.key == key).ok_or_else(|| field.not_among(&keys))?;
         if !(syntax.exists_on)(link) {

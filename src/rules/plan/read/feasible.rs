@@ -4,15 +4,16 @@ use crate::rules::document::{Field, Fields, Parsed, suggest};
 use crate::rules::model::{Link, MemberRole, Word, resources, shapes};
 use crate::rules::plan::coverage::Coverage;
 use crate::rules::plan::matcher::CallMatch;
-use crate::rules::plan::{Commit, Match, Rule, Trigger, Unit};
+use crate::rules::plan::{Commit, Limits, Match, Rule, Trigger, Unit};
 
 /// The proxy that a plan is meant for.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Deployment {
     pub listeners: Vec<ListenerShape>,
     /// The names of etcd's members, if they are known before any traffic.
     pub members: Option<Vec<String>>,
     pub allow_destructive: bool,
+    pub limits: Limits,
     /// What to do about a rule that no listener fits.
     pub advice: Option<&'static str>,
 }
@@ -148,6 +149,7 @@ fn check_targets(rule: &Rule, fault: &Field) -> Parsed<()> {
 }
 
 fn check_deployment(rule: &Rule, fields: &Fields, deployment: &Deployment) -> Parsed<()> {
+    deployment.limits.check_rule(rule, fields)?;
     if !deployment.allow_destructive
         && let Some(change) = rule.lasting_change()
     {

@@ -62,7 +62,7 @@ pub fn deployment() -> Deployment {
         verifies_clients: link.is_kubernetes_api(),
     };
     let listeners = [(Link::Kube, APISERVER), (Link::Etcd, ETCD)].map(shape).into();
-    Deployment { listeners, members: None, allow_destructive: true, advice: None }
+    Deployment { listeners, allow_destructive: true, ..Deployment::default() }
 }
 
 /// The control plane that a listener belongs to.

@@ -151,6 +151,9 @@ pub fn explore(options: Options, on_event: &(dyn Fn(Event) + Sync)) -> Result<Fi
             )));
         }
     };
+    if case.cluster.is_some() {
+        return Err(Error::bad_input(format!("case {} runs on a cluster, and only a lab is explored", case.name)));
+    }
     let workload = Workload::new(scenario, case, &target).map_err(Error::bad_input)?;
     workload.read(&workload.script(patience, patience, 2 * patience)).map_err(Error::bad_input)?;
     if !case.plan.rules.is_empty() {

@@ -1,16 +1,20 @@
 //! From a document to a scenario. The file is read once for each case, so every case is checked before any runs.
 
+mod cluster;
 mod lab;
 mod matrix;
 mod single_case;
+mod steady_state;
 mod steps;
 mod stubs;
 mod variables;
 
 use std::path::Path;
 
+pub use cluster::CLUSTER_KEYS;
 pub use lab::{COMPONENT_KEYS, LAB_KEYS, TOOLS};
 use matrix::{MAX_CELLS, Matrix};
+pub use steady_state::{STEADY_STATE_KEYS, WATCHED_CHECK_KEYS};
 pub use steps::{CHECK_KEYS, FIELD_KEYS, OBJECT_KEYS, STEP_KEYS};
 pub use stubs::{AGGREGATED_API_KEYS, WEBHOOK_KEYS};
 pub use stubs::{parse_reviewed_resource, parse_stub_api};
@@ -18,7 +22,7 @@ use variables::Variables;
 
 use super::{Action, Case, Cycle, CycleOptions, Need, Presence, Reaction, Scenario};
 use crate::lab::state::{Mask, Masks};
-use crate::lab::{Component, Role, Start};
+use crate::lab::{Component, LabSpec, Role, Start};
 use crate::rules::document::{Field, Fields, Invalid, Kind, Node, Parsed, Problem, Problems, Source, top_level};
 use crate::rules::plan::{Draft, NAME_FORM, Plan, RULE_KEYS, is_name, name_after, read_rules};
 
@@ -31,6 +35,8 @@ pub const SCENARIO_KEYS: &[&str] = &[
     "matrix",
     "needs",
     "lab",
+    "cluster",
+    "steadyState",
     "mask",
     "rules",
     "steps",
@@ -74,19 +80,23 @@ impl Selector<'_> {
     fn select<'f>(&self, list: &Field<'f>) -> Parsed<Vec<(usize, Field<'f>)>> {
         let mut selected = Vec::new();
         for (index, item) in list.items()?.into_iter().enumerate() {
-            let known = |name: &Field| {
-                name.text()
-                    .ok()
-                    .filter(|text| self.all.contains(text))
-                    .map(String::from)
-                    .ok_or_else(|| name.not_among(&self.all))
-            };
-            let only_in = item.peek("cases").map(|cases| cases.one_or_more(known)).transpose()?;
-            if only_in.is_none_or(|cases| cases.iter().any(|name| name == self.case)) {
+            if self.includes(&item)? {
                 selected.push((index, item));
             }
         }
         Ok(selected)
+    }
+
+    fn includes(&self, item: &Field) -> Parsed<bool> {
+        let known = |name: &Field| {
+            name.text()
+                .ok()
+                .filter(|text| self.all.contains(text))
+                .map(String::from)
+                .ok_or_else(|| name.not_among(&self.all))
+        };
+        let only_in = item.peek("cases").map(|cases| cases.one_or_more(known)).transpose()?;
+        Ok(only_in.is_none_or(|cases| cases.iter().any(|name| name == self.case)))
     }
 }
 
@@ -107,6 +117,12 @@ fn read_scenario(document: &Node, name: String, path: &Path, problems: &mut Prob
         if !cases.iter().any(|case| case.as_ref().is_none_or(|case| case.faults && case.enables(&rule))) {
             problems.add(problem);
         }
+    }
+    if let Some(lab) = fields.get("lab") {
+        let is_used = cases.iter().any(|case| case.as_ref().is_none_or(|case| case.cluster.is_none()));
+        let advice =
+            "every case runs on the `cluster`; to rehearse in the lab, give `cluster` the `cases` that it is for";
+        problems.keep(lab.require(is_used, advice));
     }
     let folder = std::path::absolute(path).ok().and_then(|path| Some(path.parent()?.to_owned())).unwrap_or_default();
     Some(Scenario {
@@ -187,21 +203,31 @@ fn read_case(
     idle_rules: &mut Vec<(String, Problem)>,
     problems: &mut Problems,
 ) -> Option<Case> {
-    let lab = problems.keep(lab::read_lab(fields.get("lab").filter(|lab| !lab.is_null()), selector))?;
+    let own_cluster = |field: &Field| selector.includes(field)?.then(|| cluster::read_cluster(field)).transpose();
+    let cluster = problems.keep(fields.or_default("cluster", own_cluster))?;
+    let lab = match cluster {
+        Some(_) => LabSpec::default(),
+        None => problems.keep(lab::read_lab(fields.get("lab").filter(|lab| !lab.is_null()), selector))?,
+    };
+    // A cluster's proxies judge the rules by themselves, before the first fault.
+    let deployment = cluster.is_none().then(|| lab.deployment());
     let listed = problems.keep(fields.or_default("rules", |rules| selector.select(rules)))?;
     let listed: Vec<Field> = listed.into_iter().map(|(_, rule)| rule).collect();
-    let rules = read_rules(&listed, &[RULE_KEYS, &["cases", "then"]].concat(), Some(&lab.deployment()), problems)?;
-    let plan = Plan { description: None, seed: problems.keep(read_seed(fields, outline))?, rules };
+    let rules = read_rules(&listed, &[RULE_KEYS, &["cases", "then"]].concat(), deployment.as_ref(), problems)?;
+    let plan = Plan { seed: problems.keep(read_seed(fields, outline))?, rules, ..Plan::default() };
     let step_list = problems.keep(fields.required("steps"))?;
     let steps = problems.keep(selector.select(step_list))?;
     problems.keep(step_list.require(!steps.is_empty(), format!("case {} has no step", outline.name)))?;
     let written_steps = steps.iter().map(|(_, step)| single_case::untagged(step)).collect();
-    let names = steps::Names { lab: &lab, plan: &plan, case: &outline.name };
+    let names = steps::Names { lab: &lab, plan: &plan, case: &outline.name, is_on_cluster: cluster.is_some() };
     let steps: Vec<_> =
         steps.iter().map(|(index, step)| problems.keep(steps::read_step(step, index + 1, &names))).collect();
     let steps: Vec<_> = steps.into_iter().collect::<Option<_>>()?;
     let first_free = problems.keep(step_list.items())?.len() + 1;
     let reactions = problems.keep(read_reactions(&listed, first_free, &names))?;
+    let first_free = first_free + reactions.iter().map(|reaction| reaction.steps.len()).sum::<usize>();
+    let steady_state = fields.optional("steadyState", |field| steady_state::read(field, first_free, selector, &names));
+    let (steady_state, written_steady_state) = problems.keep(steady_state)?.unzip();
     let masks = problems.keep(fields.or_default("mask", |masks| masks.one_or_more(Mask::read)))?;
     let Outline { name, combination, faults, symptom, .. } = outline.clone();
     let mut case = Case {
@@ -210,13 +236,16 @@ fn read_case(
         needs: problems.keep(fields.or_default("needs", |needs| needs.one_or_more(Need::read)))?,
         written_needs: fields.get("needs").map(Field::to_yaml).unwrap_or_default(),
         written_lab: problems.keep(single_case::lab(fields, &lab, selector))?,
+        written_steady_state: written_steady_state.unwrap_or_default(),
         written_masks: fields.get("mask").map(Field::to_yaml).unwrap_or_default(),
         draft: Draft::new(&plan, &listed),
         symptom: symptom.unwrap_or(if faults { Presence::Present } else { Presence::Absent }),
         masks: Masks::new(masks),
         combination,
         faults,
+        cluster,
         lab,
+        steady_state,
         plan,
         steps,
         reactions,
@@ -270,7 +299,7 @@ fn fit_lab_to_steps(case: &mut Case) -> Result<(), String> {
             component.later_versions.push(version);
         }
     }
-    if !case.all_steps().any(|step| step.action.reads_objects()) {
+    if case.cluster.is_some() || !case.all_steps().any(|step| step.action.reads_objects()) {
         return Ok(());
     }
     let problem = "`settle` and the checks of objects read what the apiserver stores";

@@ -10,7 +10,9 @@ use crate::lab::{LabSpec, PodSelector, Pods, Role, Version};
 use crate::rules::document::{Field, Fields, Parsed, suggest};
 use crate::rules::model::{MemberRole, Word};
 use crate::rules::plan::{Match, Objects, Pattern, Plan, check_reach, read_match, read_name};
-use crate::runner::scenario::{Action, Check, Cycle, CycleOptions, Maintenance, Probe, Shell, Step, WhichPods};
+use crate::runner::scenario::{
+    Action, Check, Cycle, CycleOptions, HttpProbe, Maintenance, Probe, Query, Shell, Step, WhichPods,
+};
 
 #[rustfmt::skip]
 pub const STEP_KEYS: &[&str] = &[
@@ -22,10 +24,26 @@ const ACTIONS: &[&str] = STEP_KEYS.split_at(20).0;
 const MAINTENANCE: &[&str] = ACTIONS.split_at(15).1;
 #[rustfmt::skip]
 pub const CHECK_KEYS: &[&str] = &[
-    "run", "log", "exited", "running", "fired", "calls", "objects", "created", "sameWithoutFaults",
+    "run", "log", "exited", "running", "fired", "calls", "objects", "created", "sameWithoutFaults", "http", "prometheus",
     "contains", "matches", "exit", "atLeast", "atMost", "within", "throughout", "over", "timeout", "proxy",
+    "status", "query", "ca", "tokenFile",
 ];
-const PROBES: &[&str] = CHECK_KEYS.split_at(9).0;
+const PROBES: &[&str] = CHECK_KEYS.split_at(11).0;
+/// The others need what only a lab has: its components, or its etcd.
+const ON_CLUSTER: &[&str] = &[
+    "run",
+    "sleep",
+    "enable",
+    "disable",
+    "expect",
+    "symptom",
+    "wait",
+    "fired",
+    "calls",
+    "objects",
+    "http",
+    "prometheus",
+];
 pub const OBJECT_KEYS: &[&str] = &["group", "resource", "namespace", "name", "has"];
 pub const FIELD_KEYS: &[&str] = &["group", "resource", "namespace", "name", "field"];
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -35,9 +53,16 @@ pub struct Names<'a> {
     pub lab: &'a LabSpec,
     pub plan: &'a Plan,
     pub case: &'a str,
+    pub is_on_cluster: bool,
 }
 
 impl Names<'_> {
+    fn require_lab_for(&self, key: &str, field: &Field) -> Parsed<()> {
+        let advice = "with `cases`, it can be left to one that runs in a lab";
+        let problem = format!("`{key}` needs a lab, and case {} runs on a cluster; {advice}", self.case);
+        field.require(!self.is_on_cluster || ON_CLUSTER.contains(&key), problem)
+    }
+
     fn among<'n>(&self, field: &Field, kind: &str, known: impl Iterator<Item = &'n String>) -> Parsed<String> {
         let name = field.text()?;
         let known: Vec<&str> = known.map(String::as_str).collect();
@@ -55,6 +80,10 @@ impl Names<'_> {
     /// A match that can see nothing would pass for an absent symptom.
     fn calls(&self, field: &Field) -> Parsed<Match> {
         let matcher = read_match(field, None)?;
+        if self.is_on_cluster {
+            let problem = "on a cluster, calls are counted from the journal, which has no `header`, `query` or `event`";
+            return field.require(!matcher.asks_beyond_journal(), problem).map(|()| matcher);
+        }
         check_reach(&matcher, field, &self.lab.deployment()).map(|()| matcher)
     }
 
@@ -96,6 +125,7 @@ pub fn read_step(field: &Field, number: usize, names: &Names) -> Parsed<Step> {
     let fields = field.fields(STEP_KEYS)?;
     let key = fields.exactly_one(ACTIONS)?;
     let value = fields.required(key)?;
+    names.require_lab_for(key, value)?;
     let cycle = Cycle::parse(key);
     if cycle.is_some() || key == "settle" || MAINTENANCE.contains(&key) {
         fields.forbid(&["proxy"], "goes beside `run`")?;
@@ -177,6 +207,7 @@ fn maintenance(key: &str, fields: &Fields, names: &Names) -> Parsed<Maintenance>
 
 /// A step of a rule's `then`.
 pub fn read_reaction_step(field: &Field, number: usize, names: &Names) -> Parsed<Step> {
+    names.require_lab_for("then", field)?;
     field.fields(STEP_KEYS)?.forbid(&["symptom", "settle", "cases"], "cannot stand in a `then`")?;
     let step = read_step(field, number, names)?;
     let compares = step.action.check().is_some_and(|check| matches!(check.probe, Probe::SameWithoutFaults(_)));
@@ -216,10 +247,22 @@ fn shell(fields: &Fields) -> Parsed<Shell> {
 
 fn check(field: &Field, names: &Names) -> Parsed<Check> {
     let fields = field.fields(CHECK_KEYS)?;
+    if ["run", "http", "prometheus"].iter().all(|key| fields.get(key).is_none()) {
+        fields.forbid(&["timeout"], "goes beside `run`, `http` or `prometheus`")?;
+    }
+    read_check(&fields, names)
+}
+
+/// The caller has checked the keys.
+pub fn read_check(fields: &Fields, names: &Names) -> Parsed<Check> {
+    let field = &fields.whole;
     let key = fields.exactly_one(PROBES)?;
     let value = fields.required(key)?;
+    names.require_lab_for(key, value)?;
     let (probe, meaningless): (_, &[&str]) = match key {
-        "run" => (Probe::Run(shell(&fields)?), &[]),
+        "http" => (Probe::Http(HttpProbe::read(value, fields)?.into()), &["exit"]),
+        "prometheus" => (Probe::Prometheus(Query::read(value, fields)?.into()), &["contains", "matches", "exit"]),
+        "run" => (Probe::Run(shell(fields)?), &[]),
         "log" => (Probe::Log(names.component(value)?), &["exit"]),
         "exited" => (Probe::Exited(names.component(value)?), &["contains", "matches", "atLeast", "atMost"]),
         "running" => (Probe::Running(names.component(value)?), &["contains", "matches", "exit", "atLeast", "atMost"]),
@@ -231,11 +274,24 @@ fn check(field: &Field, names: &Names) -> Parsed<Check> {
         "fired" => (Probe::Fired(names.rule(value)?), &["contains", "matches", "exit"]),
         _ => (Probe::Calls(Box::new(names.calls(value)?)), &["contains", "matches", "exit"]),
     };
-    only_beside_run(&fields)?;
     fields.forbid(meaningless, &format!("has no meaning for `{key}`"))?;
-    if key != "calls" {
-        fields.forbid(&["over"], "goes beside `calls`")?;
+    let companions: [(&[&str], &[&str]); 5] = [
+        (&["proxy"], &["run"]),
+        (&["over"], &["calls"]),
+        (&["status"], &["http"]),
+        (&["query"], &["prometheus"]),
+        (&["ca", "tokenFile"], &["http", "prometheus"]),
+    ];
+    for (settings, probes) in companions.iter().filter(|(_, probes)| !probes.contains(&key)) {
+        fields.forbid(settings, &format!("goes beside `{}`", probes.join("` or `")))?;
     }
+    if let (Probe::Objects(selection), true) = (&probe, names.is_on_cluster) {
+        value.require(selection.objects.resource_names().is_some(), "on a cluster, `resource` cannot have a `*`")?;
+    }
+    // A query has bounds of its own, which need not be whole.
+    let bound =
+        |key| if matches!(probe, Probe::Prometheus(_)) { Ok(None) } else { fields.optional(key, Field::whole_number) };
+    let (at_least, at_most) = (bound("atLeast")?, bound("atMost")?);
     let check = Check {
         probe,
         contains: fields.optional("contains", |text| {
@@ -245,15 +301,15 @@ fn check(field: &Field, names: &Names) -> Parsed<Check> {
         exit: fields.optional("exit", |code| {
             code.text()?.parse::<u8>().map(i32::from).map_err(|_| code.problem("expected an exit code from 0 to 255"))
         })?,
-        at_least: fields.optional("atLeast", Field::whole_number)?,
-        at_most: fields.optional("atMost", Field::whole_number)?,
+        at_least,
+        at_most,
         within: fields.or_default("within", Field::duration)?,
         over: fields.optional("over", Field::positive_duration)?,
         throughout: fields.or_default("throughout", Field::duration)?,
     };
     if !check.looks_for_text() {
         field.require(key != "log", "`log` needs `contains` or `matches`")?;
-        if key == "run" {
+        if matches!(key, "run" | "http") {
             fields
                 .forbid(&["atLeast", "atMost"], "counts what `contains` or `matches` finds, so it needs one of them")?;
         }

@@ -19,10 +19,19 @@ use crate::rules::model::units::show_duration;
 /// Clocks start this far ahead, beside the time that the proxies take, so that a rollback can come first.
 const START_DELAY: Duration = Duration::from_millis(250);
 
-pub struct Experiment<'a> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ttl {
+    /// Whatever each proxy gives a plan by itself.
+    Default,
+    Never,
+    Of(Duration),
+}
+
+pub struct FleetPlan<'a> {
     pub fleet: &'a Fleet,
     pub name: String,
-    pub ttl: Option<Duration>,
+    pub ttl: Ttl,
+    pub dry_run: bool,
     /// Keeps it from renewing or lifting a plan that has replaced its own.
     pub holder: u64,
     pub on_event: &'a dyn Fn(Event),
@@ -51,16 +60,16 @@ pub enum Outcome {
     NeverFired(Vec<String>),
 }
 
-impl Experiment<'_> {
+impl FleetPlan<'_> {
     /// With `holds`, it renews the ttl until an interruption, and then lifts the plan.
     pub async fn run(&self, plan: Bytes, holds: bool) -> Result<Outcome, Error> {
         // From here on, an interruption must not leave the plan on some proxies.
         let signals = Signals::catch(&[Signal::INT, Signal::TERM, Signal::HUP]).map_err(Error::could_not_run)?;
         self.start(plan).await?;
-        match (self.ttl.filter(|_| holds), signals.interruption()) {
-            (Some(ttl), _) => self.hold(ttl, &signals).await,
-            (None, Some(signal)) => self.end().await.map(|_| Outcome::Interrupted(signal)),
-            (None, None) => {
+        match (self.ttl, signals.interruption()) {
+            (Ttl::Of(ttl), _) if holds => self.hold(ttl, signals.interrupted()).await,
+            (_, Some(signal)) => self.end().await.map(|_| Outcome::Interrupted(signal)),
+            (_, None) => {
                 self.status().await.require_all("the plan is in force, but nothing more is known of")?;
                 Ok(Outcome::Done)
             }
@@ -71,8 +80,16 @@ impl Experiment<'_> {
         format!("/v1/plans/{}", self.name)
     }
 
+    fn ttl_parameter(&self) -> String {
+        match self.ttl {
+            Ttl::Default => String::new(),
+            Ttl::Never => "ttl=none".into(),
+            Ttl::Of(ttl) => format!("ttl={}", show_duration(ttl)),
+        }
+    }
+
     fn query(&self) -> String {
-        format!("holder={}&ttl={}", self.holder, self.ttl.map_or("none".into(), show_duration))
+        format!("holder={}&{}", self.holder, self.ttl_parameter())
     }
 
     async fn status(&self) -> Answers {
@@ -81,16 +98,23 @@ impl Experiment<'_> {
         answers
     }
 
-    async fn start(&self, plan: Bytes) -> Result<(), Error> {
+    /// Whether all proxies would take it.
+    pub async fn check(&self, plan: &Bytes) -> Result<(), Error> {
+        let path = format!("{}/check?{}", self.path(), self.ttl_parameter());
+        let check = async |proxy: &AdminClient| proxy.ask(Method::POST, &path, plan.clone()).await;
+        self.require(&self.fleet.each(check).await, "nothing was applied, because of")
+    }
+
+    pub async fn start(&self, plan: Bytes) -> Result<(), Error> {
         let path = self.path();
         let began = Instant::now();
-        let check = async |proxy: &AdminClient| proxy.ask(Method::POST, &format!("{path}/check"), plan.clone()).await;
-        self.require(&self.fleet.each(check).await, "nothing was applied, because of")?;
+        self.check(&plan).await?;
+        let dry_run = if self.dry_run { "&dryRun=true" } else { "" };
         // Each is told how long to wait and not when, so their clocks need not agree.
         let start = Instant::now() + START_DELAY + 2 * began.elapsed();
         let put = async |proxy: &AdminClient| {
             let wait = show_duration(start.saturating_duration_since(Instant::now()));
-            proxy.ask(Method::PUT, &format!("{path}?{}&startIn={wait}", self.query()), plan.clone()).await
+            proxy.ask(Method::PUT, &format!("{path}?{}&startIn={wait}{dry_run}", self.query()), plan.clone()).await
         };
         let loaded = self.fleet.each(put).await;
         if let Err(refusal) = self.require(&loaded, "the plan was rolled back, because of") {
@@ -111,8 +135,8 @@ impl Experiment<'_> {
         answers.require_all(lead).inspect_err(|_| (self.on_event)(Event::Refused(answers)))
     }
 
-    async fn lift(&self) -> Result<(), Error> {
-        let until = if self.ttl.is_some() { ", until its ttl is over," } else { "" };
+    pub async fn lift(&self) -> Result<(), Error> {
+        let until = if self.ttl == Ttl::Never { "" } else { ", until its ttl is over," };
         let answers = self.fleet.ask(Method::DELETE, &format!("{}?holder={}", self.path(), self.holder)).await;
         answers.forgiving_absence().require_all(&format!("the plan may be in force{until} on"))
     }
@@ -124,12 +148,17 @@ impl Experiment<'_> {
         lifted.map(|()| last)
     }
 
-    async fn hold(&self, ttl: Duration, signals: &Signals) -> Result<Outcome, Error> {
+    /// Renews the ttl on every proxy, until that fails on one.
+    pub async fn keep_alive(&self, ttl: Duration) -> Trouble {
+        select_all(self.fleet.proxies.iter().map(|proxy| Box::pin(self.keep_renewing(proxy, ttl)))).await.0
+    }
+
+    /// Keeps it in force until `end`, and then lifts it.
+    pub async fn hold(&self, ttl: Duration, end: impl Future) -> Result<Outcome, Error> {
         (self.on_event)(Event::Holding(ttl));
-        let renewals = select_all(self.fleet.proxies.iter().map(|proxy| Box::pin(self.keep_renewing(proxy, ttl))));
         let trouble = tokio::select! {
-            (trouble, ..) = renewals => Some(trouble),
-            _ = signals.interrupted() => None,
+            trouble = self.keep_alive(ttl) => Some(trouble),
+            _ = end => None,
         };
         match (trouble, self.end().await) {
             (None, last) => Ok(judge(&last?)),
@@ -168,7 +197,7 @@ impl Experiment<'_> {
 }
 
 /// Why the ttl cannot be renewed on one proxy.
-enum Trouble {
+pub enum Trouble {
     Ended(String),
     Lost(String),
 }
