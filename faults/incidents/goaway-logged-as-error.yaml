@@ -6,13 +6,14 @@ description: |
   Nothing is wrong, and the watches start again. The fix takes that for an ordinary end.
 lab:
   kubernetes: "${{ version }}"
-  controllerManagers: [{name: kcm, flags: [--controllers=ttl]}]
+  controllerManagers: [{name: kcm, flags: [--controllers=ttl], start: false}]
 rules:
   - name: goes-away
     match: {link: kube, client: kcm}
     when: {manual: true, for: 1s}
     fault: {goaway: {code: NO_ERROR}}
 steps:
+  - start: kcm
   - expect: {calls: {link: kube, client: kcm, verb: watch, resource: nodes}, within: 30s}
   - run: kubectl get nodes
   - enable: goes-away

@@ -60,7 +60,7 @@ fn scenario_lines(scenario: &Scenario) -> Vec<String> {
 fn steady_state_lines(SteadyState { baseline, recover_within, checks }: &SteadyState) -> Vec<String> {
     let [baseline, recovery] = [baseline, recover_within].map(|span| show_duration(*span));
     let heading = format!(
-        "    the steady state holds for {baseline} before the faults, and again from {recovery} after them at the latest"
+        "    the steady state holds for {baseline} before the faults, and is back within {recovery} after them"
     );
     let lines = checks.iter().filter_map(|watched| {
         let failures = counted(watched.failures as usize, "failure");

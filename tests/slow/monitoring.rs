@@ -46,8 +46,7 @@ impl Prometheus {
             return false;
         };
         assert_ne!(status, 400, "{body}");
-        let value =
-            serde_json::from_str::<Value>(&body).map(|mut answer| answer["data"]["result"][0]["value"][1].take());
+        let value = serde_json::from_str::<Value>(&body).map(|answer| answer["data"]["result"][0]["value"][1].clone());
         value.is_ok_and(|value| value.is_string() && value != "NaN")
     }
 }

@@ -53,7 +53,7 @@ fn a_hundred_thousand_calls_can_be_filtered_and_zoomed() {
     page.shows(".count", "100,000 of 100,000 calls in view");
     let colours = "new Set(new Uint32Array(document.querySelector('canvas').getContext('2d').getImageData(300, 0, 400, 1400).data.buffer))";
     assert_eq!(
-        page.evaluate(&format!("[0xffb86f1f, 0xff2e22cf].map(colour => {colours}.has(colour))")),
+        page.evaluate(&format!("[0xffb86f1f, 0xff291eb8].map(colour => {colours}.has(colour))")),
         json!([true, true])
     );
 

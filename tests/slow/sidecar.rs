@@ -170,7 +170,8 @@ fn admit() -> Node {
         .split("---\napiVersion: v1\nkind: Service")
         .next();
     let limits = format!("--limits={}", folder.write("limits.yaml", "protect: {resource: leases}"));
-    let original = folder.write("original.yaml", original.unwrap());
+    // A leader would exit while its token is revoked.
+    let original = folder.write("original.yaml", original.unwrap().replace("[--leader-elect]", "[]"));
     let injected =
         run(kubefault().args(["inject", &original, "--image=example.com/kubefault", &limits, "--metrics-port=9798"]));
     folder.write("injected.yaml", injected.succeeded().stdout);
@@ -202,6 +203,7 @@ fn a_manager_meets_its_sidecars_faults_as_itself_through_a_new_token_and_a_resta
         }
         node.kubectl("create configmap site-operator-kubefault --from-literal=typo.yaml=rules");
         node.sync_volumes("first");
+        let old_token = node.folder.read("volumes/kubefault-serviceaccount/token");
         let mut sidecar = node.start_sidecar();
         assert_contains(&ctl("status").succeeded().stdout, "typo.yaml");
         let mut manager = node.start(&node.pod["spec"]["containers"][0], &Path::new(EXAMPLE).join("bin/manager"));
@@ -223,19 +225,13 @@ fn a_manager_meets_its_sidecars_faults_as_itself_through_a_new_token_and_a_resta
         ]);
         assert_contains(&run(&mut curl).succeeded().stdout, "system:anonymous");
 
-        // A plan from the ConfigMap, and a new token.
-        let old_token = node.folder.read("volumes/kubefault-serviceaccount/token");
+        // A plan from the ConfigMap.
         node.kubectl("delete configmap site-operator-kubefault");
         node.kubectl(&format!(
             "create configmap site-operator-kubefault --from-file={}",
             node.folder.write("refuse.yaml", plan(REFUSE))
         ));
         node.sync_volumes("second");
-        node.kubectl("delete secret first");
-        wait_until("the old token is refused", || {
-            let api = node.cluster.connect(node.cluster.address, Http::Two, None);
-            api.with("authorization", &format!("Bearer {old_token}")).get("/api").status == 401
-        });
         wait_until("the plan is loaded", || plans()[0]["state"] == "active");
         node.create_site("refused");
         wait_until("the fault has fired", || plans()[0]["rules"][0]["fired"].as_u64() >= Some(2));
@@ -257,6 +253,19 @@ fn a_manager_meets_its_sidecars_faults_as_itself_through_a_new_token_and_a_resta
         let _sidecar = node.start_sidecar();
         assert_eq!(plans(), json!([]));
         wait_until("it is published through the new sidecar", || node.is_published("held"));
+
+        // Each sync has brought a new token. client-go reads its file once a minute.
+        node.kubectl("delete secret first");
+        wait_until("the old token is refused", || {
+            let api = node.cluster.connect(node.cluster.address, Http::Two, None);
+            api.with("authorization", &format!("Bearer {old_token}")).get("/api").status == 401
+        });
+        let mut tries = 0;
+        wait_until("it writes with a new token", || {
+            tries += 1;
+            node.create_site(&format!("rotated-{tries}"));
+            node.is_published(&format!("rotated-{tries}"))
+        });
         manager.assert_alive();
 
         let uninjected = run(kubefault().args(["uninject", &node.folder.join("injected.yaml")])).succeeded().stdout;

@@ -10,7 +10,7 @@ use crate::support::cluster::{Cluster, Mode};
 use crate::support::process::Folder;
 use crate::support::{DEFAULT_ETCD, wait_until};
 
-const POLICY: &str = "{apiVersion: audit.k8s.io/v1, kind: Policy, omitStages: [RequestReceived], rules: [{level: Metadata, users: [admin]}]}";
+const POLICY: &str = "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: Metadata, users: [admin]}]";
 
 #[test]
 fn the_proxys_address_only_follows_those_of_a_direct_call() {

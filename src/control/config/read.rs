@@ -12,7 +12,7 @@ use crate::report::journal::Rotation;
 use crate::rules::catalog;
 use crate::rules::document::{Field, Fields, Kind, Parsed, Problems, top_level};
 use crate::rules::model::Link;
-use crate::rules::plan::{Limits, read_name};
+use crate::rules::plan::{Limits, read_limits, read_name};
 
 pub const PROXY_KEYS: &[&str] = &[
     "name",
@@ -117,7 +117,7 @@ impl Reader<'_> {
             dry_run: fields.or_default("dryRun", Field::boolean)?,
             max_held: fields.optional("maxHeld", Field::size)?,
         };
-        proxy.limits = fields.or_default("limits", |limits| Limits::read(limits, &proxy.deployment()))?;
+        proxy.limits = fields.or_default("limits", |limits| read_limits(limits, &proxy.deployment()))?;
         Ok(DaemonConfig {
             name: fields.optional("name", read_name)?,
             proxy,

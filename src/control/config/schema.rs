@@ -8,8 +8,7 @@ use crate::proxy::Balance;
 use crate::report::log::LogFormat;
 use crate::rules::document::schema::{document, object, one_or_more, properties, reference, words};
 use crate::rules::model::Link;
-use crate::rules::plan::Limits;
-use crate::rules::plan::schema::complete;
+use crate::rules::plan::schema::{complete, limits};
 
 pub fn schema() -> Value {
     complete("kubefault proxy", document("Proxy", properties(PROXY_KEYS.iter().copied(), setting), &["listeners"]))
@@ -32,7 +31,7 @@ fn setting(key: &str) -> Value {
             json!({"type": "boolean"})
         }
         "drainTimeout" | "every" | "timeout" => reference("duration"),
-        "limits" => Limits::schema(),
+        "limits" => limits(),
         "logFormat" => words::<LogFormat>(),
         "adminTLS" => map(&["cert", "key"], &["cert", "key"]),
         "guards" => {

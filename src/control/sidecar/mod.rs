@@ -20,7 +20,7 @@ use crate::Error;
 use crate::proxy::{Endpoint, ListenerConfig, ProxyConfig, ServerTls};
 use crate::rules::document::{Field, Source};
 use crate::rules::model::Link;
-use crate::rules::plan::{Deployment, Limits, ListenerShape};
+use crate::rules::plan::{Deployment, ListenerShape, read_limits};
 
 pub const COMMAND: &str = "sidecar";
 const LISTENER: &str = "kube-1";
@@ -72,7 +72,7 @@ impl Settings {
             source.interpret(|problems| {
                 let root = Field::root(source.documents().first()?);
                 // As it was cut from a Proxy file, or only what stands below that key.
-                problems.keep(Limits::read(&root.peek("limits").unwrap_or(root), &unlimited))
+                problems.keep(read_limits(&root.peek("limits").unwrap_or(root), &unlimited))
             })
         });
         Ok(Deployment { limits: limits.map_err(Error::bad_input)?, ..unlimited })

@@ -8,7 +8,6 @@ use super::callers::{Caller, Calls};
 use super::checks::Interval;
 use super::plans::PlanRun;
 use super::{CheckHistory, Experiment, Recovery};
-use crate::report::terminal::counted;
 
 fn clock(time: Timestamp) -> String {
     time.strftime("%H:%M:%S").to_string()
@@ -105,7 +104,7 @@ impl Experiment {
         let gaps = [
             self.has_only_faults.then(|| "the journal has only the calls that faults touched".to_owned()),
             (self.records_lost > 0).then(|| format!("{} records were lost", self.records_lost)),
-            (self.callers_left_out > 0).then(|| format!("{} with less harm", counted(self.callers_left_out, "caller"))),
+            (self.callers_left_out > 0).then(|| format!("callers with less harm: {}", self.callers_left_out)),
         ];
         let facts = [
             ("Run by", self.by.clone()),

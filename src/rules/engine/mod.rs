@@ -3,6 +3,8 @@
 //! Times are offsets from the proxy's start. Nothing here reads a clock or does I/O.
 
 mod lifts;
+#[cfg(test)]
+mod limits_tests;
 mod offer;
 mod random;
 mod rule;

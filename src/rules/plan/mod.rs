@@ -24,7 +24,7 @@ pub use fault::*;
 pub use limits::Limits;
 pub use matcher::{Match, Objects};
 pub use pattern::Pattern;
-pub use read::{Deployment, ListenerShape, RULE_KEYS, check_reach, read_match, read_name, read_rules};
+pub use read::{Deployment, ListenerShape, RULE_KEYS, check_reach, read_limits, read_match, read_name, read_rules};
 
 use crate::rules::document::{Invalid, Source};
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Fault;
-use super::read::{MATCH_KEYS, WHEN_KEYS};
+use super::read::{MATCH_KEYS, PROTECTED_KEYS, WHEN_KEYS};
 use crate::rules::document::schema::{document, explained, object, one_or_more, properties, reference, words};
 use crate::rules::model::{ETCD_METHODS, EventType, Link, Review, Verb, resources};
 
@@ -45,6 +45,16 @@ pub fn rule() -> Value {
         "optional": explained("The rule may stay unfired.", json!({"type": "boolean"})),
     });
     object(properties, &["name", "match", "fault"])
+}
+
+pub fn limits() -> Value {
+    let settings = json!({
+        "maxTTL": reference("duration"),
+        "faults": one_or_more(json!({"enum": Fault::keys()})),
+        "protect": one_or_more(object(properties(PROTECTED_KEYS.iter().copied(), match_field), &[])),
+        "maxShare": {"type": "number", "exclusiveMinimum": 0, "maximum": 1},
+    });
+    object(settings, &[])
 }
 
 fn match_field(key: &str) -> Value {

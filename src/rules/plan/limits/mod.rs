@@ -1,63 +1,28 @@
 //! What a proxy's owner lets plans do.
 
 mod protected;
-#[cfg(test)]
-mod tests;
 
 use std::time::Duration;
 
-use protected::{PROTECTED_KEYS, Protected};
-use serde_json::{Value, json};
+pub(super) use protected::Protected;
 
-use super::{Deployment, Fault, Rule, Unit};
-use crate::rules::document::schema::{object, one_or_more, properties, reference, words};
-use crate::rules::document::{Field, Fields, Parsed};
+use super::{Rule, Unit};
+use crate::rules::document::{Fields, Parsed};
 use crate::rules::model::units::show_duration;
 use crate::rules::model::{Link, Stage, Subject};
-
-const LIMIT_KEYS: &[&str] = &["maxTTL", "faults", "protect", "maxShare"];
-const MAX_PROTECTED: usize = 64;
 
 /// The default limits nothing.
 #[derive(Clone, Debug, Default)]
 pub struct Limits {
     pub max_ttl: Option<Duration>,
     /// The keys of those that are allowed.
-    faults: Option<Vec<&'static str>>,
-    protected: Vec<Protected>,
+    pub(super) faults: Option<Vec<&'static str>>,
+    pub(super) protected: Vec<Protected>,
     /// Below 1.
     pub max_share: Option<f64>,
 }
 
 impl Limits {
-    /// The deployment is needed to refuse an entry that would protect nothing.
-    pub fn read(field: &Field, deployment: &Deployment) -> Parsed<Self> {
-        let fields = field.fields(LIMIT_KEYS)?;
-        let fault = |name: &Field| name.text().and(name.choice(&Fault::keys())).map(|(key, _)| key);
-        let protected = fields.or_default("protect", |list| {
-            let entries = list.one_or_more(|entry| Protected::read(entry, deployment))?;
-            list.require(entries.len() <= MAX_PROTECTED, format!("past the limit of {MAX_PROTECTED} entries"))?;
-            Ok(entries)
-        })?;
-        Ok(Self {
-            max_ttl: fields.optional("maxTTL", Field::positive_duration)?,
-            faults: fields.optional("faults", |faults| faults.one_or_more(fault))?,
-            protected,
-            max_share: fields.optional("maxShare", Field::probability)?.filter(|share| *share < 1.0),
-        })
-    }
-
-    pub fn schema() -> Value {
-        let of_entry = |key: &str| if key == "link" { words::<Link>() } else { reference("patterns") };
-        let settings = json!({
-            "maxTTL": reference("duration"),
-            "faults": one_or_more(json!({"enum": Fault::keys()})),
-            "protect": one_or_more(object(properties(PROTECTED_KEYS.iter().copied(), of_entry), &[])),
-            "maxShare": {"type": "number", "exclusiveMinimum": 0, "maximum": 1},
-        });
-        object(settings, &[])
-    }
-
     /// A line for each limit.
     pub fn in_words(&self) -> Vec<String> {
         let ttl = self.max_ttl.map(|ttl| format!("a ttl of at most {}", show_duration(ttl)));

@@ -2,14 +2,11 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use crate::rules::document::{Field, Parsed};
-use crate::rules::model::{Call, Link, Stage, Subject, Verb, Word, resources};
+use crate::rules::model::{Call, Link, Stage, Subject, Verb, resources};
 use crate::rules::plan::coverage::Coverage;
 use crate::rules::plan::matcher::{CallMatch, allows, is_resource};
-use crate::rules::plan::{Deployment, Match, Pattern, Rule, Unit, check_reach, read_match};
+use crate::rules::plan::{Match, Pattern, Rule, Unit};
 
-pub const PROTECTED_KEYS: &[&str] =
-    &["link", "listener", "source", "client", "userAgent", "user", "group", "resource", "namespace", "name"];
 /// Of one field of a rule, so that no plan keeps the proxy busy.
 const MAX_ALTERNATIVES: usize = 16;
 
@@ -24,24 +21,11 @@ const NAMING_FIELDS: [fn(&mut Match) -> &mut Vec<Pattern>; 5] = [
 
 #[derive(Clone, Debug)]
 pub struct Protected {
-    matcher: Match,
-    is_for_every_link: bool,
+    pub matcher: Match,
+    pub is_for_every_link: bool,
 }
 
 impl Protected {
-    pub fn read(field: &Field, deployment: &Deployment) -> Parsed<Self> {
-        let fields = field.fields(PROTECTED_KEYS)?;
-        field.require(!field.entries()?.is_empty(), "an empty entry would protect everything")?;
-        let entry =
-            Self { matcher: read_match(field, Some(Link::Kube))?, is_for_every_link: fields.get("link").is_none() };
-        let reach = |link: &Link| check_reach(&Match { link: *link, ..entry.matcher.clone() }, field, deployment);
-        if !entry.is_for_every_link || Link::ALL.iter().all(|link| reach(link).is_err()) {
-            let first = deployment.listeners.first().filter(|_| entry.is_for_every_link);
-            reach(first.map_or(&entry.matcher.link, |listener| &listener.link))?;
-        }
-        Ok(entry)
-    }
-
     fn is_for(&self, link: Link) -> bool {
         self.is_for_every_link || self.matcher.link == link
     }

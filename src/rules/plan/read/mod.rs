@@ -1,12 +1,14 @@
 //! From a document to rules.
 
 mod feasible;
+mod limits;
 mod matcher;
 mod when;
 
 use std::collections::HashMap;
 
 pub use feasible::{Deployment, ListenerShape, check_reach};
+pub use limits::{PROTECTED_KEYS, read_limits};
 pub use matcher::{MATCH_KEYS, read_match};
 pub use when::WHEN_KEYS;
 

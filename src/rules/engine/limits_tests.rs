@@ -1,12 +1,13 @@
+//! How limits refuse plans, and how the engine keeps to them.
+
 use std::time::Duration;
 
 use http::HeaderMap;
 
-use super::Limits;
 use crate::rules::document::{Field, Source};
 use crate::rules::engine::{Engine, LoadOptions, Offer, PlanState, Seen};
 use crate::rules::model::{Call, EventType, Link, Object, Peer, Stage, Subject, Verb};
-use crate::rules::plan::{Deployment, ListenerShape, Plan};
+use crate::rules::plan::{Deployment, ListenerShape, Plan, read_limits};
 
 fn deployment(limits: &str) -> Result<Deployment, String> {
     let listener = |link: Link| ListenerShape {
@@ -18,7 +19,7 @@ fn deployment(limits: &str) -> Result<Deployment, String> {
     let listeners = [Link::Kube, Link::Etcd, Link::Tcp].map(listener).into();
     let unlimited = Deployment { listeners, allow_destructive: true, ..Deployment::default() };
     let source = Source::from_bytes("limits", limits.as_bytes()).unwrap();
-    let limits = Limits::read(&Field::root(&source.documents()[0]), &unlimited).map_err(|problem| problem.message)?;
+    let limits = read_limits(&Field::root(&source.documents()[0]), &unlimited).map_err(|problem| problem.message)?;
     Ok(Deployment { limits, ..unlimited })
 }
 
