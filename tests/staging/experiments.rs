@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::FULL;
 use crate::support::cluster::{Cluster, kubeconfig};
 use crate::support::process::{Folder, Port, Running, kubefault, run};
+use crate::support::proxy::Proxy;
 use crate::support::rig::Rig;
 use crate::support::staging::Staging;
 use crate::support::{DEFAULT_ETCD, assert_contains, plan, wait_until};
@@ -198,4 +199,45 @@ async fn the_journal_of_a_game_day_by_hand_gives_the_same_account() {
         .map(|phase| ["errors", "calls"].map(|key| experiment["callers"][0][phase][key].clone()));
     assert_eq!(json!(seen), json!([[0, 1], [2, 2], [0, 3]]));
     assert_eq!(experiment["recovery"], json!({"state": "recovered", "afterMs": 0}));
+
+    let whole = folder.read("journal.jsonl");
+    let (before, after) = whole.rsplit_once(r#""OK""#).unwrap();
+    let reported =
+        run(kubefault().args(["report", &folder.write("worse.jsonl", format!(r#"{before}"Unavailable"{after}"#))]));
+    assert_contains(&reported.succeeded().stderr, "Time to recover: not recovered");
+}
+
+#[test]
+fn a_dose_is_not_passed_unseen_or_after_somebody_has_lifted_it() {
+    let staging = Staging::on(&CLUSTER);
+    let seldom = READS.replace("every: 300ms", "every: 3s");
+    for steps in ["steps: [enable: down]", "steps: [enable: down, disable: down]"] {
+        assert_contains(
+            &run(&mut staging.command(&format!("{seldom}{steps}"))).exited(1).stderr,
+            "steady state broke: reads",
+        );
+    }
+    let clear = format!("'\"$KUBEFAULT\" ctl --admin={} clear'", staging.proxies[1].listener("admin"));
+    let body =
+        format!("rules: [{{name: it, match: {{link: kube}}, fault: hang, optional: true}}]\nsteps: [run: {clear}]");
+    assert_contains(&run(&mut staging.command(&body)).exited(1).stderr, "the experiment was ended by");
+}
+
+#[test]
+fn calls_are_not_counted_across_a_gap_in_a_proxys_events() {
+    let staging = Staging::on(&CLUSTER);
+    let relay = Proxy::start(&[&format!("--tcp=127.0.0.1:0={}", staging.proxies[0].listener("admin"))]);
+    let cut = plan("- {name: it, match: {link: tcp}, fault: {partition: {mode: reset, connections: existing}}}");
+    let cut = format!(
+        "'\"$KUBEFAULT\" ctl --admin={} apply {}'",
+        relay.listener("admin"),
+        staging.folder.write("cut.yaml", cut)
+    );
+    let body = format!(
+        "cluster: {{context: it, kubeconfig: kubeconfig, proxies: '{}'}}
+steps: [run: {cut}, expect: {{calls: {{link: kube}}, atMost: 0, throughout: 1m}}]",
+        relay.address
+    );
+    assert_contains(&run(&mut staging.command_for(&body)).exited(4).stderr, "the calls cannot be counted");
+    assert_eq!(staging.cell()["experiment"]["hasGaps"], true);
 }

@@ -4,9 +4,9 @@ use serde_json::json;
 
 use super::{FULL, proxy_with};
 use crate::support::client::Client;
-use crate::support::etcd::Etcd;
+use crate::support::etcd::{Etcd, etcdctl};
 use crate::support::process::{Folder, kubefault, run};
-use crate::support::{DEFAULT_ETCD, assert_contains, plan, wait_until};
+use crate::support::{DEFAULT_ETCD, assert_contains, eventually, plan, wait_until};
 
 #[tokio::test]
 async fn a_broad_plan_passes_by_what_is_protected() {
@@ -46,4 +46,42 @@ fn no_way_in_gets_past_a_limit() {
     folder.write("plans/second.yaml", include_str!("../../faults/slow-disk.yaml"));
     wait_until("the file is refused", || proxy.process.log().contains("`limits.faults` does not allow `delay`"));
     assert_eq!(proxy.admin("GET", "/v1/plans/second", "").0, 404);
+}
+
+#[tokio::test]
+async fn a_range_that_can_return_a_protected_object_is_spared() {
+    let etcd = Etcd::start(DEFAULT_ETCD, &[]);
+    let proxy = proxy_with(&etcd.url, json!({"limits": {"protect": {"resource": "leases"}}}), &[]);
+    proxy.inject("match: {link: etcd}, fault: {delay: 1ms}");
+    for (prefix, fired) in [("/registry/", 0), ("/registry/pods/", 1)] {
+        etcdctl(DEFAULT_ETCD, &format!("http://{}", proxy.address), &["get", "--prefix", prefix]).succeeded();
+        assert_eq!(proxy.counters().fired, fired);
+    }
+}
+
+#[tokio::test]
+async fn a_watch_is_drawn_once_for_the_faults_on_calls_and_on_watches() {
+    let etcd = Etcd::start(DEFAULT_ETCD, &[]);
+    let proxy = proxy_with(&etcd.url, json!({"limits": {"maxShare": 0.25}}), &[]);
+    let rule = |name, fault| {
+        format!("- {{name: {name}, match: {{link: etcd}}, when: {{probability: 0.25}}, fault: {fault}}}\n")
+    };
+    proxy.load(&[rule("call", "{delay: 1ms}"), rule("watch", "{watch: close}")].concat());
+    for number in 1..=40 {
+        let _watches = Client::new(proxy.address).try_watch_from(&format!("/registry/pods/a/{number}"), 0).await;
+        eventually("it has been offered", async || proxy.rule(1)["matched"] == number).await;
+    }
+    let hit = |rule: &str| {
+        Vec::from_iter(
+            proxy
+                .journal()
+                .iter()
+                .filter(|it| it["type"] == "fault" && it["rule"] == rule)
+                .map(|it| it["name"].clone()),
+        )
+    };
+    eventually("the same watches have met both", async || {
+        hit("call") == hit("watch") && (4..18).contains(&hit("call").len())
+    })
+    .await;
 }

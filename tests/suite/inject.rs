@@ -55,8 +55,8 @@ fn as_kubectl_reads(manifests: &str) -> Vec<Value> {
 fn it_changes_only_what_it_has_to_and_uninject_undoes_that() {
     let original = format!("{OTHER}---\n{DEPLOYMENT}");
     let injected = edit("inject", &original, &["--plan", "overloaded-apiserver"]).succeeded().stdout;
-    assert!(injected.starts_with(&format!("{OTHER}---\n# Source: shop\n")));
-    let [_, deployment, plans] = &as_kubectl_reads(&injected)[..] else { panic!("{injected}") };
+    assert!(injected.starts_with(OTHER) && injected.contains("---\n# Source: shop\n"));
+    let [_, plans, deployment] = &as_kubectl_reads(&injected)[..] else { panic!("{injected}") };
     let pod = &deployment["spec"]["template"]["spec"];
     assert_eq!(pod["containers"][0], json!({"name": "helper", "image": "a"}));
     assert_eq!(pod["containers"][1]["env"][0]["value"], "127.0.0.1");
@@ -103,6 +103,12 @@ fn what_could_not_work_is_refused_and_nothing_is_printed() {
         (&DEPLOYMENT.replace("image: a}", "ports: [containerPort: 9797]}"), &[], "give --admin-port another"),
         (&DEPLOYMENT.replace("enableServiceLinks", "automountServiceAccountToken"), &[], "mounts no token"),
         (&format!("{DEPLOYMENT}{account}"), &[], "mounts no token"),
+        (
+            &format!("{DEPLOYMENT}      serviceAccount: shop\n{}", account.replace("default", "shop")),
+            &[],
+            "mounts no token",
+        ),
+        (&DEPLOYMENT.replace("api.example.com", "$(HOST_IP)"), &[], "refers to a variable"),
     ] {
         let refused = edit("inject", manifests, flags).exited(2);
         assert_contains(&refused.stderr, cause);

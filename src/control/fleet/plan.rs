@@ -1,10 +1,11 @@
 //! One plan on several proxies: it starts on all or on none, and can be kept alive.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::select_all;
+use futures_util::future::{select_all, try_join_all};
 use http::{Method, StatusCode};
 use rustix::process::Signal;
 use tokio::time::Instant;
@@ -170,25 +171,48 @@ impl FleetPlan<'_> {
         }
     }
 
+    /// Whether it is still in force on every proxy.
+    pub async fn confirm(&self) -> Result<(), Trouble> {
+        let confirm =
+            async |proxy: &AdminClient| self.renew(proxy).await?.map_err(|error| Trouble::lost(proxy, &error));
+        try_join_all(self.fleet.proxies.iter().map(confirm)).await.map(drop)
+    }
+
+    /// The inner error is one that may pass.
+    async fn renew(&self, proxy: &AdminClient) -> Result<Result<(), AdminClientError>, Trouble> {
+        let answer = proxy.ask(Method::POST, &format!("{}/renew?{}", self.path(), self.query()), Bytes::new()).await;
+        match answer {
+            Err(error) if has_status(&error, &[StatusCode::NOT_FOUND]) => {
+                Err(Trouble::lost(proxy, &"it no longer knows the plan, as after a restart"))
+            }
+            Err(error) if has_status(&error, &[StatusCode::CONFLICT]) => {
+                let status = proxy.ask(Method::GET, &self.path(), Bytes::new()).await;
+                Err(match status.is_ok_and(|plan| plan["state"] == "expired") {
+                    true => Trouble::lost(proxy, &"the ttl ran out before it could be renewed"),
+                    false => {
+                        Trouble::Ended(printable(&format!("the experiment was ended by {}: {error}", proxy.address)))
+                    }
+                })
+            }
+            answer => Ok(answer.map(drop)),
+        }
+    }
+
     /// Until it cannot go on. Each proxy has its own pace, so that one which hangs lets no other's ttl run out.
     async fn keep_renewing(&self, proxy: &AdminClient, ttl: Duration) -> Trouble {
-        let path = format!("{}/renew?{}", self.path(), self.query());
-        let address = &proxy.address;
         let mut renewed = Instant::now();
         let mut is_failing = false;
         loop {
             tokio::time::sleep((ttl / 4).min(Duration::from_secs(1))).await;
             let asked = Instant::now();
-            let answer = proxy.ask(Method::POST, &path, Bytes::new()).await;
+            let answer = match self.renew(proxy).await {
+                Ok(answer) => answer,
+                Err(trouble) => return trouble,
+            };
             match &answer {
-                Ok(_) => renewed = asked,
-                Err(error) if has_status(error, &[StatusCode::CONFLICT, StatusCode::NOT_FOUND]) => {
-                    return Trouble::Ended(printable(&format!("the experiment was ended by {address}: {error}")));
-                }
-                Err(error) if renewed.elapsed() >= ttl => {
-                    return Trouble::Lost(printable(&format!("the experiment has lost {address}: {error}")));
-                }
-                Err(error) if !is_failing => (self.on_event)(Event::RenewalFailed { address, error }),
+                Ok(()) => renewed = asked,
+                Err(error) if renewed.elapsed() >= ttl => return Trouble::lost(proxy, error),
+                Err(error) if !is_failing => (self.on_event)(Event::RenewalFailed { address: &proxy.address, error }),
                 Err(_) => {}
             }
             is_failing = answer.is_err();
@@ -200,6 +224,12 @@ impl FleetPlan<'_> {
 pub enum Trouble {
     Ended(String),
     Lost(String),
+}
+
+impl Trouble {
+    fn lost(proxy: &AdminClient, cause: &dyn Display) -> Self {
+        Self::Lost(printable(&format!("the experiment has lost {}: {cause}", proxy.address)))
+    }
 }
 
 /// A rule need not fire on every proxy: clients may all have been on one.

@@ -32,6 +32,8 @@ struct Document {
     text: String,
     /// Of a kind that can matter.
     parsed: Option<Value>,
+    /// They go just before it, so that they are there for its first pod, and after whatever has made their namespace.
+    config_maps: Vec<Value>,
 }
 
 /// The names of the workloads. Without any, all.
@@ -95,7 +97,10 @@ impl Manifests {
         let without_token =
             Vec::from_iter(without_token.map(|account| account["metadata"]["name"].as_str().map(String::from)));
         self.edit(selection, "workload", Some(plans).filter(|plans| !plans.is_empty()), |pod, change| {
-            let account = pod["spec"]["serviceAccountName"].as_str().unwrap_or("default");
+            let account = ["serviceAccountName", "serviceAccount"]
+                .into_iter()
+                .find_map(|key| pod["spec"][key].as_str())
+                .unwrap_or("default");
             let mounts_token = !without_token.contains(&Some(account.into()));
             change.container = Some(sidecar.add_to(pod, &change.config_map, mounts_token)?);
             Ok(true)
@@ -114,8 +119,8 @@ impl Manifests {
         plans: Option<&[(String, String)]>,
         edit_pod: impl Fn(&mut Value, &mut Change) -> Result<bool, String>,
     ) -> Result<Edited, Error> {
-        let (mut changes, mut config_maps, mut known) = (Vec::new(), Vec::new(), Vec::new());
-        for Document { text, parsed } in &mut self.documents {
+        let (mut changes, mut known) = (Vec::new(), Vec::new());
+        for Document { text, parsed, config_maps } in &mut self.documents {
             let Some(parsed) = parsed else { continue };
             let changes_before = changes.len();
             for object in objects_in_mut(parsed) {
@@ -157,9 +162,10 @@ impl Manifests {
                 && changes.iter().any(|change| object["metadata"]["name"] == *change.config_map)
         };
         self.documents.retain(|document| plans.is_none() || !document.parsed.as_ref().is_some_and(is_replaced));
-        // They come last, since their namespace may be made by an earlier document.
-        let texts =
-            self.documents.into_iter().map(|document| document.text).chain(config_maps.iter().map(yaml::to_text));
+        let texts = self
+            .documents
+            .into_iter()
+            .flat_map(|it| it.config_maps.into_iter().map(|map| yaml::to_text(&map)).chain([it.text]));
         Ok(Edited { text: Vec::from_iter(texts).join("---\n"), changes })
     }
 }
@@ -176,7 +182,11 @@ impl Document {
         };
         let source =
             matters.then(|| Source::from_bytes(name, text.as_bytes())).transpose().map_err(Error::bad_input)?;
-        Ok(Self { parsed: source.and_then(|source| source.documents().first().map(yaml::from_node)), text })
+        Ok(Self {
+            parsed: source.and_then(|source| source.documents().first().map(yaml::from_node)),
+            text,
+            config_maps: Vec::new(),
+        })
     }
 }
 

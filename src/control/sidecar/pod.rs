@@ -140,7 +140,15 @@ impl Sidecar {
         let is_inside =
             |mount: &Value| mount_path(mount).strip_prefix(ACCOUNT_FOLDER).is_some_and(|rest| rest.starts_with('/'));
         let is_ours = |volume: &Value| OWN_VOLUMES.iter().any(|name| volume["name"] == *name);
+        let is_derived_address = |entry: &Value| {
+            [HOST_VARIABLE, PORT_VARIABLE].iter().any(|name| entry["name"] == *name)
+                && entry["value"].as_str().is_some_and(|value| value.contains("$("))
+        };
         let clashes = [
+            (
+                items(&controller["env"]).any(is_derived_address),
+                "its apiserver's address refers to a variable that the sidecar would lack",
+            ),
             (
                 words.any(is_flag) || items(&controller["env"]).any(|entry| entry["name"] == "KUBECONFIG"),
                 "its container takes a kubeconfig, and would call past the sidecar",

@@ -102,7 +102,7 @@ impl Service {
             false => scope.injector.decide(Offer::Call, &Subject::call(&scope.peer, &call, request.headers()), None),
         };
         let watches =
-            (request.uri().path() == messages::WATCH).then(|| watch::follow(&self.layout, &scope, &mut request));
+            (request.uri().path() == messages::WATCH).then(|| watch::follow(&self.layout, &scope, &call, &mut request));
         let members = self.members.as_ref().filter(|_| request.uri().path() == messages::MEMBER_LIST);
         let mut reply = if firings.is_empty() {
             drop((operation, message));

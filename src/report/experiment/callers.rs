@@ -52,6 +52,7 @@ struct Record {
     /// In the order of [`Phase`].
     phases: [Tally; 3],
     last_error: Option<Timestamp>,
+    last_success: Option<Timestamp>,
 }
 
 #[derive(Default)]
@@ -95,6 +96,8 @@ impl Callers {
         if is_error(line, is_stream) {
             tally.errors += 1;
             record.last_error = record.last_error.max(Some(end));
+        } else {
+            record.last_success = record.last_success.max(Some(end));
         }
         if !is_stream {
             tally.micros = tally.micros.take().or_else(|| Histogram::new(SIGNIFICANT_DIGITS).ok());
@@ -113,6 +116,10 @@ impl Callers {
         let has_later_calls = records().any(|record| record.phases[Phase::After as usize].calls > 0);
         let Some(lifted) = spans.end().filter(|_| has_later_calls) else { return Recovery::Unknown };
         let healthy = records().filter(|record| record.phases[Phase::Before as usize].errors == 0);
+        let still_fails = |it: &Record| it.phases[Phase::After as usize].errors > 0 && it.last_error > it.last_success;
+        if healthy.clone().any(still_fails) {
+            return Recovery::NotRecovered;
+        }
         Recovery::between(lifted, healthy.filter_map(|record| record.last_error).max().unwrap_or(lifted))
     }
 

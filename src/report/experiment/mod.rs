@@ -36,7 +36,8 @@ pub struct Experiment {
     recovery: Recovery,
     /// The journal leaves out the calls that no fault touched.
     has_only_faults: bool,
-    records_lost: u64,
+    /// Records were lost, so the figures are too low.
+    has_gaps: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -89,7 +90,7 @@ impl Experiment {
                 "call" => callers.add_call(&line, time, &spans),
                 "fault" => callers.add_fault(&line),
                 "check" => checks.add(&line, time, &spans),
-                "dropped" => experiment.records_lost = experiment.records_lost.saturating_add(line.records),
+                "dropped" => experiment.has_gaps = true,
                 _ => {}
             }
         })?;

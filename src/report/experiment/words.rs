@@ -103,7 +103,7 @@ impl Experiment {
         };
         let gaps = [
             self.has_only_faults.then(|| "the journal has only the calls that faults touched".to_owned()),
-            (self.records_lost > 0).then(|| format!("{} records were lost", self.records_lost)),
+            self.has_gaps.then(|| "records were lost, so calls and callers are missing".to_owned()),
             (self.callers_left_out > 0).then(|| format!("callers with less harm: {}", self.callers_left_out)),
         ];
         let facts = [

@@ -26,7 +26,6 @@ pub struct Seen {
     windows: Vec<(WindowId, Standing)>,
     /// A watch is also offered with each of its events, which do not show what else it carries.
     is_protected: bool,
-    is_within_share: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -75,8 +74,11 @@ impl Engine {
             seen.windows.retain(|(window, _)| open.contains(window));
         }
         let mut choices = Vec::new();
+        let share = self.limits.max_share;
+        let may_hit = share
+            .zip(subject.call)
+            .is_none_or(|(share, call)| *call.is_within_share.get_or_init(|| self.share.is_next_within(share)));
         let (mut real_winner, mut dry_winner) = (None, None);
-        let mut is_within_share = seen.as_ref().and_then(|seen| seen.is_within_share);
         let call_filter = subject.call.map(BloomFilter::of_call).unwrap_or_default();
         for state in self.plans.values_mut().flat_map(|plan| &mut plan.rules) {
             let Some(window) = state.window else { continue };
@@ -92,9 +94,6 @@ impl Engine {
             };
             let adds_up = matches!(state.loaded.rule.fault, Fault::Delay(_));
             let mut standing = Standing::Done;
-            let share = self.limits.max_share;
-            let may_hit =
-                share.is_none_or(|share| *is_within_share.get_or_insert_with(|| self.share.is_next_within(share)));
             let winner = if state.loaded.dry_run { &mut dry_winner } else { &mut real_winner };
             match *winner {
                 _ if !may_hit || !state.wants(number.overall, share.unwrap_or(1.0)) => {}
@@ -110,7 +109,6 @@ impl Engine {
             }
             if let Some(seen) = seen.as_deref_mut() {
                 seen.set(window.id, standing);
-                seen.is_within_share = is_within_share;
             }
         }
         choices

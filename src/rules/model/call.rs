@@ -1,7 +1,7 @@
 //! What is known about a piece of traffic, in the words that rules match on.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use http::HeaderMap;
@@ -177,6 +177,9 @@ pub struct Call {
     pub health_probe: bool,
     #[serde(skip)]
     pub effects: Effects,
+    /// Whether it is among the calls that faults may hit, under a limit on their share. A watch's events go by its draw.
+    #[serde(skip)]
+    pub is_within_share: OnceLock<bool>,
 }
 
 /// What calls have in common from one run of a program to the next. Names and namespaces are often made up anew.

@@ -91,11 +91,11 @@ pub async fn observe(environment: Environment<'_, '_>, step: &Step, check: &Chec
         }
         Probe::Fired(rule) => counted(Box::pin(environment.times_fired(rule)).await?),
         Probe::Calls(_) if let Some(span) = check.over => {
-            let before = environment.calls(step.number);
+            let before = environment.calls(step.number)?;
             tokio::time::sleep(span).await;
-            counted(environment.calls(step.number).saturating_sub(before))
+            counted(environment.calls(step.number)?.saturating_sub(before))
         }
-        Probe::Calls(_) => counted(environment.calls(step.number)),
+        Probe::Calls(_) => counted(environment.calls(step.number)?),
         Probe::Objects(selection) => match environment {
             Environment::Lab(session) => {
                 let mirror = session.mirror().await?;

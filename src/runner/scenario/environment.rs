@@ -67,6 +67,13 @@ impl<'s, 'a> Environment<'s, 'a> {
         }
     }
 
+    pub async fn confirm_rules(self) -> Result<(), StepFailure> {
+        match self {
+            Self::Lab(_) => Ok(()),
+            Self::Cluster(session) => session.confirm_rules().await,
+        }
+    }
+
     /// An abort also lifts any other plan.
     pub async fn lift_rules(self, is_abort: bool) -> Result<(), StepFailure> {
         match self {
@@ -102,9 +109,9 @@ impl<'s, 'a> Environment<'s, 'a> {
         }
     }
 
-    pub fn calls(self, step: usize) -> u64 {
+    pub fn calls(self, step: usize) -> Result<u64, StepFailure> {
         match self {
-            Self::Lab(session) => session.calls(step),
+            Self::Lab(session) => Ok(session.calls(step)),
             Self::Cluster(session) => session.traffic.calls(step),
         }
     }

@@ -23,6 +23,7 @@ mod settle;
 mod steady_state;
 mod step;
 mod text;
+mod watch;
 
 use std::path::PathBuf;
 use std::time::Duration;

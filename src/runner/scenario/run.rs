@@ -10,6 +10,7 @@ use super::cluster::{ClusterSession, ClusterSpec};
 use super::environment::Environment;
 use super::failure::StepFailure;
 use super::session::{Event, References, Session};
+use super::watch::Watch;
 use super::{Case, Probe, Scenario, repro};
 use crate::control::admin_client::user_at_host;
 use crate::lab::binaries::Store;
@@ -47,6 +48,7 @@ pub(super) struct Run<'a> {
     pub options: &'a Options,
     pub context: &'a CellContext<'a>,
     pub report: &'a dyn Fn(Event),
+    pub watch: &'a Watch,
 }
 
 /// What follows a case's steps, while its lab still stands.
@@ -79,7 +81,8 @@ pub async fn run_case_with(
     report: &dyn Fn(Event),
     observer: &impl CaseObserver,
 ) -> CellResult {
-    Run { scenario, case, options, context, report }
+    let watch = &Watch::new(case.steady_state.as_ref().map_or(0, |state| state.checks.len()));
+    Run { scenario, case, options, context, report, watch }
         .conclude(observer)
         .await
         .unwrap_or_else(|halt| CellResult::could_not_run(halt.reason))
@@ -167,14 +170,21 @@ impl Run<'_> {
             if let Some(seed) = seed {
                 Box::pin(environment.load_rules(seed)).await?;
             }
+            let whole = async {
+                let ended = steps.await;
+                if ended.is_ok() {
+                    self.watch.look_again().await;
+                }
+                StepFailure::both(Box::pin(environment.confirm_rules()).await, ended)
+            };
             tokio::select! {
                 biased;
-                ended = steps => ended,
+                ended = whole => ended,
                 lost = Box::pin(environment.keep_rules()) => Err(lost),
             }
         };
         match &self.case.steady_state {
-            Some(steady_state) => Box::pin(self.watch(steady_state, environment, under_faults)).await,
+            Some(steady_state) => Box::pin(self.watch_around(steady_state, environment, under_faults)).await,
             None => under_faults.await,
         }
     }

@@ -17,6 +17,9 @@ impl Run<'_> {
     pub(super) async fn step(&self, environment: Environment<'_, '_>, step: &Step) -> Result<(), StepFailure> {
         (self.report)(Event::StepBegan(step));
         let started = Instant::now();
+        if matches!(step.action, Action::Disable(_)) {
+            self.watch.look_again().await;
+        }
         let observed = perform(environment, step).await;
         let held = observed.as_ref().is_ok_and(|observation| observation.held);
         self.context.journal.write(Record::Step {

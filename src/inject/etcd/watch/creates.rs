@@ -50,14 +50,14 @@ struct Tap {
 
 impl Tap {
     fn read(&mut self, piece: Piece) -> Option<()> {
-        let Followed { layout, scope, headers, creates } = &*self.followed;
+        let Followed { layout, scope, headers, is_within_share, creates } = &*self.followed;
         let Piece::Whole(framed) = piece else { return None };
         let request =
             WatchRequest::decode(grpc::unframe(&framed).filter(|message| message.len() <= MAX_REQUEST_BYTES)?).ok()?;
         // The first request describes the stream's own call, so triggers have seen that one.
         let is_first = std::mem::take(&mut self.is_first);
         let Some(create) = request.create else { return Some(()) };
-        let call = describe::watch(layout, &create);
+        let call = Call { is_within_share: is_within_share.clone(), ..describe::watch(layout, &create) };
         if !is_first && scope.injector.is_armed() {
             scope.injector.observe(&Subject::call(&scope.peer, &call, headers));
         }

@@ -35,8 +35,13 @@ fn edit_one(layout: &Layout, watcher: &mut Watcher, raw: &Bytes) -> Option<Vec<B
         false if kv.create_revision == kv.mod_revision => EventType::Added,
         false => EventType::Modified,
     };
-    let call =
-        Call { event: Some(kind), method: watcher.call().method.clone(), ..layout.describe(Verb::Watch, &kv.key, &[]) };
+    let Call { method, is_within_share, .. } = watcher.call();
+    let call = Call {
+        event: Some(kind),
+        method: method.clone(),
+        is_within_share: is_within_share.clone(),
+        ..layout.describe(Verb::Watch, &kv.key, &[])
+    };
     let (edit, firing) = watcher.judge(&call)?;
     let replacement = match edit {
         EventEdit::Drop => Vec::new(),

@@ -107,6 +107,15 @@ fn could_be_about(wanted: &CallMatch, call: &Call) -> bool {
     let object = &call.object;
     let asks_for_objects =
         [&wanted.group, &wanted.resource, &wanted.namespace, &wanted.name].iter().any(|it| !it.is_empty());
+    // On etcd, a range can be wider than a resource, and a transaction is described by one of its keys.
+    let is_range = matches!(call.verb, Some(Verb::List | Verb::Watch | Verb::Delete)) && call.event.is_none();
+    let has_unknown_keys = call
+        .keys
+        .first()
+        .is_some_and(|first| (is_range && object.resource.is_none()) || call.keys.iter().any(|key| key != first));
+    if has_unknown_keys {
+        return true;
+    }
     // A conversion names its group, and not its resource.
     let fits_resource = |pattern: &Pattern| match object.resource {
         Some(_) => is_resource(pattern, object),

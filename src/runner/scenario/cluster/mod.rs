@@ -144,10 +144,12 @@ impl<'a> ClusterSession<'a> {
         if self.progress.get() != Progress::Loaded {
             return std::future::pending().await;
         }
-        match self.plan().keep_alive(self.ttl).await {
-            Trouble::Ended(cause) => StepFailure::failed(cause),
-            Trouble::Lost(cause) => StepFailure::could_not_run(cause),
-        }
+        self.plan().keep_alive(self.ttl).await.into()
+    }
+
+    /// A step may have held only because somebody had lifted them a moment before.
+    pub async fn confirm_rules(&self) -> Result<(), StepFailure> {
+        if self.progress.get() == Progress::Loaded { Ok(self.plan().confirm().await?) } else { Ok(()) }
     }
 
     pub async fn lift_rules(&self, is_abort: bool) -> Result<(), StepFailure> {
@@ -168,7 +170,10 @@ impl<'a> ClusterSession<'a> {
         let action = if on { "enable" } else { "disable" };
         for rule in rules.iter().filter(|_| has_faults) {
             let path = format!("/v1/plans/{}/rules/{rule}/{action}", self.scenario.name);
-            require_all(&self.fleet.ask(Method::POST, &path).await, &format!("{rule} is not {action}d on"))?;
+            let answers = self.fleet.ask(Method::POST, &path).await;
+            if let Err(refusal) = require_all(&answers, &format!("{rule} is not {action}d on")) {
+                return self.confirm_rules().await.and(Err(refusal));
+            }
         }
         Ok(has_faults)
     }
@@ -198,6 +203,15 @@ impl<'a> ClusterSession<'a> {
     /// The inner error says why the cluster has not listed them.
     pub async fn list(&self, objects: &Objects) -> Result<Result<Vec<StoredObject>, String>, StepFailure> {
         objects::list(&self.shell, objects).await
+    }
+}
+
+impl From<Trouble> for StepFailure {
+    fn from(trouble: Trouble) -> Self {
+        match trouble {
+            Trouble::Ended(cause) => Self::failed(cause),
+            Trouble::Lost(cause) => Self::could_not_run(cause),
+        }
     }
 }
 

@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use crate::control::admin_client::{AdminClient, AdminClientError, Events};
 use crate::control::fleet::Fleet;
 use crate::report::journal::{Journal, Line, Record};
+use crate::report::terminal::printable;
 use crate::rules::model::Subject;
 use crate::rules::plan::Match;
 use crate::runner::scenario::failure::StepFailure;
@@ -38,6 +39,8 @@ pub struct Traffic<'a> {
     streams: RefCell<HashMap<String, Stream>>,
     /// By step.
     tallies: HashMap<usize, (&'a Match, Cell<u64>)>,
+    /// Why a count would be too low.
+    gap: RefCell<Option<String>>,
     plain_bytes: Cell<u64>,
     left_out: Cell<u64>,
 }
@@ -77,13 +80,17 @@ impl<'a> Traffic<'a> {
             journal,
             streams,
             tallies: tallies.collect(),
+            gap: RefCell::default(),
             plain_bytes: Cell::new(0),
             left_out: Cell::new(0),
         })
     }
 
-    pub fn calls(&self, step: usize) -> u64 {
-        self.tallies.get(&step).map_or(0, |(_, count)| count.get())
+    pub fn calls(&self, step: usize) -> Result<u64, StepFailure> {
+        match &*self.gap.borrow() {
+            Some(cause) => Err(StepFailure::could_not_run(format!("the calls cannot be counted: {cause}"))),
+            None => Ok(self.tallies.get(&step).map_or(0, |(_, count)| count.get())),
+        }
     }
 
     pub fn count_anew(&self, step: usize) {
@@ -111,8 +118,10 @@ impl<'a> Traffic<'a> {
         loop {
             if let Some(stream) = opened {
                 let Err(error) = self.read(stream, &proxy.address).await;
-                self.journal
-                    .warn(&format!("the calls of {} are missing from here on, for now: {error}", proxy.address));
+                let cause = printable(&format!("the events of {} were cut off: {error}", proxy.address));
+                self.journal.warn(&cause);
+                self.journal.write(Record::Dropped { records: 0 });
+                self.gap.replace(Some(cause));
             }
             tokio::time::sleep(RETRY_PAUSE).await;
             opened = Stream::open(proxy).await.ok();
@@ -132,6 +141,9 @@ impl<'a> Traffic<'a> {
         let Ok(mut record @ Value::Object(_)) = serde_json::from_slice(bytes) else { return };
         let Ok(line) = Line::deserialize(&record) else { return };
         self.count(&line);
+        if line.kind == "dropped" {
+            self.gap.replace(Some(format!("the events of {address} came faster than they could be read")));
+        }
         let is_plain = match &*line.kind {
             "call" => line.faults.is_empty(),
             "watch" | "connection" => true,
