@@ -113,7 +113,9 @@ fn show(Edited { text, changes }: Edited) -> Exit {
     for Change { workload, container, config_map } in changes {
         print_message(&printable(&match container {
             Some(name) => {
-                format!("{workload}: container {name} has a sidecar, which takes plans from the ConfigMap {config_map}")
+                format!(
+                    "{workload}: container {name} has a sidecar, which runs whatever plans the ConfigMap {config_map} holds"
+                )
             }
             None => format!("{workload}: the sidecar is out; delete the ConfigMap {config_map}, if there is one"),
         }));

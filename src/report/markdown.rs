@@ -45,7 +45,9 @@ fn details(cell: &Cell) -> String {
 }
 
 fn experiment(experiment: &Experiment) -> String {
-    let facts: String = experiment.facts().iter().map(|(label, fact)| format!("- {label}: {}\n", text(fact))).collect();
+    let facts = block(&String::from_iter(
+        experiment.facts().iter().map(|(label, fact)| printable(&format!("{label}: {fact}")) + "\n"),
+    ));
     let abouts = experiment.checks.iter().map(|check| format!("\n{}: {}", check.name, check.about));
     let checks = format!(
         "{}{}\n{}",
@@ -60,14 +62,9 @@ fn experiment(experiment: &Experiment) -> String {
     if !callers.is_empty() {
         callers.insert(1, "|---|---|---|---|---|\n".into());
     }
-    let plans = experiment.plans.iter().map(|plan| {
-        format!(
-            "Plan {}\n\n{}",
-            text(&plan.to_string()),
-            if plan.text.is_empty() { String::new() } else { block(&plan.text) }
-        )
-    });
-    format!("{facts}\n{checks}{}\n{}", callers.concat(), String::from_iter(plans))
+    let plans =
+        experiment.plans.iter().map(|plan| block(&format!("# Plan {}\n{}", printable(&plan.to_string()), plan.text)));
+    format!("{facts}{checks}{}\n{}", callers.concat(), String::from_iter(plans))
 }
 
 fn finding(found: &FindingReport) -> String {

@@ -211,7 +211,7 @@ async fn the_journal_of_a_game_day_by_hand_gives_the_same_account() {
 fn a_dose_is_not_passed_unseen_or_after_somebody_has_lifted_it() {
     let staging = Staging::on(&CLUSTER);
     let seldom = READS.replace("every: 300ms", "every: 3s");
-    for steps in ["steps: [enable: down]", "steps: [enable: down, disable: down]"] {
+    for steps in ["steps: [enable: [slow, down]]", "steps: [enable: [slow, down], disable: down]"] {
         assert_contains(
             &run(&mut staging.command(&format!("{seldom}{steps}"))).exited(1).stderr,
             "steady state broke: reads",

@@ -71,6 +71,8 @@ impl Checks {
         history.failures += u64::from(!sample.held);
         history.first_broken = history.first_broken.or(sample.broken.then_some(time));
         history.follow_recovery(sample, time, under_faults, spans.end());
+        // A look that was kept waiting may have held only because the faults were lifted.
+        let under_faults = under_faults && (!sample.held || spans.phase_of(time, time) == Phase::During);
 
         let share = time.duration_since(first).as_secs_f64() / last.duration_since(first).as_secs_f64();
         let slot = &mut history.intervals[((share * INTERVALS as f64) as usize).min(INTERVALS - 1)];
