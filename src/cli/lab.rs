@@ -1,7 +1,10 @@
 //! `kubefault lab`
 
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+
+use rustix::process::{Signal, getpid, kill_process};
 
 use super::Exit;
 use super::fetch::Binaries;
@@ -35,6 +38,9 @@ pub struct Arguments {
     /// How many apiservers. Several are put behind a balancer
     #[arg(long, value_name = "N", default_value = "1", value_parser = count(1))]
     apiservers: u8,
+    /// Start no controller-manager and no scheduler, so that only your own clients meet the faults of the kube link
+    #[arg(long)]
+    no_controllers: bool,
     /// How many jailed kubelets. They become Ready, and run no pods
     #[arg(long, value_name = "N", default_value = "0", value_parser = count(0))]
     nodes: u8,
@@ -66,6 +72,9 @@ pub struct Arguments {
     /// Keep the journal and the programs' logs in this folder
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    /// Also end when stdin does, and so with a program that holds its other end
+    #[arg(long)]
+    until_eof: bool,
     #[command(flatten)]
     binaries: Binaries,
 }
@@ -75,8 +84,8 @@ impl Arguments {
         let counts = [
             (Role::Etcd, self.etcd_members),
             (Role::Apiserver, self.apiservers),
-            (Role::ControllerManager, 1),
-            (Role::Scheduler, 1),
+            (Role::ControllerManager, u8::from(!self.no_controllers)),
+            (Role::Scheduler, u8::from(!self.no_controllers)),
             (Role::Node, self.nodes),
         ];
         let numbered = counts
@@ -101,6 +110,12 @@ impl Arguments {
 }
 
 pub async fn run(arguments: Arguments) -> Result<Exit, Error> {
+    if arguments.until_eof {
+        std::thread::spawn(|| {
+            io::copy(&mut io::stdin(), &mut io::sink()).ok();
+            kill_process(getpid(), Signal::TERM)
+        });
+    }
     let lab = InteractiveLab {
         spec: arguments.spec(),
         store: Arc::new(arguments.binaries.store()?),

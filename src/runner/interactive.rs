@@ -58,7 +58,12 @@ impl InteractiveLab {
         let options = Options {
             store: &self.store,
             journal: Arc::new(open_journal(
-                &DaemonConfig { name: Some("lab".into()), journal, ..DaemonConfig::default() },
+                &DaemonConfig {
+                    name: Some("lab".into()),
+                    admin: Some(admin.address.clone()),
+                    journal,
+                    ..DaemonConfig::default()
+                },
                 true,
             )?),
             logs: self.out.as_deref(),
