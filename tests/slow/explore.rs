@@ -232,7 +232,8 @@ cases:
 ";
     let scenario = folder.write("it.yaml", scenario);
     for (case, code, text) in [
-        ("fault", 1, "Error starting controller"),
+        // Which of its controllers gives up first is a race, but each quotes the error.
+        ("fault", 1, "an error on the server"),
         ("never-ready", 1, "late was not ready in time"),
         ("mistake", 4, "kcm ended while starting"),
     ] {

@@ -135,9 +135,12 @@ fn a_seed_that_would_have_no_effect_or_mislabel_a_cell_is_refused() {
 #[test]
 fn markup_and_control_characters_stay_text_in_junit() {
     let folder = Folder::new();
-    let scenario = format!("{ONLY_ETCD}steps:\n- run: printf '<b>]]>&\\033[31m\\377'; exit 1");
+    let scenario = format!("{ONLY_ETCD}steps:\n- run: \"printf '<b>]]>&\\\\033[31m\\\\377'; exit 1 # \\e\"");
     run(command(&folder, &scenario).args(["--junit", &folder.join("junit.xml")])).exited(1);
-    assert_contains(&folder.read("junit.xml"), "&lt;b&gt;]]&gt;&amp;\\u{1b}[31m\u{fffd}");
+    let junit = folder.read("junit.xml");
+    assert_contains(&junit, "exit 1 # \\u{1b}");
+    // A command's output is quoted without its colours.
+    assert_contains(&junit, "&lt;b&gt;]]&gt;&amp;\u{fffd}");
 }
 
 #[test]
