@@ -19,7 +19,7 @@ rules:
   - name: slow-exec
     match: {link: kube, client: operator, resource: pods, subresource: exec}
     when: {manual: true}
-    fault: {delay: 2s}
+    fault: {delay: 4s}
 steps:
   - run: kubectl apply --server-side -k "$CHECKOUT/config/installation"
   - start: operator
