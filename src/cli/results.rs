@@ -8,7 +8,7 @@ use crate::Error;
 use crate::report::Cell;
 use crate::report::experiment::Experiment;
 use crate::report::journal::Verdict;
-use crate::report::terminal::{indented, printable, rule_table, table};
+use crate::report::terminal::{fact_lines, indented, printable, rule_table, table};
 use crate::runner::suite::{Finished, Jobs, Output, Parallelism, Shard};
 
 /// The reports have more.
@@ -57,11 +57,10 @@ pub fn conclude(finished: Finished) -> Result<Exit, Error> {
 }
 
 fn summary_of(experiment: &Experiment) -> String {
-    let facts = experiment.facts().into_iter().map(|(label, fact)| printable(&format!("{label}: {fact}")) + "\n");
     let plans = experiment.plans.iter().map(|plan| printable(&format!("Plan {plan}")) + "\n");
     let mut callers = experiment.caller_table();
     callers.truncate(1 + SHOWN_CALLERS);
-    facts.chain(plans).chain([table(&experiment.check_table()), table(&callers)]).collect()
+    [fact_lines(experiment), plans.collect(), table(&experiment.check_table()), table(&callers)].concat()
 }
 
 /// A cell's counters, why it did not pass, and how to run it again.

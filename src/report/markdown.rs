@@ -45,9 +45,7 @@ fn details(cell: &Cell) -> String {
 }
 
 fn experiment(experiment: &Experiment) -> String {
-    let facts = block(&String::from_iter(
-        experiment.facts().iter().map(|(label, fact)| printable(&format!("{label}: {fact}")) + "\n"),
-    ));
+    let facts = block(&terminal::fact_lines(experiment));
     let abouts = experiment.checks.iter().map(|check| format!("\n{}: {}", check.name, check.about));
     let checks = format!(
         "{}{}\n{}",

@@ -1,6 +1,7 @@
 //! Lines and tables for a terminal.
 
 use super::Cell;
+use super::experiment::Experiment;
 use super::grid::{Grid, grids, label};
 use crate::report::journal::{RuleResult, Verdict};
 
@@ -24,6 +25,10 @@ pub fn printable(text: &str) -> String {
 
 pub fn printable_lines(text: &str) -> String {
     text.lines().map(printable).collect::<Vec<_>>().join("\n")
+}
+
+pub fn fact_lines(experiment: &Experiment) -> String {
+    experiment.facts().iter().map(|(label, fact)| printable(&format!("{label}: {fact}")) + "\n").collect()
 }
 
 pub fn rule_table(rules: &[RuleResult]) -> String {

@@ -52,6 +52,10 @@ fn constant(text: &str) -> Value {
     serde_yaml::from_str(text).expect("the tests read each of these")
 }
 
+fn names_own_volume(volume_or_mount: &Value) -> bool {
+    OWN_VOLUMES.iter().any(|name| volume_or_mount["name"] == *name)
+}
+
 fn mount_path(mount: &Value) -> &str {
     mount["mountPath"].as_str().unwrap_or_default().trim_end_matches('/')
 }
@@ -139,7 +143,6 @@ impl Sidecar {
             |word: &str| word.starts_with('-') && word.trim_start_matches('-').split('=').next() == Some("kubeconfig");
         let is_inside =
             |mount: &Value| mount_path(mount).strip_prefix(ACCOUNT_FOLDER).is_some_and(|rest| rest.starts_with('/'));
-        let is_ours = |volume: &Value| OWN_VOLUMES.iter().any(|name| volume["name"] == *name);
         let is_derived_address = |entry: &Value| {
             [HOST_VARIABLE, PORT_VARIABLE].iter().any(|name| entry["name"] == *name)
                 && entry["value"].as_str().is_some_and(|value| value.contains("$("))
@@ -158,7 +161,7 @@ impl Sidecar {
                 "its container mounts a file into its account's folder",
             ),
             (
-                all().any(|container| container["name"] == NAME) || items(&spec["volumes"]).any(is_ours),
+                all().any(|container| container["name"] == NAME) || items(&spec["volumes"]).any(names_own_volume),
                 "it has a container or a volume with a name that the sidecar needs",
             ),
             (spec["os"]["name"] == "windows", "the sidecar runs only on Linux"),
@@ -236,10 +239,9 @@ pub(super) fn remove_from(pod: &mut Value) -> bool {
     let Some(spec) = pod.get_mut("spec") else { return false };
     let is_sidecar = |container: &Value| container["name"] == NAME && container["command"][1] == COMMAND;
     let Some(sidecar) = take_out(spec, "initContainers", is_sidecar).pop() else { return false };
-    let is_ours = |named: &Value| OWN_VOLUMES.iter().any(|name| named["name"] == *name);
-    take_out(spec, "volumes", is_ours);
+    take_out(spec, "volumes", names_own_volume);
     for container in items_mut(spec, "containers") {
-        if take_out(container, "volumeMounts", is_ours).is_empty() {
+        if take_out(container, "volumeMounts", names_own_volume).is_empty() {
             continue;
         }
         let moved = items_mut(container, "volumeMounts").filter(|mount| mount_path(mount) == REAL_ACCOUNT_FOLDER);

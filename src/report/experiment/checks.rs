@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::Recovery;
 use super::plans::{Phase, Spans};
+use super::{Recovery, widened};
 use crate::report::journal::{Line, NamedCheck};
 
 const MAX_CHECKS: usize = 64;
@@ -58,9 +58,7 @@ impl Checks {
 
     /// Every sample is shown to this before any is added.
     pub fn widen(&mut self, sample: &Line) {
-        let widened =
-            |time: Timestamp| self.extent.map_or((time, time), |(first, last)| (first.min(time), last.max(time)));
-        self.extent = sample.time.map(widened).or(self.extent);
+        self.extent = sample.time.map(|time| widened(self.extent, time)).or(self.extent);
     }
 
     pub fn add(&mut self, sample: &Line, time: Timestamp, spans: &Spans) {

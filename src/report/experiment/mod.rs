@@ -67,6 +67,11 @@ impl Recovery {
     }
 }
 
+/// The first and the last time, with this one among them.
+fn widened(extent: Option<(Timestamp, Timestamp)>, time: Timestamp) -> (Timestamp, Timestamp) {
+    extent.map_or((time, time), |(first, last)| (first.min(time), last.max(time)))
+}
+
 impl Experiment {
     pub fn read(path: &Path) -> io::Result<Self> {
         let mut experiment = Self::default();
@@ -85,7 +90,7 @@ impl Experiment {
         let mut extent: Option<(Timestamp, Timestamp)> = None;
         journal::read(path, &[], |line| {
             let Some(time) = line.time else { return };
-            extent = Some(extent.map_or((time, time), |(first, last)| (first.min(time), last.max(time))));
+            extent = Some(widened(extent, time));
             match &*line.kind {
                 "call" => callers.add_call(&line, time, &spans),
                 "fault" => callers.add_fault(&line),

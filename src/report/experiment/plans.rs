@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::widened;
 use crate::report::journal::Line;
 
 /// Later ones count as part of the last.
@@ -112,7 +113,7 @@ impl Plans {
 
 impl PlanRun {
     fn reach(&mut self, time: Timestamp) {
-        self.span = Some(self.span.map_or((time, time), |(start, end)| (start.min(time), end.max(time))));
+        self.span = Some(widened(self.span, time));
     }
 }
 
