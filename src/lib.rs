@@ -4,6 +4,7 @@
 //! minds being made inside an async runtime. `examples/from_rust.rs` shows a whole test.
 
 #![warn(missing_docs)]
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "some items serve only the modules for Linux"))]
 #![cfg_attr(all(fuzzing, feature = "fuzz"), no_main)]
 
 mod api;

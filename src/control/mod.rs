@@ -7,7 +7,8 @@ pub mod daemon;
 pub mod fleet;
 pub mod guard;
 mod health;
-pub mod intercept;
+#[cfg(target_os = "linux")]
+mod intercept;
 mod plan_files;
 mod reload;
 pub mod sidecar;

@@ -39,7 +39,7 @@ impl Signals {
                 if ![Signal::USR1, Signal::USR2].contains(&signal) {
                     first.send_modify(|first| *first = first.or(Some(signal)));
                 }
-                relay.send(Caught { signal, by_terminal: info.si_code == libc::SI_KERNEL }).ok();
+                relay.send(Caught { signal, by_terminal: is_from_terminal(&info) }).ok();
             }
         })?;
         Ok(Self { interruption, all })
@@ -64,8 +64,22 @@ impl Signals {
     }
 }
 
+#[cfg(target_os = "linux")]
+fn is_from_terminal(info: &libc::siginfo_t) -> bool {
+    info.si_code == libc::SI_KERNEL
+}
+
+/// macOS does not tell, so this goes by what a terminal has keys for.
+#[cfg(not(target_os = "linux"))]
+fn is_from_terminal(info: &libc::siginfo_t) -> bool {
+    [libc::SIGINT, libc::SIGQUIT].contains(&info.si_signo)
+}
+
 fn is_under_nohup() -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let ignored = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    ignored.is_some_and(|mask| mask & 1 << (Signal::HUP.as_raw() - 1) != 0)
+    #[allow(unsafe_code, reason = "rustix lacks this system call")]
+    // SAFETY: all zeros are a valid `sigaction`, and without a new action the call only fills that in.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
 }

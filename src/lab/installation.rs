@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::binaries::{Binary, Program, Store};
 use super::releases::{self, DEFAULT_KUBERNETES, ReleaseFact};
 use super::streaming_lists::StreamingLists;
-use super::{Component, LabError, LabSpec, Role, Start, Version, jail};
+use super::{Component, LabError, LabSpec, Role, Start, Version, jail, sandbox};
 
 pub struct Installation {
     /// By the name of its component.
@@ -29,13 +29,14 @@ impl Installation {
         let mut binaries = HashMap::new();
         let mut kubernetes = spec.kubernetes;
         let started = || spec.components.iter().filter(|component| component.start != Start::Never);
+        // First, so that nothing is fetched in vain. Even asking a kubelet for its version needs the jail.
+        for component in started() {
+            check_isolation(component)
+                .map_err(|source| LabError::CannotStart { name: component.name.clone(), source })?;
+        }
         for component in started().filter(|component| component.role != Role::Etcd) {
             let Some(program) = component.role.program() else { continue };
             let on_this_host = |source| LabError::CannotStart { name: component.name.clone(), source };
-            if component.role == Role::Node {
-                // First, since even asking a kubelet for its version needs the jail.
-                jail::spawn_bare(Path::new("/bin/sh"), &["-c", ":"], tempfile::tempfile()?).map_err(on_this_host)?;
-            }
             let binary = store.obtain(program, component.version.or(kubernetes))?;
             check_host(component, &binary, jail::host_has_cgroups_v1()).map_err(on_this_host)?;
             // Without a version of the lab's, the first apiserver's is everyone's.
@@ -100,6 +101,16 @@ impl Installation {
         let remark = if self.streaming_lists == StreamingLists::TurnedOff { " (streaming lists are off)" } else { "" };
         counted.collect::<Vec<_>>().join(", ") + remark
     }
+}
+
+fn check_isolation(component: &Component) -> io::Result<()> {
+    if component.role == Role::Node {
+        jail::spawn_bare(Path::new("/bin/sh"), &["-c", ":"], tempfile::tempfile()?)?;
+    }
+    if component.pod.is_some() && !cfg!(target_os = "linux") {
+        return Err(io::Error::other(sandbox::NEEDS_LINUX));
+    }
+    Ok(())
 }
 
 fn check_host(component: &Component, binary: &Binary, has_cgroups_v1: bool) -> io::Result<()> {

@@ -13,6 +13,7 @@ mod jail;
 pub mod kubeconfig;
 mod listeners;
 mod member;
+#[cfg(target_os = "linux")]
 mod namespaces;
 mod pki;
 mod pod;

@@ -14,6 +14,15 @@ pub struct PortForward {
 }
 
 impl PortForward {
+    /// Linux answers at all of 127.0.0.0/8, and macOS only at the addresses that it was given.
+    pub fn check_source(self) -> io::Result<()> {
+        let source = self.source;
+        std::net::TcpListener::bind((source, 0)).map(drop).map_err(|error| {
+            let advice = format!("on macOS, add it with `sudo ifconfig lo0 alias {source}`");
+            io::Error::new(error.kind(), format!("this host lacks its address, {source} ({error}); {advice}"))
+        })
+    }
+
     /// The listener must not block.
     pub async fn serve(self, listener: std::net::TcpListener) {
         let Ok(listener) = TcpListener::from_std(listener) else { return };

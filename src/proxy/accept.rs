@@ -33,6 +33,7 @@ impl Bound {
     fn new(address: SocketAddr, is_transparent: bool) -> io::Result<Self> {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         if is_transparent {
+            #[cfg(target_os = "linux")]
             socket.set_ip_transparent_v4(true)?;
         }
         socket.set_reuse_address(true)?;
@@ -95,7 +96,8 @@ impl Listener {
             let GateState { is_closed, resets } = self.gate.position();
             let mut outcome = Ok(());
             if is_closed && listening.take().is_some() {
-                reserved = bind_again().ok();
+                // On macOS, a client of a port that is only bound is not refused, and waits.
+                reserved = if cfg!(target_os = "linux") { bind_again().ok() } else { None };
             } else if !is_closed && listening.is_none() {
                 outcome =
                     reserved.take().map_or_else(bind_again, Ok).and_then(Bound::listen).map(|it| listening = Some(it));

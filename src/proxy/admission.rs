@@ -2,8 +2,9 @@
 
 use std::net::SocketAddr;
 
+use super::Sockets;
+use super::address::canonical;
 use super::config::ListenerConfig;
-use crate::proxy::netlink::sockets::{Sockets, canonical};
 
 pub enum Admission {
     Anybody,

@@ -9,7 +9,7 @@ use rustls::pki_types::ServerName;
 
 use super::endpoint::Endpoint;
 use super::tls_config::{CertifiedKeyFiles, ServerTls, UpstreamTls, WithoutCa};
-use crate::proxy::netlink::sockets::canonical;
+use crate::proxy::address::canonical;
 use crate::rules::model::{Link, words};
 use crate::rules::plan::{Deployment, Limits, ListenerShape};
 

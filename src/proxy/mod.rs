@@ -4,6 +4,7 @@
 //! that a busy data path cannot keep a fault from being lifted.
 
 mod accept;
+pub mod address;
 mod admission;
 mod auth_config_watch;
 mod config;
@@ -22,6 +23,10 @@ mod http_client;
 mod identity;
 mod listener;
 mod loopback_client;
+#[cfg(any(test, not(target_os = "linux")))]
+#[cfg_attr(target_os = "linux", expect(dead_code, reason = "only its parser is tested here"))]
+mod lsof;
+#[cfg(target_os = "linux")]
 pub mod netlink;
 mod peer_relay;
 mod probe;
@@ -54,6 +59,10 @@ pub use http_client::{Answer, Connection, Destination, HttpClient};
 pub use http2::fuzz::fuzz_frames;
 pub use http2::with_any_authority;
 use listener::{Listener, Shared};
+#[cfg(not(target_os = "linux"))]
+pub use lsof::Sockets;
+#[cfg(target_os = "linux")]
+pub use netlink::sockets::Sockets;
 pub use probe::{probe, serving_certificate};
 use self_test::SelfTestError;
 use service::Service;
@@ -62,6 +71,7 @@ pub use tls::{
     TlsError, authorities, certificates, certified_key, common_name, http1_acceptor, provider as crypto_provider,
 };
 pub use tls_config::{CertifiedKeyFiles, ServerTls, UpstreamTls, WithoutCa};
+#[cfg(target_os = "linux")]
 pub use transport::{OWN_MARK, mark_own_connections};
 pub use workers::Thread;
 use workers::Workers;

@@ -22,7 +22,7 @@ use super::tls::{self, Caller, ClientCertificate, Connector};
 use super::tls_config::{UpstreamTls, WithoutCa};
 use super::transport::{Alpn, Transport};
 use super::{http_client, http2};
-use crate::proxy::netlink::sockets::canonical;
+use crate::proxy::address::canonical;
 use crate::rules::model::Link;
 
 const TIMEOUT: Duration = Duration::from_secs(10);

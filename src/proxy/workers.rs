@@ -104,10 +104,13 @@ impl Workers {
 /// that the control API can always take the request that lifts a fault.
 fn connections_that_fit() -> usize {
     const WANTED: u64 = 1 << 16;
+    // macOS can refuse more than this, whatever its hard limit says.
+    const OPEN_MAX: u64 = 10_240;
     let limit = getrlimit(Resource::Nofile);
-    let wanted = limit.maximum.unwrap_or(WANTED).min(WANTED);
-    if limit.current.is_some_and(|current| current < wanted) {
-        setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit }).ok();
+    for wanted in [OPEN_MAX, WANTED].map(|wanted| wanted.min(limit.maximum.unwrap_or(WANTED))) {
+        if limit.current.is_some_and(|current| current < wanted) {
+            setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit }).ok();
+        }
     }
     let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(WANTED).min(WANTED) as usize;
     ((descriptors - (descriptors / 3).min(512)) / 2).min(MAX_CONNECTIONS)

@@ -15,7 +15,7 @@ use tokio_util::either::Either;
 use super::AdminError;
 use super::answer::Refusal;
 use super::socket::Stream;
-use crate::proxy::netlink::sockets::Sockets;
+use crate::proxy::Sockets;
 use crate::proxy::reloadable::Reloadable;
 
 const MAX_TOKEN_LENGTH: u64 = 4096;

@@ -29,9 +29,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::Error;
 use crate::control::health::ProxyHealth;
-use crate::proxy::netlink::sockets::Sockets;
 use crate::proxy::reloadable::{Reload, Reloadable};
-use crate::proxy::{CertifiedKeyFiles, Control, ServerTls, SpareFds, TlsError, http1_acceptor};
+use crate::proxy::{CertifiedKeyFiles, Control, ServerTls, Sockets, SpareFds, TlsError, http1_acceptor};
 
 /// Past it the oldest is closed, so that idle or stalled clients cannot keep out the request that lifts a fault.
 const MAX_CONNECTIONS: usize = 256;
@@ -55,7 +54,7 @@ pub enum AdminError {
     Token { file: PathBuf, cause: String },
     #[error(transparent)]
     Tls(#[from] TlsError),
-    #[error("this kernel does not tell a client's user ({0}); give the control API a token or a unix socket")]
+    #[error("this host does not tell a client's user ({0}); give the control API a token or a unix socket")]
     CannotTellUsers(io::Error),
     #[error("{server} cannot listen on {address}: {source}")]
     Listen { server: &'static str, address: String, source: io::Error },

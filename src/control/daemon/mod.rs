@@ -9,13 +9,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{OptionFuture, join, join_all};
+use interception::Interception;
 pub use signals::{DaemonSignals, signal_name};
 
 use super::admin::{Admin, AdminConfig};
 use super::config::DaemonConfig;
 use super::guard::Guard;
 use super::health::ProxyHealth;
-use super::intercept::{self, Interception};
 use super::plan_files::PlanFiles;
 use super::reload::keep_reloading;
 use crate::Error;
@@ -57,7 +57,7 @@ impl Daemon {
         let guards = config.guards.iter().map(Guard::new).collect::<Result<_, _>>().map_err(Error::bad_input)?;
         let admin = bind_admin(&config).await?;
         let metrics = OptionFuture::from(config.metrics.as_deref().map(Admin::bind_for_metrics)).await.transpose()?;
-        config.proxy.listeners.iter().try_for_each(intercept::prepare)?;
+        config.proxy.listeners.iter().try_for_each(interception::prepare)?;
 
         let journal = Arc::new(open_journal(&config, logs_faults)?);
         let proxy = Proxy::start(&config.proxy, journal.clone())?;
@@ -140,7 +140,7 @@ impl Daemon {
         tokio::select! {
             biased;
             // Without a lease its clients have been reset, and nothing is left to drain.
-            _ = intercept::keep_leases(interceptions, proxy) => {}
+            _ = interception::keep_leases(interceptions, proxy) => {}
             () = drain(&control, cause, config.drain_timeout.unwrap_or(DRAIN_TIMEOUT)) => {}
             _ = until_stop() => {}
             _ = &mut serving => {}

@@ -14,7 +14,8 @@ use socket2::{Domain, Socket, Type};
 use table::{Steering, Table};
 
 use crate::Error;
-use crate::proxy::netlink::sockets::{Connection, Sockets, canonical, own_inodes};
+use crate::proxy::address::canonical;
+use crate::proxy::netlink::sockets::{Connection, Sockets, own_inodes};
 use crate::proxy::{ListenerConfig, OWN_MARK, Proxy, mark_own_connections};
 
 /// A connection that was steered is accepted at once, by this host's own kernel.

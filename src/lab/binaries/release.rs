@@ -32,7 +32,9 @@ pub fn etcd_releases() -> String {
 
 pub fn fetch(program: Program, wanted: Wanted, staging: &Path, report: &Reporter) -> Result<PathBuf, String> {
     if !cfg!(target_os = "linux") {
-        return Err("the servers are released for Linux only".into());
+        return Err("Kubernetes' servers are released for Linux only; with setup-envtest, \
+                    export KUBEBUILDER_ASSETS=\"$(setup-envtest use -p path)\""
+            .into());
     }
     let version = match wanted {
         Wanted::Version(version) => version,

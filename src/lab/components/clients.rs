@@ -71,6 +71,9 @@ impl ClientAssembler<'_> {
         // A port forward hides a refused connection, so a client gets one only if its address can matter.
         let mut server = target;
         if client.address.is_some() || is_node || self.common.spec.all(Role::Apiserver).count() > 1 {
+            port_forward
+                .check_source()
+                .map_err(|source| LabError::CannotStart { name: client.name.clone(), source })?;
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
             listener.set_nonblocking(true)?;
             server = listener.local_addr()?;

@@ -218,9 +218,10 @@ impl Assembler<'_> {
     fn set_hostname(&self, component: &Component, command: &mut Command) -> Result<(), LabError> {
         let by_default = (component.role != Role::Program).then(|| as_host_name(&component.name));
         match component.hostname.clone().or(by_default) {
-            Some(name) if hostname::is_possible() => hostname::set(command, &name),
+            Some(name) if hostname::try_set(command, &name) => {}
             Some(_) if component.hostname.is_some() => {
-                let source = io::Error::other("its `hostname` needs user namespaces, which this host does not allow");
+                let source =
+                    io::Error::other("its `hostname` needs Linux with user namespaces, which this host does not allow");
                 return Err(LabError::CannotStart { name: component.name.clone(), source });
             }
             Some(_) if self.spec.all(component.role).count() > 1 => {

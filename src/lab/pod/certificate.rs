@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::data::{Reference, SECRET};
 use super::error::PodError;
 use super::manifest::Manifest;
-use super::root::Mount;
+use super::sandbox::Mount;
 use super::volumes::{Volumes, mounted};
 use crate::lab::api::{Api, ApiError, DEFINITIONS, items, text};
 use crate::lab::pki::Authority;

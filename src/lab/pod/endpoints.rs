@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::manifest::Manifest;
-use crate::lab::namespaces::receive_sockets;
+use super::sandbox::receive_sockets;
 
 /// A program counts as started from its first call, which can come before it listens.
 const TIME_TO_LISTEN: Duration = Duration::from_secs(10);

@@ -12,7 +12,7 @@ use super::container::{Env, downward, expand};
 use super::data::{Data, Reference};
 use super::error::PodError;
 use super::manifest::Manifest;
-use super::root::Mount;
+use super::sandbox::Mount;
 use crate::lab::api::{Api, items, text};
 
 const SERVICE_ACCOUNT_FOLDER: &str = "/var/run/secrets/kubernetes.io/serviceaccount";

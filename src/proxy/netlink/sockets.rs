@@ -6,6 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
 use super::{Netlink, message};
+use crate::proxy::address::canonical;
 
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
 const SOCK_DESTROY: u16 = 21;
@@ -65,11 +66,6 @@ fn id_of(local: SocketAddr, remote: SocketAddr) -> Id {
     }
     id[40..].copy_from_slice(&ANY_COOKIE);
     id
-}
-
-/// Without an IPv6 scope, and with a mapped IPv4 address as itself.
-pub fn canonical(address: SocketAddr) -> SocketAddr {
-    SocketAddr::new(address.ip().to_canonical(), address.port())
 }
 
 impl Sockets {

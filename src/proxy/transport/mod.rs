@@ -4,13 +4,15 @@ mod buffered;
 pub mod pool;
 mod socket;
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 pub use buffered::{Buffered, CLOSING_TIMEOUT};
 use rustls::pki_types::CertificateDer;
-pub use socket::{OWN_MARK, Socket, mark_own_connections};
+pub use socket::Socket;
+#[cfg(target_os = "linux")]
+pub use socket::{OWN_MARK, mark_own_connections};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_rustls::TlsStream;
 
@@ -73,6 +75,14 @@ impl AsyncRead for Transport {
 impl AsyncWrite for Transport {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
         self.stream().poll_write(cx, buf)
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.stream().poll_write_vectored(cx, bufs)
     }
 
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -32,6 +32,7 @@ pub fn mark_own_connections() {
 async fn connect_to(address: SocketAddr) -> io::Result<TcpStream> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     if IS_MARKING.load(Ordering::Acquire) {
+        #[cfg(target_os = "linux")]
         SockRef::from(&socket).set_mark(OWN_MARK)?;
     }
     socket.connect(address).await

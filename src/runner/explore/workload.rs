@@ -129,8 +129,8 @@ impl<'a> Workload<'a> {
                 .filter(|each| each["name"] == name)
                 .for_each(|own| own[key] = value.clone());
         };
-        // A program is then known by its address, whatever its credentials.
-        if target.role == Role::Program && target.pod.is_none() {
+        // A program is then known by its address, whatever its credentials. Only Linux has addresses to spare.
+        if target.role == Role::Program && target.pod.is_none() && cfg!(target_os = "linux") {
             set(&target.name, "address", case.lab.address_of(target).to_string().into());
         }
         let steps = case.steps.iter().zip(&case.written_steps).filter(|(step, _)| !is_about_rules(step));

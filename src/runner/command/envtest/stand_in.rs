@@ -1,7 +1,7 @@
 //! What envtest runs in place of kube-apiserver.
 
 use std::convert::Infallible;
-use std::fs;
+use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, parent_id};
@@ -10,6 +10,7 @@ use std::process::Command;
 
 use rustix::io::{FdFlags, fcntl_setfd};
 use serde::{Deserialize, Serialize};
+use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
 
 use super::flags::Flags;
 use crate::Error;
@@ -68,11 +69,11 @@ fn suites_own() -> Result<PathBuf, String> {
 
 /// A `BinaryAssetsDirectory` is known only to the suite's code. But the suite has just started etcd from there.
 fn beside_etcd() -> Option<PathBuf> {
-    let is_sibling = format!("\nPPid:\t{}\n", parent_id());
-    fs::read_dir("/proc").ok()?.flatten().find_map(|process| {
-        let read = |file| fs::read_to_string(process.path().join(file)).ok();
-        read("status").filter(|status| status.contains(&is_sibling))?;
-        let command_line = read("cmdline").filter(|line| line.contains("\0--listen-client-urls"))?;
-        Some(Path::new(command_line.split('\0').next()?).with_file_name(PROGRAM))
-    })
+    let mut system = System::new().ok()?;
+    let with_command_line = ProcessRefreshKind::nothing().without_tasks().with_cmd(UpdateKind::Always);
+    system.refresh_processes_specifics(ProcessesToUpdate::All, true, with_command_line);
+    let siblings = system.processes().values().filter(|process| process.parent() == Some(Pid::from_u32(parent_id())));
+    let is_etcds = |word: &OsString| word.as_encoded_bytes().starts_with(b"--listen-client-urls");
+    let etcd = siblings.map(Process::cmd).find(|words| words.iter().any(is_etcds))?;
+    Some(Path::new(etcd.first()?).with_file_name(PROGRAM))
 }

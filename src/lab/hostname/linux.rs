@@ -1,14 +1,18 @@
-//! Gives a component a host name of its own. Leader election, and an apiserver's own Lease, take that for its identity.
+//! A host name, in a UTS namespace.
 
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use super::namespaces::Namespaces;
+use crate::lab::namespaces::Namespaces;
 
-/// Whether this host lets a process have one.
-pub fn is_possible() -> bool {
+/// Returns whether this host lets a process have one.
+pub fn try_set(command: &mut Command, hostname: &str) -> bool {
+    is_possible().then(|| set(command, hostname)).is_some()
+}
+
+fn is_possible() -> bool {
     static IS_POSSIBLE: LazyLock<bool> = LazyLock::new(|| {
         let mut probe = Command::new("/bin/sh");
         set(probe.args(["-c", ":"]), "probe");
@@ -17,7 +21,7 @@ pub fn is_possible() -> bool {
     *IS_POSSIBLE
 }
 
-pub fn set(command: &mut Command, hostname: &str) {
+fn set(command: &mut Command, hostname: &str) {
     let ids = [rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw()];
     let namespaces = Namespaces::prepare(ids, ids, hostname, &[]);
     #[allow(unsafe_code, reason = "only a process with one thread can enter a user namespace")]

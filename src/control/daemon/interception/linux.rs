@@ -1,8 +1,8 @@
-//! What the daemon logs and does around its interception.
+//! Interception with nftables.
 
 use crate::Error;
 use crate::control::config::DaemonConfig;
-use crate::control::intercept::{self, Interception};
+pub use crate::control::intercept::{Interception, keep_leases, prepare};
 use crate::proxy::Proxy;
 use crate::report::journal::Journal;
 
@@ -37,7 +37,7 @@ pub fn handle_older_connections(all: &[Interception], reset: bool, journal: &Jou
 /// Returns with the cause once clients would be better off without the proxy.
 pub async fn until_outage(all: &[Interception], proxy: &Proxy) -> String {
     tokio::select! {
-        cause = intercept::keep_leases(all, proxy) => cause,
+        cause = keep_leases(all, proxy) => cause,
         cause = proxy.until_outage() => cause,
     }
 }

@@ -10,18 +10,11 @@ use std::os::unix::fs::{chroot, symlink};
 use std::path::{Path, PathBuf};
 
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_bind_recursive, mount_change};
-use serde::{Deserialize, Serialize};
 
+use super::Mount;
 use crate::lab::namespaces::make_read_only;
 
 const KERNEL_FOLDERS: [&str; 2] = ["/dev", "/proc"];
-
-#[derive(Serialize, Deserialize)]
-pub struct Mount {
-    pub target: PathBuf,
-    /// Without one, the folder keeps the machine's entries, and the program can add files that nobody else sees.
-    pub source: Option<PathBuf>,
-}
 
 /// Makes `root` the process's root. It has to be in a mount namespace of its own.
 pub fn enter(root: &Path, mounts: &[Mount]) -> io::Result<()> {

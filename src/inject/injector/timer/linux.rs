@@ -65,7 +65,6 @@ pub async fn keep_exact_time() -> io::Result<()> {
     }
 }
 
-/// It is never early.
 pub async fn sleep(duration: Duration) {
     let deadline = Instant::now() + duration;
     if duration > PRECISE_SLEEP {

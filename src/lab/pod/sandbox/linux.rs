@@ -1,43 +1,25 @@
-//! The process that gives a program the surroundings of a pod, and then stays as its parent.
-//!
-//! Its stdin is a channel to the lab. It first sends there the socket on which the program reaches the API, or else what
-//! went wrong. Later it sends a new socket for each byte that comes, with which the lab can reach the program's ports.
+//! The sandbox, in namespaces.
 
 use std::convert::Infallible;
 use std::fs;
 use std::io::{self, Read};
-use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 
 use rustix::net::AddressFamily;
 use rustix::process::{getegid, geteuid};
 use rustix::thread::UnshareFlags;
-use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use super::root::{self, Mount};
+use super::{SandboxConfig, root};
 use crate::lab::Ending;
+pub use crate::lab::namespaces::receive_sockets;
 use crate::lab::namespaces::{Namespaces, listening, send_sockets, stream_socket};
 
-/// The hidden subcommand that calls [`run`].
-pub const COMMAND: &str = "pod-sandbox";
 const NEEDS_USER_NAMESPACES: &str = "It needs Linux 5.12 and unprivileged user namespaces, which a container's seccomp profile can forbid, and so can \
     the sysctls user.max_user_namespaces and kernel.apparmor_restrict_unprivileged_userns";
-
-#[derive(Serialize, Deserialize)]
-pub struct SandboxConfig {
-    pub hostname: String,
-    pub address: Ipv4Addr,
-    pub api: SocketAddrV4,
-    /// An empty folder.
-    pub root: PathBuf,
-    pub mounts: Vec<Mount>,
-    pub command: Vec<String>,
-    pub env: Vec<(String, String)>,
-}
 
 /// Exits as the program does.
 pub fn run(config: &Path) -> io::Result<Infallible> {
