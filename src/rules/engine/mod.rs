@@ -23,7 +23,7 @@ pub use rule::{Choice, LoadedRule, RuleId, RuleStatus, WindowId};
 use serde::Serialize;
 
 use crate::rules::model::{Subject, words};
-use crate::rules::plan::{Limits, Plan, Rule, Trigger};
+use crate::rules::plan::{Limits, MatchIndex, Plan, Rule, Trigger};
 
 /// Lifted plans stay readable until their room is needed.
 const MAX_PLANS: usize = 256;
@@ -141,6 +141,9 @@ struct LoadedPlan {
     loaded_at: Duration,
     expires_at: Option<Duration>,
     rules: Vec<RuleState>,
+    /// Both know a rule by its position.
+    matches: MatchIndex,
+    triggers: MatchIndex,
 }
 
 /// Changes not yet taken, and the source of fresh ids.
@@ -207,6 +210,12 @@ impl Engine {
             RuleState::new(LoadedRule { id, plan: name.clone(), rule: rule.clone(), dry_run }, seed, start)
         };
         let rules = plan.rules.iter().map(load).collect();
+        let matches = MatchIndex::new(plan.rules.iter().map(|rule| &rule.matcher).enumerate());
+        let triggers = plan.rules.iter().enumerate().filter_map(|(position, rule)| match &rule.when.trigger {
+            Some(Trigger::Call(matcher)) => Some((position, &**matcher)),
+            Some(Trigger::Rule(_)) | None => None,
+        });
+        let triggers = MatchIndex::new(triggers);
         let state = PlanState::Active;
         let reason = None;
         let origin = Origin { by: options.by, dry_run, text: plan.text.clone() };
@@ -223,6 +232,8 @@ impl Engine {
                 loaded_at: now,
                 expires_at,
                 rules,
+                matches,
+                triggers,
             },
         );
         self.reschedule(now);
@@ -381,21 +392,33 @@ impl Engine {
             self.reschedule(now);
         }
         let is_event = subject.call.is_some_and(|call| call.event.is_some());
-        self.pull_triggers(now, |_, trigger| match trigger {
-            Trigger::Call(matcher) => matcher.asks_about_events() == is_event && matcher.matches(subject),
-            Trigger::Rule(_) => false,
-        });
+        self.pull_triggers(
+            now,
+            |plan| plan.triggers.candidates(subject),
+            |_, trigger| match trigger {
+                Trigger::Call(matcher) => matcher.asks_about_events() == is_event && matcher.matches(subject),
+                Trigger::Rule(_) => false,
+            },
+        );
     }
 
-    fn pull_triggers(&mut self, now: Duration, pulled: impl Fn(&LoadedRule, &Trigger) -> bool) {
+    /// Asks only about the rules at the positions that `candidates` gives for their plan.
+    fn pull_triggers(
+        &mut self,
+        now: Duration,
+        candidates: impl Fn(&LoadedPlan) -> Vec<usize>,
+        pulled: impl Fn(&LoadedRule, &Trigger) -> bool,
+    ) {
         if !self.awaits_triggers {
             return;
         }
         let mut any = false;
-        for state in self.plans.values_mut().flat_map(|plan| &mut plan.rules) {
-            if state.awaited_trigger().is_some_and(|trigger| pulled(&state.loaded, trigger)) {
-                state.start_clock(now, &mut self.ledger);
-                any = true;
+        for plan in self.plans.values_mut().filter(|plan| plan.state == PlanState::Active) {
+            for state in plan.rules_at(candidates(plan)) {
+                if state.awaited_trigger().is_some_and(|trigger| pulled(&state.loaded, trigger)) {
+                    state.start_clock(now, &mut self.ledger);
+                    any = true;
+                }
             }
         }
         if any {
@@ -419,7 +442,7 @@ impl Engine {
         let Some(state) = self.state_of(rule) else { return };
         state.settle(fired, choice.is_claimed.get());
         if fired {
-            self.pull_triggers(now, |waiting, trigger| {
+            self.pull_triggers(now, LoadedPlan::all_positions, |waiting, trigger| {
                 waiting.plan == rule.plan && matches!(trigger, Trigger::Rule(name) if *name == rule.rule.name)
             });
         }
@@ -450,6 +473,19 @@ impl Engine {
 }
 
 impl LoadedPlan {
+    fn all_positions(&self) -> Vec<usize> {
+        (0..self.rules.len()).collect()
+    }
+
+    /// The positions have to rise.
+    fn rules_at(&mut self, positions: Vec<usize>) -> impl Iterator<Item = &mut RuleState> {
+        let mut rules = self.rules.iter_mut();
+        let mut next = 0;
+        positions
+            .into_iter()
+            .filter_map(move |position| rules.nth(position - std::mem::replace(&mut next, position + 1)))
+    }
+
     fn lift(&mut self, name: Arc<str>, state: PlanState, ledger: &mut Ledger) {
         if self.state == PlanState::Active {
             self.state = state;

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::Engine;
 use super::rule::{Choice, Number, OpenWindow, WindowId};
+use super::{Engine, LoadedPlan, PlanState};
 use crate::rules::model::{Members, Peer, Roles, Stage, Subject};
-use crate::rules::plan::{BloomFilter, Connections, Direction, Fault, Rule, Unit, WatchFault};
+use crate::rules::plan::{Connections, Direction, Fault, Rule, Unit, WatchFault};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Offer {
@@ -44,6 +44,10 @@ impl Seen {
         self.set(window, Standing::Done);
     }
 
+    fn has_rule_behind(&self) -> bool {
+        self.windows.iter().any(|(_, standing)| matches!(standing, Standing::Behind { .. }))
+    }
+
     fn get(&self, window: WindowId) -> Option<Standing> {
         self.windows.iter().find(|(id, _)| *id == window).map(|(_, standing)| *standing)
     }
@@ -79,16 +83,18 @@ impl Engine {
             .zip(subject.call)
             .is_none_or(|(share, call)| *call.is_within_share.get_or_init(|| self.share.is_next_within(share)));
         let (mut real_winner, mut dry_winner) = (None, None);
-        let call_filter = subject.call.map(BloomFilter::of_call).unwrap_or_default();
-        for state in self.plans.values_mut().flat_map(|plan| &mut plan.rules) {
+        // A rule that is behind another has matched already, though perhaps not this event.
+        let has_rule_behind = seen.as_ref().is_some_and(|seen| seen.has_rule_behind());
+        let candidates =
+            |plan: &LoadedPlan| if has_rule_behind { plan.all_positions() } else { plan.matches.candidates(subject) };
+        let active = self.plans.values_mut().filter(|plan| plan.state == PlanState::Active);
+        for state in active.flat_map(|plan| plan.rules_at(candidates(plan))) {
             let Some(window) = state.window else { continue };
             let roles = subject.peer.members.as_ref().and_then(|members| state.pin_roles(members.roles.as_ref()?));
             let fits = |rule| is_right_unit(rule, window, offer, subject) && matches(rule, subject, roles);
             let is_open = |window| seen.as_ref().is_some_and(|seen| seen.get(window).is_some());
             let number = match seen.as_ref().and_then(|seen| seen.get(window.id)) {
-                None if call_filter.include(&state.needs) && fits(&state.loaded.rule) => {
-                    state.count_match(subject.call)
-                }
+                None if fits(&state.loaded.rule) => state.count_match(subject.call),
                 Some(Standing::Behind { winner, number }) if !is_open(winner) => number,
                 _ => continue,
             };

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::random::RuleRng;
 use super::{Change, Ledger};
 use crate::rules::model::{Call, Roles, words};
-use crate::rules::plan::{BloomFilter, Fault, Rule, Trigger, When};
+use crate::rules::plan::{Fault, Rule, Trigger, When};
 
 const MAX_KINDS: usize = 256;
 const MAX_CLUSTERS: usize = 256;
@@ -104,7 +104,6 @@ pub(super) struct OpenWindow {
 pub(super) struct RuleState {
     pub loaded: Arc<LoadedRule>,
     pub window: Option<OpenWindow>,
-    pub needs: BloomFilter,
     /// For each etcd cluster, as they were when the window opened.
     roles: Vec<Roles>,
     clock: Clock,
@@ -132,7 +131,6 @@ impl RuleState {
         Self {
             loaded: loaded.clone(),
             window: None,
-            needs: BloomFilter::needed_by(&rule.matcher),
             roles: Vec::new(),
             clock,
             rng: RuleRng::new(seed, &rule.name),

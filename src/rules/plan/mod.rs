@@ -1,12 +1,12 @@
 //! Plans: validated rules, read from YAML or JSON.
 
 mod applies;
-mod bloom;
 mod cause;
 mod coverage;
 mod describe;
 mod draft;
 mod fault;
+mod index;
 mod limits;
 mod matcher;
 mod pattern;
@@ -18,9 +18,9 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use bloom::BloomFilter;
 pub use draft::{Draft, DraftRule, Hit};
 pub use fault::*;
+pub use index::MatchIndex;
 pub use limits::Limits;
 pub use matcher::{Match, Objects};
 pub use pattern::Pattern;
