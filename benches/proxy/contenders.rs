@@ -1,6 +1,7 @@
 //! The proxies that are compared. Each of the others has one thread, large buffers and large windows.
 
 use std::net::{SocketAddr, TcpStream};
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use crate::support::pki::Authority;
@@ -15,6 +16,7 @@ pub enum Contender {
     WithMetrics,
     Tcp,
     HaproxyTcp,
+    Toxiproxy,
     Haproxy,
     Nginx,
     Nghttpx,
@@ -27,18 +29,19 @@ pub struct Started {
     _folder: Folder,
 }
 
-/// Of the kinds that plans have, each for another resource, name or key.
+/// As many as a plan can have, with a wildcard at the end, the start or both. All share much of their text with the calls.
 fn rules_that_do_not_match() -> String {
     let rule = |number: usize| {
-        let matcher = match number % 4 {
-            0 => format!("verb: update, resource: nodes, name: worker-{number}"),
-            1 => format!("verb: read, resource: pods, namespace: team-{number}"),
-            2 => format!("key: '/other/{number}/*'"),
-            _ => format!("resource: configmaps, name: 'settings-{number}-*'"),
+        let matcher = match number % 5 {
+            0 => format!("verb: read, resource: configmaps, name: 'small-{number}-*'"),
+            1 => format!("resource: '*', namespace: '*-{number}'"),
+            2 => format!("key: '/registry/configmaps/default/{number}/*'"),
+            3 => format!("key: '/registry/*/team-{number}/*'"),
+            _ => format!("name: ['*-{number}-*', 's*{number}*l']"),
         };
         format!("- {{name: r{number}, match: {{link: etcd, {matcher}}}, fault: {{delay: 1s}}}}\n")
     };
-    plan(&(0..100).map(rule).collect::<String>())
+    plan(&(0..1000).map(rule).collect::<String>())
 }
 
 impl Contender {
@@ -50,6 +53,7 @@ impl Contender {
             Self::WithMetrics => "kubefault-admin",
             Self::Tcp => "kubefault-tcp",
             Self::HaproxyTcp => "haproxy-tcp",
+            Self::Toxiproxy => "toxiproxy",
             Self::Haproxy => "haproxy",
             Self::Nginx => "nginx",
             Self::Nghttpx => "nghttpx",
@@ -62,19 +66,20 @@ impl Contender {
         match self {
             Self::Kubefault => &[Self::Haproxy, Self::Nginx, Self::Nghttpx, Self::GrpcProxy],
             Self::WithRules | Self::WithJournal | Self::WithMetrics => &[Self::Kubefault],
-            Self::Tcp => &[Self::HaproxyTcp],
+            Self::Tcp => &[Self::HaproxyTcp, Self::Toxiproxy],
             _ => &[],
         }
     }
 
     /// With an authority, both legs have mutual TLS.
-    pub fn start(self, upstream: SocketAddr, authority: Option<&Authority>) -> Started {
+    pub fn start(self, upstream: SocketAddr, authority: Option<&Authority>, toxiproxy: Option<&Path>) -> Started {
         let folder = Folder::new();
         let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
         let mut command = match self {
             Self::Haproxy | Self::HaproxyTcp => self.haproxy(address, upstream, authority, &folder),
             Self::Nginx => nginx(address, upstream, &folder),
             Self::Nghttpx => nghttpx(address, upstream),
+            Self::Toxiproxy => toxiproxy_at(toxiproxy.expect("--toxiproxy names it"), address, upstream, &folder),
             Self::GrpcProxy => grpc_proxy(address, upstream),
             _ => self.kubefault(address, upstream, authority, &folder),
         };
@@ -182,5 +187,13 @@ fn grpc_proxy(listen: SocketAddr, upstream: SocketAddr) -> Command {
     let mut command = Command::new(program(&format!("etcd@{DEFAULT_ETCD}")));
     command.env("GOMAXPROCS", "1").args(["grpc-proxy", "start"]).arg(format!("--endpoints={upstream}"));
     command.args([format!("--listen-addr={listen}"), format!("--advertise-client-url={listen}")]);
+    command
+}
+
+fn toxiproxy_at(binary: &Path, listen: SocketAddr, upstream: SocketAddr, folder: &Folder) -> Command {
+    let proxies = serde_json::json!([{"name": "etcd", "listen": listen, "upstream": upstream, "enabled": true}]);
+    let mut command = Command::new(std::path::absolute(binary).unwrap());
+    command.env("GOMAXPROCS", "1").env("LOG_LEVEL", "error");
+    command.args(["-host", "127.0.0.1", "-port", "0", "-config", &folder.write("proxies.json", proxies.to_string())]);
     command
 }

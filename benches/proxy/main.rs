@@ -31,6 +31,9 @@ struct Arguments {
     /// Only these workloads
     #[arg(long, value_delimiter = ',')]
     loads: Vec<String>,
+    /// A toxiproxy-server, to be measured beside --tcp
+    #[arg(long, value_name = "FILE")]
+    toxiproxy: Option<std::path::PathBuf>,
     /// The sizes of the fleet
     #[arg(long, value_delimiter = ',', default_value = "500,5000")]
     nodes: Vec<usize>,

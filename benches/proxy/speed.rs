@@ -1,5 +1,7 @@
 //! CPU, added latency and memory of each contender, in interleaved rounds.
 
+use std::path::Path;
+
 use crate::Arguments;
 use crate::client::{Connection, Tls};
 use crate::contenders::Contender;
@@ -49,7 +51,13 @@ impl Store {
         connections
     }
 
-    async fn round(&self, load: &Workload, contenders: &[Contender], number: usize) -> Vec<Sample> {
+    async fn round(
+        &self,
+        load: &Workload,
+        contenders: &[Contender],
+        number: usize,
+        toxiproxy: Option<&Path>,
+    ) -> Vec<Sample> {
         let mut baselines = [None; 2];
         let mut samples = Vec::new();
         // Each takes every place in the order, since the first and the last need not fare alike.
@@ -60,7 +68,7 @@ impl Store {
                 let connections = self.warmed_up(load, self.etcd.address, serializable).await;
                 baselines[usize::from(serializable)] = Some(self.latencies(load, &connections, serializable).await);
             }
-            let proxy = contender.start(self.etcd.address, self.authority.as_ref());
+            let proxy = contender.start(self.etcd.address, self.authority.as_ref(), toxiproxy);
             let connections = self.warmed_up(load, proxy.address, serializable).await;
             let before = proxy.process.cpu_seconds();
             let latencies = self.latencies(load, &connections, serializable).await;
@@ -74,16 +82,16 @@ impl Store {
     }
 }
 
-pub async fn run(Arguments { rounds, only, loads, .. }: &Arguments) {
+pub async fn run(Arguments { rounds, only, loads, toxiproxy, .. }: &Arguments) {
     let is_among = |names: &[String], name: &str| names.is_empty() || names.iter().any(|wanted| wanted == name);
     for load in WORKLOADS.iter().filter(|load| is_among(loads, load.name)) {
-        let contenders: Vec<_> =
-            load.contenders.iter().copied().filter(|contender| is_among(only, contender.name())).collect();
+        let mut contenders = load.contenders.to_vec();
+        contenders.retain(|it| is_among(only, it.name()) && (*it != Contender::Toxiproxy || toxiproxy.is_some()));
         assert!(!contenders.is_empty(), "{} has none of these contenders", load.name);
         let store = Store::start(load.is_secure).await;
         let mut results = Vec::new();
         for number in 0..usize::from(*rounds) {
-            results.push(store.round(load, &contenders, number).await);
+            results.push(store.round(load, &contenders, number, toxiproxy.as_deref()).await);
         }
         show(load, &contenders, &results);
     }
@@ -122,7 +130,7 @@ fn show(load: &Workload, contenders: &[Contender], rounds: &[Vec<Sample>]) {
 async fn spread_over_threads() {
     let store = Store::start(false).await;
     let load = Workload { connections: 64, streams: 4, ..B };
-    let proxy = Contender::Kubefault.start(store.etcd.address, None);
+    let proxy = Contender::Kubefault.start(store.etcd.address, None, None);
     store.latencies(&load, &load.connect(proxy.address, &None).await.unwrap(), true).await;
     let threads = proxy.process.cpu_seconds_by_thread();
     let total = proxy.process.cpu_seconds();

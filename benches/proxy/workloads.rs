@@ -41,7 +41,7 @@ pub struct Workload {
 
 const L7: &[Contender] = &[Kubefault, Haproxy, Nginx, Nghttpx, GrpcProxy];
 const ALL: &[Contender] =
-    &[Kubefault, WithRules, WithJournal, WithMetrics, Haproxy, Nginx, Nghttpx, GrpcProxy, Tcp, HaproxyTcp];
+    &[Kubefault, WithRules, WithJournal, WithMetrics, Haproxy, Nginx, Nghttpx, GrpcProxy, Tcp, HaproxyTcp, Toxiproxy];
 const A: Workload = Workload {
     name: "a",
     title: "1 KiB reads, one at a time",
@@ -65,7 +65,7 @@ const C: Workload = Workload {
     title: "4 MiB reads",
     kind: Kind::LargeRead,
     each: 100,
-    contenders: &[Kubefault, Haproxy, Nginx, Nghttpx, GrpcProxy, Tcp, HaproxyTcp],
+    contenders: &[Kubefault, Haproxy, Nginx, Nghttpx, GrpcProxy, Tcp, HaproxyTcp, Toxiproxy],
     ..A
 };
 

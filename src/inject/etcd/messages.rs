@@ -290,6 +290,7 @@ pub struct WatchResponse {
 }
 
 impl WatchResponse {
+    pub const WATCH_ID: u64 = 2;
     pub const EVENTS: u64 = 11;
     /// The id of a progress report for the whole stream.
     pub const ALL_WATCHES: i64 = -1;
@@ -305,4 +306,6 @@ pub struct Event {
 
 impl Event {
     pub const PREV_KV: u64 = 3;
+    /// The way to its `kv.mod_revision`.
+    pub const REVISION: [u64; 2] = [2, 3];
 }

@@ -11,9 +11,9 @@ use crate::inject::protobuf;
 use crate::rules::model::{Call, EventType, Verb};
 use crate::rules::plan::EventEdit;
 
-/// The revision at which a client resumes after these events.
-pub fn next_revision(events: &[Bytes]) -> Option<i64> {
-    Event::decode(events.last()?.clone()).ok()?.kv.mod_revision.checked_add(1)
+/// The revision at which a client resumes after this event.
+pub fn revision_after(event: &[u8]) -> Option<i64> {
+    protobuf::find(event, &Event::REVISION)?.integer.checked_add(1)
 }
 
 /// Offers each event to the rules. Gives the events to deliver, or `None` if they are as they came.

@@ -2,6 +2,7 @@
 
 mod creates;
 mod events;
+mod plain;
 mod progress;
 mod stream;
 

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use prost::Message;
 use tokio::time::Instant;
 
+use super::plain::PlainResponse;
 use super::progress::{Progress, Report};
 use super::{Followed, events};
 use crate::inject::etcd::messages::{Header, WatchResponse};
@@ -22,7 +23,6 @@ use crate::rules::model::Preset;
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
 /// Further watches of one stream pass untouched.
 const MAX_WATCHES: usize = 100_000;
-const WATCH_ID: u64 = 2;
 
 enum Watch {
     Live {
@@ -43,6 +43,9 @@ pub struct Stream {
     /// The watches that are stalled, or have something to deliver.
     busy: BTreeSet<i64>,
     progress: Progress,
+    /// A watch whose last response has passed straight through, with where its client would resume. Its further events
+    /// are noted only here, since looking it up is most of what an event costs.
+    passing: Option<(i64, i64)>,
     ready: VecDeque<Frame>,
     /// The cluster and member that answers are from.
     header: Header,
@@ -63,6 +66,7 @@ impl Stream {
             watches: HashMap::new(),
             busy: BTreeSet::new(),
             progress: Progress::default(),
+            passing: None,
             ready: VecDeque::new(),
             header: Header::default(),
             arrived: Instant::now(),
@@ -84,7 +88,35 @@ impl Stream {
         })
     }
 
+    fn holds_nothing(&self) -> bool {
+        self.busy.is_empty() && self.progress.oldest().is_none()
+    }
+
+    /// Whether the response is of the [`Self::passing`] watch, and no rule has to see it.
+    fn try_pass(&mut self, framed: &[u8]) -> bool {
+        let scope = &self.followed.scope;
+        let Some((id, next_revision)) = self.passing.as_mut().filter(|_| !scope.injector.is_armed()) else {
+            return false;
+        };
+        let Some(response) = PlainResponse::read(framed).filter(|response| response.watch_id == *id) else {
+            return false;
+        };
+        scope.history.observe(response.revision, Instant::now());
+        *next_revision = response.next_revision.max(*next_revision);
+        true
+    }
+
+    /// Brings its watcher up to date. This comes before all else that looks at watchers.
+    fn stop_passing(&mut self) {
+        if let Some((id, next_revision)) = self.passing.take()
+            && let Some(watcher) = self.watcher(id)
+        {
+            watcher.advance_to(next_revision);
+        }
+    }
+
     fn refresh(&mut self) {
+        self.stop_passing();
         for (id, watch) in &mut self.watches {
             if let Watch::Live { watcher, .. } = watch {
                 watcher.refresh();
@@ -98,6 +130,7 @@ impl Stream {
     }
 
     fn receive(&mut self, piece: Piece) {
+        self.stop_passing();
         match piece {
             Piece::Whole(framed) => match grpc::unframe(&framed).map(WatchResponse::decode) {
                 Some(Ok(response)) => self.sort(framed, response),
@@ -113,7 +146,7 @@ impl Stream {
     }
 
     fn receive_oversize(&mut self, start: Bytes) {
-        let id = protobuf::find(&start[grpc::PREFIX..], &[WATCH_ID]).map_or(0, |field| field.integer);
+        let id = protobuf::find(&start[grpc::PREFIX..], &[WatchResponse::WATCH_ID]).map_or(0, |field| field.integer);
         self.discarding_oversize = match self.watches.get_mut(&id) {
             Some(Watch::Live { watcher, .. }) if watcher.is_stalled() => {
                 watcher.mark_stalls_fired();
@@ -169,18 +202,23 @@ impl Stream {
     }
 
     fn queue(&mut self, mut framed: Bytes, response: WatchResponse) {
+        let held_nothing = self.holds_nothing();
         let (watcher, mid_fragment) = match self.watches.get_mut(&response.watch_id) {
             Some(Watch::Live { watcher, mid_fragment }) => (watcher, mid_fragment),
             Some(Watch::Expired) => return,
             None => return self.pass(framed),
         };
-        self.busy.insert(response.watch_id);
         let is_fragment = std::mem::replace(mid_fragment, response.fragment) || response.fragment;
         let is_progress = response.events.is_empty() && response.compact_revision == 0;
         let mut events = response.events;
-        if self.followed.scope.injector.is_armed()
-            && let Some(edited) = events::edit(&self.followed.layout, watcher, &events)
-        {
+        let Followed { scope, layout, .. } = &*self.followed;
+        let edited = scope.injector.is_armed().then(|| events::edit(layout, watcher, &events)).flatten();
+        // With nothing held on the whole stream, there is no order to keep.
+        let can_pass = held_nothing && watcher.is_idle();
+        if !can_pass {
+            self.busy.insert(response.watch_id);
+        }
+        if let Some(edited) = edited {
             // With no events left it would read as a progress report.
             if edited.is_empty() && !is_fragment {
                 return;
@@ -188,9 +226,17 @@ impl Stream {
             framed = events::with_events(&framed[grpc::PREFIX..], &edited).unwrap_or(framed);
             events = edited;
         }
-        let next_revision =
-            if is_progress { response.header.revision.checked_add(1) } else { events::next_revision(&events) };
-        watcher.push(framed, next_revision, self.arrived);
+        let next_revision = match events.last() {
+            Some(last) => events::revision_after(last),
+            None => response.header.revision.checked_add(1).filter(|_| is_progress),
+        };
+        if can_pass {
+            next_revision.inspect(|revision| watcher.advance_to(*revision));
+            self.passing = (!is_fragment).then(|| (response.watch_id, watcher.position()));
+            self.pass(framed);
+        } else {
+            watcher.push(framed, next_revision, self.arrived);
+        }
     }
 
     /// Ends the watches that a fault has ended, and stops looking at idle ones.
@@ -258,6 +304,13 @@ impl Stream {
     }
 }
 
+/// A watch whose events were changed leaves word of its position.
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.stop_passing();
+    }
+}
+
 impl Source for Stream {
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Frame> {
         loop {
@@ -268,18 +321,23 @@ impl Source for Stream {
             }
             // Nothing can be put into the middle of a message that is being passed on in parts.
             let can_insert = !self.splitter.is_inside_oversize() || self.discarding_oversize;
-            if can_insert {
+            let may_release = can_insert && !self.holds_nothing();
+            if may_release {
                 self.tidy();
             }
             if let Some(frame) = self.ready.pop_front() {
                 return Poll::Ready(frame);
             }
-            if can_insert && let Some(message) = self.release() {
+            if may_release && let Some(message) = self.release() {
                 return Poll::Ready(Frame::Data(message));
             }
-            if let Some(piece) = self.splitter.next() {
-                self.receive(piece);
-                continue;
+            match self.splitter.next() {
+                Some(Piece::Whole(framed)) if self.try_pass(&framed) => return Poll::Ready(Frame::Data(framed)),
+                Some(piece) => {
+                    self.receive(piece);
+                    continue;
+                }
+                None => {}
             }
             if is_draining && can_insert {
                 return Poll::Ready(Frame::End(Some(preset_status(Preset::ServerStopped).into_trailers())));
@@ -292,7 +350,7 @@ impl Source for Stream {
                     self.ready.extend((!unfinished.is_empty()).then_some(Frame::Data(unfinished)));
                     self.ready.push_back(last);
                 }
-                Poll::Pending if can_insert && self.alarm.has_passed(self.next_due(), cx) => {}
+                Poll::Pending if may_release && self.alarm.has_passed(self.next_due(), cx) => {}
                 Poll::Pending => return Poll::Pending,
             }
         }

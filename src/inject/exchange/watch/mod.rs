@@ -223,6 +223,11 @@ impl Watcher {
         !self.stalls.is_empty()
     }
 
+    /// Whether no fault is at work on it, so that a message may pass without being queued.
+    pub fn is_idle(&self) -> bool {
+        !self.is_stalled() && self.oldest().is_none() && self.ending.is_none() && self.timeout.is_none()
+    }
+
     /// Queues a message, after which the client would resume at `next_revision`.
     pub fn push(&mut self, message: Bytes, next_revision: Option<i64>, arrived: Instant) {
         self.mark_stalls_fired();
