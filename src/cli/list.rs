@@ -12,6 +12,7 @@ pub fn list() -> Result<Exit, Error> {
         ("Plans, for --plan NAME", catalog::PLANS),
         ("\nPlans that kubefault matrix runs by default", catalog::MATRIX),
         ("\nIncidents, for kubefault run NAME", catalog::INCIDENTS),
+        ("\nA first scenario, for kubefault run NAME", catalog::EXAMPLES),
     ] {
         print_result(heading);
         entries.iter().for_each(|entry| {

@@ -78,9 +78,9 @@ enum Command {
     Report(report::Arguments),
     /// Start a cluster with the proxy in both links, for trying faults by hand
     Lab(lab::Arguments),
-    /// List the built-in plans and incidents
+    /// List the built-in plans and scenarios
     List,
-    /// Print a built-in plan or incident, to read or to adapt
+    /// Print a built-in plan or scenario, to read or to adapt
     Show {
         /// A name that `kubefault list` prints
         name: String,

@@ -1,4 +1,4 @@
-//! The ready-made plans and the incidents of `faults/`, built into the binary.
+//! The ready-made plans and the incidents of `faults/`, and the quickstart, built into the binary.
 
 use crate::rules::document::{Invalid, Source};
 
@@ -43,8 +43,10 @@ pub const INCIDENTS: &[BuiltIn] = entries!("faults/incidents/":
     "webhook-costs-leadership"
 );
 
+pub const EXAMPLES: &[BuiltIn] = entries!("examples/": "quickstart");
+
 pub fn all() -> impl Iterator<Item = &'static BuiltIn> {
-    PLANS.iter().chain(MATRIX).chain(INCIDENTS)
+    PLANS.iter().chain(MATRIX).chain(INCIDENTS).chain(EXAMPLES)
 }
 
 pub fn find(name: &str) -> Option<&'static BuiltIn> {

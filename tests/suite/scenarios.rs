@@ -10,7 +10,6 @@ use crate::support::{assert_contains, wait_until};
 
 const HEADER: &str = "apiVersion: kubefault/v1\nkind: Scenario\n";
 const ONLY_ETCD: &str = "lab: {apiservers: []}\n";
-const QUICKSTART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/quickstart.yaml");
 
 /// Its lab lives below the folder's `tmp`.
 fn command(folder: &Folder, scenario: &str) -> Command {
@@ -35,7 +34,7 @@ fn leftovers(folder: &Folder) -> Vec<String> {
 #[test]
 fn the_quickstart_shows_a_timed_out_write_that_was_applied() {
     let out = Folder::new();
-    let ran = run(kubefault().args(["run", QUICKSTART, "--junit", &out.join("junit.xml"), "--out"]).arg(out.path()));
+    let ran = run(kubefault().args(["run", "quickstart", "--junit", &out.join("junit.xml"), "--out"]).arg(out.path()));
     assert_contains(&ran.succeeded().stdout, "2 of 2 cases passed");
     assert_contains(&out.read("quickstart/fault/step-2.log"), "etcdserver: request timed out");
     assert_contains(&out.read("quickstart/control/step-2.log"), "configmap/demo created");
