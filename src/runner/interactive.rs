@@ -55,17 +55,10 @@ impl InteractiveLab {
                 .map_err(|error| Error::could_not_run(format!("cannot write to {}: {error}", out.display())))?;
         }
         let journal = self.out.as_ref().map(|out| out.join(JOURNAL));
+        let config = DaemonConfig { name: Some("lab".into()), journal, ..DaemonConfig::default() };
         let options = Options {
             store: &self.store,
-            journal: Arc::new(open_journal(
-                &DaemonConfig {
-                    name: Some("lab".into()),
-                    admin: Some(admin.address.clone()),
-                    journal,
-                    ..DaemonConfig::default()
-                },
-                true,
-            )?),
+            journal: Arc::new(open_journal(&config, true)?.with_history()),
             logs: self.out.as_deref(),
             seed: self.seed,
             variables: Vec::new(),
