@@ -1,6 +1,6 @@
 //! One call on a link, from the request to the end of its answer, against a server that says whatever the input does.
 //!
-//! An input is one byte that picks the fault, one for the size of chunks, and then parts with [`BORDER`] between them:
+//! An input is one byte that picks the fault or none, one for the size of chunks, and then parts with [`BORDER`] between them:
 //! the method and path, the request's body, and the body of each answer in turn.
 
 use std::cell::RefCell;
@@ -106,7 +106,9 @@ fn call(
         LazyLock::new(|| tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap());
     let _inside = RUNTIME.enter();
     let (&[fault, chunk], input) = input.split_first_chunk()?;
-    let fault = usize::from(fault) % plans.len();
+    // With no plan, the proxy reads less of a call and does so in other code.
+    let fault = usize::from(fault) % (plans.len() + 1);
+    let plan = plans.get(fault);
     let chunk = usize::from(chunk).pow(2) + 1;
     let mut start = 0;
     let ends = memchr::memmem::find_iter(input, BORDER).chain([input.len()]);
@@ -125,7 +127,9 @@ fn call(
     let injector = Injector::new(Arc::new(Journal::new("fuzz")), Default::default(), MemoryBudget::new(None));
     let history = Arc::<crate::inject::exchange::History>::default();
     history.observe(5, Instant::now());
-    injector.with_engine(|engine, now| engine.load("plan", plans[fault].clone(), LoadOptions::default(), now)).unwrap();
+    if let Some(plan) = plan {
+        injector.with_engine(|engine, now| engine.load("plan", plan.clone(), LoadOptions::default(), now)).unwrap();
+    }
     let peer = Peer::listener(link, "fuzz".into());
     let local = [127, 0, 0, 1].into();
     let scope = Rc::new(Scope { injector, watches: Arc::default(), history, peer, local, certificate: [0; 32] });
@@ -137,7 +141,8 @@ fn call(
         || path.contains(['%', '?'])
         || path.ends_with("MemberList")
         || delivered == answer;
-    assert!(fault != 0 || (sent == body && is_whole));
+    let can_fire = fault != 0 && plan.is_some();
+    assert!(can_fire || (sent == body && is_whole));
     Some(())
 }
 

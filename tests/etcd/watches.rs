@@ -172,6 +172,21 @@ async fn an_expired_watch_is_refused_until_its_owner_has_listed() {
 }
 
 #[tokio::test]
+async fn an_expiry_knows_how_far_a_watch_had_come_before_there_was_a_plan() {
+    let rig = rig();
+    let mut watches = rig.client.watch("/a/").await;
+    let mut last = 0;
+    for value in ["1", "2", "3"] {
+        last = rig.direct.put("/a/k", value).await;
+        watches.expect(&[value]).await;
+    }
+    rig.proxy.inject(&format!("{FAULTY}, when: {{count: 1}}, fault: {{watch: expire}}"));
+    watches.expect_compaction(0).await;
+    rig.client.watch_from("/a/", last + 1).await.expect_compaction(0).await;
+    rig.client.watch_from("/a/", last).await.expect(&["3"]).await;
+}
+
+#[tokio::test]
 async fn drop_loses_one_event_and_expires_the_watch_when_it_stops() {
     let rig = rig();
     let mut watches = two_watches(&rig).await;
