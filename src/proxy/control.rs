@@ -14,7 +14,7 @@ use super::listener::Listener;
 use super::revision_poller;
 use crate::inject::injector::Injector;
 use crate::rules::engine::{EngineError, LoadOptions, PlanState, PlanStatus};
-use crate::rules::plan::{Deployment, Plan};
+use crate::rules::plan::{Deployment, IndexedPlan, Plan};
 
 /// How long an action waits for an upstream's revision, or for a listener to close or reopen.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -93,6 +93,8 @@ impl Control {
             self.learn_revisions().await;
         }
         self.check_load(name, &plan)?;
+        // Before the engine is locked, since every call waits for that.
+        let plan = IndexedPlan::from(plan);
         // Small enough for any JSON reader to keep exact.
         let options = LoadOptions { seed: self.seed, fallback_seed: rand::random::<u32>().into(), asked_at, ..options };
         self.injector.with_engine(|engine, now| engine.load(name, plan, options, now))?;

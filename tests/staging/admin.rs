@@ -1,6 +1,7 @@
 //! The control API, the journal, and what the proxy prints.
 
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
+use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 
@@ -13,7 +14,7 @@ use crate::support::etcd::Etcd;
 use crate::support::process::{Folder, Port, kubefault, run};
 use crate::support::proxy::Proxy;
 use crate::support::rig::Rig;
-use crate::support::{DEFAULT_ETCD, assert_contains, eventually, plan};
+use crate::support::{DEFAULT_ETCD, assert_contains, eventually, plan, wait_until};
 
 #[tokio::test]
 async fn a_plan_is_in_force_from_its_put_to_its_delete_and_stays_readable() {
@@ -50,6 +51,25 @@ async fn a_bad_put_leaves_the_old_plan_in_force() {
         rig.client.try_put("k", "v").await.unwrap_err();
     }
     assert_eq!(rig.proxy.counters().fired, 6);
+}
+
+#[tokio::test]
+async fn a_fault_is_lifted_while_a_plan_that_takes_minutes_is_being_read() {
+    let rig = Rig::start(DEFAULT_ETCD);
+    rig.proxy.load(FULL);
+    let rule = |number| format!("- {{name: r{number}, match: {{link: etcd, key: *key}}, fault: hang}}\n");
+    let slow = format!("x-key: &key '{}'\n{}", "*z".repeat(3900), plan(&(0..1000).map(rule).collect::<String>()));
+    let head = format!("PUT /v1/plans/slow HTTP/1.1\r\nhost: localhost\r\ncontent-length: {}", slow.len());
+    let mut loading = TcpStream::connect(rig.proxy.listener("admin")).unwrap();
+    let idle = rig.proxy.process.cpu_seconds();
+    write!(loading, "{head}\r\n\r\n{slow}").unwrap();
+    wait_until("the plan is being read", || rig.proxy.process.cpu_seconds() > idle + 0.2);
+    rig.client.try_put("k", "v").await.unwrap_err();
+
+    rig.proxy.lift();
+    rig.client.put("k", "v").await;
+    loading.set_nonblocking(true).unwrap();
+    assert_eq!(loading.read(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
 }
 
 #[tokio::test]

@@ -7,6 +7,7 @@ use http::header::FROM;
 use http::{HeaderMap, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
+use tokio::sync::Mutex;
 
 use super::READ_TIMEOUT;
 use super::answer::Refusal;
@@ -68,9 +69,17 @@ async fn read(control: &Control, name: &str, body: Incoming) -> Result<Plan, Ref
     if !is_name(name) {
         return Err(Refusal::bad(format!("a plan's name is {NAME_FORM}")));
     }
-    let plan =
-        Source::from_bytes(name, &bytes).and_then(|source| Plan::from_source(&source, Some(&control.deployment)));
-    plan.map_err(Refusal::bad)
+    // A large plan takes seconds, in which this thread has to go on lifting faults. One at a time bounds the memory.
+    static READER: Mutex<()> = Mutex::const_new(());
+    let turn = READER.lock().await;
+    let (name, deployment) = (name.to_owned(), control.deployment.clone());
+    let plan = tokio::task::spawn_blocking(move || {
+        let _turn = turn;
+        Source::from_bytes(&name, &bytes).and_then(|source| Plan::from_source(&source, Some(&deployment)))
+    });
+    plan.await
+        .map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?
+        .map_err(Refusal::bad)
 }
 
 async fn read_body(body: Incoming) -> Result<Bytes, Refusal> {

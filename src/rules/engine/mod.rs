@@ -23,7 +23,7 @@ pub use rule::{Choice, LoadedRule, RuleId, RuleStatus, WindowId};
 use serde::Serialize;
 
 use crate::rules::model::{Subject, words};
-use crate::rules::plan::{Limits, MatchIndex, Plan, Rule, Trigger};
+use crate::rules::plan::{IndexedPlan, Limits, MatchIndex, Plan, Rule, Trigger};
 
 /// Lifted plans stay readable until their room is needed.
 const MAX_PLANS: usize = 256;
@@ -141,7 +141,7 @@ struct LoadedPlan {
     loaded_at: Duration,
     expires_at: Option<Duration>,
     rules: Vec<RuleState>,
-    /// Both know a rule by its position.
+    /// Both are empty once it is lifted.
     matches: MatchIndex,
     triggers: MatchIndex,
 }
@@ -185,7 +185,14 @@ impl Engine {
     }
 
     /// Loads or replaces a plan. The same plan again, while it is active, only gets the new ttl.
-    pub fn load(&mut self, name: &str, plan: Plan, options: LoadOptions, now: Duration) -> Result<(), EngineError> {
+    pub fn load(
+        &mut self,
+        name: &str,
+        plan: impl Into<IndexedPlan>,
+        options: LoadOptions,
+        now: Duration,
+    ) -> Result<(), EngineError> {
+        let IndexedPlan { plan, matches, triggers } = plan.into();
         self.advance(now);
         self.check_room_for(name)?;
         options.asked_at.map_or(Ok(()), |asked_at| self.lifts.check(name, asked_at))?;
@@ -210,12 +217,6 @@ impl Engine {
             RuleState::new(LoadedRule { id, plan: name.clone(), rule: rule.clone(), dry_run }, seed, start)
         };
         let rules = plan.rules.iter().map(load).collect();
-        let matches = MatchIndex::new(plan.rules.iter().map(|rule| &rule.matcher).enumerate());
-        let triggers = plan.rules.iter().enumerate().filter_map(|(position, rule)| match &rule.when.trigger {
-            Some(Trigger::Call(matcher)) => Some((position, &**matcher)),
-            Some(Trigger::Rule(_)) | None => None,
-        });
-        let triggers = MatchIndex::new(triggers);
         let state = PlanState::Active;
         let reason = None;
         let origin = Origin { by: options.by, dry_run, text: plan.text.clone() };
@@ -489,6 +490,7 @@ impl LoadedPlan {
     fn lift(&mut self, name: Arc<str>, state: PlanState, ledger: &mut Ledger) {
         if self.state == PlanState::Active {
             self.state = state;
+            (self.matches, self.triggers) = Default::default();
             self.rules.iter_mut().for_each(|rule| rule.disable(ledger));
             let (reason, origin) = (self.reason.clone(), Origin::default());
             ledger.changes.push(Change::Plan { name, state, seed: self.seed, reason, origin });

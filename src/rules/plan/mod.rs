@@ -64,6 +64,25 @@ impl Plan {
     }
 }
 
+/// A plan as the engine takes it. Its indexes know a rule by its position.
+pub struct IndexedPlan {
+    pub plan: Plan,
+    pub matches: MatchIndex,
+    pub triggers: MatchIndex,
+}
+
+impl From<Plan> for IndexedPlan {
+    fn from(plan: Plan) -> Self {
+        let matches = MatchIndex::new(plan.rules.iter().map(|rule| &rule.matcher).enumerate());
+        let triggers = plan.rules.iter().enumerate().filter_map(|(position, rule)| match &rule.when.trigger {
+            Some(Trigger::Call(matcher)) => Some((position, &**matcher)),
+            Some(Trigger::Rule(_)) | None => None,
+        });
+        let triggers = MatchIndex::new(triggers);
+        Self { plan, matches, triggers }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
     pub name: String,
