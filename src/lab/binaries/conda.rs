@@ -29,16 +29,8 @@ pub fn fetch(program: Program, wanted: Wanted, staging: &Path, report: &Reporter
     let environment = staging.join("env");
     let log = staging.join("log");
     let mut command = Command::new(&client);
-    command.args([
-        "create",
-        "--yes",
-        "--quiet",
-        "--no-deps",
-        "--override-channels",
-        "--channel",
-        "conda-forge",
-        "--prefix",
-    ]);
+    // Not `--quiet`, with which micromamba does not say why it fails.
+    command.args(["create", "--yes", "--no-deps", "--override-channels", "--channel", "conda-forge", "--prefix"]);
     command.arg(&environment).arg(match wanted {
         Wanted::Version(version) => format!("{}={version}", package(program, version)),
         Wanted::SupportedEtcd => format!("etcd>={FIRST_SUPPORTED_ETCD},<4"),

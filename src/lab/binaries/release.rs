@@ -32,8 +32,8 @@ pub fn etcd_releases() -> String {
 
 pub fn fetch(program: Program, wanted: Wanted, staging: &Path, report: &Reporter) -> Result<PathBuf, String> {
     if !cfg!(target_os = "linux") {
-        return Err("Kubernetes' servers are released for Linux only; with setup-envtest, \
-                    export KUBEBUILDER_ASSETS=\"$(setup-envtest use -p path)\""
+        return Err("kubefault downloads them only on Linux; if setup-envtest has this version, \
+                    export KUBEBUILDER_ASSETS=\"$(setup-envtest use VERSION -p path)\""
             .into());
     }
     let version = match wanted {
