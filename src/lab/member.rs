@@ -200,7 +200,7 @@ impl Member {
                 running.process.signal(Signal::TERM);
                 self.process_tree
                     .iter()
-                    .for_each(|process_tree| process_tree.signal_outside(running.process.group(), Signal::TERM));
+                    .for_each(|process_tree| process_tree.signal_outside(&running.process, Signal::TERM));
             });
             if may_be_paused {
                 self.resume();

@@ -35,6 +35,7 @@ mod streaming_lists;
 mod stubs;
 mod topology;
 mod version;
+mod watchdog;
 
 use std::io;
 use std::path::{Path, PathBuf};

@@ -1,7 +1,4 @@
-//! Child processes and temporary folders that end with kubefault, even after `kill -9`.
-//!
-//! Each has a watchdog: a shell that reads from a pipe which only kubefault holds open. However kubefault
-//! ends, the pipe closes and the watchdog cleans up.
+//! Child processes and temporary folders that end with kubefault, even after `kill -9`. Each has a [`Watchdog`].
 
 use std::fmt;
 use std::fs::File;
@@ -11,23 +8,14 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, getpgid, kill_process, kill_process_group};
 
+use super::watchdog::Watchdog;
 use crate::rules::model::units::show_duration;
 
 pub const POLL_PERIOD: Duration = Duration::from_millis(10);
 /// What a shell answers for a command that it cannot find, or cannot run.
 pub const NOT_RUNNABLE: [i32; 2] = [126, 127];
-
-/// It leads a process group of its own, so that Ctrl-C at the terminal does not reach it.
-pub fn watchdog(cleanup: &str, argument: &Path) -> io::Result<Child> {
-    let mut command = Command::new("/bin/sh");
-    command
-        .args(["-c", &format!("trap '' HUP INT QUIT TERM USR1 USR2; read -r line; {cleanup}"), "kubefault-watchdog"])
-        .arg(argument);
-    command.env_clear().env("PATH", format!("/usr/bin:/bin:{}", std::env::var("PATH").unwrap_or_default()));
-    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn()
-}
 
 /// How a user's command has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,7 +61,7 @@ impl fmt::Display for Ending {
 /// Dropping it kills the process and whatever that started in its group.
 pub struct Process {
     child: Child,
-    watchdog: Child,
+    watchdog: Watchdog,
     has_own_group: bool,
     started: Instant,
 }
@@ -86,27 +74,29 @@ impl Process {
 
     /// In kubefault's own process group, what it starts is not ended with it.
     pub fn start(command: &mut Command, shares_our_group: bool) -> io::Result<Self> {
-        let mut watchdog = watchdog("kill -s KILL 0", Path::new(""))?;
+        let watchdog = Watchdog::start("kill -s KILL 0", "")?;
         if !shares_our_group {
-            command.process_group(watchdog.id() as i32);
+            command.process_group(watchdog.group().as_raw_pid());
         }
-        match command.spawn() {
-            Ok(child) => Ok(Self { child, watchdog, has_own_group: !shares_our_group, started: Instant::now() }),
-            Err(error) => {
-                watchdog.wait()?;
-                Err(io::Error::new(error.kind(), format!("cannot run {}: {error}", command.get_program().display())))
-            }
-        }
+        let child = command.spawn().map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot run {}: {error}", command.get_program().display()))
+        })?;
+        Ok(Self { child, watchdog, has_own_group: !shares_our_group, started: Instant::now() })
     }
 
-    pub fn group(&self) -> Pid {
-        Pid::from_child(&self.watchdog)
+    /// Whether [`Self::signal`] gets to that process.
+    pub fn reaches(&self, pid: Pid) -> bool {
+        if self.has_own_group {
+            getpgid(Some(pid)) == Ok(self.watchdog.group())
+        } else {
+            pid == Pid::from_child(&self.child)
+        }
     }
 
     /// For the signals that the watchdog ignores.
     pub fn signal(&mut self, signal: Signal) {
         if self.has_own_group {
-            kill_process_group(self.group(), signal).ok();
+            kill_process_group(self.watchdog.group(), signal).ok();
         } else if self.exit_status().is_none() {
             kill_process(Pid::from_child(&self.child), signal).ok();
         }
@@ -115,12 +105,12 @@ impl Process {
     pub fn pause(&mut self) {
         self.signal(Signal::STOP);
         // The watchdog cannot ignore that one, and has to stay awake.
-        kill_process(self.group(), Signal::CONT).ok();
+        kill_process(self.watchdog.group(), Signal::CONT).ok();
     }
 
     pub fn kill(&mut self) {
         // The watchdog is not yet reaped, so its id cannot have gone to another group.
-        kill_process_group(self.group(), Signal::KILL).ok();
+        kill_process_group(self.watchdog.group(), Signal::KILL).ok();
         self.child.kill().ok();
     }
 
@@ -153,14 +143,13 @@ impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
         self.child.wait().ok();
-        self.watchdog.wait().ok();
     }
 }
 
 /// A folder that only its owner can read.
 pub struct TempFolder {
-    folder: Option<tempfile::TempDir>,
-    watchdog: Child,
+    folder: tempfile::TempDir,
+    _watchdog: Watchdog,
 }
 
 impl TempFolder {
@@ -169,18 +158,11 @@ impl TempFolder {
         let folder = tempfile::Builder::new().prefix(prefix).permissions(permissions).tempdir_in(parent)?;
         // The second try is for files that a dying process still wrote.
         let cleanup = r#"[ -d "$1" ] && { chmod -R u+rwx "$1"; rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }; }"#;
-        Ok(Self { watchdog: watchdog(cleanup, folder.path())?, folder: Some(folder) })
+        Ok(Self { _watchdog: Watchdog::start(cleanup, folder.path())?, folder })
     }
 
     pub fn path(&self) -> &Path {
-        self.folder.as_ref().map_or(Path::new(""), |folder| folder.path())
-    }
-}
-
-impl Drop for TempFolder {
-    fn drop(&mut self) {
-        drop(self.folder.take());
-        self.watchdog.wait().ok();
+        self.folder.path()
     }
 }
 

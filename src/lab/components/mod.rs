@@ -226,8 +226,10 @@ impl Assembler<'_> {
             }
             Some(_) if self.spec.all(component.role).count() > 1 => {
                 let journal = self.topology.proxy.control().injector.journal();
-                journal
-                    .warn(&format!("{} has this host's name, since user namespaces are not allowed", component.name));
+                journal.warn(&format!(
+                    "{} has this host's name, since one of its own needs Linux with user namespaces",
+                    component.name
+                ));
             }
             _ => {}
         }

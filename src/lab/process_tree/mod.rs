@@ -8,25 +8,25 @@ mod linux;
 mod portable;
 
 use std::io;
-use std::path::Path;
-use std::process::{Child, Command};
+use std::process::Command;
 use std::time::Duration;
 
 #[cfg(target_os = "linux")]
 use linux as system;
 #[cfg(not(target_os = "linux"))]
 use portable as system;
-use rustix::process::{Pid, Signal, getpgid};
+use rustix::process::Signal;
 use tokio::time::Instant;
 
-use super::process::watchdog;
+use super::process::Process;
+use super::watchdog::Watchdog;
 
 const POLL_PERIOD: Duration = Duration::from_millis(25);
 
 /// Dropping it kills them all, and so does the death of kubefault.
 pub struct ProcessTree {
     mark: u64,
-    watchdog: Child,
+    _watchdog: Watchdog,
 }
 
 /// The number is in the name, so that a run inside a run has both marks.
@@ -40,7 +40,7 @@ impl ProcessTree {
         let mark = rand::random_range(1 << 61..1 << 62);
         // The second round is for what was forked during the first.
         let sweep = format!("for round in 1 2; do {}; done", system::KILL_MARKED);
-        Ok(Self { mark, watchdog: watchdog(&sweep, Path::new(&mark.to_string()))? })
+        Ok(Self { mark, _watchdog: Watchdog::start(&sweep, mark.to_string())? })
     }
 
     pub fn include(&self, command: &mut Command) {
@@ -53,9 +53,9 @@ impl ProcessTree {
         system::marked(self.mark).for_each(|(pid, _)| system::signal(pid, self.mark, signal));
     }
 
-    /// For a group that has had the signal already: many programs take a second one as an order to exit at once.
-    pub fn signal_outside(&self, group: Pid, signal: Signal) {
-        let outside = system::marked(self.mark).filter(|(pid, _)| getpgid(Some(*pid)) != Ok(group));
+    /// For a process that has had the signal already: many programs take a second one as an order to exit at once.
+    pub fn signal_outside(&self, process: &Process, signal: Signal) {
+        let outside = system::marked(self.mark).filter(|(pid, _)| !process.reaches(*pid));
         outside.for_each(|(pid, _)| system::signal(pid, self.mark, signal));
     }
 
@@ -66,12 +66,5 @@ impl ProcessTree {
             tokio::time::sleep(POLL_PERIOD).await;
         }
         system::marked(self.mark).map(|(_, name)| name).collect()
-    }
-}
-
-impl Drop for ProcessTree {
-    fn drop(&mut self) {
-        // Waiting closes its pipe, which starts the sweep.
-        self.watchdog.wait().ok();
     }
 }

@@ -1,4 +1,4 @@
-//! Finds marked processes by their environment alone, where there is no `/proc`.
+//! Finds marked processes by their environment alone, where there is no `/proc`. macOS hides that of its own programs.
 
 use rustix::process::{Pid, Signal, kill_process};
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};

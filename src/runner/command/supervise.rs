@@ -55,8 +55,11 @@ pub async fn run(
     let has_ended = process.exit_status().is_some();
     let left_behind = if has_ended { process_tree.survivors_after(SHUTDOWN_GRACE).await } else { Vec::new() };
     if !has_ended || !left_behind.is_empty() {
-        process_tree.signal(Signal::TERM);
-        process_tree.survivors_after(GRACE_PERIOD).await;
+        // The command is asked by itself, since on macOS its mark can be hidden.
+        process.signal(Signal::TERM);
+        process_tree.signal_outside(&process, Signal::TERM);
+        let command_ends = tokio::time::timeout(GRACE_PERIOD, process.wait(None));
+        let _ = tokio::join!(command_ends, process_tree.survivors_after(GRACE_PERIOD));
     }
     Ok(Ended { ending, left_behind })
 }
