@@ -19,7 +19,7 @@ impl Admission {
     }
 
     /// `local` is the proxy's end of the connection, which TPROXY leaves as the client dialed it.
-    pub fn check(&self, source: SocketAddr, local: SocketAddr) -> Result<(), String> {
+    pub async fn check(&self, source: SocketAddr, local: SocketAddr) -> Result<(), String> {
         let Self::OwnUserOrSteered(targets) = self else { return Ok(()) };
         if targets.contains(&canonical(local)) {
             return Ok(());
@@ -28,11 +28,11 @@ impl Admission {
         for destination in
             targets.iter().chain([&canonical(local)]).filter(|it| it.is_ipv4() == canonical(source).is_ipv4())
         {
-            let found = Sockets::open().and_then(|sockets| sockets.is_own_user(source, *destination));
+            let found = async { Sockets::open()?.is_own_user(source, *destination).await }.await;
             if found.map_err(|error| format!("cannot tell which user the client is: {error}"))? {
                 return Ok(());
             }
         }
-        Err("only root and the proxy's own user on this host may dial this listener's own address".into())
+        Err("only the proxy's own user on this host, and on Linux root, may dial this listener's own address".into())
     }
 }

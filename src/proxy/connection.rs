@@ -67,7 +67,9 @@ async fn open_and_relay(
     let credentials = listener.credentials.get();
     let local = stream.local_addr().unwrap_or(listener.address);
     let source = faults.peer().source;
-    source.map_or(Ok(()), |source| listener.admission.check(source, local))?;
+    if let Some(source) = source {
+        listener.admission.check(source, local).await?;
+    }
     let local = local.ip();
     let stream = tokio::net::TcpStream::from_std(stream).map_err(|error| error.to_string())?;
     if !listener.targets.is_empty()

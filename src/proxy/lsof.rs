@@ -2,12 +2,18 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
+
+use tokio::process::Command;
+use tokio::sync::Semaphore;
 
 use super::address::canonical;
 
 /// By its path, since the answer decides who is let in.
 const LSOF: &str = if cfg!(target_os = "macos") { "/usr/sbin/lsof" } else { "/usr/bin/lsof" };
+
+/// Anybody who can connect starts one, so only a few run at once.
+static RUNNING: Semaphore = Semaphore::const_new(4);
 
 pub struct Sockets(());
 
@@ -17,15 +23,21 @@ impl Sockets {
     }
 
     /// Whether the client at `source`, which dialed `destination`, is kubefault's own user on this host.
-    pub fn is_own_user(&self, source: SocketAddr, destination: SocketAddr) -> io::Result<bool> {
+    pub async fn is_own_user(&self, source: SocketAddr, destination: SocketAddr) -> io::Result<bool> {
+        let _turn = RUNNING.acquire().await.map_err(io::Error::other)?;
         let mut lsof = Command::new(LSOF);
-        lsof.env_clear().stdin(Stdio::null());
+        lsof.env_clear().stdin(Stdio::null()).kill_on_drop(true);
         // Numbers for hosts and ports, no call that can block, and of each file only its name.
         lsof.args(["-n", "-P", "-b", "-w", "-Fn"]);
         lsof.arg("-a")
             .arg(format!("-u{}", rustix::process::geteuid().as_raw()))
             .arg(format!("-iTCP:{}", source.port()));
-        Ok(lists(&String::from_utf8_lossy(&lsof.output()?.stdout), source, destination))
+        let output = lsof.output().await?;
+        // It also exits with 1 when it has found nothing, and is then silent.
+        if !output.status.success() && !output.stderr.is_empty() {
+            return Err(io::Error::other(String::from_utf8_lossy(&output.stderr).trim()));
+        }
+        Ok(lists(&String::from_utf8_lossy(&output.stdout), source, destination))
     }
 }
 

@@ -48,7 +48,7 @@ pub struct Arguments {
     /// Serve the control API, the live page and metrics on HOST:PORT or unix:PATH
     #[arg(long, value_name = "ADDR", help_heading = "Control API")]
     admin: Option<String>,
-    /// A file with its bearer token; without one, only you and root are admitted. Needed beyond loopback
+    /// A file with its bearer token; without one, only you are admitted, and on Linux root. Needed beyond loopback
     #[arg(long, value_name = "FILE", help_heading = "Control API")]
     admin_token_file: Option<PathBuf>,
     /// Serve it over TLS, with this certificate. Needed beyond loopback

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use http::header::{AUTHORIZATION, HOST, ORIGIN};
 use http::uri::Authority;
 use http::{HeaderMap, StatusCode};
-use parking_lot::Mutex;
 use subtle::ConstantTimeEq;
+use tokio::sync::Mutex;
 use tokio_util::either::Either;
 
 use super::AdminError;
@@ -35,7 +35,7 @@ pub struct Access {
     pub token: Option<Arc<Reloadable<String>>>,
     pub is_secure: bool,
     pub reach: Reach,
-    /// Tells a client's user, where nothing else guards the port. It is kept open, for a time when descriptors run out.
+    /// Tells a client's user, where nothing else guards the port. On Linux it is kept open, for a time when descriptors run out.
     pub sockets: Option<Mutex<Sockets>>,
 }
 
@@ -81,12 +81,16 @@ impl Access {
     }
 
     /// Without a token, a loopback port would be open to every user of the host.
-    pub fn check_user(&self, stream: &Stream) -> Result<(), Refusal> {
+    pub async fn check_user(&self, stream: &Stream) -> Result<(), Refusal> {
         let (Some(sockets), Either::Left(stream)) = (&self.sockets, stream) else { return Ok(()) };
-        let sockets = sockets.lock();
-        let cause = match stream.peer_addr().and_then(|source| sockets.is_own_user(source, stream.local_addr()?)) {
+        let asking = async {
+            let is_own_user = sockets.lock().await.is_own_user(stream.peer_addr()?, stream.local_addr()?).await?;
+            // Had it been reset meanwhile, the answer could be about the next connection between these ports.
+            stream.peer_addr().map(|_| is_own_user)
+        };
+        let cause = match asking.await {
             Ok(true) => return Ok(()),
-            Ok(false) => "without --admin-token-file, only the proxy's own user and root are admitted".into(),
+            Ok(false) => "without --admin-token-file, only the proxy's own user is admitted, and on Linux root".into(),
             Err(error) => format!("cannot tell which user you are ({error}); use --admin-token-file or a unix socket"),
         };
         Err(Refusal::new(StatusCode::FORBIDDEN, cause))

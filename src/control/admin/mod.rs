@@ -20,9 +20,9 @@ pub use access::read_token;
 use access::{Access, Reach};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use parking_lot::Mutex;
 use socket::{Listener, Stream};
 use tokio::net::TcpListener;
+use tokio::sync::Mutex;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 use tokio_util::task::AbortOnDropHandle;
@@ -170,7 +170,7 @@ impl Admin {
 }
 
 async fn serve_connection(stream: Stream, tls: Option<Arc<TlsAcceptor>>, service: Service) -> Option<()> {
-    let user = service.access.check_user(&stream);
+    let user = service.access.check_user(&stream).await;
     let stream = match tls {
         Some(tls) => Either::Left(tokio::time::timeout(READ_TIMEOUT, tls.accept(stream)).await.ok()?.ok()?),
         None => Either::Right(stream),

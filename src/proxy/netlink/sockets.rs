@@ -98,7 +98,8 @@ impl Sockets {
     }
 
     /// Whether the client at `source`, which dialed `destination`, is root or kubefault's own user on this host.
-    pub fn is_own_user(&self, source: SocketAddr, destination: SocketAddr) -> io::Result<bool> {
+    /// It never waits, but the same method for macOS does.
+    pub async fn is_own_user(&self, source: SocketAddr, destination: SocketAddr) -> io::Result<bool> {
         Ok(self.get(source, destination)?.is_some_and(|client| client.is_of_own_user()))
     }
 
@@ -124,18 +125,18 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn a_client_has_an_owner_only_while_it_holds_its_socket() {
+    #[tokio::test]
+    async fn a_client_has_an_owner_only_while_it_holds_its_socket() {
         let server = TcpListener::bind("127.0.0.1:0").unwrap();
         let destination = server.local_addr().unwrap();
         let client = TcpStream::connect(destination).unwrap();
         let (_accepted, source) = server.accept().unwrap();
         let sockets = Sockets::open().unwrap();
-        assert!(sockets.is_own_user(source, destination).unwrap());
+        assert!(sockets.is_own_user(source, destination).await.unwrap());
         client.shutdown(std::net::Shutdown::Write).unwrap();
-        assert!(sockets.is_own_user(source, destination).unwrap());
+        assert!(sockets.is_own_user(source, destination).await.unwrap());
         drop(client);
-        assert!(!sockets.is_own_user(source, destination).unwrap());
-        assert!(!sockets.is_own_user(destination, "127.0.0.1:1".parse().unwrap()).unwrap());
+        assert!(!sockets.is_own_user(source, destination).await.unwrap());
+        assert!(!sockets.is_own_user(destination, "127.0.0.1:1".parse().unwrap()).await.unwrap());
     }
 }

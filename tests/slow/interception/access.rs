@@ -36,7 +36,7 @@ fn the_firewall_judges_a_steered_connection_by_the_port_that_was_dialed() {
         firewall("tcp dport 2379 reject with tcp reset");
         assert!(!far.gets_through(&target));
         assert!(!far.gets_through(&listener));
-        proxy.has_noted("only root and the proxy's own user").await;
+        proxy.has_noted("only the proxy's own user on this host").await;
 
         firewall("tcp dport 2379 accept; meta l4proto tcp reject with tcp reset");
         assert!(far.gets_through(&target));
@@ -91,7 +91,7 @@ fn without_a_token_the_control_api_admits_no_other_user() {
         for request in
             [&["-X", "PUT", "-d", &body, &url("/v1/plans/test")][..], &[&url("/v1/events")], &[&url("/metrics")]]
         {
-            assert_contains(&curl_as(NOBODY, request).stdout, "only the proxy's own user and root");
+            assert_contains(&curl_as(NOBODY, request).stdout, "only the proxy's own user is admitted");
         }
         assert_contains(&curl_as(NOBODY, &[&url("/healthz")]).stdout, "ok");
         assert_contains(&curl_as(0, &[&url("/v1/plans")]).stdout, r#"{"plans":[]}"#);
