@@ -8,6 +8,7 @@ rules:
     match: {link: etcd, listener: etcd-1}
     fault: {watch: {lag: 3s}}
   - name: late-reads
+    optional: true  # a recent apiserver serves most reads from its cache
     match: {link: etcd, listener: etcd-1, verb: read, serializable: false}
     fault: {delay: 3s}
   - name: late-replies

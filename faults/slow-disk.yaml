@@ -6,5 +6,6 @@ rules:
     match: {link: etcd, method: [Txn, Put, DeleteRange, LeaseGrant]}
     fault: {delay: {p50: 150ms, p99: 2s}}
   - name: slow-reads
+    optional: true  # a recent apiserver serves most reads from its cache
     match: {link: etcd, method: Range, serializable: false}
     fault: {delay: {p50: 20ms, p99: 1s}}

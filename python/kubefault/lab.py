@@ -32,14 +32,14 @@ class Lab:
     _token: str = field(repr=False)
 
     @property
-    def kubeconfig(self) -> Path:
-        """An administrator who meets the faults."""
-        return Path(str(self.environment["KUBECONFIG"]))
+    def kubeconfig(self) -> str:
+        """An administrator who meets the faults. It is no Path, since the `kubernetes` package takes none."""
+        return str(self.environment["KUBECONFIG"])
 
     @property
-    def direct_kubeconfig(self) -> Path:
+    def direct_kubeconfig(self) -> str:
         """An administrator who bypasses the kube link, for a test's own calls."""
-        return Path(str(self.environment["KUBEFAULT_DIRECT_KUBECONFIG"]))
+        return str(self.environment["KUBEFAULT_DIRECT_KUBECONFIG"])
 
     def ask(self, method: str, path: str, body: bytes = b"") -> bytes:
         """Calls the control API."""

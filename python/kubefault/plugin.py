@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Generator, Iterator
-from pathlib import Path
 
 import pytest
 
@@ -42,9 +41,7 @@ def kubefault_lab(
         else:
             monkeypatch.setenv(name, value)
     for module in filter(None, map(sys.modules.get, READ_KUBECONFIG_AT_IMPORT)):
-        monkeypatch.setattr(
-            module, "KUBE_CONFIG_DEFAULT_LOCATION", str(kubefault_session_lab.kubeconfig), raising=False
-        )
+        monkeypatch.setattr(module, "KUBE_CONFIG_DEFAULT_LOCATION", kubefault_session_lab.kubeconfig, raising=False)
 
     def explain(text: str) -> None:
         request.node.add_report_section("call", "kubefault", text)
@@ -55,7 +52,7 @@ def kubefault_lab(
 
 
 @pytest.fixture
-def kubefault_kubeconfig(kubefault_lab: Lab) -> Path:
+def kubefault_kubeconfig(kubefault_lab: Lab) -> str:
     """The kubeconfig whose calls meet the faults."""
     return kubefault_lab.kubeconfig
 

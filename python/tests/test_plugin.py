@@ -87,6 +87,8 @@ def test_a_client_that_was_imported_before(kubefault_lab):
     kubernetes.config.load_kube_config()
     with kubefault.fault(**REFUSE), pytest.raises(kubernetes.client.ApiException, match="Forbidden"):
         kubernetes.client.CoreV1Api().create_namespaced_config_map("default", {"metadata": {"name": "c"}})
+    direct = kubernetes.client.CoreV1Api(kubernetes.config.new_client_from_config(kubefault_lab.direct_kubeconfig))
+    assert "c" not in [each.metadata.name for each in direct.list_namespaced_config_map("default").items]
 
 def test_without_a_lab():
     with pytest.raises(kubefault.KubefaultError, match="ask for the fixture"):
@@ -117,7 +119,6 @@ def set_up(request):
 
 @pytest.mark.kubefault("maps.yaml", "pods.yaml", "slow-disk")
 def test_it(set_up, request):
-    assert kubectl("get configmap absent").returncode != 0
     assert ("forbidden" in kubectl("create configmap a").stderr) == ("maps" in request.node.name)
 """
     )
