@@ -48,7 +48,8 @@ jobs:
           path: dist
 
   draft:
-    if: github.ref_type == 'tag'
+    # One platform's failure leaves out only its own packages.
+    if: ${{ !cancelled() && github.ref_type == 'tag' }}
     needs: package
     runs-on: ubuntu-24.04
     permissions:
