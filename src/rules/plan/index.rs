@@ -62,11 +62,13 @@ pub struct MatchIndex {
 impl MatchIndex {
     /// Each comes with the position that it is to be known by, in rising order.
     pub fn new<'a>(matches: impl Iterator<Item = (usize, &'a Match)>) -> Self {
-        let conditions: Vec<_> = matches.map(|(position, matcher)| (position, conditions_of(matcher))).collect();
-        let mut index = Self { all: conditions.iter().map(|(position, _)| *position).collect(), ..Self::default() };
-        if conditions.len() < MIN_MATCHES {
+        let matches: Vec<_> = matches.collect();
+        let mut index = Self { all: matches.iter().map(|(position, _)| *position).collect(), ..Self::default() };
+        if matches.len() < MIN_MATCHES {
             return index;
         }
+        let conditions: Vec<_> =
+            matches.into_iter().map(|(position, matcher)| (position, conditions_of(matcher))).collect();
         let mut uses = HashMap::<&Literal, usize>::new();
         for condition in conditions.iter().flat_map(|(_, conditions)| conditions) {
             condition.alternatives.iter().flatten().for_each(|literal| *uses.entry(literal).or_default() += 1);
