@@ -30,7 +30,9 @@ impl Watchdog {
 impl Drop for Watchdog {
     fn drop(&mut self) {
         // Closing the pipe might not do: on macOS, a child that another thread started at the same moment can hold it too.
-        self.0.stdin.as_ref().map(|mut pipe| pipe.write_all(b"\n"));
+        if let Some(pipe) = &mut self.0.stdin {
+            pipe.write_all(b"\n").ok();
+        }
         self.0.wait().ok();
     }
 }

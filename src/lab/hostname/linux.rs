@@ -9,7 +9,11 @@ use crate::lab::namespaces::Namespaces;
 
 /// Returns whether this host lets a process have one.
 pub fn try_set(command: &mut Command, hostname: &str) -> bool {
-    is_possible().then(|| set(command, hostname)).is_some()
+    if !is_possible() {
+        return false;
+    }
+    set(command, hostname);
+    true
 }
 
 fn is_possible() -> bool {
