@@ -21,7 +21,8 @@ pub use unsupported::{receive_sockets, run};
 
 /// The hidden subcommand that calls [`run`].
 pub const COMMAND: &str = "pod-sandbox";
-pub const NEEDS_LINUX: &str = "running a program as in a pod needs Linux; without `pod`, it runs as a plain process";
+pub const NEEDS_LINUX: &str =
+    "running a program as in a pod needs Linux; without `serviceAccount` and `deployment`, it runs as a plain process";
 
 #[derive(Serialize, Deserialize)]
 pub struct SandboxConfig {
