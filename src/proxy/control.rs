@@ -197,7 +197,8 @@ impl Control {
 
     /// So that `frozen` is exact, even for writes that bypassed the proxy.
     async fn learn_revisions(&self) {
-        let samples = self.listeners.iter().map(|listener| listener.samples.take_one());
+        let with_revisions = self.listeners.iter().filter(|listener| listener.link.has_keys());
+        let samples = with_revisions.map(|listener| listener.samples.take_one());
         tokio::time::timeout(PATIENCE, join_all(samples)).await.ok();
     }
 

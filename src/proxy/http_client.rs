@@ -1,4 +1,4 @@
-//! kubefault's own HTTP requests. They use no HTTP proxy.
+//! kubefault's own HTTP requests. They take the endpoint's tunnel, if it has one, and no other HTTP proxy.
 
 use std::path::PathBuf;
 use std::sync::Arc;

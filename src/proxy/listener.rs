@@ -135,6 +135,7 @@ impl Listener {
     /// Forgets its earlier clients, and what their calls have shown.
     pub fn reset(&self, client_names: &[(IpAddr, String)]) {
         self.forget_history();
+        self.watches.clear();
         self.next_upstream.store(0, Ordering::Relaxed);
         if self.link.is_kubernetes_api() {
             *self.client_names.lock() = client_names.into();

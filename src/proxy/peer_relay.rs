@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -50,7 +51,11 @@ impl PeerRelay<'_> {
     pub async fn relay(&self, client: Transport, upstream: Socket) -> Result<(), String> {
         let alpn = client.alpn().unwrap_or(Alpn::Http1);
         let mut client = Buffered::new(client, self.faults.unread.charge(Flow::Response));
-        let upstream = self.connector.secure(upstream, &self.server.endpoint, alpn, self.certificate.clone()).await?;
+        let upstream = tokio::select! {
+            biased;
+            upstream = self.connector.secure(upstream, &self.server.endpoint, alpn, self.certificate.clone()) => upstream?,
+            () = poll_fn(|cx| client.poll_closed(cx)) => return Ok(()),
+        };
         let upstream = Buffered::new(upstream, self.faults.unread.charge(Flow::Request));
         let progress = Progress::default();
         self.faults.wait_for_client(self.read_first_head(&mut client, &progress)).await?;
@@ -64,7 +69,8 @@ impl PeerRelay<'_> {
     /// No byte passes before the rules have seen whose it is.
     async fn read_first_head(&self, client: &mut Buffered, progress: &Progress) {
         let mut known = 0;
-        while !progress.requests.borrow().has_begun() && client.fill().await {
+        // Some may have come during the upstream's handshake.
+        while !progress.requests.borrow().has_begun() && (known < client.input.bytes().len() || client.fill().await) {
             self.observe(Flow::Request, &client.input.bytes()[known..], progress);
             known = client.input.bytes().len();
         }

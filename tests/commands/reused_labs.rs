@@ -138,3 +138,17 @@ fn a_failure_counts_only_if_a_fresh_lab_shows_it_too() {
     ran.exited(1);
     assert_eq!(labs, 2);
 }
+
+#[test]
+fn a_watch_is_not_expired_for_an_event_that_an_earlier_cell_has_dropped() {
+    let desk = Desk::new();
+    desk.folder
+        .write("lossy.yaml", plan("- {name: it, match: {link: kube, resource: configmaps}, fault: {watch: drop}}"));
+    let script = r#"
+        from=$(kubectl create configmap first -o jsonpath={.metadata.resourceVersion}); kubectl create configmap second
+        kubectl get --raw "/api/v1/namespaces/default/configmaps?watch=1&timeoutSeconds=2&resourceVersion=$from" > events"#;
+    let (ran, labs) = matrix(&desk, "matrix --lab --plan lossy.yaml --plan slow.yaml", script);
+    ran.succeeded();
+    assert_eq!(labs, 1);
+    assert_contains(&desk.folder.read("events"), "second");
+}

@@ -209,3 +209,20 @@ fn a_certificate_opens_the_peer_port_from_just_the_addresses_that_it_does_withou
         assert_eq!(verdicts, [expected; 2], "from {source} with {:?}", identity.map(|identity| identity.cert));
     }
 }
+
+#[tokio::test]
+async fn a_dialer_that_leaves_during_the_handshake_with_a_frozen_member_is_let_go() {
+    let authority = Authority::new("peers");
+    let (own, ca) = (authority.issue("m0"), &authority.files);
+    let etcd = Etcd::start(ETCD_VERSION, &["--peer-cert-file", &own.cert, "--peer-key-file", &own.key]);
+    let proxy = Proxy::start(&[
+        &format!("--peer=127.0.0.1:0=https://{}", etcd.peer_address),
+        &format!("--upstream-ca={}", ca.cert),
+    ]);
+    let open = || proxy.metric(r#"open_connections{listener="peer-1"}"#);
+    etcd.process.freeze();
+    let dialer = crate::support::connect(proxy.address);
+    eventually("it is relayed", async || open() == 1.0).await;
+    drop(dialer);
+    eventually("it is let go", async || open() == 0.0).await;
+}

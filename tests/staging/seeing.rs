@@ -197,3 +197,15 @@ fn the_status_says_why_a_rule_is_idle_and_the_journal_has_no_plan_that_may_name_
     wait_until("both plans are journaled", || texts().len() == 2);
     assert_eq!(texts(), [true, false]);
 }
+
+#[tokio::test]
+async fn a_slowed_watch_counts_as_held_only_until_the_fault_is_lifted() {
+    let room = Room::new(&CLUSTER);
+    let held = || room.proxy.admin("GET", "/v1/status", "").1["held"].to_string().contains("configmaps");
+    room.proxy.inject("match: {link: kube, verb: watch}, fault: {bandwidth: 100kB/s}");
+    let mut api = room.client(Http::Two);
+    api.start(&format!("GET {}?watch=1&resourceVersion=0", room.maps), "");
+    eventually("it is held", async || held()).await;
+    room.proxy.lift();
+    eventually("it is not", async || !held()).await;
+}

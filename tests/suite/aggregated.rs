@@ -15,12 +15,14 @@ fn an_apiservers_caller_arrives_as_itself_and_an_outage_makes_the_api_unavailabl
 lab: {aggregatedAPIs: {name: metrics, apiVersion: metrics.k8s.io/v1beta1, resource: pods}}
 rules:
   - {name: for-eve, match: {link: aggregated, upstream: metrics, verb: list, user: eve}, fault: {error: internal}}
+  - {name: no, match: {link: aggregated, verb: list, user: mallory}, fault: {error: forbidden}}
   - {name: down, match: {link: aggregated}, when: {manual: true}, fault: {partition: refuse}}
 x-list: &list kubectl get pods.metrics.k8s.io -o json
 x-status: &status kubectl get apiservice v1beta1.metrics.k8s.io
 steps:
   - expect: {run: kubectl --as=bob --as-group=system:masters get pods.metrics.k8s.io -o json, contains: '"user": "bob"', within: 60s}
   - expect: {run: kubectl --as=eve --as-group=system:masters get pods.metrics.k8s.io, exit: 1, contains: InternalError}
+  - expect: {run: kubectl --as=mallory --as-group=system:masters get pods.metrics.k8s.io, exit: 1, contains: User "mallory" cannot}
   - enable: down
   - expect: {run: *list, exit: 1, contains: ServiceUnavailable}
   # The apiserver would otherwise look again only after 30 s.

@@ -39,10 +39,7 @@ use crate::inject::injector::Firing;
 use crate::inject::protobuf;
 use crate::rules::engine::Offer;
 use crate::rules::model::{Call, GrpcCode, Preset, Subject};
-use crate::rules::plan::{Failure, Past};
-
-/// etcd's own limit on a request: 5 s, plus two election timeouts.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(7);
+use crate::rules::plan::{Failure, Past, Timeout};
 
 #[derive(Clone)]
 pub struct Service {
@@ -175,7 +172,7 @@ impl<U: Upstream> Protocol for Exchange<'_, U> {
     }
 
     fn timeout(&self, after: Option<Duration>) -> (Duration, Response<Body>) {
-        let after = after.unwrap_or(REQUEST_TIMEOUT).min(self.client.deadline().unwrap_or(Duration::MAX));
+        let after = after.unwrap_or(Timeout::OF_ETCD).min(self.client.deadline().unwrap_or(Duration::MAX));
         (after, preset_status(Preset::RequestTimedOut).into_response(self.upstream().is_secure()))
     }
 

@@ -1,6 +1,6 @@
-//! What the etcd and kube links share: bodies, the way to the server, and the faults that are alike on both.
+//! What the links with calls share: bodies, the way to the server, and the faults that are alike on all.
 //!
-//! Everything here belongs to one connection and stays on its thread.
+//! `History` and `WatchMemory` outlast connections, and have locks. All else belongs to one connection and stays on its thread.
 
 mod body;
 pub mod faults;

@@ -122,19 +122,15 @@ impl Firing {
         }
     }
 
-    /// From now on, the call's time counts as injected.
-    pub fn begin_waiting(&self) {
-        self.waiting.set(Some((Instant::now(), None)));
-        self.let_go();
-        self.held.set(self.call.as_ref().map(|call| self.injector.held_calls.add(&self.choice.rule, &self.peer, call)));
-    }
-
     fn let_go(&self) {
         self.held.take().inspect(|id| self.injector.held_calls.remove(*id));
     }
 
+    /// Meanwhile the call is listed as held, and its time counts as injected.
     pub async fn keep_waiting<T>(&self, wait: impl Future<Output = T>) -> T {
-        self.begin_waiting();
+        self.waiting.set(Some((Instant::now(), None)));
+        self.let_go();
+        self.held.set(self.call.as_ref().map(|call| self.injector.held_calls.add(&self.choice.rule, &self.peer, call)));
         let result = wait.await;
         self.waiting.update(|waiting| waiting.map(|(began, _)| (began, Some(Instant::now()))));
         self.let_go();

@@ -16,12 +16,10 @@ use super::encoding::{Encoding, JSON, header};
 use super::status::{Details, Status};
 use crate::inject::exchange::Body;
 use crate::rules::model::units::parse_duration;
-use crate::rules::model::{Preset, Verb, resources};
-use crate::rules::plan::{Failure, RetryAfter};
+use crate::rules::model::{Call, Preset, Verb, resources};
+use crate::rules::plan::{Failure, RetryAfter, Timeout};
 
 const TEXT: &str = "text/plain; charset=utf-8";
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
-const WRITE_TIMEOUT: Duration = Duration::from_secs(34);
 const AUDIT_ID: HeaderName = HeaderName::from_static("audit-id");
 const FLOW_HEADERS: [&str; 2] = ["x-kubernetes-pf-flowschema-uid", "x-kubernetes-pf-prioritylevel-uid"];
 const MAX_CALLERS: usize = 16_384;
@@ -89,18 +87,14 @@ impl RequestHead {
     }
 
     /// A write's handler gives up first. Otherwise a filter does, which knows no encodings.
-    pub(super) fn timeout(&self) -> (Duration, Response<Body>) {
-        let head = self.call.parameter("timeout").and_then(|text| parse_duration(text).ok());
-        let deadline = head
-            .filter(|head| !head.is_zero() && !self.call.is_long_running())
-            .unwrap_or(REQUEST_TIMEOUT)
-            .min(REQUEST_TIMEOUT);
+    pub(super) fn timeout(&self, after: Option<Duration>) -> (Duration, Response<Body>) {
+        let deadline = time_until_timeout(&self.call, after);
         let status = |within: &str| {
             Status::new(504, "Timeout", format!("Timeout: request did not complete within {within}"))
                 .with(Details::default())
         };
-        if self.call.effects.writes && self.call.verb != Some(Verb::DeleteCollection) && deadline > WRITE_TIMEOUT {
-            return (WRITE_TIMEOUT, self.negotiated(&status("requested timeout - context deadline exceeded")));
+        if handler_gives_up_first(&self.call) {
+            return (deadline, self.negotiated(&status("requested timeout - context deadline exceeded")));
         }
         let mut response = self.response(504, TEXT, status("the allotted timeout").encode_untyped());
         FLOW_HEADERS.iter().for_each(|name| drop(response.headers_mut().remove(*name)));
@@ -147,5 +141,46 @@ impl RequestHead {
         set(&mut response, CONTENT_LENGTH, &length);
         set(&mut response, DATE, &httpdate::fmt_http_date(SystemTime::now()));
         response
+    }
+}
+
+fn callers_deadline(call: &Call) -> Duration {
+    let asked = call.parameter("timeout").and_then(|text| parse_duration(text).ok());
+    asked.filter(|asked| !asked.is_zero() && !call.is_long_running()).unwrap_or(Duration::MAX)
+}
+
+fn handler_gives_up_first(call: &Call) -> bool {
+    call.effects.writes
+        && call.verb != Some(Verb::DeleteCollection)
+        && callers_deadline(call) > Timeout::OF_APISERVER_WRITE
+}
+
+fn time_until_timeout(call: &Call, after: Option<Duration>) -> Duration {
+    let usual = if handler_gives_up_first(call) { Timeout::OF_APISERVER_WRITE } else { Timeout::OF_APISERVER };
+    after.unwrap_or(usual).min(callers_deadline(call))
+}
+
+#[cfg(test)]
+mod tests {
+    use http::Method;
+
+    use super::*;
+    use crate::inject::kube::describe;
+
+    #[test]
+    fn only_the_callers_deadline_comes_before_a_rules_own_time() {
+        for (method, query, after, expected) in [
+            (Method::GET, "", None, 60),
+            (Method::GET, "?timeout=90s", None, 60),
+            (Method::PUT, "", None, 34),
+            (Method::PUT, "?timeout=5s", None, 5),
+            (Method::GET, "", Some(90), 90),
+            (Method::PUT, "", Some(45), 45),
+            (Method::PUT, "?timeout=40s", Some(45), 40),
+        ] {
+            let call = describe::request(&method, &format!("/api/v1/nodes/a{query}").parse().unwrap());
+            let time = time_until_timeout(&call, after.map(Duration::from_secs));
+            assert_eq!(time.as_secs(), expected, "{method} {query} {after:?}");
+        }
     }
 }

@@ -22,6 +22,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+pub(super) use encoding::json_at;
 use encoding::{Document, Encoding};
 use errors::FlowSchemas;
 use http::header::{ACCEPT_ENCODING, UPGRADE};
@@ -264,8 +265,7 @@ impl<U: Upstream> Protocol for Exchange<'_, U> {
     }
 
     fn timeout(&self, after: Option<Duration>) -> (Duration, Response<Body>) {
-        let (deadline, answer) = self.lists.head.timeout();
-        (after.map_or(deadline, |after| after.min(deadline)), answer)
+        self.lists.head.timeout(after)
     }
 
     async fn was_applied(&self, response: &mut Response<Body>) -> bool {

@@ -86,9 +86,9 @@ impl RequestHead {
             Preset::StorageInitializing => status("storage is (re)initializing").with(retry_in_a_second()),
             Preset::TooLargeResourceVersion => {
                 let latest = self.scope.history.latest().unwrap_or(1);
-                let head = asked_revision(&self.call).unwrap_or(latest);
+                let asked = asked_revision(&self.call).unwrap_or(latest);
                 let cause = Cause { reason: "ResourceVersionTooLarge", message: "Too large resource version".into() };
-                status(&format!("Timeout: {}: {head}, current: {}", cause.message, latest.min(head - 1)))
+                status(&format!("Timeout: {}: {asked}, current: {}", cause.message, latest.min(asked - 1)))
                     .with(Details { causes: vec![cause], ..retry_in_a_second() })
             }
             Preset::Unavailable => status("apiserver is shutting down"),
@@ -161,6 +161,10 @@ impl RequestHead {
 
     /// Only for the words of an error. Nothing here is verified.
     fn user(&self) -> String {
+        // Behind a front proxy, the certificate is the apiserver's.
+        if let Some(user) = &self.call.user {
+            return user.clone();
+        }
         let impersonated = header(&self.headers, HeaderName::from_static("impersonate-user"));
         let token = header(&self.headers, AUTHORIZATION);
         let in_token = || {

@@ -13,6 +13,7 @@ use review::ReviewRequest;
 use crate::inject::exchange::faults::{self, Attempt, Protocol};
 use crate::inject::exchange::{Body, Observed, OutcomeReader, Reply, Scope, Upstream};
 use crate::inject::injector::Firing;
+use crate::inject::kube::json_at;
 use crate::report::metrics::Operation;
 use crate::rules::engine::Offer;
 use crate::rules::model::units::parse_duration;
@@ -132,12 +133,29 @@ impl OutcomeReader for Outcome {
     }
 
     fn revision(&mut self, data: &[u8]) -> Option<i64> {
-        let answer: serde_json::Value = serde_json::from_slice(data).unwrap_or_default();
-        self.is_denial = answer["response"]["allowed"] == false || answer["response"]["result"]["status"] == "Failure";
+        self.is_denial = is_denial(data);
         None
     }
 
     fn outcome(&self) -> Cow<'static, str> {
         if self.is_denial { "denied".into() } else { self.status.as_str().to_owned().into() }
+    }
+}
+
+/// A long answer comes in several parts, and this sees only the first.
+fn is_denial(start: &[u8]) -> bool {
+    json_at(start, &["response", "allowed"]) == Some("false")
+        || json_at(start, &["response", "result", "status"]) == Some(r#""Failure""#)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_denial_is_known_by_the_start_of_its_answer() {
+        assert!(is_denial(br#"{"response":{"uid":"1","allowed":false,"status":{"message":"a long"#));
+        assert!(is_denial(br#"{"response":{"convertedObjects":null,"result":{"status":"Failure","message":"a long"#));
+        assert!(!is_denial(br#"{"response":{"uid":"1","allowed":true,"patch":"W3si"#));
     }
 }

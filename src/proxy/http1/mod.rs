@@ -123,7 +123,7 @@ impl Drop for Busy {
 
 async fn first_user_agent(client: &mut Buffered) -> Option<Arc<str>> {
     loop {
-        let mut headers = [httparse::EMPTY_HEADER; 100];
+        let mut headers = vec![httparse::EMPTY_HEADER; MAX_HEADERS];
         let mut request = httparse::Request::new(&mut headers);
         if request.parse(client.input.bytes()).ok()?.is_complete() {
             let named = request.headers.iter().find(|header| header.name.eq_ignore_ascii_case("user-agent"));

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use super::problem::{Parsed, Position, Problem};
+use super::problem::{MAX_QUOTE_WIDTH, Parsed, Position, Problem};
 use super::tree::{Node, Value};
 use crate::rules::model::{Word, is_same_word, units};
 
 #[derive(Clone)]
 pub struct Field<'a> {
     node: &'a Node,
+    /// Each item of a list has a copy, so it keeps no more of a key than is shown.
     path: String,
     /// Where problems point: at the key if the value has no text of its own.
     position: Position,
@@ -173,7 +174,8 @@ impl<'a> Field<'a> {
         let fields = entries.iter().map(|entry| {
             let has_text = matches!(entry.node.value, Value::Text(_));
             let position = if has_text { entry.node.position } else { entry.key_position };
-            (&*entry.key, Field { node: &entry.node, path: format!("{}{dot}{}", self.path, entry.key), position })
+            let path = format!("{}{dot}{:.MAX_QUOTE_WIDTH$}", self.path, entry.key);
+            (&*entry.key, Field { node: &entry.node, path, position })
         });
         Ok(fields.collect())
     }
@@ -185,8 +187,13 @@ impl<'a> Field<'a> {
 
     /// A map with no keys but these.
     pub fn fields(&self, known: &[&str]) -> Parsed<Fields<'a>> {
+        self.fields_and_free(known, |_| false)
+    }
+
+    /// A map with no keys but these, and the free ones.
+    pub(super) fn fields_and_free(&self, known: &[&str], is_free: fn(&str) -> bool) -> Parsed<Fields<'a>> {
         if let Value::Map(entries) = &self.node.value
-            && let Some(unknown) = entries.iter().find(|entry| !known.contains(&&*entry.key))
+            && let Some(unknown) = entries.iter().find(|entry| !known.contains(&&*entry.key) && !is_free(&entry.key))
         {
             let message = format!("no setting called `{}`; {}", unknown.key, suggest(&unknown.key, known));
             return Err(Problem { position: Some(unknown.key_position), ..self.problem(message) });

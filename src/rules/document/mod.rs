@@ -41,8 +41,5 @@ pub fn top_level<'a>(document: &Field<'a>, kind: Kind, keys: &[&str]) -> Parsed<
         let place = document.peek("kind").unwrap_or_else(|| document.clone());
         return Err(place.problem(format!("a {kind} is needed here, and this is a {found}")));
     }
-    let entries = document.entries()?;
-    let free = entries.iter().map(|(key, _)| *key).filter(|key| key.starts_with("x-"));
-    let known: Vec<&str> = ["apiVersion", "kind"].into_iter().chain(keys.iter().copied()).chain(free).collect();
-    document.fields(&known)
+    document.fields_and_free(&[&["apiVersion", "kind"], keys].concat(), |key| key.starts_with("x-"))
 }

@@ -2,14 +2,16 @@
 
 use std::fmt;
 
+use indexmap::IndexSet;
+
 /// Line and column, both from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Position {
     pub line: usize,
     pub column: usize,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Problem {
     pub position: Option<Position>,
     /// The keys that lead to the value, such as `rules[0].fault`.
@@ -30,8 +32,10 @@ impl Problem {
 }
 
 /// Collects problems, so that one reading reports the mistakes of every rule and step.
+///
+/// It is a set, since a scenario is read once for each of its cases.
 #[derive(Debug, Default)]
-pub struct Problems(pub(super) Vec<Problem>);
+pub struct Problems(pub(super) IndexSet<Problem>);
 
 impl Problems {
     pub fn keep<T>(&mut self, result: Parsed<T>) -> Option<T> {
@@ -39,10 +43,7 @@ impl Problems {
     }
 
     pub fn add(&mut self, problem: Problem) {
-        // A scenario is read once for each of its cases.
-        if !self.0.contains(&problem) {
-            self.0.push(problem);
-        }
+        self.0.insert(problem);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -56,7 +57,7 @@ impl Problems {
 pub struct Invalid(String);
 
 const MAX_SHOWN: usize = 20;
-const MAX_QUOTE_WIDTH: usize = 160;
+pub(super) const MAX_QUOTE_WIDTH: usize = 160;
 const MAX_MESSAGE_LENGTH: usize = 600;
 
 impl Invalid {

@@ -55,7 +55,7 @@ impl Source {
         let mut problems = Problems::default();
         match read(&mut problems) {
             Some(value) if problems.is_empty() => Ok(value),
-            _ => Err(Invalid::new(&self.name, &self.text, problems.0)),
+            _ => Err(Invalid::new(&self.name, &self.text, Vec::from_iter(problems.0))),
         }
     }
 }

@@ -103,6 +103,15 @@ fn a_broad_rule_spares_each_call_that_could_be_about_a_protected_object() {
 }
 
 #[test]
+fn a_custom_resource_can_be_in_a_protected_namespace_whatever_its_name() {
+    let mut engine = engine("protect: {namespace: system}", "- {name: all, match: {link: kube}, fault: hang}");
+    let mut list = call(Verb::List, "nodes");
+    assert_eq!(hits(&mut engine, Offer::Call, &list, None), 1);
+    list.object.group = Some("longhorn.io".into());
+    assert_eq!(hits(&mut engine, Offer::Call, &list, None), 0);
+}
+
+#[test]
 fn a_watch_with_protected_objects_is_not_held_at_the_event_of_another() {
     let event = Call { event: Some(EventType::Added), ..call(Verb::Watch, "pods/a/web") };
     for (watch, expected) in [("pods", 0), ("pods/a", 1)] {

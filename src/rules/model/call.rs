@@ -70,7 +70,7 @@ pub struct Peer {
     /// The common name of a verified client certificate, or the name of a lab's program.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub client: Option<Arc<str>>,
-    /// Of the connection's first request.
+    /// Of the call, or of a connection's first request.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub user_agent: Option<Arc<str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -238,6 +238,11 @@ impl Call {
     /// Whether a correct server may answer this read with less than the newest data.
     pub fn accepts_old_data(&self) -> bool {
         self.serializable == Some(true) || self.parameter("resourceVersion").is_some()
+    }
+
+    /// The record of a fault on a whole connection has an empty call.
+    pub fn in_words_or_connection(&self) -> String {
+        Some(self.in_words()).filter(|words| !words.is_empty()).unwrap_or("a connection".into())
     }
 
     /// Such as "update nodes worker-1".

@@ -119,9 +119,14 @@ pub const BUILT_IN: &[Resource] = &[
     cluster("apiregistration.k8s.io", "apiservices", "").at("apiregistration.k8s.io/apiservices"),
 ];
 
-pub fn is_built_in(object: &Object) -> bool {
+/// A custom resource can have the name of a built-in one, as `nodes.longhorn.io` does.
+pub fn of_object(object: &Object) -> Option<&'static Resource> {
     let (group, plural) = (object.group.as_deref(), object.resource.as_deref());
-    BUILT_IN.iter().any(|known| Some(known.plural) == plural && Some(known.group) == group)
+    BUILT_IN.iter().find(|known| Some(known.plural) == plural && Some(known.group) == group)
+}
+
+pub fn is_built_in(object: &Object) -> bool {
+    of_object(object).is_some()
 }
 
 /// Finds a resource by its plural, singular, kind or short name, in any case.

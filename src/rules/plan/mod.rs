@@ -29,7 +29,7 @@ pub use read::{Deployment, ListenerShape, RULE_KEYS, check_reach, read_limits, r
 use crate::rules::document::{Invalid, Source};
 
 /// A longer plan is journaled without its text.
-const MAX_JOURNALED_BYTES: usize = 64 << 10;
+pub const MAX_JOURNALED_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {

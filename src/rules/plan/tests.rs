@@ -388,3 +388,29 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_short_name_stands_for_its_resource_unless_the_group_is_another() {
+    let read = |fields: &str| load(rule(&format!("match: {{link: kube, {fields}}}, fault: hang"))).unwrap();
+    assert_eq!(read("group: apps, resource: sts"), read("group: apps, resource: statefulsets"));
+    assert_eq!(read("resource: rs.apps"), read("resource: replicasets.apps"));
+    assert_ne!(read("group: example.com, resource: limits"), read("group: example.com, resource: limitranges"));
+}
+
+#[test]
+fn a_window_is_too_short_for_a_timeout_by_the_wait_of_its_own_calls() {
+    let has_remark = |verb: &str| {
+        let plan = load(rule(&format!("match: {{link: kube, verb: {verb}}}, when: {{for: 45s}}, fault: timeout")));
+        let rule = &plan.unwrap().rules[0];
+        rule.fault.kind().remark(rule).is_some()
+    };
+    assert!(has_remark("list") && !has_remark("update"));
+}
+
+#[test]
+fn a_long_key_is_not_copied_for_each_item_of_its_list() {
+    let source = Source::from_bytes("plan.yaml", format!("? {}\n: [a]", "k".repeat(100_000)).as_bytes()).unwrap();
+    let entries = crate::rules::document::Field::root(&source.documents()[0]).entries().unwrap();
+    assert_eq!(entries[0].0.len(), 100_000);
+    assert!(entries[0].1.items().unwrap()[0].problem("").path.len() < 200);
+}

@@ -80,7 +80,7 @@ async fn inject_first<P: Protocol>(protocol: &P, firings: &Rc<[Firing]>, request
             },
             Fault::Bandwidth(limit) => {
                 let response = protocol.upstream().send(request).await?;
-                return Ok(response.map(|body| bandwidth::throttle(body, limit.bytes_per_second, firing)));
+                return Ok(response.map(|body| bandwidth::throttle(body, limit.bytes_per_second, firings, index)));
             }
             Fault::Truncate(amount) => {
                 return truncate::send(protocol.upstream(), request, *amount, firings, index).await;

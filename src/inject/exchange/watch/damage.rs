@@ -181,6 +181,11 @@ impl DamagedWatches {
         });
     }
 
+    pub fn clear(&self) {
+        let mut records = self.lock();
+        *records = Records { last_id: records.last_id, ..Records::default() };
+    }
+
     /// When room runs short, forgets the watches that have been expired once.
     pub fn sweep(&self) {
         let mut records = self.lock();

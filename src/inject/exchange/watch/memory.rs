@@ -73,6 +73,13 @@ impl WatchMemory {
         });
     }
 
+    /// For when all clients have gone for good.
+    pub fn clear(&self) {
+        self.damage.clear();
+        self.lock().clear();
+        self.sweep();
+    }
+
     /// Forgets what can no longer matter.
     pub fn sweep(&self) {
         self.damage.sweep();

@@ -30,6 +30,7 @@ pub use past::Past;
 pub use rewind::Rewind;
 use serde_json::{Map, Value, json};
 pub use stale::Stale;
+pub use timeout::Timeout;
 pub use truncate::Truncate;
 pub use watch::{EventEdit, WatchFault};
 

@@ -18,6 +18,13 @@ pub struct Timeout {
     pub commit: Commit,
 }
 
+impl Timeout {
+    /// etcd's own limit on a request: 5 s, plus two election timeouts.
+    pub const OF_ETCD: Duration = Duration::from_secs(7);
+    pub const OF_APISERVER: Duration = Duration::from_secs(60);
+    pub const OF_APISERVER_WRITE: Duration = Duration::from_secs(34);
+}
+
 impl FaultSyntax for Timeout {
     const KEY: &str = "timeout";
 
@@ -77,9 +84,12 @@ impl FaultKind for Timeout {
 
     fn remark(&self, rule: &Rule) -> Option<&'static str> {
         let usual_wait = match rule.matcher.link {
-            Link::Etcd => Duration::from_secs(7),
+            Link::Etcd => Self::OF_ETCD,
             Link::Webhook => Duration::from_secs(10),
-            Link::Kube | Link::Aggregated | Link::Peer | Link::Tcp => Duration::from_secs(34),
+            Link::Kube | Link::Aggregated | Link::Peer | Link::Tcp => {
+                let hits_writes = rule.targets().any(|call| call.effects.writes);
+                if hits_writes { Self::OF_APISERVER_WRITE } else { Self::OF_APISERVER }
+            }
         };
         (rule.when.lasts? <= self.after.unwrap_or(usual_wait)).then_some(
             "the window ends before the timeout is due, so a call is only held, unless its own deadline comes first",

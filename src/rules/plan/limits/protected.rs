@@ -122,7 +122,7 @@ fn could_be_about(wanted: &CallMatch, call: &Call) -> bool {
         None => resources::by_any_name(pattern.as_str()).is_none(),
     };
     let is_on_many = call.verb.is_none_or(|verb| matches!(verb, Verb::List | Verb::Watch | Verb::DeleteCollection));
-    let known = object.resource.as_deref().and_then(resources::by_any_name);
+    let known = resources::of_object(object);
     let spans_namespaces =
         object.namespace.is_none() && is_on_many && call.event.is_none() && known.is_none_or(|it| it.namespaced);
     (object.group.is_some() || object.resource.is_some() || !asks_for_objects)

@@ -11,23 +11,28 @@ use crate::rules::model::{ETCD_METHODS, Link, MemberRole, Verb, Word, is_same_wo
 use crate::rules::plan::matcher::{CallMatch, ConnectionMatch, Match, Objects};
 use crate::rules::plan::pattern::Pattern;
 
-const ALL: &[Link] = Link::ALL;
-const WITH_TLS: &[Link] = &[Link::Etcd, Link::Kube, Link::Peer, Link::Webhook, Link::Aggregated];
-const WITH_CALLS: &[Link] = &[Link::Etcd, Link::Kube, Link::Webhook, Link::Aggregated];
-const WITH_WATCHES: &[Link] = &[Link::Etcd, Link::Kube, Link::Aggregated];
-const WITH_PATHS: &[Link] = &[Link::Kube, Link::Webhook, Link::Aggregated];
-const ETCD: &[Link] = &[Link::Etcd];
-const PEER: &[Link] = &[Link::Peer];
+type Links = fn(Link) -> bool;
+
+const ALL: Links = |_| true;
+const WITH_TLS: Links = Link::ends_tls;
+const WITH_CALLS: Links = Link::has_calls;
+const WITH_WATCHES: Links = Link::has_store;
+const WITH_PATHS: Links = |link| link.has_calls() && !link.is_grpc();
+const WITH_QUERIES: Links = |link| link.has_store() && !link.is_grpc();
+const WITH_REVIEWS: Links = |link| link.has_calls() && !link.has_store();
+const WITH_USERS: Links = |link| WITH_REVIEWS(link) || link.comes_from_front_proxy();
+const ETCD: Links = Link::has_keys;
+const PEER: Links = Link::is_between_members;
 
 /// Each key, with the links that have it.
 #[rustfmt::skip]
-pub const MATCH_KEYS: &[(&str, &[Link])] = &[
+pub const MATCH_KEYS: &[(&str, Links)] = &[
     ("link", ALL), ("listener", ALL), ("upstream", ALL), ("source", ALL), ("not", ALL), ("client", WITH_TLS),
     ("userAgent", WITH_CALLS), ("header", WITH_CALLS), ("verb", WITH_CALLS), ("group", WITH_CALLS),
     ("resource", WITH_CALLS), ("namespace", WITH_CALLS), ("name", WITH_CALLS), ("event", WITH_WATCHES),
     ("method", ETCD), ("key", ETCD), ("serializable", ETCD),
-    ("subresource", WITH_PATHS), ("path", WITH_PATHS), ("query", &[Link::Kube, Link::Aggregated]),
-    ("review", &[Link::Webhook]), ("user", &[Link::Webhook, Link::Aggregated]),
+    ("subresource", WITH_PATHS), ("path", WITH_PATHS), ("query", WITH_QUERIES),
+    ("review", WITH_REVIEWS), ("user", WITH_USERS),
     ("from", PEER), ("to", PEER),
 ];
 
@@ -37,8 +42,8 @@ pub fn read_match(field: &Field, inherited: Option<Link>) -> Parsed<Match> {
     let link = fields.optional("link", Field::word)?.or(inherited);
     let link =
         link.ok_or_else(|| field.problem(format!("`link` is missing; expected one of: {}", Link::names().join(", "))))?;
-    for (key, links) in MATCH_KEYS.iter().filter(|(_, links)| !links.contains(&link)) {
-        let names: Vec<&str> = links.iter().map(|link| link.as_str()).collect();
+    for (key, exists_on) in MATCH_KEYS.iter().filter(|(_, exists_on)| !exists_on(link)) {
+        let names: Vec<&str> = Link::ALL.iter().filter(|link| exists_on(**link)).map(|link| link.as_str()).collect();
         fields.forbid(&[key], &format!("does not exist on the {link} link, only on {}", names.join(", ")))?;
     }
     let matcher = Match {
@@ -76,12 +81,12 @@ fn read_exclusion(field: &Field, link: Link) -> Parsed<Match> {
 }
 
 fn read_call(fields: &Fields, link: Link) -> Parsed<CallMatch> {
-    let group_given = fields.get("group").is_some();
+    let group: Vec<Pattern> = fields.or_default("group", |group| group.one_or_more(api_group))?;
     Ok(CallMatch {
         header: fields.or_default("header", headers)?,
         verb: fields.or_default("verb", |verb| Ok(verb.one_or_more(|verb| verbs(verb, link))?.concat()))?,
-        group: fields.or_default("group", |group| group.one_or_more(api_group))?,
-        resource: fields.or_default("resource", |all| all.one_or_more(|one| resource(one, group_given)))?,
+        resource: fields.or_default("resource", |all| all.one_or_more(|one| resource(one, &group)))?,
+        group,
         subresource: fields.or_default("subresource", patterns)?,
         namespace: fields.or_default("namespace", patterns)?,
         name: fields.or_default("name", patterns)?,
@@ -163,7 +168,7 @@ fn api_group(field: &Field) -> Parsed<Pattern> {
     Ok(Pattern::new(if text == "core" { "" } else { &text }))
 }
 
-fn resource(field: &Field, group_given: bool) -> Parsed<Pattern> {
+fn resource(field: &Field, given_groups: &[Pattern]) -> Parsed<Pattern> {
     let text = pattern(field)?.as_str().to_owned();
     field.require(!text.contains('/'), "give the part after `/` as `subresource` or `name`")?;
     field.require(!text.contains([',', ' ']), "give several resources as a list, such as `[pods, nodes]`")?;
@@ -171,11 +176,13 @@ fn resource(field: &Field, group_given: bool) -> Parsed<Pattern> {
         return Ok(Pattern::new(&text.to_ascii_lowercase()));
     }
     let (name, group) = text.split_at(text.find('.').unwrap_or(text.len()));
-    let may_be_custom = group_given || !group.is_empty();
+    let may_be_custom = !given_groups.is_empty() || !group.is_empty();
     if let Some(known) = resources::by_any_name(name) {
-        // With a group, `limits` is a custom resource and not kubectl's word for limitranges.
+        // With another group, `limits` is a custom resource and not kubectl's word for limitranges.
+        let has_its_group =
+            group.strip_prefix('.') == Some(known.group) || given_groups.iter().any(|it| it.as_str() == known.group);
         let abbreviated = name.len() + 2 < known.plural.len();
-        if !(may_be_custom && abbreviated && name.ends_with('s')) {
+        if has_its_group || !(may_be_custom && abbreviated && name.ends_with('s')) {
             return Ok(Pattern::new(&format!("{}{group}", known.plural)));
         }
     }
