@@ -6,7 +6,7 @@ use tokio::runtime::Handle;
 
 use crate::Error;
 use crate::proxy::{Control, Thread};
-use crate::report::journal::Journal;
+use crate::report::journal::{Journal, UNNAMED_PROXY};
 
 pub struct Host {
     pub control: Control,
@@ -21,7 +21,7 @@ impl Host {
     ) -> Result<(Self, T), Error> {
         let (tell, started) = mpsc::channel();
         let thread = Thread::spawn("kubefault", move || async move {
-            match start(Arc::new(Journal::new("kubefault"))).await {
+            match start(Arc::new(Journal::new(UNNAMED_PROXY))).await {
                 Ok((control, value, _kept)) => {
                     tell.send(Ok((control, value, Handle::current()))).ok();
                     std::future::pending().await

@@ -48,7 +48,8 @@ const EXIT_CODES: &str = "Exit codes:
   1  an expectation or the command under test failed, or a search found something
   2  bad usage, or a bad file
   3  inconclusive: a rule that was switched on never fired, or there was nothing to explore
-  4  could not run: a missing binary, a port in use, a lab that did not start";
+  4  could not run: a missing binary, a port in use, a lab that did not start
+  128+N  interrupted by signal N";
 
 #[derive(Subcommand)]
 enum Command {
@@ -158,6 +159,10 @@ pub fn main() -> ExitCode {
         // A download that was interrupted is not waited for.
         runtime.shutdown_background();
         ended
+    });
+    let ended = ended.and_then(|exit| match output::stdout_error() {
+        Some(error) => Err(Error::CouldNotRun(format!("cannot write to stdout: {error}"))),
+        None => Ok(exit),
     });
     let exit = ended.unwrap_or_else(|error| {
         output::print_error(&error.to_string());

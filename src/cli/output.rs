@@ -1,6 +1,7 @@
 //! Writing to the terminal. Results go to stdout and all else to stderr; a closed pipe is no error.
 
-use std::io::{IsTerminal, Write};
+use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -12,10 +13,20 @@ use crate::report::terminal::printable;
 
 static ACTIVITY: Mutex<Option<ProgressBar>> = Mutex::new(None);
 static LOGS_JSON: AtomicBool = AtomicBool::new(false);
+static STDOUT_ERROR: OnceLock<io::Error> = OnceLock::new();
 
 pub fn print_result(text: &str) {
     end_activity();
-    writeln!(std::io::stdout(), "{text}").ok();
+    if let Err(error) = writeln!(io::stdout(), "{text}")
+        && error.kind() != ErrorKind::BrokenPipe
+    {
+        STDOUT_ERROR.get_or_init(|| error);
+    }
+}
+
+/// Why results were lost, if any were.
+pub fn stdout_error() -> Option<&'static io::Error> {
+    STDOUT_ERROR.get()
 }
 
 /// From now on, each line on stderr is a JSON object.
@@ -33,7 +44,7 @@ fn log(level: Option<&str>, text: &str) {
         Some(level) => format!("{level}: {text}"),
         None => text.into(),
     };
-    std::io::stderr().write_all(format!("{line}\n").as_bytes()).ok();
+    io::stderr().write_all(format!("{line}\n").as_bytes()).ok();
 }
 
 pub fn print_message(text: &str) {
@@ -60,7 +71,7 @@ fn replace_activity(new: Option<ProgressBar>) {
 /// At a terminal, shows what is being waited for until the next output.
 pub fn begin_activity(text: &str) {
     end_activity();
-    if std::io::stderr().is_terminal() {
+    if io::stderr().is_terminal() {
         let first_line = printable(text.lines().next().unwrap_or_default());
         let bar = ProgressBar::new_spinner()
             .with_style(style("  {spinner} {elapsed:>4} {wide_msg}"))

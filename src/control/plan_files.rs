@@ -143,8 +143,11 @@ impl PlanFiles {
 
     async fn lift(&mut self, path: &Path, control: &Control) -> Result<&'static str, String> {
         let name = name_after(path);
-        let is_wanted = self.waiting.remove(&name).is_some() || is_active(&name, control);
-        if self.files.get_mut(path).and_then(|file| file.plan.take_if(|_| is_wanted)).is_some() {
+        // A file that was refused has no plan, and its name may be another file's.
+        if let Some(file) = self.files.get_mut(path).filter(|file| file.plan.is_some())
+            && (self.waiting.remove(&name).is_some() || is_active(&name, control))
+        {
+            file.plan = None;
             control.delete(&name).await.ok();
         }
         Ok(", which has gone")

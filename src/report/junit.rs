@@ -3,7 +3,7 @@
 use quick_junit::{NonSuccessKind, Report, SerializeError, TestCase, TestCaseStatus, TestSuite};
 
 use super::Cell;
-use super::terminal::{printable, printable_lines, rule_table};
+use super::terminal::{printable, printable_in_full, printable_lines, rule_table};
 use crate::report::journal::Verdict;
 
 pub fn render(cells: &[Cell]) -> Result<String, SerializeError> {
@@ -24,7 +24,7 @@ fn test_case(cell: &Cell) -> TestCase {
         Verdict::NotApplicable | Verdict::Recorded => TestCaseStatus::skipped(),
     };
     let rerun = cell.rerun(None).map(|line| format!("\nrun it again: {line}")).unwrap_or_default();
-    let description = printable_lines(&(cell.explanation() + &rerun));
+    let description = printable_lines(&cell.explanation()) + &printable_in_full(&rerun);
     status
         .set_type(cell.verdict.to_string())
         .set_message(description.lines().next().unwrap_or_default())

@@ -3,7 +3,7 @@
 use super::experiment::{CheckHistory, Experiment};
 use super::finding::{FindingReport, findings};
 use super::grid::{Grid, grids, label};
-use super::terminal::{self, printable, printable_lines, rule_table};
+use super::terminal::{self, printable, printable_in_full, printable_lines, rule_table};
 use super::{Cell, tally};
 use crate::report::journal::Verdict;
 
@@ -17,9 +17,14 @@ pub fn text(raw: &str) -> String {
 }
 
 pub fn block(content: &str) -> String {
+    code(&printable_lines(content))
+}
+
+/// With each line in full.
+pub fn code(content: &str) -> String {
     let longest_run = content.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest_run.max(2) + 1);
-    format!("{fence}text\n{}\n{fence}\n\n", printable_lines(content))
+    format!("{fence}text\n{}\n{fence}\n\n", printable_in_full(content))
 }
 
 fn table(Grid { suite, columns, rows }: &Grid, cells: &[Cell]) -> String {
@@ -36,7 +41,7 @@ fn table(Grid { suite, columns, rows }: &Grid, cells: &[Cell]) -> String {
 fn details(cell: &Cell) -> String {
     let heading = format!("### {} / {}: {}\n\n", text(&cell.place.suite), text(&cell.place.name), label(cell.verdict));
     let rules = (!cell.rules.is_empty()).then(|| block(&rule_table(&cell.rules)));
-    let rerun = cell.rerun(None).map(|line| format!("Run it again:\n\n{}", block(&line)));
+    let rerun = cell.rerun(None).map(|line| format!("Run it again:\n\n{}", code(&line)));
     let explanation = (!cell.reason.is_empty()).then(|| block(&cell.explanation()));
     [Some(heading), explanation, cell.experiment.as_deref().map(experiment), rules, rerun]
         .into_iter()
@@ -61,7 +66,7 @@ fn experiment(experiment: &Experiment) -> String {
         callers.insert(1, "|---|---|---|---|---|\n".into());
     }
     let plans =
-        experiment.plans.iter().map(|plan| block(&format!("# Plan {}\n{}", printable(&plan.to_string()), plan.text)));
+        experiment.plans.iter().map(|plan| code(&format!("# Plan {}\n{}", printable(&plan.to_string()), plan.text)));
     format!("{facts}{checks}{}\n{}", callers.concat(), String::from_iter(plans))
 }
 

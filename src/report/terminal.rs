@@ -10,8 +10,20 @@ const MAX_GRID_WIDTH: usize = 100;
 
 /// Names and keys come from clients, and must not reach the terminal as commands.
 pub fn printable(text: &str) -> String {
+    match text.char_indices().nth(MAX_LINE_LENGTH) {
+        Some((end, _)) => escape_controls(&text[..end]) + "…",
+        None => escape_controls(text),
+    }
+}
+
+/// For commands and files, which are of no use to copy if a line is cut.
+pub fn printable_in_full(text: &str) -> String {
+    text.lines().map(escape_controls).collect::<Vec<_>>().join("\n")
+}
+
+fn escape_controls(text: &str) -> String {
     let mut shown = String::new();
-    for c in text.chars().take(MAX_LINE_LENGTH) {
+    for c in text.chars() {
         match c {
             '\t' => shown.push(' '),
             '\u{fffe}' | '\u{ffff}' => shown.extend(c.escape_default()),
@@ -19,7 +31,6 @@ pub fn printable(text: &str) -> String {
             _ => shown.push(c),
         }
     }
-    shown.extend(text.chars().nth(MAX_LINE_LENGTH).map(|_| '…'));
     shown
 }
 

@@ -86,3 +86,23 @@ fn saved_results_keep_opening() {
     assert_contains(&merged.stderr, "results-v1/shard-1-of-2/dice/seed-1/repro.yaml --lab -- COMMAND");
     assert_contains(&merged.stderr, "failed to create configmap");
 }
+
+#[test]
+fn a_reproducer_is_shown_whole_and_a_gap_of_unknown_size_is_counted() {
+    let desk = Desk::new();
+    desk.run("matrix --plan failed-writes.yaml --out out", "post $KUBEFAULT_CELL").exited(1);
+    let folder = desk.json("out/cells.json")["cells"][1]["folder"].as_str().unwrap().to_owned();
+    let append = |name: &str, line: &str| {
+        let file = format!("out/{folder}/{name}");
+        desk.folder.write(&file, format!("{}{line}\n", desk.folder.read(&file)));
+    };
+    let long_line = format!("# {}", "1234, ".repeat(100));
+    append("repro.yaml", &long_line);
+    let mut gap: serde_json::Value =
+        serde_json::from_str(desk.folder.read(&format!("out/{folder}/journal.jsonl")).lines().last().unwrap()).unwrap();
+    (gap["type"], gap["records"]) = ("dropped".into(), 0.into());
+    append("journal.jsonl", &gap.to_string());
+    desk.run("report out --out again", "").exited(1);
+    assert_contains(&desk.folder.read("again/report.html"), &long_line);
+    assert_contains(&desk.folder.read("again/report.html"), r#""gaps":1"#);
+}

@@ -112,3 +112,20 @@ async fn a_guard_on_a_listener_sees_the_faults_that_its_clients_see() {
     proxy.record(json!({"type": "plan", "state": "aborted", "reason": "guard store has tripped"})).await;
     proxy.record(json!({"type": "notice", "message": "guard store holds again"})).await;
 }
+
+#[tokio::test]
+async fn a_waiting_plan_outlasts_a_refused_file_of_the_same_name() {
+    let watched = Etcd::start(DEFAULT_ETCD, &[]);
+    let folder = Folder::new();
+    folder.write("it.yaml", plan(FULL));
+    watched.process.freeze();
+    let plans = format!("--plan={}", folder.path().display());
+    let proxy = proxy_with("http://127.0.0.1:1", json!({"guards": [guard_on(&watched.url, 2)]}), &[&plans]);
+    let twin = folder.write("it.yml", plan(FULL));
+    proxy.record(json!({"type": "notice", "message": "rename one"})).await;
+    std::fs::remove_file(twin).unwrap();
+    proxy.record(json!({"type": "notice", "message": "which has gone"})).await;
+
+    watched.process.signal(Signal::CONT);
+    proxy.record(json!({"type": "plan", "plan": "it"})).await;
+}

@@ -60,3 +60,14 @@ fn a_proxy_that_cannot_start_says_why() {
         assert_contains(&run(kubefault().arg("proxy").args(flags)).exited(code).stderr, cause);
     }
 }
+
+#[test]
+fn a_result_that_cannot_be_written_is_an_error_unless_its_reader_has_left() {
+    let show_into =
+        |stdout: std::process::Stdio| kubefault().args(["show", "slow-disk"]).stdout(stdout).output().unwrap();
+    let to_full_disk = show_into(std::fs::File::options().write(true).open("/dev/full").unwrap().into());
+    assert_eq!(to_full_disk.status.code(), Some(4));
+    assert_contains(&String::from_utf8_lossy(&to_full_disk.stderr), "cannot write to stdout: No space left");
+    let (_, without_reader) = std::io::pipe().unwrap();
+    assert!(show_into(without_reader.into()).status.success());
+}

@@ -116,3 +116,14 @@ fn what_could_not_work_is_refused_and_nothing_is_printed() {
     }
     assert_contains(&edit("uninject", DEPLOYMENT, &[]).exited(2).stderr, "no workload with the sidecar");
 }
+
+#[test]
+fn an_account_without_a_token_counts_only_in_its_own_namespace() {
+    let with_account_in = |namespace: &str| {
+        let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "automountServiceAccountToken": false,
+            "metadata": {"name": "default", "namespace": namespace}});
+        edit("inject", &format!("{DEPLOYMENT}---\n{account}"), &[])
+    };
+    with_account_in("other").succeeded();
+    assert_contains(&with_account_in("no").exited(2).stderr, "mounts no token");
+}

@@ -87,8 +87,8 @@ impl Hits {
 
     fn count(&self, line: &Line) {
         let call = line.call();
-        let kind = Call { object: Object { name: None, ..call.object.clone() }, ..call }.in_words();
-        let row = [line.rule.clone(), line.caller(), if kind.is_empty() { "a connection".into() } else { kind }];
+        let kind = Call { object: Object { name: None, ..call.object.clone() }, ..call }.in_words_or_connection();
+        let row = [line.rule.clone(), line.caller(), kind];
         let mut counts = self.counts.borrow_mut();
         if counts.len() < MAX_ROWS || counts.contains_key(&row) {
             *counts.entry(row).or_default() += 1;

@@ -11,7 +11,7 @@ use crate::cli::output::warn;
 use crate::control::admin_client::AdminClientError;
 use crate::control::fleet::Fleet;
 use crate::control::signals::{INTERRUPTIONS, Signals};
-use crate::report::journal::Line;
+use crate::report::journal::{Line, UNNAMED_PROXY};
 use crate::report::terminal::printable;
 
 /// It goes on for as long as any proxy does.
@@ -23,7 +23,7 @@ pub async fn run(fleet: &Fleet, format: Format, faults_only: bool) -> Result<Exi
             let Some(line) = serde_json::from_slice::<Line>(record).ok().filter(|line| line.kind != "heartbeat") else {
                 return true;
             };
-            let name = if line.proxy == "kubefault" { &proxy.address } else { &line.proxy };
+            let name = if line.proxy == UNNAMED_PROXY { &proxy.address } else { &line.proxy };
             let shown = match format {
                 Format::Json => Some(String::from_utf8_lossy(record).trim_end().into()),
                 Format::Table => line.time.zip(in_words(&line)).map(|(time, (kind, text))| {
@@ -58,7 +58,7 @@ fn in_words(line: &Line) -> Option<(&str, String)> {
         .find(|name| !name.is_empty())
         .cloned()
         .unwrap_or_default();
-    let what = Some(line.call().in_words()).filter(|words| !words.is_empty()).unwrap_or("a connection".into());
+    let what = line.call().in_words_or_connection();
     let traffic = format!("{}: {what} from {caller}", line.link);
     let rule = format!("{}/{}", line.plan, line.rule);
     Some(match &*line.kind {

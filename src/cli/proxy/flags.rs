@@ -8,6 +8,7 @@ use crate::Error;
 use crate::cli::one_of;
 use crate::control::config::DaemonConfig;
 use crate::proxy::{CertifiedKeyFiles, ProxyConfig, host_and_port};
+use crate::report::journal::Rotation;
 use crate::report::log::LogFormat;
 use crate::rules::document::Source;
 use crate::rules::model::units::{parse_duration, parse_size};
@@ -70,7 +71,7 @@ pub struct Arguments {
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Output")]
     journal_max_size: Option<u64>,
     /// Keep this many earlier ones, as FILE.1 to FILE.N [default: 4]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(..=1000), help_heading = "Output")]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(..=i64::from(Rotation::MAX_KEEP)), help_heading = "Output")]
     journal_keep: Option<u16>,
     /// The form of the log on stderr [default: text]
     #[arg(long, value_name = "FORMAT", value_parser = one_of::<LogFormat>(), help_heading = "Output")]

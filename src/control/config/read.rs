@@ -132,7 +132,8 @@ impl Reader<'_> {
             rotation: Rotation {
                 size: fields.optional("journalMaxSize", Field::size)?,
                 keep: fields.optional("journalKeep", |keep| {
-                    keep.require(keep.whole_number()? <= 1000, "must be at most 1000")?;
+                    let most = Rotation::MAX_KEEP;
+                    keep.require(keep.whole_number()? <= most.into(), format!("must be at most {most}"))?;
                     Ok(keep.whole_number()? as u16)
                 })?,
             },

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::guards::GUARD_KEYS;
 use super::read::{IDENTITY_KEYS, IDENTITY_MODES, LISTENER_KEYS, PROXY_KEYS, TLS_KEYS, UPSTREAM_TLS_KEYS};
 use crate::proxy::Balance;
+use crate::report::journal::Rotation;
 use crate::report::log::LogFormat;
 use crate::rules::document::schema::{document, object, one_or_more, properties, reference, words};
 use crate::rules::model::Link;
@@ -24,7 +25,8 @@ fn setting(key: &str) -> Value {
             json!({"type": "array", "minItems": 1, "items": map(LISTENER_KEYS, &["link", "listen", "upstreams"])})
         }
         "plans" => json!({"anyOf": [text, {"type": "array", "items": text}]}),
-        "seed" | "journalKeep" => json!({"type": "integer", "minimum": 0}),
+        "seed" => json!({"type": "integer", "minimum": 0}),
+        "journalKeep" => json!({"type": "integer", "minimum": 0, "maximum": Rotation::MAX_KEEP}),
         "failures" => json!({"type": "integer", "minimum": 1}),
         "allowDestructive" | "journalFaultsOnly" | "dryRun" | "interceptExisting" | "exposeUpstream"
         | "bypassProxy" => {

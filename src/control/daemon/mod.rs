@@ -21,7 +21,7 @@ use super::reload::keep_reloading;
 use crate::Error;
 use crate::proxy::reloadable::Reload;
 use crate::proxy::{Control, Proxy};
-use crate::report::journal::{self, Journal};
+use crate::report::journal::{self, Journal, START_NOTICE, UNNAMED_PROXY};
 use crate::report::log::live_log;
 use crate::rules::document::documents_in;
 use crate::rules::files::read_plans;
@@ -61,7 +61,7 @@ impl Daemon {
 
         let journal = Arc::new(open_journal(&config, logs_faults)?);
         let proxy = Proxy::start(&config.proxy, journal.clone())?;
-        journal.notice("the proxy has started");
+        journal.notice(START_NOTICE);
         for folder in empty_folders {
             journal.warn(&format!("{} holds no .yaml, .yml or .json file yet", folder.display()));
         }
@@ -153,7 +153,7 @@ impl Daemon {
 }
 
 pub fn open_journal(config: &DaemonConfig, shows_faults: bool) -> Result<Journal, Error> {
-    let journal = Journal::new(config.name.as_deref().unwrap_or("kubefault"));
+    let journal = Journal::new(config.name.as_deref().unwrap_or(UNNAMED_PROXY));
     let journal = journal.with_sink(std::io::stderr(), live_log(shows_faults, config.log_format), false);
     let journal = if config.admin.is_some() { journal.with_history() } else { journal };
     let traffic = !config.journal_faults_only;

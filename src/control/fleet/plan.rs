@@ -8,6 +8,7 @@ use bytes::Bytes;
 use futures_util::future::{select_all, try_join_all};
 use http::{Method, StatusCode};
 use rustix::process::Signal;
+use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{Answers, Fleet, has_status, items};
@@ -19,6 +20,7 @@ use crate::rules::model::units::show_duration;
 
 /// Clocks start this far ahead, beside the time that the proxies take, so that a rollback can come first.
 const START_DELAY: Duration = Duration::from_millis(250);
+const FORGOTTEN: &str = "it no longer knows the plan, as after a restart";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Ttl {
@@ -162,7 +164,7 @@ impl FleetPlan<'_> {
             _ = end => None,
         };
         match (trouble, self.end().await) {
-            (None, last) => Ok(judge(&last?)),
+            (None, last) => judge(&last?),
             (Some(Trouble::Ended(cause)), Ok(_)) => Ok(Outcome::EndedEarly(cause)),
             (Some(Trouble::Lost(cause)), Ok(_)) => Err(Error::CouldNotRun(cause)),
             (Some(Trouble::Ended(cause) | Trouble::Lost(cause)), Err(left)) => {
@@ -182,9 +184,7 @@ impl FleetPlan<'_> {
     async fn renew(&self, proxy: &AdminClient) -> Result<Result<(), AdminClientError>, Trouble> {
         let answer = proxy.ask(Method::POST, &format!("{}/renew?{}", self.path(), self.query()), Bytes::new()).await;
         match answer {
-            Err(error) if has_status(&error, &[StatusCode::NOT_FOUND]) => {
-                Err(Trouble::lost(proxy, &"it no longer knows the plan, as after a restart"))
-            }
+            Err(error) if has_status(&error, &[StatusCode::NOT_FOUND]) => Err(Trouble::lost(proxy, &FORGOTTEN)),
             Err(error) if has_status(&error, &[StatusCode::CONFLICT]) => {
                 let status = proxy.ask(Method::GET, &self.path(), Bytes::new()).await;
                 Err(match status.is_ok_and(|plan| plan["state"] == "expired") {
@@ -233,10 +233,15 @@ impl Trouble {
 }
 
 /// A rule need not fire on every proxy: clients may all have been on one.
-fn judge(last: &Answers) -> Outcome {
+fn judge(last: &Answers) -> Result<Outcome, Error> {
+    last.require_all("the plan is lifted, but its counters are not known from")?;
+    let has_forgotten = |status: &Value| items(status, "plans").next().is_none();
+    if let Some((address, _)) = last.0.iter().find(|(_, status)| status.as_ref().is_ok_and(has_forgotten)) {
+        return Err(Error::CouldNotRun(printable(&format!("the experiment has lost {address}: {FORGOTTEN}"))));
+    }
     let plans: Vec<_> = last.values().flat_map(|status| items(status, "plans")).collect();
     if plans.iter().any(|plan| plan["state"] != "deleted") {
-        return Outcome::EndedEarly("the experiment had been ended already".into());
+        return Ok(Outcome::EndedEarly("the experiment had been ended already".into()));
     }
     let mut by_name = BTreeMap::<&str, Vec<_>>::new();
     for rule in plans.iter().flat_map(|plan| items(plan, "rules")) {
@@ -245,9 +250,23 @@ fn judge(last: &Answers) -> Outcome {
     by_name.retain(|_, rules| {
         rules.iter().any(|rule| rule["neverFired"] == true) && rules.iter().all(|rule| rule["fired"] == 0)
     });
-    if by_name.is_empty() {
-        Outcome::Done
-    } else {
-        Outcome::NeverFired(by_name.into_keys().map(String::from).collect())
+    let never_fired = Vec::from_iter(by_name.into_keys().map(String::from));
+    Ok(if never_fired.is_empty() { Outcome::Done } else { Outcome::NeverFired(never_fired) })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_proxy_without_last_counters_is_lost() {
+        let lifted = || Ok(json!({"plans": [{"state": "deleted", "rules": [{"name": "a", "fired": 1}]}]}));
+        let beside = |other| judge(&Answers(vec![("one:1".into(), lifted()), ("other:1".into(), other)]));
+        assert!(matches!(beside(lifted()), Ok(Outcome::Done)));
+        for lost in [Ok(json!({"plans": []})), Err(AdminClientError::Unreachable("no answer".into()))] {
+            assert!(matches!(beside(lost), Err(Error::CouldNotRun(cause)) if cause.contains("other:1")));
+        }
     }
 }

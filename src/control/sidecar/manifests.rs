@@ -94,30 +94,32 @@ impl Manifests {
         let objects = self.documents.iter().flat_map(|document| &document.parsed).flat_map(objects_in);
         let without_token =
             objects.filter(|it| it["kind"] == "ServiceAccount" && yaml::is_false(&it["automountServiceAccountToken"]));
-        let without_token =
-            Vec::from_iter(without_token.map(|account| account["metadata"]["name"].as_str().map(String::from)));
-        self.edit(selection, "workload", Some(plans).filter(|plans| !plans.is_empty()), |pod, change| {
+        let without_token = Vec::from_iter(without_token.map(|account| account["metadata"].clone()));
+        self.edit(selection, "workload", Some(plans).filter(|plans| !plans.is_empty()), |pod, namespace, change| {
             let account = ["serviceAccountName", "serviceAccount"]
                 .into_iter()
                 .find_map(|key| pod["spec"][key].as_str())
                 .unwrap_or("default");
-            let mounts_token = !without_token.contains(&Some(account.into()));
+            // One that names no namespace may be applied to any.
+            let is_beside = |other: &Value| other == namespace || other.is_null() || namespace.is_null();
+            let mounts_token = !without_token.iter().any(|it| it["name"] == account && is_beside(&it["namespace"]));
             change.container = Some(sidecar.add_to(pod, &change.config_map, mounts_token)?);
             Ok(true)
         })
     }
 
     pub fn uninject(self, selection: &Selection) -> Result<Edited, Error> {
-        self.edit(selection, "workload with the sidecar", Some(&[]), |pod, _| Ok(pod::remove_from(pod)))
+        self.edit(selection, "workload with the sidecar", Some(&[]), |pod, _, _| Ok(pod::remove_from(pod)))
     }
 
     /// With `plans`, a changed workload's ConfigMap is replaced by one that has those, if there are any.
+    /// `edit_pod` also gets the workload's namespace.
     fn edit(
         mut self,
         Selection(names): &Selection,
         wanted: &str,
         plans: Option<&[(String, String)]>,
-        edit_pod: impl Fn(&mut Value, &mut Change) -> Result<bool, String>,
+        edit_pod: impl Fn(&mut Value, &Value, &mut Change) -> Result<bool, String>,
     ) -> Result<Edited, Error> {
         let (mut changes, mut known) = (Vec::new(), Vec::new());
         for Document { text, parsed, config_maps } in &mut self.documents {
@@ -136,7 +138,7 @@ impl Manifests {
                 }
                 let config_map = format!("{}-kubefault", name.trim_end_matches('-'));
                 let mut change = Change { workload, container: None, config_map };
-                if edit_pod(pod, &mut change)
+                if edit_pod(pod, &metadata["namespace"], &mut change)
                     .map_err(|problem| Error::bad_input(format!("{}: {problem}", change.workload)))?
                 {
                     let plans = plans.filter(|plans| !plans.is_empty());

@@ -7,11 +7,11 @@ use serde::Serialize;
 
 use super::widened;
 use crate::report::journal::Line;
+use crate::rules::plan::MAX_JOURNALED_BYTES;
 
 /// Later ones count as part of the last.
 const MAX_RUNS: usize = 200;
 const MAX_PROXIES: usize = 256;
-const MAX_TEXT_LENGTH: usize = 64 << 10;
 
 /// One loading of a plan, on one proxy or on several.
 #[derive(Debug, Default, Serialize)]
@@ -90,7 +90,7 @@ impl Plans {
         let last = self.runs.iter().rposition(|run| run.name == line.plan);
         let known = last.filter(|index| !is_loading || joins(&self.runs[*index]));
         if known.is_none() && self.runs.len() < MAX_RUNS {
-            let text = if line.text.len() <= MAX_TEXT_LENGTH { line.text.clone() } else { String::new() };
+            let text = if line.text.len() <= MAX_JOURNALED_BYTES { line.text.clone() } else { String::new() };
             let (name, by) = (line.plan.clone(), line.by.clone());
             self.runs.push(PlanRun { name, by, text, dry_run: line.dry_run, loaded: time, ..PlanRun::default() });
         }

@@ -1,6 +1,6 @@
 //! The section with which the report of an exploration opens.
 
-use super::{block, text};
+use super::{block, code, text};
 use crate::report::terminal::counted;
 use crate::report::{Cell, FindingReport};
 
@@ -19,13 +19,15 @@ fn article(finding: &FindingReport, cells: &[Cell]) -> String {
         ("Difference", block(&finding.seen)),
         ("Runs", text(&finding.runs)),
         ("Trials", format!("<ul>{}</ul>", finding.trials.iter().map(link).collect::<String>())),
-        ("Command", format!("<code>{}</code>", text(&finding.command()))),
+        ("Command", format!("<code>{}</code>", code(&finding.command()))),
     ];
     let folded = [("The shortest scenario", &finding.scenario), ("A text for the maintainers", &finding.markdown)];
     format!(
         "<article><h3>{}</h3><dl>{}</dl>{}</article>",
         text(&finding.title),
         parts.map(|(label, part)| format!("<dt>{label}</dt><dd>{part}</dd>")).concat(),
-        folded.map(|(label, part)| format!("<details><summary>{label}</summary>{}</details>", block(part))).concat()
+        folded
+            .map(|(label, part)| format!("<details><summary>{label}</summary><pre>{}</pre></details>", code(part)))
+            .concat()
     )
 }

@@ -10,7 +10,7 @@ use ring::digest;
 
 use super::finding::findings;
 use super::grid::{Grid, grids, label};
-use super::terminal::{counted, printable, printable_lines};
+use super::terminal::{counted, printable, printable_in_full, printable_lines};
 use super::{Cell, overall, tally};
 use crate::report::journal::{RuleResult, Verdict};
 
@@ -30,6 +30,10 @@ fn escaped(text: &str) -> String {
 
 fn text(raw: &str) -> String {
     escaped(&printable(raw))
+}
+
+fn code(raw: &str) -> String {
+    escaped(&printable_in_full(raw))
 }
 
 fn block(raw: &str) -> String {
@@ -161,9 +165,9 @@ fn section(index: usize, cell: &Cell, max_calls: usize) -> String {
         ),
         cell.rerun(None).map(|line| {
             format!(
-                "<details><summary>Run it again: <code>{}</code></summary>{}</details>",
-                text(&line),
-                block(&cell.repro_text().unwrap_or_default())
+                "<details><summary>Run it again: <code>{}</code></summary><pre>{}</pre></details>",
+                code(&line),
+                code(&cell.repro_text().unwrap_or_default())
             )
         }),
         cell.experiment.as_deref().map(experiment::summary),

@@ -65,6 +65,7 @@ function readModel(data) {
     [data.callsLeftOut, "calls are left out to keep this page small, evenly from start to end, and with them any older resourceVersions among them. Rare outcomes and faults are kept, and the journal has all"],
     [data.marksLeftOut, "marks are left out to keep this page small; the journal has them"],
     [data.lost, "records were lost before they reached the journal"],
+    [data.gaps, "of the journal's gaps lost an unknown number of records"],
     [data.unreadable, "lines of the journal could not be read"],
   ].filter(([count]) => count > 0).map(([count, what]) => `${count.toLocaleString("en")} ${what}.`);
   const start = Math.min(0, calls[0]?.start ?? 0);

@@ -30,6 +30,8 @@ struct Timeline {
     calls_left_out: u64,
     marks_left_out: u64,
     lost: u64,
+    /// Losses of an unknown number of records.
+    gaps: u64,
     unreadable: u64,
     #[serde(skip)]
     call_sample: Sample,
@@ -128,7 +130,7 @@ impl Timeline {
                 let words = format!(
                     "{} on {} from {}: {}",
                     line.outcome,
-                    Some(line.call().in_words()).filter(|words| !words.is_empty()).as_deref().unwrap_or("a connection"),
+                    line.call().in_words_or_connection(),
                     line.caller(),
                     line.detail
                 );
@@ -146,6 +148,7 @@ impl Timeline {
                 self.mark(kind, "", start, Some(end), words.trim_end());
             }
             "check" if !line.held => drop(self.mark("failed", "", start, Some(end), &format!("{} fails", line.check))),
+            "dropped" if line.records == 0 => self.gaps += 1,
             "dropped" => self.lost = self.lost.saturating_add(line.records),
             _ => {}
         }

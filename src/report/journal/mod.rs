@@ -17,7 +17,9 @@ pub use feed::{Feed, MAX_FEEDS};
 use history::History;
 use jiff::Timestamp;
 pub use read::{Line, hits, read};
-pub use record::{Envelope, FaultOutcome, NamedCheck, Record, RuleRef, RuleResult, Verdict};
+pub use record::{
+    Envelope, FaultOutcome, NamedCheck, Record, RuleRef, RuleResult, START_NOTICE, UNNAMED_PROXY, Verdict,
+};
 pub use rotate::{Rotation, open};
 use spool::Spool;
 

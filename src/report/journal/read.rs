@@ -7,7 +7,7 @@ use std::path::Path;
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
-use super::{NamedCheck, RuleResult, Verdict};
+use super::{NamedCheck, RuleResult, START_NOTICE, Verdict};
 use crate::rules::model::{Call, Link, Object, Peer, Word};
 use crate::rules::plan::Hit;
 
@@ -152,7 +152,7 @@ impl Line {
 
     /// It is the first record of a proxy. Its journal may go on from that of one which was killed.
     pub fn is_start_of_proxy(&self) -> bool {
-        self.kind == "notice" && self.message == "the proxy has started"
+        self.kind == "notice" && self.message == START_NOTICE
     }
 }
 

@@ -9,6 +9,11 @@ use crate::rules::engine::{LoadedRule, Origin, PlanState, PlanStatus, RuleStatus
 use crate::rules::model::{Call, Peer, words};
 use crate::rules::plan::{Plan, Rule};
 
+/// The name of a proxy that has been given none.
+pub const UNNAMED_PROXY: &str = "kubefault";
+/// A proxy's first notice. Readers know a restart by it, so its words are part of the format.
+pub const START_NOTICE: &str = "the proxy has started";
+
 #[derive(Serialize)]
 pub struct Envelope<'a> {
     pub v: u32,

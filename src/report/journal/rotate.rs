@@ -12,6 +12,10 @@ pub struct Rotation {
     pub keep: Option<u16>,
 }
 
+impl Rotation {
+    pub const MAX_KEEP: u16 = 1000;
+}
+
 struct Rotating {
     path: PathBuf,
     /// `None` after a rotation, until the new one could be made.
