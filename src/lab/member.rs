@@ -205,7 +205,14 @@ impl Member {
             if may_be_paused {
                 self.resume();
             }
-            tokio::time::timeout(patience, self.has_ended()).await.ok();
+            let all_have_ended = async {
+                self.has_ended().await;
+                // A wrapper such as `go run` ends at once, while what it started is still shutting down.
+                if let Some(process_tree) = &self.process_tree {
+                    process_tree.survivors_after(patience).await;
+                }
+            };
+            tokio::time::timeout(patience, all_have_ended).await.ok();
         }
         self.with_running(|running| running.process.kill());
         if let Some(process_tree) = &self.process_tree {

@@ -1,4 +1,4 @@
-//! A small cluster of real etcd and Kubernetes programs, with the proxy in both links.
+//! A small cluster of real etcd and Kubernetes programs, with the proxy in each link.
 
 mod api;
 pub mod binaries;

@@ -34,7 +34,7 @@ impl Keys {
         Ok(Self { authorities: other.join().map_err(|_| io::Error::other("a key could not be made"))??, holders })
     }
 
-    /// ECDSA, for certificates that no apiserver sees.
+    /// ECDSA, which is quick to make, for where that slow check does not matter.
     pub fn quick() -> Result<Self, LabError> {
         Ok(Self {
             authorities: Arc::new(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?),

@@ -180,10 +180,12 @@ pub fn log_tail(log: &Path, lines: usize) -> String {
     // Ginkgo colours its output even in a file.
     let text = anstream::adapter::strip_str(&String::from_utf8_lossy(&bytes)).to_string();
     let all: Vec<&str> = text.lines().filter(|line| !line.trim().is_empty()).collect();
+    let (earlier, last) = all.split_at(all.len().saturating_sub(lines));
     // A program that dislikes a flag says so first, and then prints all of its usage.
-    let complaint =
-        all.iter().position(|line| line.contains("flag provided but not defined") || line.contains("unknown flag"));
-    complaint.map_or(&all[all.len().saturating_sub(lines)..], |index| &all[index..=index]).join("\n")
+    match earlier.iter().rfind(|line| line.contains("flag provided but not defined") || line.contains("unknown flag")) {
+        Some(complaint) => format!("{complaint}\n…\n{}", last.join("\n")),
+        None => last.join("\n"),
+    }
 }
 
 /// The first file of this name in the folders of `PATH`.

@@ -1,4 +1,4 @@
-//! All that differs between releases of the lab's programs.
+//! What differs between releases in how the lab's programs are run.
 
 use std::net::{Ipv4Addr, SocketAddrV4};
 
@@ -18,7 +18,7 @@ pub const ETCD_OF_EACH_SERIES: [Version; 7] = [
     Version::new(3, 3, 15),
     FALLBACK_ETCD,
     DEFAULT_ETCD,
-    Version::new(3, 6, 4),
+    Version::new(3, 6, 14),
     Version::new(3, 7, 1),
 ];
 

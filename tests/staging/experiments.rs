@@ -160,7 +160,7 @@ steps: [expect: {{fired: it, atLeast: 4, within: 1m}}]",
         )
     };
     let failed = run(&mut staging.command_for(&scenario("{error: internal}"))).exited(1);
-    assert_contains(&failed.stderr, "it was not run on the cluster, since case rehearsal has not passed");
+    assert_contains(&failed.stderr, "it was not run on the cluster, since case rehearsal of trial has not passed");
     assert_eq!(staging.states(), [""; 0]);
     assert_contains(&staging.folder.read("out/trial/rehearsal/repro.yaml"), "steadyState:");
     run(&mut staging.command_for(&scenario("{delay: 1ms}"))).succeeded();
@@ -240,4 +240,24 @@ steps: [run: {cut}, expect: {{calls: {{link: kube}}, atMost: 0, throughout: 1m}}
     );
     assert_contains(&run(&mut staging.command_for(&body)).exited(4).stderr, "the calls cannot be counted");
     assert_eq!(staging.cell()["experiment"]["hasGaps"], true);
+}
+
+#[test]
+fn the_cluster_is_left_alone_after_a_failure_in_another_file() {
+    let staging = Staging::on(&CLUSTER);
+    let failing = "{apiVersion: kubefault/v1, kind: Scenario, lab: {apiservers: []}, steps: [run: 'false']}";
+    let mut command = staging.command(&format!("{READS}steps: [enable: slow]"));
+    let failed = run(command.arg(staging.folder.write("other.yaml", failing))).exited(1);
+    assert_contains(&failed.stderr, "of other has not passed");
+    assert_eq!(staging.states(), [""; 0]);
+}
+
+#[test]
+fn variables_are_filled_in_for_the_cluster_and_the_steady_state() {
+    let staging = Staging::on(&CLUSTER);
+    let cluster = staging.settings().replace("context: it", "context: '${{ context }}'");
+    let reads = READS.replace("name: default", "name: '${{ namespace }}'");
+    let steps = "steps: [enable: slow, expect: {fired: slow, within: 1m}]";
+    let whole = format!("vars: {{context: it, namespace: default}}\ncluster: {{{cluster}}}\n{reads}{steps}");
+    run(&mut staging.command_for(&whole)).succeeded();
 }

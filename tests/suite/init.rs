@@ -106,3 +106,16 @@ fn what_is_missing_is_named_and_nothing_is_written() {
     assert_contains(&init(&repository, &[]).exited(2).stderr, "cannot read ./samples/cache.yaml");
     assert!(!repository.path().join("workload.yaml").exists());
 }
+
+#[test]
+fn another_operators_kind_in_two_versions_gets_one_definition() {
+    let repository = Folder::new();
+    let route = |version| format!("{{apiVersion: other.io/{version}, kind: Route, metadata: {{name: {version}}}}}");
+    repository.write("deploy/all.yaml", [CRD, DEPLOYMENT, &route("v1"), &route("v2")].join("\n---\n"));
+    repository.write("deploy/cr.yaml", SAMPLE);
+    init(&repository, &[]).succeeded();
+    let workload = repository.read("workload.yaml");
+    let counts =
+        ["routes.other.io", r#""served":true"#, r#""storage":true"#].map(|part| workload.matches(part).count());
+    assert_eq!(counts, [1, 2, 1], "{workload}");
+}

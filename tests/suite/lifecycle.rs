@@ -111,3 +111,18 @@ fn what_a_scenario_needs_is_looked_for_before_its_lab_and_away_from_any_cluster(
     kubefault_on("run", &scenario("test $KUBECONFIG = /dev/null"), &[]).succeeded();
     assert_contains(&kubefault_on("check", &scenario("true"), &[]).succeeded().stdout, "needs Helm 4");
 }
+
+#[test]
+fn settle_bears_a_restore_in_a_rules_then() {
+    let scenario = r#"
+rules: [{name: it, match: {link: kube, name: trigger}, fault: {delay: 1ms}, when: {count: 1}, then: [sleep: 2s, restore: backup]}]
+steps:
+  - run: kubectl create configmap busy
+  - snapshot: backup
+  - run: for count in $(seq 20); do kubectl label --overwrite configmap busy count=$count; done
+  - {run: kubectl get configmap trigger --ignore-not-found, proxy: true}
+  - {settle: 1s, timeout: 3m}
+  - expect: {objects: {resource: configmaps, name: busy, has: metadata.labels.count=20}, atMost: 0}
+"#;
+    kubefault_on("run", scenario, &[]).succeeded();
+}

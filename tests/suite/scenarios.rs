@@ -182,6 +182,32 @@ steps:
 }
 
 #[test]
+fn a_stopped_program_has_time_to_shut_down_and_its_own_exit_code() {
+    let folder = Folder::new();
+    folder.script("operator", "trap 'sleep 0.5; echo released; exit 3' TERM; echo up; while :; do sleep 0.05; done");
+    let scenario = r#"lab:
+  apiservers: []
+  programs:
+    - {name: direct, command: $SCENARIO_DIR/operator}
+    - {name: wrapped, command: "sh -c '$SCENARIO_DIR/operator & wait'"}
+steps:
+  - expect: {log: direct, contains: up, within: 60s}
+  - expect: {log: wrapped, contains: up, within: 60s}
+  - stop: [direct, wrapped]
+  - expect: {log: wrapped, contains: released}
+  - expect: {exited: direct, exit: 3}"#;
+    run(&mut command(&folder, scenario)).succeeded();
+}
+
+#[test]
+fn a_complaint_about_a_flag_does_not_hide_the_end_of_a_log() {
+    let scenario = r#"lab: {apiservers: [], programs: [{name: it, command: 'echo unknown flag; seq 4000 4100; exit 1'}]}
+steps: [expect: {exited: it, within: 60s}, run: "false"]"#;
+    let stderr = run(&mut command(&Folder::new(), scenario)).exited(1).stderr;
+    assert_contains(&stderr, "4100");
+}
+
+#[test]
 fn check_finds_a_labs_mistakes_before_anything_starts() {
     let folder = Folder::new();
     for (lab, step, cause) in [
@@ -194,6 +220,7 @@ fn check_finds_a_labs_mistakes_before_anything_starts() {
         ("{etcd: [{config: {a: b}}]}", "run: a", "`config` has no meaning"),
         ("{programs: [{name: a}]}", "run: a", "`command` is missing"),
         ("{tools: {kubadm: 1.30}}", "run: a", "did you mean `kubeadm`?"),
+        ("{apiservers: [{start: false}], webhooks: {name: a, resources: pods}}", "run: a", "starts with the lab"),
         ("{}", "restart: etcd-2", "has no component called `etcd-2`"),
         ("{}", "reboot: etcd-1", "no setting called `reboot`"),
         ("{}", "expect: {calls: {link: kube, listener: kube-2}}", "no listener fits"),

@@ -135,6 +135,7 @@ impl ClientAssembler<'_> {
     }
 }
 
+/// With the trap, the shell outlives SIGTERM until its command has ended, and exits as that did.
 fn script_of(program: &Component, has_arguments: bool) -> String {
-    format!("{}{}", program.command.trim_end(), if has_arguments { r#" "$@""# } else { "" })
+    format!("trap 'exit $?' TERM; {}{}", program.command.trim_end(), if has_arguments { r#" "$@""# } else { "" })
 }

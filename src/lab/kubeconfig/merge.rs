@@ -50,7 +50,8 @@ fn usual_files() -> Result<Vec<PathBuf>, KubeconfigError> {
     };
     let present: Vec<PathBuf> = named.iter().filter(|file| file.exists()).cloned().collect();
     if present.is_empty() {
-        let advice = "give --kubeconfig FILE, or --lab for a fresh cluster";
+        let advice =
+            "set KUBECONFIG; exec, matrix and shrink also take --kubeconfig FILE, or --lab for a fresh cluster";
         return Err(KubeconfigError(format!("there is no kubeconfig at {}; {advice}", listed(&named))));
     }
     Ok(present)
@@ -153,8 +154,12 @@ impl Merged {
     }
 
     fn resolve(&self, wanted: Option<&str>) -> Result<Context, String> {
-        let unchosen =
-            || format!("there is no `current-context`, so give --context; {}", suggest("", &self.names("context")));
+        let unchosen = || {
+            format!(
+                "there is no `current-context`, so set one, or give exec, matrix or shrink --context; {}",
+                suggest("", &self.names("context"))
+            )
+        };
         let context = self.find("context", wanted.or(self.current.as_deref()).ok_or_else(unchosen)?)?;
         let reference = |key| context.settings.get(key).and_then(name_in);
         let cluster = reference("cluster").ok_or_else(|| format!("context `{}` names no cluster", context.name))?;

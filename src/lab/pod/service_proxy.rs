@@ -145,6 +145,8 @@ impl Router {
             // A webhook at a URL is reached as it would be without this proxy.
             None => return connect_directly((host, port)).await,
         };
+        // Not for a pod's own address: a listener dials that for the same call.
+        self.endpoints.rotate();
         let target = items(&service["spec"]["ports"]).find(|it| it["port"] == port).map(|it| &it["targetPort"]);
         let selected = running.into_iter().filter(|endpoint| endpoint.manifest.is_selected_by(service));
         let ports = selected.filter_map(|endpoint| Some((endpoint.clone(), endpoint.manifest.port(target?)?)));

@@ -87,6 +87,11 @@ impl Mirror {
         }
     }
 
+    /// Those after the first `known`. A restore starts the list over, so it can have become shorter.
+    pub fn changes_since(&self, known: usize) -> &[Change] {
+        self.changes.get(known..).unwrap_or(&self.changes)
+    }
+
     /// Keeps only what it knows of Secrets, whose values may still turn up in output.
     pub fn start_over_at(&mut self, first_revision: i64) {
         *self = Self { first_revision, secrets: std::mem::take(&mut self.secrets), ..Self::default() };

@@ -101,7 +101,7 @@ impl Evidence<'_> {
 
     fn faulted_calls(&self) -> String {
         let line = |hit: &Hit| {
-            let call = Some(hit.call.in_words()).filter(|words| !words.is_empty()).unwrap_or("a connection".into());
+            let call = hit.call.in_words_or_connection();
             let whose = match hit.initiator {
                 Some(Initiator::Controller) => ", the controller's",
                 Some(Initiator::Unknown) => ", which may be the test's",

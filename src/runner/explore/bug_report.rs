@@ -1,6 +1,6 @@
 //! A finding as a text for the target's maintainers.
 
-use super::derive::Families;
+use super::derive::{Families, is_heartbeat};
 use super::naming::Naming;
 use super::recording::{RecordedCall, Recording};
 use super::symptom::Symptom;
@@ -20,7 +20,7 @@ pub fn key_calls(run: &Recording, symptom: &Symptom, naming: &Naming) -> Vec<Str
     let affected: Vec<&Id> = symptom.differences().map(|difference| &difference.family).collect();
     let is_notable = |recorded: &RecordedCall| {
         let family = families.series_of(recorded).map(|series| series.family).unwrap_or_default();
-        recorded.writes() && !["events", "leases"].contains(&&*family.resource)
+        recorded.writes() && !is_heartbeat(&family.resource)
     };
     let is_related = |recorded: &RecordedCall| {
         let is_affected = families.series_of(recorded).is_some_and(|series| affected.contains(&&series.family));

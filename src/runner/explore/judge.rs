@@ -248,7 +248,7 @@ impl Judge<'_> {
         let known = session.mirror().await?.changes.len();
         let has_changed = async || {
             let mirror = session.mirror().await?;
-            Ok::<_, StepFailure>(mirror.changes[known..].iter().any(|change| change.counts(&session.case.masks)))
+            Ok::<_, StepFailure>(mirror.changes_since(known).iter().any(|change| change.counts(&session.case.masks)))
         };
         while session.is_reacting() {
             tokio::time::sleep(EXIT_PAUSE).await;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::baseline::Baseline;
-use super::derive::{self, Deriver, SecondFaults};
+use super::derive::{Deriver, SecondFaults};
 use super::judge::EXIT_PAUSE;
 use super::recording::{Recording, record_until};
 use super::trial::{Timing, Trial};
@@ -147,7 +147,7 @@ impl Explorer<'_> {
         let admitted = order::most_novel_first(admitted, &deriver.changing_resources());
         Ok(Preparation {
             second_faults: SecondFaults::new(runs, &baseline.naming),
-            is_cut_off: derive::is_cut_off(last, &admitted),
+            is_cut_off: deriver.is_cut_off(&admitted),
             timing: Timing { patience: self.patience, quiet: self.quiet_after(runs.first()), takeover },
             forbidden_calls: deriver.forbidden_calls(),
             baseline,

@@ -31,7 +31,10 @@ fn is_only_kubectl(script: &str) -> bool {
 /// A wait for anything but a CRD could be a wait for a controller.
 fn stores_objects(command: &str) -> bool {
     let words = shlex::split(command).unwrap_or_default();
-    let is_crd = |word: &String| ["crd", "customresourcedefinition"].iter().any(|name| word.starts_with(name));
+    let is_crd = |word: &String| {
+        let resource = word.split(['/', '.']).next().unwrap_or_default();
+        ["crd", "customresourcedefinition"].contains(&resource.strip_suffix('s').unwrap_or(resource))
+    };
     let is_known = match &words[..] {
         [program, verb, rest @ ..] if program == "kubectl" => {
             verb == "apply" || verb == "create" || (verb == "wait" && rest.iter().any(is_crd))
@@ -49,6 +52,7 @@ mod tests {
     fn a_step_counts_only_if_it_can_do_nothing_but_store_objects() {
         for script in [
             r#"kubectl create -f "$SCENARIO_DIR/crd.json" && kubectl wait --for=condition=Established crd --all"#,
+            "kubectl wait --for=condition=Established crds/sites.example.com",
             "kubectl create namespace a\nkubectl apply --server-side -k config/default\n",
             "kubectl create -f - <<'END'\n{a: $(b)}\nEND\nkubectl create namespace a",
         ] {
@@ -61,6 +65,7 @@ mod tests {
             "kubectl apply -f $(make manifests)",
             "kubectl apply -f a.yaml && make install",
             "kubectl wait --for=condition=Available deployment/a",
+            "kubectl wait --for=condition=Available deployment/a -n crdb",
             "kubectl config set-context --current --namespace=a",
             "kubectl create -f - <<END\n{a: $(b)}\nEND",
             "kubectl create -f - <<END\n{}\nEND\ntouch a",

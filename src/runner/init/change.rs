@@ -2,6 +2,8 @@
 
 use serde_json::{Value, json};
 
+use crate::lab::items;
+
 /// How the names of fields end that say how many of something there are.
 const COUNTS: [&str; 5] = ["replicas", "size", "instances", "members", "nodes"];
 const CONSTRAINTS: [&str; 5] = ["enum", "pattern", "format", "maxLength", "minLength"];
@@ -14,8 +16,14 @@ pub fn patch_for(spec: &Value, schema: &Value) -> Value {
 
 /// A rule of its own or of its parent's may say that a field is immutable.
 fn is_free(schema: &Value, name: &str) -> bool {
-    schema["properties"][name]["x-kubernetes-validations"].is_null()
-        && !schema["x-kubernetes-validations"].to_string().contains(&format!("self.{name}"))
+    schema["properties"][name]["x-kubernetes-validations"].is_null() && !is_frozen_by(schema, name)
+}
+
+fn is_frozen_by(parent: &Value, name: &str) -> bool {
+    let mut rules = items(&parent["x-kubernetes-validations"]).filter_map(|validation| validation["rule"].as_str());
+    rules.any(|rule| {
+        rule.contains(&format!("self.{name}")) || ["self==oldSelf", "oldSelf==self"].contains(&&*rule.replace(' ', ""))
+    })
 }
 
 fn free_fields(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {
@@ -45,7 +53,7 @@ fn one_more(spec: &Value, schema: &Value) -> Option<Value> {
     given()
         .find_map(|(name, value)| grown(name, value.as_i64()?))
         .or_else(|| free_fields(schema).find_map(of_default))
-        .or_else(|| given().find_map(below))
+        .or_else(|| given().filter(|(name, _)| !is_frozen_by(schema, name)).find_map(below))
 }
 
 fn flipped(spec: &Value, schema: &Value) -> Option<Value> {
@@ -80,7 +88,14 @@ mod tests {
         ] {
             assert_eq!(patch_for(&spec, &json!({"properties": fields})), expected, "{spec} {fields}");
         }
-        let frozen = json!({"x-kubernetes-validations": [{"rule": "self.size == oldSelf.size"}]});
-        assert_eq!(patch_for(&json!({"size": 1}), &frozen)["spec"], Value::Null);
+        let with_rule = |rule| json!({"x-kubernetes-validations": [{"rule": rule}]});
+        for (spec, schema) in [
+            (json!({"size": 1}), with_rule("self.size == oldSelf.size")),
+            (json!({"size": 1}), with_rule("self == oldSelf")),
+            (json!({"disk": {"size": 1}}), with_rule("self.disk == oldSelf.disk")),
+            (json!({"disk": {"size": 1}}), json!({"properties": {"disk": with_rule("self == oldSelf")}})),
+        ] {
+            assert_eq!(patch_for(&spec, &schema)["spec"], Value::Null, "{schema}");
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! What installs an operator, and what that says about the lab that it needs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -146,19 +146,22 @@ impl Manifests {
         self.all(CRD).any(|definition| group_and_version(definition).1 == "v1beta1").then_some("1.21.2")
     }
 
-    /// The group, version and kind of objects that are for some other operator, such as a ServiceMonitor.
-    pub fn foreign_kinds(&self) -> BTreeSet<(&str, &str, &str)> {
+    /// The group and kind of objects that are for some other operator, such as a ServiceMonitor, with their versions.
+    pub fn foreign_kinds(&self) -> BTreeMap<(&str, &str), BTreeSet<&str>> {
         let is_served = |group: &str| {
             !group.contains('.')
                 || BUILT_IN.iter().any(|resource| resource.group == group)
                 || group == CERT_MANAGER
                 || self.definitions().any(|definition| definition.group() == group)
         };
-        let kinds = self.objects.iter().map(|object| (group_and_version(object), text(&object["kind"])));
+        let mut kinds = BTreeMap::<_, BTreeSet<_>>::new();
+        for object in &self.objects {
+            let (group, version) = group_and_version(object);
+            if !is_served(group) {
+                kinds.entry((group, text(&object["kind"]))).or_default().insert(version);
+            }
+        }
         kinds
-            .filter(|((group, _), _)| !is_served(group))
-            .map(|((group, version), kind)| (group, version, kind))
-            .collect()
     }
 
     /// Whether its roles let it make objects of other kinds than its own, which a controller-manager runs or collects.

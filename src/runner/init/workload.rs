@@ -43,14 +43,16 @@ fn from_stdin(command: &str, objects: &[Value]) -> String {
 }
 
 /// It takes any object, and nothing acts on those.
-fn placeholder_crd((group, version, kind): (&str, &str, &str)) -> Value {
+fn placeholder_crd(((group, kind), versions): ((&str, &str), BTreeSet<&str>)) -> Value {
     let plural = kind.to_lowercase() + "s";
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let stored = versions.first();
+    let version = |name| json!({"name": name, "served": true, "storage": Some(name) == stored, "schema": schema});
     json!({
         "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
         "metadata": {"name": format!("{plural}.{group}"), "annotations": {"api-approved.kubernetes.io": "unapproved"}},
         "spec": {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
-            "versions": [{"name": version, "served": true, "storage": true, "schema": schema}]},
+            "versions": Vec::from_iter(versions.iter().map(version))},
     })
 }
 

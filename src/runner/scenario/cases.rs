@@ -53,12 +53,12 @@ pub fn run_cases(
     let run = async |(scenario, case, place): &(&Scenario, &Case, CellId)| {
         let on_event = |event: Event| on_event(place, event);
         on_event(Event::CaseBegan);
-        let is_in_the_way =
-            |cell: &Cell| cell.place.suite == place.suite && cell.journal.is_some() && cell.verdict != Verdict::Passed;
+        let is_in_the_way = |cell: &Cell| cell.journal.is_some() && cell.verdict != Verdict::Passed;
         let obstacle = case.cluster.as_ref().and_then(|_| suite.cells().into_iter().find(is_in_the_way));
         let work = async |context: &CellContext| match obstacle {
             Some(Cell { place, .. }) => {
-                let reason = format!("it was not run on the cluster, since case {} has not passed", place.name);
+                let CellId { suite, name, .. } = place;
+                let reason = format!("it was not run on the cluster, since case {name} of {suite} has not passed");
                 CellResult::new(Verdict::Inconclusive, reason, Vec::new())
             }
             None => run_case(scenario, case, options, context, &on_event).await,

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::failure::StepFailure;
-use crate::lab::{Ending, Process, SCENARIO_DIR, command_without_lab};
+use crate::lab::{Ending, Process, SCENARIO_DIR, TempFolder, command_without_lab};
 use crate::rules::document::{Field, Parsed};
 
 pub const NEED_KEYS: &[&str] = &["name", "run", "hint"];
@@ -29,7 +29,7 @@ impl Need {
     }
 
     pub(super) async fn check(&self, scenario_folder: &Path) -> Result<(), StepFailure> {
-        let scratch = tempfile::tempdir()?;
+        let scratch = TempFolder::new(&std::env::temp_dir(), "kubefault-")?;
         let mut command = command_without_lab(&self.script);
         command.current_dir(scratch.path()).env(SCENARIO_DIR, scenario_folder);
         match Process::spawn(&mut command, tempfile::tempfile()?)?.wait(Some(TIMEOUT)).await {

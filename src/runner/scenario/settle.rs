@@ -28,7 +28,7 @@ pub async fn until_quiet(session: &Session<'_>, quiet: Duration, timeout: Durati
         let until = (busy_at + quiet).min(Instant::now() + PAUSE);
         session.wait_for_write(session.known_revision().await, until).await;
         let mirror = session.mirror().await?;
-        if let Some(change) = mirror.changes[known..].iter().rfind(|change| change.counts(&session.case.masks)) {
+        if let Some(change) = mirror.changes_since(known).iter().rfind(|change| change.counts(&session.case.masks)) {
             let paths = &change.paths[..change.paths.len().min(MAX_SHOWN_PATHS)];
             let what = if paths.is_empty() { change.event.to_string() } else { paths.join(", ") };
             (busy_at, cause) = (Instant::now(), format!("{} keeps changing: {what}", change.id));

@@ -8,7 +8,7 @@ use super::observation::Observation;
 use super::run::Run;
 use super::session::{Event, Session};
 use super::text::last_lines;
-use super::{Action, Presence, Probe, Step, WhichPods, check, commands, settle};
+use super::{Action, Maintenance, Presence, Probe, Step, WhichPods, check, commands, settle};
 use crate::report::JOURNAL;
 use crate::report::journal::{Record, Verdict};
 use crate::report::terminal::counted;
@@ -62,7 +62,9 @@ impl Run<'_> {
         detail: &str,
     ) -> String {
         let log = match (&step.action, step.action.check().map(|check| &check.probe)) {
-            (Action::Run(_), _) | (_, Some(Probe::Run(_))) => format!("step-{}.log", step.number),
+            (Action::Run(_) | Action::Maintain(Maintenance::Restore { .. }, _), _) | (_, Some(Probe::Run(_))) => {
+                format!("step-{}.log", step.number)
+            }
             (Action::Cycle(..), _) | (_, Some(Probe::Log(_) | Probe::Exited(_) | Probe::Running(_))) => {
                 format!("{}.log", step.action.names().join(".log, "))
             }

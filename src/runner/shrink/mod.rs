@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 pub use minimize::Cuts;
 use minimize::{Oracle, shrink};
 
-use super::command::{CommandRun, NamedPlan, SelectedTarget, UserCommand};
+use super::command::{CommandRun, NamedPlan, SelectedTarget, UserCommand, has_failed_without_faults};
 use super::repeat::{Evidence, Repeats};
 use super::suite::{self, Finished, Jobs, Output, Suite};
 use crate::Error;
@@ -228,7 +228,7 @@ impl Search<'_> {
         for cell in &cells {
             match cell.verdict {
                 Verdict::CouldNotRun => return Err(ShrinkError::CouldNotRun(cell.clone().into())),
-                Verdict::Failed if cell.rules.iter().all(|rule| rule.fired == 0) => {
+                _ if has_failed_without_faults(cell) => {
                     return Err(ShrinkError::FailedWithoutFault(cell.clone().into()));
                 }
                 _ => {}

@@ -39,18 +39,12 @@ struct Occurrence<'a> {
     is_first_of_phase: bool,
 }
 
-/// Whether the limits may have kept further trials from being derived.
-pub fn is_cut_off(run: &Recording, trials: &[Trial]) -> bool {
-    // Most series get several trials, so the limit on those comes before that on series.
-    trials.len() >= MAX_TRIALS || run.calls.len() >= MAX_CALLS
-}
-
-fn collection_of(id: &Id) -> Id {
+pub fn collection_of(id: &Id) -> Id {
     Id { namespace: String::new(), name: String::new(), ..id.clone() }
 }
 
 /// Whatever the step, the same code writes these.
-fn is_heartbeat(resource: &str) -> bool {
+pub fn is_heartbeat(resource: &str) -> bool {
     resource == "leases" || resource == "events"
 }
 
@@ -106,6 +100,12 @@ impl<'a> Deriver<'a> {
             self.on_webhooks(),
         ]
         .concat()
+    }
+
+    /// Whether the limits may have kept further trials than these from being derived.
+    pub fn is_cut_off(&self, trials: &[Trial]) -> bool {
+        let series: HashSet<Series> = self.run.calls.iter().filter_map(|call| self.families.series_of(call)).collect();
+        trials.len() >= MAX_TRIALS || self.run.calls.len() >= MAX_CALLS || series.len() > MAX_SERIES
     }
 
     /// Those that the workload changes, in ways that are compared.

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use crate::control::admin_client::{AdminClient, AdminClientError, Events};
 use crate::control::fleet::Fleet;
-use crate::report::journal::{Journal, Line, Record};
+use crate::report::journal::{Journal, Line, Record, UNNAMED_PROXY};
 use crate::report::terminal::printable;
 use crate::rules::model::Subject;
 use crate::rules::plan::Match;
@@ -29,8 +29,6 @@ const LINGER: Duration = Duration::from_millis(500);
 const MAX_PLAIN_BYTES: u64 = 2 << 30;
 /// So that a busy cluster cannot keep the ttl from being renewed.
 const LINES_PER_TURN: u64 = 64;
-/// The name of a proxy that has none.
-const UNNAMED: &str = "kubefault";
 
 pub struct Traffic<'a> {
     fleet: Arc<Fleet>,
@@ -155,7 +153,7 @@ impl<'a> Traffic<'a> {
             return self.left_out.update(|count| count + 1);
         }
         record["time"] = json!(line.time.and_then(|time| time.checked_sub(skew).ok()));
-        if line.proxy == UNNAMED {
+        if line.proxy == UNNAMED_PROXY {
             record["proxy"] = address.into();
         }
         self.journal.relay(format!("{record}\n").as_bytes());

@@ -84,6 +84,9 @@ pub fn read_lab(field: Option<&Field>, selector: &Selector) -> Parsed<LabSpec> {
     if spec.all(Role::Apiserver).count() == 0 {
         fields.forbid(&["certManager", "webhooks", "aggregatedAPIs"], "needs an apiserver")?;
     }
+    if !spec.all(Role::Apiserver).any(|server| server.start == Start::WithLab) {
+        fields.forbid(&["webhooks", "aggregatedAPIs"], "needs an apiserver that starts with the lab")?;
+    }
     let mut names = HashSet::new();
     let all = spec.components.iter().map(|component| &component.name).chain(spec.stub_names());
     match all.filter(|name| !names.insert(*name)).last() {

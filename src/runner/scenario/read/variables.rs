@@ -6,6 +6,7 @@ use crate::rules::document::{Field, Node, Parsed, Problem, Value, suggest};
 
 /// How much a case's text may grow in all.
 const MAX_GROWTH: usize = 1 << 20;
+const KEYS_WITH_VARIABLES: [&str; 8] = ["seed", "needs", "lab", "cluster", "mask", "rules", "steadyState", "steps"];
 
 #[derive(Clone, Default)]
 pub struct Variables(BTreeMap<String, String>);
@@ -46,15 +47,12 @@ impl Variables {
         }
     }
 
-    /// Fills in `seed`, `needs`, `lab`, `mask`, `rules` and `steps`, apart from the items that belong to other cases.
+    /// Items that belong to other cases are left as they are.
     pub fn fill_in(&self, document: &Node, case: &str) -> Parsed<Node> {
         let mut filled = document.clone();
         let mut budget = MAX_GROWTH;
         if let Value::Map(entries) = &mut filled.value {
-            for entry in entries
-                .iter_mut()
-                .filter(|entry| ["seed", "needs", "lab", "mask", "rules", "steps"].contains(&&*entry.key))
-            {
+            for entry in entries.iter_mut().filter(|entry| KEYS_WITH_VARIABLES.contains(&&*entry.key)) {
                 self.fill_node(&mut entry.node, case, &mut budget)?;
             }
         }
