@@ -45,6 +45,11 @@ impl Id {
         Object { group: Some(group), resource: Some(resource), subresource: None, namespace, name: Some(name) }
     }
 
+    /// All objects of its resource.
+    pub fn collection(&self) -> Self {
+        Self { namespace: String::new(), name: String::new(), ..self.clone() }
+    }
+
     /// Such as `pods` or `databases.example.com`. Kubernetes' own groups go without saying, but it has Events in two.
     pub fn kind(&self) -> String {
         let is_built_in = !self.group.contains('.') || (self.group.ends_with(".k8s.io") && self.resource != "events");

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use super::derive::collection_of;
 use super::spec::{
     Check, Fault, Match, PartitionMode, Past, Pattern, Query, Rule, Selector, Span, Step, Verbs, WatchFault, When,
     to_yaml,
@@ -235,7 +234,7 @@ impl Builder<'_> {
         };
         // The expiry stays on, since what is compacted does not come back.
         let then = vec![Step::Wait { wait: have_happened }, Step::enable(EXPIRE_RULE), Step::disable(&[self.name])];
-        let collection = collection_of(family);
+        let collection = family.collection();
         vec![
             Rule { then, ..hold(self.name, Match { event: vec![first], ..self.calls_on(family) }) },
             Rule::new(EXPIRE_RULE, self.calls_on(&collection), When::manual(), Fault::Watch(WatchFault::Expire)),

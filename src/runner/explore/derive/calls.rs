@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Deriver, Occurrence, collection_of};
+use super::{Deriver, Occurrence};
 use crate::lab::state::Id;
 use crate::rules::model::Verb;
 use crate::runner::explore::trial::{Kind, Series, Trial};
@@ -108,8 +108,8 @@ impl Deriver<'_> {
     fn cause_of(&self, task: usize) -> Option<Id> {
         let (first, _) = self.changes().find(|(_, phase)| *phase == task)?;
         let cached = self.run.calls.iter().filter(|recorded| recorded.takes_old_data);
-        let mut collections = cached.map(|recorded| collection_of(&Id::of(&recorded.call.object)));
-        collections.find(|collection| *collection == collection_of(&first.id))
+        let mut collections = cached.map(|recorded| Id::of(&recorded.call.object).collection());
+        collections.find(|collection| *collection == first.id.collection())
     }
 
     /// What a leader does once it is cut off depends on its election, and not on the call. So one in each phase will do.

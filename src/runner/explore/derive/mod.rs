@@ -39,10 +39,6 @@ struct Occurrence<'a> {
     is_first_of_phase: bool,
 }
 
-pub fn collection_of(id: &Id) -> Id {
-    Id { namespace: String::new(), name: String::new(), ..id.clone() }
-}
-
 /// Whatever the step, the same code writes these.
 pub fn is_heartbeat(resource: &str) -> bool {
     resource == "leases" || resource == "events"

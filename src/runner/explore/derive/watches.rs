@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use super::{Deriver, MAX_TRIALS, Occurrence, collection_of};
+use super::{Deriver, MAX_TRIALS, Occurrence};
 use crate::lab::state::{Change, Id};
 use crate::rules::model::{EventType, Verb};
 use crate::runner::explore::trial::Trial;
@@ -33,7 +33,7 @@ impl Deriver<'_> {
         let mut seen = HashSet::new();
         let mut trials = Vec::new();
         for (change, task) in events.iter().copied() {
-            let collection = collection_of(&change.id);
+            let collection = change.id.collection();
             let earlier = &writes[..writes.partition_point(|(revision, _)| *revision <= change.revision)];
             let write = earlier.last().map(|(_, write)| &write.aim).filter(|write| write.task == task);
             // A stall from the action on holds back the first event too.

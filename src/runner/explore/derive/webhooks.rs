@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Deriver, MAX_TRIALS, collection_of};
+use super::{Deriver, MAX_TRIALS};
 use crate::lab::state::Id;
 use crate::runner::explore::recording::RecordedReview;
 use crate::runner::explore::trial::{ReviewSeries, Trial};
@@ -14,7 +14,7 @@ impl Deriver<'_> {
             let series = ReviewSeries {
                 path: call.path.clone().unwrap_or_default(),
                 verb: call.verb,
-                collection: collection_of(&Id::of(&call.object)),
+                collection: Id::of(&call.object).collection(),
             };
             (series, self.phase(self.run.step_at_time(*began)))
         };
