@@ -4,6 +4,7 @@ package main
 import (
 	"encoding/json"
 	"log"
+	"net"
 	"net/http"
 )
 
@@ -35,5 +36,10 @@ func convert(writer http.ResponseWriter, request *http.Request) {
 }
 
 func main() {
-	log.Fatal(http.ListenAndServeTLS(":443", certificates+"tls.crt", certificates+"tls.key", http.HandlerFunc(convert)))
+	listener, err := net.Listen("tcp", ":443")
+	if err != nil {
+		log.Fatal(err)
+	}
+	log.Print("listening")
+	log.Fatal(http.ServeTLS(listener, http.HandlerFunc(convert), certificates+"tls.crt", certificates+"tls.key"))
 }

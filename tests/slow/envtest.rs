@@ -6,9 +6,9 @@ use std::sync::{Once, PoisonError};
 use serde_json::Value;
 
 use crate::labs::MACHINE;
-use crate::support::assert_contains;
 use crate::support::cluster::KUBERNETES;
 use crate::support::process::{Finished, Folder, kubefault, program, run};
+use crate::support::{assert_contains, plan};
 
 pub const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/site-operator");
 const CONTROLLER_SUITE: &str = "go test ./internal/controller";
@@ -118,6 +118,17 @@ fn a_go_test_injects_its_own_faults_and_has_them_lifted() {
     let failed = Project::new(false).run("exec --envtest", &format!("{suite} -v")).exited(1);
     assert_eq!(failed.stdout.matches("--- FAIL: TestConflictIsRetried").count(), 2);
     assert_eq!(failed.stdout.matches("--- PASS: TestSiteIsPublished").count(), 2);
+}
+
+#[test]
+fn a_suite_that_fails_by_itself_is_not_shrunk() {
+    let project = Project::new(true);
+    let tried = project.folder.join("tried");
+    let suite = format!("{CONTROLLER_SUITE} && mkdir {tried}");
+    let idle =
+        project.folder.write("idle.yaml", plan("- {name: it, match: {link: kube, resource: nodes}, fault: hang}"));
+    let ran = project.run(&format!("shrink --envtest --no-pause --tries 1 --plan {idle}"), &suite).exited(4);
+    assert_contains(&ran.stderr, "the command failed before any fault fired");
 }
 
 #[test]

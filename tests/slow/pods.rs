@@ -125,8 +125,8 @@ steps:
     assert!(!host.path().join("data/new").exists());
 }
 
-#[test]
-fn a_conversion_webhook_is_reached_by_its_service_over_the_webhook_link() {
+/// A folder with the executable `webhook`, and `crd.yml`, whose versions the Service `converter` converts.
+fn conversion_webhook() -> Folder {
     let folder = Folder::new();
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/slow/conversion_webhook.go");
     run(Command::new("go").args(["build", "-o", &folder.join("webhook"), source])).succeeded();
@@ -148,6 +148,12 @@ spec:
     - {name: v2, served: true, storage: false, schema: *any}
 "#,
     );
+    folder
+}
+
+#[test]
+fn a_conversion_webhook_is_reached_by_its_service_over_the_webhook_link() {
+    let folder = conversion_webhook();
     let scenario = r#"
 lab: {programs: [{name: converter, serviceAccount: default/default, start: false, command: 'kubectl version; $SCENARIO_DIR/webhook'}]}
 rules: [{name: fails, match: {link: webhook, upstream: converter}, when: {manual: true}, fault: {error: unavailable}}]
@@ -166,6 +172,32 @@ steps:
   - run: *read
   - kill: converter
   - expect: {run: *read, contains: conversion webhook, exit: 1}
+"#;
+    run(kubefault().args(["run", &folder.write("it.yaml", [HEAD, scenario].concat())])).succeeded();
+}
+
+#[test]
+fn new_connections_to_a_service_go_to_each_replica_in_turn() {
+    let folder = conversion_webhook();
+    let scenario = r#"
+x-replica: &replica {serviceAccount: default/default, start: false, command: 'kubectl version; $SCENARIO_DIR/webhook'}
+lab: {programs: [{name: one, <<: *replica}, {name: two, <<: *replica}]}
+rules: [{name: hang-up, match: {link: webhook}, when: {manual: true}, fault: {partition: {mode: reset, connections: existing}}}]
+x-read: &read {run: kubectl get --raw /apis/example.com/v2/namespaces/default/widgets/w, within: 60s}
+steps:
+  - run: kubectl create service clusterip converter --tcp=443 && kubectl apply -f $SCENARIO_DIR/crd.yml
+  - start: [one, two]
+  - expect: {log: one, contains: listening, within: 60s}
+  - expect: {log: two, contains: listening, within: 60s}
+  - expect:
+      run: >-
+        echo '{"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "w"}, "spec": {"size": 3}}' | kubectl create -f -
+      within: 60s
+  - expect: *read
+  - {enable: hang-up, keepCounts: true}
+  - expect: *read
+  - expect: {calls: {link: webhook, upstream: one}, within: 10s}
+  - expect: {calls: {link: webhook, upstream: two}, within: 10s}
 "#;
     run(kubefault().args(["run", &folder.write("it.yaml", [HEAD, scenario].concat())])).succeeded();
 }

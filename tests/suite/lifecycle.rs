@@ -108,7 +108,7 @@ fn what_a_scenario_needs_is_looked_for_before_its_lab_and_away_from_any_cluster(
     assert_contains(&stderr, "it needs Helm 4");
     assert_contains(&stderr, "ask for it");
     assert!(!stderr.contains("etcd-1"), "{stderr}");
-    kubefault_on("run", &scenario("test $KUBECONFIG = /dev/null"), &[]).succeeded();
+    kubefault_on("run", &scenario("test $KUBECONFIG = /dev/null && test $(stat -c %a .) = 700"), &[]).succeeded();
     assert_contains(&kubefault_on("check", &scenario("true"), &[]).succeeded().stdout, "needs Helm 4");
 }
 

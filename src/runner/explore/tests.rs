@@ -158,6 +158,16 @@ fn derive(run: &Recording) -> Vec<Trial> {
     most_novel_first(deriver.trials(true), &deriver.changing_resources())
 }
 
+#[test]
+fn a_run_with_too_many_distinct_calls_is_known_to_be_cut_off() {
+    let is_cut_off = |objects: usize| {
+        let names = Vec::from_iter((0..objects).map(|index| format!("pod-{index}")));
+        let run = recording_of(&Vec::from_iter(names.iter().map(|name| (0, Verb::Create, &**name))));
+        Deriver::new(&run, &[0], &Default::default(), &Masks::new(Vec::new())).is_cut_off(&[])
+    };
+    assert_eq!([10, 2001].map(is_cut_off), [false, true]);
+}
+
 fn trials_of(writes: &[(usize, Verb, &str)]) -> Vec<Trial> {
     derive(&recording_of(writes))
 }
