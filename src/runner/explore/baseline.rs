@@ -15,9 +15,6 @@ const MAX_DIFFERENCES: usize = 20;
 /// A restart or a relist can repeat every call a few times.
 const STORM_FACTOR: u64 = 5;
 
-/// Kubernetes makes these from Services and pods, which are compared themselves. How many it makes is chance.
-const DERIVED: [&str; 3] = ["endpoints", "endpointslices", "ipaddresses"];
-
 pub struct Baseline {
     pub naming: Naming,
     /// The paths that differ between clean runs, by family.
@@ -109,6 +106,12 @@ fn written_by_target(run: &Recording, naming: &Naming) -> impl Iterator<Item = I
     writes.map(|recorded| naming.family(&Id::of(&recorded.call.object)))
 }
 
+/// Kubernetes makes these from Services and pods, which are compared themselves. How many it makes is chance.
+fn is_derived(id: &Id, written_by_target: &BTreeSet<Id>) -> bool {
+    ["endpoints", "endpointslices", "ipaddresses"].contains(&&*id.resource)
+        && !written_by_target.iter().any(|own| own.resource == id.resource)
+}
+
 fn varying_paths(runs: &[&Family]) -> BTreeSet<String> {
     let differs = |line: &&&Line| runs.iter().any(|run| run.lines.get(**line) != runs[0].lines.get(**line));
     let paths: Vec<BTreeSet<String>> =
@@ -129,12 +132,13 @@ impl Baseline {
         let secrets = Secrets::union(runs.iter().map(|run| &run.secrets));
         let naming = Naming::learn(&runs.iter().map(|run| &run.entries[..]).collect::<Vec<_>>(), secrets.clone());
         let ends: Vec<Families> = runs.iter().map(|run| families(&run.entries, &naming, masks)).collect();
+        let own = runs.iter().flat_map(|run| written_by_target(run, &naming)).collect();
         let mut unsteady = Vec::new();
         let mut varying = Vec::new();
         let nothing = Family::default();
         for id in ends.iter().flat_map(Families::keys).collect::<BTreeSet<_>>() {
             let family: Vec<&Family> = ends.iter().map(|end| end.get(id).unwrap_or(&nothing)).collect();
-            if family.iter().any(|run| run.count != family[0].count) {
+            if !is_derived(id, &own) && family.iter().any(|run| run.count != family[0].count) {
                 unsteady.push(format!("{id}: the runs ended with {}", listed(family.iter().map(|run| run.count))));
             }
             varying.extend(Some((id.clone(), varying_paths(&family))).filter(|(_, paths)| !paths.is_empty()));
@@ -156,7 +160,7 @@ impl Baseline {
             secrets,
             replaced: runs.iter().flat_map(|run| replacements(run, &naming)).collect(),
             written: runs.iter().flat_map(|run| written_families(run, &naming)).collect(),
-            own: runs.iter().flat_map(|run| written_by_target(run, &naming)).collect(),
+            own,
             exits: runs.iter().flat_map(|run| run.exits.clone()).collect(),
             calls: runs.iter().map(|run| run.calls.len() as u64).max().unwrap_or(0),
             idle_calls: runs.iter().map(Recording::recent_calls).max().unwrap_or(0),
@@ -213,8 +217,7 @@ impl Baseline {
         let nothing = Family::default();
         let mut differences = Vec::new();
         let own: BTreeSet<Id> = written_by_target(run, &self.naming).chain(self.own.iter().cloned()).collect();
-        let is_derived = |id: &Id| DERIVED.contains(&&*id.resource) && !own.iter().any(|it| it.resource == id.resource);
-        for id in clean.keys().chain(found.keys()).filter(|id| !is_derived(id)).collect::<BTreeSet<_>>() {
+        for id in clean.keys().chain(found.keys()).filter(|id| !is_derived(id, &own)).collect::<BTreeSet<_>>() {
             let [clean, found] = [&clean, &found].map(|end| end.get(id).unwrap_or(&nothing));
             let difference = |kind, path: &str, proof, detail| Difference {
                 kind,

@@ -371,6 +371,17 @@ fn what_the_target_wrote_comes_first_and_endpoints_count_only_if_it_writes_some(
 }
 
 #[test]
+fn clean_runs_may_differ_in_endpoints_unless_the_target_writes_some() {
+    let is_repeatable = |written: &str| {
+        let mut run = Recording { entries: ending_with(&["a"]).entries, ..recording_of(&[(0, Verb::Create, "a")]) };
+        run.entries[0].id.resource = "endpoints".into();
+        run.calls.last_mut().unwrap().call.object.resource = Some(written.into());
+        Baseline::learn(&[run, ending_with(&[])], &Masks::new(Vec::new())).is_ok()
+    };
+    assert_eq!(["pods", "endpoints"].map(is_repeatable), [true, false]);
+}
+
+#[test]
 fn a_successor_that_exits_fails_a_check_that_only_the_fault_sets_off() {
     with_workload("run: a, run: b", |workload| {
         for trial in trials_of(&LIFE).into_iter().filter(Trial::has_successor) {
