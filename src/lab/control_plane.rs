@@ -48,7 +48,7 @@ impl ControlPlane {
         logs: Option<&Path>,
         is_crowded: bool,
     ) -> Result<Self, LabError> {
-        let scratch = TempFolder::new(&std::env::temp_dir(), "kubefault-")?;
+        let scratch = TempFolder::in_temp_dir()?;
         let root = scratch.path();
         let logs = logs.map_or_else(|| root.join("logs"), Path::to_owned);
         std::fs::create_dir_all(&logs)?;

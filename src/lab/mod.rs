@@ -195,7 +195,7 @@ impl Lab {
     }
 
     async fn assemble(spec: &LabSpec, options: Options<'_>) -> Result<Self, LabError> {
-        let scratch = TempFolder::new(&std::env::temp_dir(), "kubefault-")?;
+        let scratch = TempFolder::in_temp_dir()?;
         let root = scratch.path();
         let logs = options.logs.map_or_else(|| root.join("logs"), Path::to_owned);
         std::fs::create_dir_all(&logs)?;

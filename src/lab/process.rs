@@ -153,6 +153,10 @@ pub struct TempFolder {
 }
 
 impl TempFolder {
+    pub fn in_temp_dir() -> io::Result<Self> {
+        Self::new(&std::env::temp_dir(), "kubefault-")
+    }
+
     pub fn new(parent: &Path, prefix: &str) -> io::Result<Self> {
         let permissions = std::os::unix::fs::PermissionsExt::from_mode(0o700);
         let folder = tempfile::Builder::new().prefix(prefix).permissions(permissions).tempdir_in(parent)?;

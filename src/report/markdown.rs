@@ -17,14 +17,18 @@ pub fn text(raw: &str) -> String {
 }
 
 pub fn block(content: &str) -> String {
-    code(&printable_lines(content))
+    fenced(&printable_lines(content))
 }
 
 /// With each line in full.
-pub fn code(content: &str) -> String {
+fn code_block(content: &str) -> String {
+    fenced(&printable_in_full(content))
+}
+
+fn fenced(content: &str) -> String {
     let longest_run = content.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest_run.max(2) + 1);
-    format!("{fence}text\n{}\n{fence}\n\n", printable_in_full(content))
+    format!("{fence}text\n{content}\n{fence}\n\n")
 }
 
 fn table(Grid { suite, columns, rows }: &Grid, cells: &[Cell]) -> String {
@@ -41,7 +45,7 @@ fn table(Grid { suite, columns, rows }: &Grid, cells: &[Cell]) -> String {
 fn details(cell: &Cell) -> String {
     let heading = format!("### {} / {}: {}\n\n", text(&cell.place.suite), text(&cell.place.name), label(cell.verdict));
     let rules = (!cell.rules.is_empty()).then(|| block(&rule_table(&cell.rules)));
-    let rerun = cell.rerun(None).map(|line| format!("Run it again:\n\n{}", code(&line)));
+    let rerun = cell.rerun(None).map(|line| format!("Run it again:\n\n{}", code_block(&line)));
     let explanation = (!cell.reason.is_empty()).then(|| block(&cell.explanation()));
     [Some(heading), explanation, cell.experiment.as_deref().map(experiment), rules, rerun]
         .into_iter()
@@ -65,8 +69,10 @@ fn experiment(experiment: &Experiment) -> String {
     if !callers.is_empty() {
         callers.insert(1, "|---|---|---|---|---|\n".into());
     }
-    let plans =
-        experiment.plans.iter().map(|plan| code(&format!("# Plan {}\n{}", printable(&plan.to_string()), plan.text)));
+    let plans = experiment
+        .plans
+        .iter()
+        .map(|plan| code_block(&format!("# Plan {}\n{}", printable(&plan.to_string()), plan.text)));
     format!("{facts}{checks}{}\n{}", callers.concat(), String::from_iter(plans))
 }
 

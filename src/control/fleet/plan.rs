@@ -228,8 +228,12 @@ pub enum Trouble {
 
 impl Trouble {
     fn lost(proxy: &AdminClient, cause: &dyn Display) -> Self {
-        Self::Lost(printable(&format!("the experiment has lost {}: {cause}", proxy.address)))
+        Self::Lost(describe_loss(&proxy.address, cause))
     }
+}
+
+fn describe_loss(address: &str, cause: &dyn Display) -> String {
+    printable(&format!("the experiment has lost {address}: {cause}"))
 }
 
 /// A rule need not fire on every proxy: clients may all have been on one.
@@ -237,7 +241,7 @@ fn judge(last: &Answers) -> Result<Outcome, Error> {
     last.require_all("the plan is lifted, but its counters are not known from")?;
     let has_forgotten = |status: &Value| items(status, "plans").next().is_none();
     if let Some((address, _)) = last.0.iter().find(|(_, status)| status.as_ref().is_ok_and(has_forgotten)) {
-        return Err(Error::CouldNotRun(printable(&format!("the experiment has lost {address}: {FORGOTTEN}"))));
+        return Err(Error::CouldNotRun(describe_loss(address, &FORGOTTEN)));
     }
     let plans: Vec<_> = last.values().flat_map(|status| items(status, "plans")).collect();
     if plans.iter().any(|plan| plan["state"] != "deleted") {

@@ -1,6 +1,6 @@
 //! What a cell's section says of an experiment, above its timeline.
 
-use super::{code, text};
+use super::{code_block, text};
 use crate::report::experiment::{CheckHistory, Experiment};
 
 const HEIGHT: f64 = 28.0;
@@ -11,11 +11,9 @@ pub fn summary(experiment: &Experiment) -> String {
     let facts: String = experiment.facts().iter().map(fact).collect();
     let plans = experiment.plans.iter().map(|plan| match &*plan.text {
         "" => format!("<p>Plan {}</p>", text(&plan.to_string())),
-        written => format!(
-            "<details><summary>Plan {}</summary><pre>{}</pre></details>",
-            text(&plan.to_string()),
-            code(written)
-        ),
+        written => {
+            format!("<details><summary>Plan {}</summary>{}</details>", text(&plan.to_string()), code_block(written))
+        }
     });
     format!("<dl>{facts}</dl>{}{}{}", checks(experiment), callers(experiment), String::from_iter(plans))
 }

@@ -1,6 +1,6 @@
 //! The section with which the report of an exploration opens.
 
-use super::{block, code, text};
+use super::{block, code, code_block, text};
 use crate::report::terminal::counted;
 use crate::report::{Cell, FindingReport};
 
@@ -27,7 +27,7 @@ fn article(finding: &FindingReport, cells: &[Cell]) -> String {
         text(&finding.title),
         parts.map(|(label, part)| format!("<dt>{label}</dt><dd>{part}</dd>")).concat(),
         folded
-            .map(|(label, part)| format!("<details><summary>{label}</summary><pre>{}</pre></details>", code(part)))
+            .map(|(label, part)| format!("<details><summary>{label}</summary>{}</details>", code_block(part)))
             .concat()
     )
 }

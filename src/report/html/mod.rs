@@ -36,6 +36,10 @@ fn code(raw: &str) -> String {
     escaped(&printable_in_full(raw))
 }
 
+fn code_block(raw: &str) -> String {
+    format!("<pre>{}</pre>", code(raw))
+}
+
 fn block(raw: &str) -> String {
     format!("<pre>{}</pre>", escaped(&printable_lines(raw)))
 }
@@ -165,9 +169,9 @@ fn section(index: usize, cell: &Cell, max_calls: usize) -> String {
         ),
         cell.rerun(None).map(|line| {
             format!(
-                "<details><summary>Run it again: <code>{}</code></summary><pre>{}</pre></details>",
+                "<details><summary>Run it again: <code>{}</code></summary>{}</details>",
                 code(&line),
-                code(&cell.repro_text().unwrap_or_default())
+                code_block(&cell.repro_text().unwrap_or_default())
             )
         }),
         cell.experiment.as_deref().map(experiment::summary),

@@ -37,7 +37,7 @@ impl Cluster {
     /// Blocks while a credential plugin runs, or a token is refreshed.
     pub fn new(mut direct: Context) -> Result<Self, ClusterError> {
         let (endpoint, base_path) = server(&direct)?;
-        let files = TempFolder::new(&std::env::temp_dir(), "kubefault-")?;
+        let files = TempFolder::in_temp_dir()?;
         let mut listener =
             ListenerConfig::new("kube-1".into(), Link::Kube, "127.0.0.1:0".into(), vec![endpoint.clone()]);
         listener.base_path = Some(base_path);

@@ -104,7 +104,7 @@ impl RunningTarget {
 
     async fn in_front_of(cluster: &Cluster, journal: Arc<Journal>) -> Result<Self, LabError> {
         let proxy = Box::new(Proxy::start(&cluster.proxy, journal)?);
-        let folder = TempFolder::new(&std::env::temp_dir(), "kubefault-")?;
+        let folder = TempFolder::in_temp_dir()?;
         let [kubeconfig, direct_kubeconfig] = ["kubeconfig", "direct.kubeconfig"].map(|name| folder.path().join(name));
         cluster.write_kubeconfigs(proxy.addresses()[0].1, &kubeconfig, &direct_kubeconfig)?;
         proxy.control().open().await;

@@ -29,7 +29,7 @@ impl Need {
     }
 
     pub(super) async fn check(&self, scenario_folder: &Path) -> Result<(), StepFailure> {
-        let scratch = TempFolder::new(&std::env::temp_dir(), "kubefault-")?;
+        let scratch = TempFolder::in_temp_dir()?;
         let mut command = command_without_lab(&self.script);
         command.current_dir(scratch.path()).env(SCENARIO_DIR, scenario_folder);
         match Process::spawn(&mut command, tempfile::tempfile()?)?.wait(Some(TIMEOUT)).await {

@@ -86,7 +86,7 @@ impl Suite {
         inputs: &[PathBuf],
         signals: &[Signal],
     ) -> Result<Self, Error> {
-        let scratch = output.out.is_none().then(|| TempFolder::new(&std::env::temp_dir(), "kubefault-")).transpose();
+        let scratch = output.out.is_none().then(TempFolder::in_temp_dir).transpose();
         let scratch =
             scratch.map_err(|error| Error::could_not_run(format!("cannot make a temporary folder: {error}")))?;
         let root = output.out.clone().or(scratch.as_ref().map(|scratch| scratch.path().into())).unwrap_or_default();

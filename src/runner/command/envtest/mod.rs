@@ -227,7 +227,7 @@ async fn answer(stream: &mut BufReader<UnixStream>, answer: &Answer) {
 }
 
 fn prepare(apiserver: Option<&OsStr>) -> io::Result<(TempFolder, UnixListener)> {
-    let folder = TempFolder::new(&std::env::temp_dir(), "kubefault-")?;
+    let folder = TempFolder::in_temp_dir()?;
     let socket = folder.path().join(SOCKET);
     let own = std::env::current_exe()?;
     let words = [own.as_os_str(), stand_in::COMMAND.as_ref(), socket.as_os_str(), apiserver.unwrap_or_default()];

@@ -104,7 +104,7 @@ impl<'a> ClusterSession<'a> {
         let cluster = Cluster::new(kubeconfig).map_err(StepFailure::could_not_run)?;
         cluster.accepts_user().await.map_err(StepFailure::could_not_run)?;
 
-        let scratch = TempFolder::new(&std::env::temp_dir(), "kubefault-")?;
+        let scratch = TempFolder::in_temp_dir()?;
         let mut shell = Shell::new(scratch.path(), &[], vec![(SCENARIO_DIR, scenario.folder.clone().into())])?;
         let [_, direct] = shell.kubeconfigs();
         cluster.write_direct_kubeconfig(&direct)?;
