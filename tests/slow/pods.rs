@@ -176,28 +176,29 @@ steps:
     run(kubefault().args(["run", &folder.write("it.yaml", [HEAD, scenario].concat())])).succeeded();
 }
 
+/// Nobody knows how many connections an apiserver opens, so curl calls in its place, through the same forward proxy.
 #[test]
 fn new_connections_to_a_service_go_to_each_replica_in_turn() {
     let folder = conversion_webhook();
+    folder.script(
+        "call",
+        r#"exec curl --silent --show-error --insecure --noproxy '' --proxy "$(cat proxy)" --data '{}' "$@""#,
+    );
     let scenario = r#"
 x-replica: &replica {serviceAccount: default/default, start: false, command: 'kubectl version; $SCENARIO_DIR/webhook'}
 lab: {programs: [{name: one, <<: *replica}, {name: two, <<: *replica}]}
-rules: [{name: hang-up, match: {link: webhook}, when: {manual: true}, fault: {partition: {mode: reset, connections: existing}}}]
-x-read: &read {run: kubectl get --raw /apis/example.com/v2/namespaces/default/widgets/w, within: 60s}
 steps:
-  - run: kubectl create service clusterip converter --tcp=443 && kubectl apply -f $SCENARIO_DIR/crd.yml
+  - run: kubectl create service clusterip a --tcp=443 && kubectl create service clusterip b --tcp=443
   - start: [one, two]
   - expect: {log: one, contains: listening, within: 60s}
   - expect: {log: two, contains: listening, within: 60s}
-  - expect:
-      run: >-
-        echo '{"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "w"}, "spec": {"size": 3}}' | kubectl create -f -
-      within: 60s
-  - expect: *read
-  - {enable: hang-up, keepCounts: true}
-  - expect: *read
-  - expect: {calls: {link: webhook, upstream: one}, within: 10s}
-  - expect: {calls: {link: webhook, upstream: two}, within: 10s}
+  - run: tr '\0' '\n' < /proc/$(pgrep --parent $PPID kube-apiserver)/environ | sed -n 's/^HTTPS_PROXY=//p' | grep . > proxy
+  - run: for service in a b a b; do $SCENARIO_DIR/call https://$service.default.svc/$service; done
+  - expect: {calls: {link: webhook, upstream: one, path: /a}, atLeast: 1, atMost: 1, within: 10s}
+  - expect: {calls: {link: webhook, upstream: two, path: /a}, atLeast: 1, atMost: 1, within: 10s}
+  - run: $SCENARIO_DIR/call --http1.1 --header 'Connection:close' --parallel --parallel-immediate 'https://a.default.svc/at-once?[1-20]'
+  - expect: {calls: {link: webhook, upstream: one, path: /at-once}, atLeast: 10, atMost: 10, within: 10s}
+  - expect: {calls: {link: webhook, upstream: two, path: /at-once}, atLeast: 10, atMost: 10, within: 10s}
 "#;
     run(kubefault().args(["run", &folder.write("it.yaml", [HEAD, scenario].concat())])).succeeded();
 }

@@ -58,14 +58,6 @@ impl Endpoints {
         endpoint
     }
 
-    /// So that each in turn comes first.
-    pub fn rotate(&self) {
-        let mut all = self.0.lock();
-        all.retain(|endpoint| endpoint.strong_count() > 0);
-        let first = all.len().min(1);
-        all.rotate_left(first);
-    }
-
     pub fn running(&self) -> Vec<Arc<Endpoint>> {
         let mut all = self.0.lock();
         all.retain(|endpoint| endpoint.strong_count() > 0);

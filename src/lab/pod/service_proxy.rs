@@ -1,6 +1,7 @@
 //! Stands in for kube-proxy: the apiservers reach Services, programs' pods and the simulated node through it, as their `HTTPS_PROXY`.
 
-use std::collections::HashMap;
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -53,6 +54,8 @@ struct Router {
     /// The listener for each of the lab's own servers, by its host.
     stubs: HashMap<String, SocketAddr>,
     pod_listeners: PodListeners,
+    /// How many connections each Service has had, by its host and port.
+    turns: RefCell<HashMap<(String, u16), usize>>,
 }
 
 impl ServiceProxy {
@@ -76,6 +79,7 @@ impl ServiceProxy {
             kubelet_tls: http1_acceptor(&kubelet).map_err(io::Error::other)?,
             stubs: spec.stub_names().filter_map(stub).collect(),
             pod_listeners: PodListeners::new(topology.proxy.opener.clone(), topology.front_proxy.clone(), url.clone()),
+            turns: RefCell::default(),
         };
         let thread = Thread::spawn("services", move || serve(listener, Rc::new(router)))?;
         Ok(Self { url, endpoints, _thread: thread })
@@ -145,12 +149,22 @@ impl Router {
             // A webhook at a URL is reached as it would be without this proxy.
             None => return connect_directly((host, port)).await,
         };
-        // Not for a pod's own address: a listener dials that for the same call.
-        self.endpoints.rotate();
         let target = items(&service["spec"]["ports"]).find(|it| it["port"] == port).map(|it| &it["targetPort"]);
         let selected = running.into_iter().filter(|endpoint| endpoint.manifest.is_selected_by(service));
         let ports = selected.filter_map(|endpoint| Some((endpoint.clone(), endpoint.manifest.port(target?)?)));
-        self.connect_through_listener(&name_of(&service["metadata"]), port, &ports.collect::<Vec<_>>()).await
+        let mut ports: Vec<PodPort> = ports.collect();
+        let name = name_of(&service["metadata"]);
+        let first = self.next_turn(&name, port, &services) % ports.len().max(1);
+        ports.rotate_left(first);
+        self.connect_through_listener(&name, port, &ports).await
+    }
+
+    /// Services take turns apart from each other. Those that are no longer among `services` are forgotten.
+    fn next_turn(&self, host: &str, port: u16, services: &[Value]) -> usize {
+        let existing: HashSet<String> = services.iter().map(|service| name_of(&service["metadata"])).collect();
+        let mut turns = self.turns.borrow_mut();
+        turns.retain(|(host, _), _| existing.contains(host));
+        *turns.entry((host.into(), port)).and_modify(|turn| *turn += 1).or_default()
     }
 
     async fn connect_through_listener(&self, host: &str, port: u16, ports: &[PodPort]) -> io::Result<Connection> {
