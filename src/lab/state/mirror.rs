@@ -67,6 +67,8 @@ pub struct Mirror {
     first_revision: i64,
     pub revision: i64,
     pub changes: Vec<Change>,
+    /// How many changes came before those, and were forgotten at a restore.
+    forgotten_changes: usize,
     stored: BTreeMap<Id, Stored>,
     generated: GeneratedValues,
     garbage: Garbage,
@@ -87,14 +89,20 @@ impl Mirror {
         }
     }
 
-    /// Those after the first `known`. A restore starts the list over, so it can have become shorter.
+    /// How many changes it has ever seen. Unlike a revision, this does not go back at a restore.
+    pub fn change_count(&self) -> usize {
+        self.forgotten_changes + self.changes.len()
+    }
+
+    /// Those that came after [`Self::change_count`] was `known`, as far as it still has them.
     pub fn changes_since(&self, known: usize) -> &[Change] {
-        self.changes.get(known..).unwrap_or(&self.changes)
+        &self.changes[known.saturating_sub(self.forgotten_changes)..]
     }
 
     /// Keeps only what it knows of Secrets, whose values may still turn up in output.
     pub fn start_over_at(&mut self, first_revision: i64) {
-        *self = Self { first_revision, secrets: std::mem::take(&mut self.secrets), ..Self::default() };
+        let secrets = std::mem::take(&mut self.secrets);
+        *self = Self { first_revision, forgotten_changes: self.change_count(), secrets, ..Self::default() };
     }
 
     async fn read(&mut self, lab: &Lab) -> Result<(), StateError> {
@@ -217,4 +225,34 @@ fn changed_paths(old: &[Line], new: &[Line]) -> Vec<String> {
     paths.sort();
     paths.dedup();
     paths
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn write(mirror: &mut Mirror, revisions: &[i64]) {
+        let change = |&revision| Change {
+            id: Id::default(),
+            event: EventType::Added,
+            revision,
+            paths: Vec::new(),
+            garbage_since: None,
+        };
+        mirror.changes.extend(revisions.iter().map(change));
+    }
+
+    #[test]
+    fn all_changes_after_a_restore_are_new_however_many_there_are() {
+        for after_restore in [&[][..], &[2], &[2, 3], &[2, 3, 4]] {
+            let mut mirror = Mirror::default();
+            write(&mut mirror, &[7, 8]);
+            let known = mirror.change_count();
+            mirror.start_over_at(1);
+            write(&mut mirror, after_restore);
+            let new: Vec<i64> = mirror.changes_since(known).iter().map(|change| change.revision).collect();
+            assert_eq!(new, after_restore);
+            assert!(mirror.changes_since(mirror.change_count()).is_empty());
+        }
+    }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::condition_logs::ConditionLogs;
 use super::naming::{Naming, patterns_of};
-use super::recording::{RATE_SPAN, Recording};
+use super::recording::{RATE_SPAN, Recording, is_derived};
 use super::symptom::{Difference, DifferenceKind, Proof};
 use crate::lab::state::{FieldSelection, Has, Id, Line, Masks, Secrets, Selection, StoredObject};
 use crate::rules::model::EventType;
@@ -102,14 +102,7 @@ fn written_families(run: &Recording, naming: &Naming) -> Vec<Id> {
 }
 
 fn written_by_target(run: &Recording, naming: &Naming) -> impl Iterator<Item = Id> {
-    let writes = run.calls.iter().filter(|recorded| recorded.writes());
-    writes.map(|recorded| naming.family(&Id::of(&recorded.call.object)))
-}
-
-/// Kubernetes makes these from Services and pods, which are compared themselves. How many it makes is chance.
-fn is_derived(id: &Id, written_by_target: &BTreeSet<Id>) -> bool {
-    ["endpoints", "endpointslices", "ipaddresses"].contains(&&*id.resource)
-        && !written_by_target.iter().any(|own| own.resource == id.resource)
+    run.written_by_target().map(|id| naming.family(&id))
 }
 
 fn varying_paths(runs: &[&Family]) -> BTreeSet<String> {

@@ -245,7 +245,7 @@ impl Judge<'_> {
     ) -> Result<Option<bool>, StepFailure> {
         let mut steps = session.case.steps.iter().skip_while(|step| step.number != number);
         let Some(failed) = steps.next().filter(|step| has_own_time_limit(step)) else { return Ok(None) };
-        let known = session.mirror().await?.changes.len();
+        let known = session.mirror().await?.change_count();
         let has_changed = async || {
             let mirror = session.mirror().await?;
             Ok::<_, StepFailure>(mirror.changes_since(known).iter().any(|change| change.counts(&session.case.masks)))

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::trial_script::MARKER_RULE;
 use super::workload::Workload;
-use crate::lab::state::{Change, Masks, Secrets, StoredObject};
+use crate::lab::state::{Change, Id, Masks, Secrets, StoredObject};
 use crate::report::JOURNAL;
 use crate::report::journal::{self, Line};
 use crate::rules::model::{Call, Link, Verb, Word};
@@ -109,6 +109,12 @@ pub fn has_written(client: &str, context: &CellContext) -> std::io::Result<bool>
     Ok(read_journal(client, context)?.calls.iter().any(|recorded| recorded.writes() && recorded.has_succeeded))
 }
 
+/// Kubernetes makes these from Services and pods, which are compared themselves. How many it makes is chance.
+pub fn is_derived(id: &Id, written_by_target: &BTreeSet<Id>) -> bool {
+    ["endpoints", "endpointslices", "ipaddresses"].contains(&&*id.resource)
+        && !written_by_target.iter().any(|own| own.resource == id.resource)
+}
+
 #[derive(Default)]
 pub struct Recording {
     pub calls: Vec<RecordedCall>,
@@ -137,10 +143,16 @@ impl Recording {
         mark.map_or(Duration::ZERO, |mark| self.ended.duration_since(mark.time).unsigned_abs())
     }
 
-    /// How many objects of each kind it ends with.
+    pub fn written_by_target(&self) -> impl Iterator<Item = Id> {
+        self.calls.iter().filter(|recorded| recorded.writes()).map(|recorded| Id::of(&recorded.call.object))
+    }
+
+    /// How many objects of each kind it ends with, as far as runs are compared in that.
     pub fn object_counts(&self, masks: &Masks) -> BTreeMap<String, usize> {
         let mut counts = BTreeMap::new();
-        for entry in self.entries.iter().filter(|entry| entry.lines.is_some() && masks.of(&entry.id).is_some()) {
+        let written = self.written_by_target().map(|id| id.collection()).collect();
+        let is_compared = |id: &Id| masks.of(id).is_some() && !is_derived(id, &written);
+        for entry in self.entries.iter().filter(|entry| entry.lines.is_some() && is_compared(&entry.id)) {
             *counts.entry(entry.id.kind()).or_default() += 1;
         }
         counts

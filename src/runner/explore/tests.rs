@@ -376,9 +376,11 @@ fn clean_runs_may_differ_in_endpoints_unless_the_target_writes_some() {
         let mut run = Recording { entries: ending_with(&["a"]).entries, ..recording_of(&[(0, Verb::Create, "a")]) };
         run.entries[0].id.resource = "endpoints".into();
         run.calls.last_mut().unwrap().call.object.resource = Some(written.into());
-        Baseline::learn(&[run, ending_with(&[])], &Masks::new(Vec::new())).is_ok()
+        let masks = Masks::new(Vec::new());
+        let needs_no_wait = run.object_counts(&masks).is_empty();
+        [needs_no_wait, Baseline::learn(&[run, ending_with(&[])], &masks).is_ok()]
     };
-    assert_eq!(["pods", "endpoints"].map(is_repeatable), [true, false]);
+    assert_eq!(["pods", "endpoints"].map(is_repeatable), [[true; 2], [false; 2]]);
 }
 
 #[test]

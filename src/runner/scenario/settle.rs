@@ -16,7 +16,7 @@ pub async fn until_quiet(session: &Session<'_>, quiet: Duration, timeout: Durati
     let deadline = Instant::now() + timeout;
     let mut busy_at = Instant::now();
     let mut cause = String::new();
-    let mut known = session.mirror().await?.changes.len();
+    let mut known = session.mirror().await?.change_count();
     while busy_at.elapsed() < quiet {
         if busy_at > deadline {
             return Err(StepFailure::failed(format!(
@@ -35,7 +35,7 @@ pub async fn until_quiet(session: &Session<'_>, quiet: Duration, timeout: Durati
         } else if was_reacting || session.is_reacting() {
             (busy_at, cause) = (Instant::now(), "a rule's `then` is still under way".into());
         }
-        known = mirror.changes.len();
+        known = mirror.change_count();
     }
     Ok(())
 }
