@@ -62,6 +62,9 @@ impl Splitter {
             if self.partial.is_empty() && missing.is_none() {
                 return Some(Piece::Whole(bytes));
             }
+            if let Some(missing) = missing {
+                self.reserve_whole(missing.saturating_add(self.partial.len() + take));
+            }
             self.partial.extend_from_slice(&bytes);
             if missing.is_none() {
                 return Some(Piece::Whole(self.take_unfinished()));
@@ -74,6 +77,20 @@ impl Splitter {
             }
         }
         None
+    }
+
+    /// A buffer that grows step by step leaves one of each smaller size behind, which the allocator keeps for seconds.
+    fn reserve_whole(&mut self, size: usize) {
+        // The size is only the sender's word, so nothing is reserved that is not counted.
+        let Some(share) = &mut self.share else { return };
+        if size <= self.partial.capacity().max(UNCOUNTED_BYTES) || size > self.limit {
+            return;
+        }
+        if share.resize(size) {
+            self.partial.reserve(size - self.partial.len());
+        } else {
+            share.shrink_to(self.partial.capacity());
+        }
     }
 
     /// How much of the chunk belongs to the current message, and how much is missing after that, if any is.
@@ -140,6 +157,24 @@ mod tests {
         }
         messages.extend(Some(splitter.take_unfinished().to_vec()).filter(|rest| !rest.is_empty()));
         messages
+    }
+
+    #[test]
+    fn room_for_a_whole_message_is_reserved_at_once_if_it_is_counted_and_fits() {
+        let size = 100_000;
+        let start = Bytes::from([&[0][..], &(size as u32 - 5).to_be_bytes(), b"start"].concat());
+        let capacity_of = |splitter: &mut Splitter| {
+            splitter.feed(start.clone());
+            assert_eq!(splitter.next(), None);
+            splitter.partial.capacity()
+        };
+        let with_limit = |limit| Splitter::new(Framing::Prefixed(5), limit);
+        let budget = MemoryBudget::new(Some(150_000));
+        let [mut first, mut second] = [size; 2].map(|limit| with_limit(limit).counted_in(&budget));
+        assert_eq!(capacity_of(&mut with_limit(size - 1).counted_in(&budget)), start.len());
+        assert_eq!(capacity_of(&mut with_limit(size)), start.len());
+        assert_eq!([capacity_of(&mut first), capacity_of(&mut second)], [size, start.len()]);
+        assert_eq!(budget.bytes(), size);
     }
 
     proptest! {
