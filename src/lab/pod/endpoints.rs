@@ -3,7 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -41,11 +41,22 @@ pub struct Connection {
 }
 
 #[derive(Clone, Default)]
-pub struct Endpoints(Arc<Mutex<Vec<Weak<Endpoint>>>>);
+pub struct Endpoints(Arc<Mutex<Vec<Arc<Endpoint>>>>);
+
+/// Takes its endpoint off the list when it is dropped, even if a connection that is being made still holds that.
+pub struct EndpointGuard {
+    pub endpoint: Arc<Endpoint>,
+    list: Endpoints,
+}
+
+impl Drop for EndpointGuard {
+    fn drop(&mut self) {
+        self.list.0.lock().retain(|other| !Arc::ptr_eq(other, &self.endpoint));
+    }
+}
 
 impl Endpoints {
-    /// It is listed until the result is dropped.
-    pub fn add(&self, program: String, manifest: Manifest, volumes: PathBuf, channel: UnixStream) -> Arc<Endpoint> {
+    pub fn add(&self, program: String, manifest: Manifest, volumes: PathBuf, channel: UnixStream) -> EndpointGuard {
         let endpoint = Arc::new(Endpoint {
             program,
             manifest,
@@ -54,14 +65,12 @@ impl Endpoints {
             started: Instant::now(),
             until_unready: Mutex::default(),
         });
-        self.0.lock().push(Arc::downgrade(&endpoint));
-        endpoint
+        self.0.lock().push(endpoint.clone());
+        EndpointGuard { endpoint, list: self.clone() }
     }
 
     pub fn running(&self) -> Vec<Arc<Endpoint>> {
-        let mut all = self.0.lock();
-        all.retain(|endpoint| endpoint.strong_count() > 0);
-        all.iter().filter_map(Weak::upgrade).filter(|endpoint| !endpoint.until_unready.lock().is_cancelled()).collect()
+        self.0.lock().iter().filter(|endpoint| !endpoint.until_unready.lock().is_cancelled()).cloned().collect()
     }
 }
 
@@ -105,5 +114,31 @@ pub async fn connect_to_any(ports: &[PodPort]) -> io::Result<(Connection, &PodPo
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
         tokio::time::sleep(RETRY_PAUSE).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_stopped_program_is_not_listed_although_a_connection_still_holds_it() {
+        let endpoints = Endpoints::default();
+        let start = |program: &str| {
+            let manifest = Manifest {
+                pod: Value::Null,
+                container: Value::Null,
+                is_from_deployment: false,
+                address: [10, 0, 0, 1].into(),
+            };
+            endpoints.add(program.into(), manifest, PathBuf::new(), UnixStream::pair().unwrap().0)
+        };
+        let [stopped, _kept] = ["stopped", "kept"].map(start);
+        let held = endpoints.running();
+        drop(stopped);
+        let listed: Vec<String> = endpoints.running().iter().map(|endpoint| endpoint.program.clone()).collect();
+        assert_eq!((held.len(), listed), (2, vec!["kept".into()]));
     }
 }

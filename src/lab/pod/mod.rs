@@ -19,11 +19,10 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::Arc;
 use std::time::Duration;
 
 use container::Env;
-use endpoints::{Endpoint, Endpoints};
+use endpoints::{EndpointGuard, Endpoints};
 pub use error::PodError;
 use manifest::Manifest;
 use sandbox::{Mount, SandboxConfig, receive_sockets};
@@ -71,14 +70,14 @@ pub struct PreparedPod {
 
 /// Serves the pod until it is dropped.
 pub struct RunningPod {
-    endpoint: Arc<Endpoint>,
+    listed: EndpointGuard,
     _thread: Thread,
 }
 
 impl RunningPod {
     /// No Service leads to one that is not, as after a failed readiness probe.
     pub fn set_ready(&self, is_ready: bool) {
-        self.endpoint.set_ready(is_ready);
+        self.listed.endpoint.set_ready(is_ready);
     }
 }
 
@@ -186,12 +185,12 @@ impl PodRunner {
         let listener =
             sockets.pop().ok_or_else(|| io::Error::other(failure.unwrap_or("its sandbox has ended".into())))?;
         let (volumes, port_forward) = (self.volumes(), self.port_forward);
-        let endpoint =
+        let listed =
             self.endpoints.add(self.program.name.clone(), prepared.manifest.clone(), volumes.folder.clone(), channel);
         let thread = Thread::spawn("pod", move || async move {
             tokio::join!(port_forward.serve(listener.into()), keep_up(prepared, volumes));
         })?;
-        Ok(RunningPod { endpoint, _thread: thread })
+        Ok(RunningPod { listed, _thread: thread })
     }
 }
 

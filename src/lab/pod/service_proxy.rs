@@ -131,9 +131,10 @@ impl Router {
     }
 
     async fn connect(&self, host: &str, port: u16) -> io::Result<Connection> {
-        let running = self.endpoints.running();
-        if let Some(pod) = running.iter().find(|endpoint| endpoint.manifest.address.to_string() == host) {
-            return Ok(connect_to_any(&[(pod.clone(), port)]).await?.0);
+        if let Some(pod) =
+            self.endpoints.running().into_iter().find(|endpoint| endpoint.manifest.address.to_string() == host)
+        {
+            return Ok(connect_to_any(&[(pod, port)]).await?.0);
         }
         if let Some(listener) = self.stubs.get(host) {
             return connect_directly(listener).await;
@@ -150,7 +151,8 @@ impl Router {
             None => return connect_directly((host, port)).await,
         };
         let target = items(&service["spec"]["ports"]).find(|it| it["port"] == port).map(|it| &it["targetPort"]);
-        let selected = running.into_iter().filter(|endpoint| endpoint.manifest.is_selected_by(service));
+        let selected =
+            self.endpoints.running().into_iter().filter(|endpoint| endpoint.manifest.is_selected_by(service));
         let ports = selected.filter_map(|endpoint| Some((endpoint.clone(), endpoint.manifest.port(target?)?)));
         let mut ports: Vec<PodPort> = ports.collect();
         let name = name_of(&service["metadata"]);
