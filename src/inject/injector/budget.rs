@@ -44,6 +44,17 @@ impl Reservation {
         self.held_memory.total.fetch_add(change, Ordering::Relaxed).wrapping_add(change) <= self.held_memory.limit
     }
 
+    /// Counts the bytes only if they fit, so that a refusal takes no room from others even for a moment.
+    pub fn try_resize(&mut self, bytes: usize) -> bool {
+        let MemoryBudget { total, limit } = &self.held_memory;
+        let resized = |total: usize| (total - self.bytes).checked_add(bytes).filter(|total| total <= limit);
+        let fits = total.fetch_update(Ordering::Relaxed, Ordering::Relaxed, resized).is_ok();
+        if fits {
+            self.bytes = bytes;
+        }
+        fits
+    }
+
     pub fn shrink_to(&mut self, bytes: usize) {
         if bytes < self.bytes {
             self.resize(bytes);

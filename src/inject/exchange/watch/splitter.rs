@@ -81,15 +81,11 @@ impl Splitter {
 
     /// A buffer that grows step by step leaves one of each smaller size behind, which the allocator keeps for seconds.
     fn reserve_whole(&mut self, size: usize) {
+        let is_wanted = size > self.partial.capacity().max(UNCOUNTED_BYTES) && size <= self.limit;
         // The size is only the sender's word, so nothing is reserved that is not counted.
-        let Some(share) = &mut self.share else { return };
-        if size <= self.partial.capacity().max(UNCOUNTED_BYTES) || size > self.limit {
-            return;
-        }
-        if share.resize(size) {
-            self.partial.reserve(size - self.partial.len());
-        } else {
-            share.shrink_to(self.partial.capacity());
+        if is_wanted && self.share.as_mut().is_some_and(|share| share.try_resize(size)) {
+            let start = std::mem::replace(&mut self.partial, BytesMut::with_capacity(size));
+            self.partial.extend_from_slice(&start);
         }
     }
 
@@ -175,6 +171,10 @@ mod tests {
         assert_eq!(capacity_of(&mut with_limit(size)), start.len());
         assert_eq!([capacity_of(&mut first), capacity_of(&mut second)], [size, start.len()]);
         assert_eq!(budget.bytes(), size);
+
+        drop(first);
+        assert_eq!([capacity_of(&mut second), budget.bytes()], [size; 2]);
+        assert_eq!(second.take_unfinished(), start.repeat(2));
     }
 
     proptest! {
