@@ -144,7 +144,7 @@ impl Firing {
     /// Room for a call that is to be held. The error is the reason to skip the fault.
     pub fn room_for(&self, bytes: usize) -> Result<Reservation, String> {
         let mut share = self.injector.held_memory.share();
-        if share.resize(bytes) { Ok(share) } else { Err(self.injector.held_memory.limit_in_words()) }
+        if share.try_resize(bytes) { Ok(share) } else { Err(self.injector.held_memory.limit_in_words()) }
     }
 
     pub fn fault(&self) -> &Fault {

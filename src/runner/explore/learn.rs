@@ -158,8 +158,7 @@ impl Explorer<'_> {
 
 /// How long the target's leader lease lasts, if it has one. Older programs keep it in an annotation.
 pub(super) fn lease_of(run: &Recording) -> Option<Duration> {
-    let written: BTreeSet<Id> =
-        run.calls.iter().filter(|recorded| recorded.writes()).map(|recorded| Id::of(&recorded.call.object)).collect();
+    let written: BTreeSet<Id> = run.written_by_target().collect();
     let locks =
         run.entries.iter().filter(|entry| written.contains(&entry.id) && entry.id.namespace != "kube-node-lease");
     let seconds = |line: &Line| match &*line.path {
